@@ -1,0 +1,54 @@
+// The native decoders behind one interface. Everything here throws ClipError on bad input.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+
+namespace fastio {
+
+// A file, a range of one, or bytes in memory that outlive the reader.
+struct AudioSource {
+  std::string path;
+  int64_t start_byte = 0;
+  int64_t size_bytes = -1;        // -1: to the end of the file
+  const uint8_t* data = nullptr;  // if set, size_bytes bytes are read from here instead
+};
+
+struct AudioLimits {
+  double max_seconds;  // of the span that is read, not of the recording
+  int max_channels;
+  int max_sample_rate;
+};
+
+struct AudioInfo {
+  int sample_rate;
+  int channels;
+  int64_t samples;  // per channel; exact
+};
+
+struct SampleSpan {
+  int64_t first;
+  int64_t count;
+};
+
+constexpr int kChannelMean = -1;
+constexpr int kAllChannels = -2;  // written one channel after another
+
+class AudioReader {
+ public:
+  virtual ~AudioReader() = default;
+  virtual AudioInfo info() const = 0;
+  // Writes exactly span.count finite samples of a channel, or of kChannelMean or kAllChannels.
+  virtual void read(SampleSpan span, int channel, float* out) = 0;
+};
+
+// Reads the header only, and holds one file descriptor and no large buffer. The content picks the
+// decoder; null means that no native decoder covers it.
+std::unique_ptr<AudioReader> open_audio(const AudioSource& source, const AudioLimits& limits);
+
+// The samples that an offset and a duration select. A negative duration means to the end.
+SampleSpan select_span(const AudioInfo& info, double offset_seconds, double duration_seconds,
+                       const AudioLimits& limits);
+
+}  // namespace fastio

@@ -1,0 +1,27 @@
+"""Fast, exact data loading for speech training. Names load on first use, as torch is slow to."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from fastio.errors import FastioError
+
+if TYPE_CHECKING:
+    pass
+
+_MODULE_OF_NAME: dict[str, str] = {}
+
+__all__ = [
+    "FastioError",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULE_OF_NAME:
+        raise AttributeError(f"module 'fastio' has no attribute {name!r}")
+    value = getattr(importlib.import_module(_MODULE_OF_NAME[name]), name)
+    globals()[name] = value
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

@@ -1,0 +1,9 @@
+# _binding/simd.pxi
+
+SIMD_LEVELS: tuple[str, ...]
+
+def supported_simd_levels() -> tuple[str, ...]: ...
+def simd_level() -> str: ...
+def set_simd_level(name: str) -> None: ...
+
+# _binding/audio.pxi

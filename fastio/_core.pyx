@@ -1,0 +1,14 @@
+# cython: boundscheck=False, wraparound=False, auto_pickle=False
+"""The one binding to csrc/: checks buffers, drops the GIL and translates errors."""
+
+from libc.stdint cimport int64_t, uint8_t
+from libcpp cimport bool as cbool
+from libcpp.memory cimport unique_ptr
+from libcpp.string cimport string
+from libcpp.vector cimport vector
+
+import numpy as np
+
+include "_binding/errors.pxi"
+include "_binding/simd.pxi"
+include "_binding/audio.pxi"

@@ -1,0 +1,27 @@
+"""Bounds on input, far above real use, that keep a damaged file from exhausting memory."""
+
+from dataclasses import dataclass, fields
+
+from fastio.errors import SettingError
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    """Input beyond a limit is refused before anything is allocated. Pass `limits=` to raise one."""
+
+    max_seconds: float = 6 * 3600
+    """Audio decoded for one clip. A recording may be longer if only a segment of it is read."""
+    max_channels: int = 64
+    max_sample_rate: int = 768_000
+    max_line_bytes: int = 16 << 20
+    """One line of a manifest."""
+    max_decompressed_bytes: int = 16 << 30
+    """A compressed manifest, once unpacked."""
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            if not (value := getattr(self, field.name)) > 0:
+                raise SettingError(f"Limits.{field.name} must be positive, got {value!r}")
+
+
+DEFAULT_LIMITS = Limits()
