@@ -6,11 +6,14 @@ from typing import TYPE_CHECKING, Any
 from fastio.errors import FastioError
 
 if TYPE_CHECKING:
-    pass
+    from fastio.text import Characters
 
-_MODULE_OF_NAME: dict[str, str] = {}
+_MODULE_OF_NAME: dict[str, str] = {
+    "Characters": "fastio.text",
+}
 
 __all__ = [
+    "Characters",
     "FastioError",
 ]
 

@@ -1,0 +1,56 @@
+"""Tokenizes a whole corpus once, so that no epoch runs a tokenizer."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+from fastio.errors import FastioWarning, SettingError, TextError
+from fastio.text.base import Tokenizer, why_not_text
+from fastio.text.foreign import ForeignTokenizer
+from fastio.text.messages import cannot_tokenize, check_choice, unknown_symbols_warning
+from fastio.text.tokens import TokenTable, concatenate
+
+__all__ = ["TokenTable", "tokenize_corpus"]
+
+# Bounds the memory of intermediate results, and the work that an interruption loses.
+_ROWS_PER_CHUNK = 16_384
+
+
+def tokenize_corpus(
+    tokenizer: Any,
+    texts: Sequence[str],
+    *,
+    languages: Sequence[str | None] | None = None,
+    name_row: Callable[[int], str],
+    on_error: Literal["raise", "skip"] = "raise",
+) -> TokenTable:
+    """The ids of `texts`, from one of fastio's tokenizers, a Hugging Face one or any callable.
+
+    A row that cannot be tokenized raises a `TextError` that starts with `name_row(row)`. With
+    `on_error="skip"` it gets no ids, and that message goes into the table's `errors`.
+    Unknown symbols cause one `FastioWarning`.
+    """
+    check_choice("on_error", on_error, ["raise", "skip"])
+    tags = [""] * len(texts) if languages is None else [tag or "" for tag in languages]
+    if len(tags) != len(texts):
+        raise SettingError(f"got {len(tags)} languages for {len(texts)} texts")
+    encoder = tokenizer if isinstance(tokenizer, Tokenizer) else ForeignTokenizer(tokenizer)
+
+    tables = []
+    for start in range(0, len(texts), _ROWS_PER_CHUNK):
+        chunk = texts[start : start + _ROWS_PER_CHUNK]
+        invalid = {row: cause for row, text in enumerate(chunk) if (cause := why_not_text(text))}
+        valid = ["" if row in invalid else text for row, text in enumerate(chunk)]
+        table = encoder._encode(valid, tags[start : start + len(chunk)]).failing(invalid)
+        for row, cause in table.errors.items():
+            table.errors[row] = f"{name_row(start + row)}: {cannot_tokenize(chunk[row], cause)}"
+            if on_error == "raise":
+                raise TextError(table.errors[row])
+        tables.append(table)
+
+    table = concatenate(tables, encoder.pad_id)
+    if table.unknown_symbols:
+        warnings.warn(unknown_symbols_warning(table.unknown_symbols), FastioWarning, stacklevel=2)
+        if isinstance(tokenizer, Tokenizer):
+            tokenizer.unknown_symbols.update(table.unknown_symbols)
+    return table
