@@ -4,17 +4,22 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from fastio.errors import FastioError
+from fastio.limits import Limits
 
 if TYPE_CHECKING:
+    from fastio.audio.load import load
     from fastio.text import Characters
 
 _MODULE_OF_NAME: dict[str, str] = {
     "Characters": "fastio.text",
+    "load": "fastio.audio.load",
 }
 
 __all__ = [
     "Characters",
     "FastioError",
+    "Limits",
+    "load",
 ]
 
 

@@ -47,8 +47,16 @@ class AudioReader {
 // decoder; null means that no native decoder covers it.
 std::unique_ptr<AudioReader> open_audio(const AudioSource& source, const AudioLimits& limits);
 
+// Manifests round their times, so a span may end this far past the recording (as in Kaldi).
+constexpr double kMaxOvershootSeconds = 0.5;
+
 // The samples that an offset and a duration select. A negative duration means to the end.
 SampleSpan select_span(const AudioInfo& info, double offset_seconds, double duration_seconds,
-                       const AudioLimits& limits);
+                       const AudioLimits& limits,
+                       double max_overshoot_seconds = kMaxOvershootSeconds);
+
+// What every decoder checks before it allocates or writes.
+void check_format(int64_t sample_rate, int channels, const AudioLimits& limits);
+void check_channel(int channel, int channels);
 
 }  // namespace fastio

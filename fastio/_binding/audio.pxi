@@ -10,6 +10,42 @@ cdef extern from "audio/reader.h" namespace "fastio" nogil:
         int max_channels
         int max_sample_rate
 
+    cdef struct AudioInfo:
+        int sample_rate
+        int channels
+        int64_t samples
+
+    cdef struct SampleSpan:
+        int64_t first
+        int64_t count
+
+    cdef cppclass AudioReader:
+        AudioInfo info()
+        void read(SampleSpan, int channel, float* out) except +raise_python_error
+
+    const int kAllChannels
+    const double kMaxOvershootSeconds
+
+    unique_ptr[AudioReader] native_open_audio "fastio::open_audio"(
+        const AudioSource&, const AudioLimits&
+    ) except +raise_python_error
+    SampleSpan native_select_span "fastio::select_span"(
+        const AudioInfo&, double offset, double duration, const AudioLimits&, double overshoot
+    ) except +raise_python_error
+    void check_format(int64_t rate, int channels, const AudioLimits&) except +raise_python_error
+    void check_channel(int channel, int channels) except +raise_python_error
+
+
+cdef extern from "audio/pcm.h" namespace "fastio" nogil:
+    cdef cppclass PcmKernels:
+        void select(const float*, int64_t samples, int channels, int channel, float*, int64_t)
+
+    const PcmKernels& pcm_kernels()
+    void check_finite(const float*, int64_t count) except +raise_python_error
+
+
+MAX_OVERSHOOT_SECONDS = kMaxOvershootSeconds
+
 
 cdef int fill_source(AudioSource& target, source) except -1:
     """The caller keeps `source` alive, since `target` points into its bytes."""
@@ -27,3 +63,71 @@ cdef int fill_source(AudioSource& target, source) except -1:
 
 cdef AudioLimits to_audio_limits(limits) except *:
     return AudioLimits(limits.max_seconds, limits.max_channels, limits.max_sample_rate)
+
+
+cdef empty_waveform(int64_t samples, int channels, int channel):
+    check_channel(channel, channels)
+    return np.empty([channels, samples] if channel == kAllChannels else [samples], np.float32)
+
+
+cdef class NativeAudio:
+    """An open clip that a native decoder covers. Made by `open_audio`; for one thread."""
+
+    cdef unique_ptr[AudioReader] reader
+    cdef object source
+    cdef readonly int sample_rate, channels
+    cdef readonly int64_t samples
+
+    def read(self, int64_t first, int64_t count, int channel):
+        if not (0 <= first < self.samples and 0 < count <= self.samples - first):
+            raise IndexError(f"{count} samples from {first} are not within {self.samples}")
+        waveform = empty_waveform(count, self.channels, channel)
+        cdef float[::1] out = waveform.reshape(-1)
+        cdef SampleSpan span = SampleSpan(first, count)
+        with nogil:
+            self.reader.get().read(span, channel, &out[0])
+        return waveform
+
+
+def open_audio(source, limits):
+    cdef AudioSource native_source
+    fill_source(native_source, source)
+    cdef AudioLimits native_limits = to_audio_limits(limits)
+    cdef NativeAudio audio = NativeAudio()
+    with nogil:
+        audio.reader = native_open_audio(native_source, native_limits)
+    if not audio.reader:
+        return None
+    cdef AudioInfo info = audio.reader.get().info()
+    audio.source = source
+    audio.sample_rate, audio.channels, audio.samples = info.sample_rate, info.channels, info.samples
+    return audio
+
+
+def select_span(int rate, int64_t samples, double offset, double duration, limits, double overshoot):
+    cdef SampleSpan span = native_select_span(
+        AudioInfo(rate, 1, samples), offset, duration, to_audio_limits(limits), overshoot
+    )
+    return span.first, span.count
+
+
+def check_audio_format(int64_t sample_rate, int channels, limits):
+    check_format(sample_rate, channels, to_audio_limits(limits))
+
+
+def select_channels(interleaved, int channel):
+    """`[L, C]` to `[L]` or `[C, L]`, checked to be finite. A single channel is not copied."""
+    cdef const float[:, ::1] stored = interleaved
+    cdef int64_t samples = stored.shape[0]
+    cdef int channels = stored.shape[1]
+    if channels == 1:
+        check_channel(channel, channels)
+        waveform = interleaved.reshape([1, -1] if channel == kAllChannels else [-1])
+    else:
+        waveform = empty_waveform(samples, channels, channel)
+    cdef float[::1] out = waveform.reshape(-1)
+    if channels > 1:
+        with nogil:
+            pcm_kernels().select(&stored[0, 0], samples, channels, channel, &out[0], samples)
+    check_finite(&out[0], out.shape[0])
+    return waveform

@@ -1,0 +1,85 @@
+#include "audio/bytes.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstring>
+#include <system_error>
+#include <utility>
+
+#include "error.h"
+
+namespace fastio {
+namespace {
+
+[[noreturn]] void fail_with_errno(const char* action) {
+  const std::string cause = std::generic_category().message(errno);
+  throw ClipError(std::string("cannot ") + action + " the file: " + cause);
+}
+
+}  // namespace
+
+// Delegating makes the destructor close the file if the body throws.
+ByteSource::ByteSource(const AudioSource& source) : ByteSource() {
+  if (source.data) {
+    data_ = source.data;
+    size_ = source.size_bytes;
+    return;
+  }
+  if (source.path.find('\0') != std::string::npos) throw ClipError("the path holds a NUL byte");
+  do {
+    // Without O_NONBLOCK, opening a named pipe would wait for ever.
+    descriptor_ = open(source.path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  } while (descriptor_ < 0 && errno == EINTR);
+  if (descriptor_ < 0) fail_with_errno("open");
+
+  struct stat status;
+  if (fstat(descriptor_, &status) != 0) fail_with_errno("read");
+  if (S_ISDIR(status.st_mode)) throw ClipError("it is a folder, not a file");
+  if (!S_ISREG(status.st_mode)) throw ClipError("it is a pipe or a device, not a regular file");
+  start_ = source.start_byte;
+  if (start_ < 0 || start_ > status.st_size || source.size_bytes > status.st_size - start_) {
+    throw ClipError("the file is cut off: its " + std::to_string(status.st_size) +
+                    " bytes do not hold the clip that starts at byte " + std::to_string(start_));
+  }
+  size_ = source.size_bytes < 0 ? status.st_size - start_ : source.size_bytes;
+}
+
+ByteSource::ByteSource(ByteSource&& other) noexcept
+    : descriptor_(std::exchange(other.descriptor_, -1)),
+      data_(other.data_),
+      start_(other.start_),
+      size_(other.size_) {}
+
+ByteSource::~ByteSource() {
+  if (descriptor_ >= 0) close(descriptor_);
+}
+
+void ByteSource::read(int64_t position, int64_t count, uint8_t* out) const {
+  if (position < 0 || count < 0 || count > size_ - position) throw ClipError("the file is cut off");
+  if (data_) {
+    std::memcpy(out, data_ + position, count);
+    return;
+  }
+  for (int64_t done = 0; done < count;) {
+    const ssize_t got = pread(descriptor_, out + done, count - done, start_ + position + done);
+    if (got == 0) throw ClipError("the file was cut off while it was being read");
+    if (got < 0 && errno != EINTR) fail_with_errno("read");
+    if (got > 0) done += got;
+  }
+}
+
+const uint8_t* HeaderWindow::peek(const ByteSource& bytes, int64_t position, int count) {
+  if (count > bytes.size() - position) return nullptr;
+  if (position < begin_ || position + count > end_) {
+    begin_ = position;
+    end_ = std::min(position + kCapacity, bytes.size());
+    bytes.read(begin_, end_ - begin_, buffer_);
+  }
+  return buffer_ + (position - begin_);
+}
+
+}  // namespace fastio

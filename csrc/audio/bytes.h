@@ -1,0 +1,51 @@
+// Random access to the encoded bytes of a clip, wherever they are.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "audio/reader.h"
+
+namespace fastio {
+
+class ByteSource {
+ public:
+  explicit ByteSource(const AudioSource& source);
+  ByteSource(ByteSource&& other) noexcept;
+  ByteSource& operator=(ByteSource&&) = delete;
+  ~ByteSource();
+
+  int64_t size() const { return size_; }
+  // Copies exactly `count` bytes, or throws.
+  void read(int64_t position, int64_t count, uint8_t* out) const;
+
+ private:
+  ByteSource() = default;
+
+  int descriptor_ = -1;
+  const uint8_t* data_ = nullptr;
+  int64_t start_ = 0;
+  int64_t size_ = 0;
+};
+
+// Serves a header's many small reads from one system call.
+class HeaderWindow {
+ public:
+  static constexpr int kCapacity = 1024;
+
+  // `count` bytes, valid until the next call, or null if the source ends before them.
+  const uint8_t* peek(const ByteSource& bytes, int64_t position, int count);
+
+ private:
+  uint8_t buffer_[kCapacity];
+  int64_t begin_ = 0;
+  int64_t end_ = 0;
+};
+
+inline uint64_t load_unsigned(const uint8_t* bytes, int count, bool big_endian) {
+  uint64_t value = 0;
+  for (int i = 0; i < count; ++i) value = value << 8 | bytes[big_endian ? i : count - 1 - i];
+  return value;
+}
+
+}  // namespace fastio
