@@ -8,15 +8,18 @@ from fastio.limits import Limits
 
 if TYPE_CHECKING:
     from fastio.audio.load import load
+    from fastio.corpus import Corpus
     from fastio.text import Characters
 
 _MODULE_OF_NAME: dict[str, str] = {
     "Characters": "fastio.text",
+    "Corpus": "fastio.corpus",
     "load": "fastio.audio.load",
 }
 
 __all__ = [
     "Characters",
+    "Corpus",
     "FastioError",
     "Limits",
     "load",

@@ -1,0 +1,34 @@
+"""Loads the `.npy` file that a cell of an extra column names."""
+
+import math
+import os
+from typing import Any
+
+from numpy.lib import format as npy
+from numpy.typing import NDArray
+
+from fastio.corpus.table import Root
+from fastio.errors import CorpusError
+
+
+def load_array(written: str, root: Root) -> NDArray[Any]:
+    """A relative path starts from the manifest's folder, else from where the audio's paths do."""
+    name = os.path.expanduser(written.replace("\\", "/"))
+    candidates = [os.path.join(folder, name) for folder in (root.folder, root.prefix)]
+    path = next(filter(os.path.exists, candidates), candidates[0])
+    try:
+        with open(path, "rb") as file:
+            is_first_version = npy.read_magic(file) == (1, 0)
+            read_header = (
+                npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
+            )
+            shape, _, dtype = read_header(file)
+            # NumPy allocates what the header claims before it reads anything.
+            if math.prod(shape) * dtype.itemsize > os.fstat(file.fileno()).st_size - file.tell():
+                raise ValueError(f"it is too short for its shape {shape}")
+            file.seek(0)
+            return npy.read_array(file, allow_pickle=False)
+    except OSError as error:
+        raise CorpusError(f"{path}: {error.strerror}") from None
+    except ValueError as error:
+        raise CorpusError(f"{path} is not a readable .npy array: {error}") from None

@@ -1,0 +1,236 @@
+"""Checks the chunks that a reader gives and joins them into a table."""
+
+import os
+import warnings
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastio.corpus import roles as column_roles
+from fastio.corpus.cells import bad_cell, count_absent, read_numbers, read_strings
+from fastio.corpus.chunks import Chunk, Options
+from fastio.corpus.extras import GrowingExtra
+from fastio.corpus.ids import distinct_ids, hash_default_ids
+from fastio.corpus.labels import Labels, place_names
+from fastio.corpus.locating import Locator, as_prefix, clean_paths
+from fastio.corpus.strings import GrowingStrings, Strings
+from fastio.corpus.table import ABSENT, Root, Table
+from fastio.errors import CorpusError, FastioWarning, SettingError
+
+_FILES_CHECKED = 8
+
+
+def build_table(
+    chunks: Iterable[Chunk],
+    name: str,
+    options: Options,
+    numberings: Mapping[str, Mapping[str, int] | None],
+) -> Table:
+    """`name` is the source, for messages; `numberings` are the speaker and language maps."""
+    builder = _Builder(options)
+    for chunk in chunks:
+        if len(chunk):
+            builder.add(chunk)
+    table = builder.finish(name, numberings)
+    _warn_if_audio_is_elsewhere(table, name, options)
+    return table
+
+
+class _GrowingNumbers:
+    """Takes no memory for as long as every row has the `absent` value."""
+
+    def __init__(self, absent: np.generic) -> None:
+        self._absent = absent
+        self._data = bytearray()
+
+    def extend(self, first_row: int, values: NDArray[Any]) -> None:
+        if not np.array_equal(values, np.full(len(values), self._absent), equal_nan=True):
+            self._pad_to(first_row)
+            self._data += values.astype(self._absent.dtype).data
+
+    def _pad_to(self, count: int) -> None:
+        self._data += np.full(count - len(self._data) // self._absent.itemsize, self._absent).data
+
+    def finish(self, count: int) -> NDArray[Any] | None:
+        if not self._data:
+            return None
+        self._pad_to(count)
+        return np.frombuffer(self._data, self._absent.dtype)
+
+
+class _Builder:
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._locator = Locator(options.audio_root)
+        self._count = 0
+        self._strings: dict[str, GrowingStrings] = defaultdict(GrowingStrings)
+        self._numbers = {name: _GrowingNumbers(absent) for name, absent in ABSENT.items()}
+        self._id_hashes = bytearray()
+        self._roots: dict[Root, int] = {}
+        self._label_places = {kind: {"": 0} for kind in ("speaker", "language")}
+        self._labels = {kind: _GrowingNumbers(np.int32(0)) for kind in self._label_places}
+        self._extras: dict[str, GrowingExtra] = defaultdict(GrowingExtra)
+        self._column_names: dict[str, None] = {}
+        self._rows_with_text = 0
+
+    def add(self, chunk: Chunk) -> None:
+        roles = column_roles.assign(chunk.columns, chunk.roles, self._options.columns)
+        self._column_names.update(dict.fromkeys(chunk.columns))
+        paths = self._add_paths(chunk, roles)
+        offsets = self._add_spans(chunk, roles)
+        self._id_hashes += hash_default_ids(paths, offsets).data
+        if "text" in roles:
+            self._add_strings("text", read_strings(chunk, roles["text"]))
+            self._rows_with_text += len(chunk) - count_absent(chunk, roles["text"])
+        if "id" in roles:
+            self._add_strings("id", read_strings(chunk, roles["id"]))
+        if "channel" in roles:
+            self._add_channels(chunk, roles["channel"])
+        for name in ("start_byte", "size_bytes"):
+            if name in roles:
+                self._numbers[name].extend(self._count, np.array(chunk.columns[roles[name]]))
+        for kind, places in self._label_places.items():
+            if kind in roles:
+                names, positions = read_strings(chunk, roles[kind]).encode_as_dictionary()
+                found = place_names((name.strip() for name in names), places)
+                self._labels[kind].extend(self._count, found[positions])
+        for name, cells in chunk.columns.items():
+            if name not in roles.values():
+                self._extras[name].extend(self._count, cells, typed=chunk.typed)
+        self._count += len(chunk)
+
+    def _add_strings(self, role: str, strings: Strings) -> None:
+        self._strings[role].pad_to(self._count)
+        self._strings[role].extend(strings)
+
+    def _add_paths(self, chunk: Chunk, roles: Mapping[str, str]) -> Strings:
+        if "path" not in roles:
+            raise CorpusError(
+                f"{chunk.place(0)}: no column names the audio file among "
+                f"{_listed(chunk.columns)}; say which does with columns={{'path': NAME}}"
+            )
+        paths = read_strings(chunk, roles["path"])
+        if (empty := np.flatnonzero(np.diff(paths.bounds) == 0)).size:
+            raise CorpusError(f"{chunk.place(int(empty[0]))}: {roles['path']!r} names no audio")
+        if (null := paths.data.find(0)) >= 0:
+            row = int(np.searchsorted(paths.bounds, null, "right")) - 1
+            raise bad_cell(chunk, roles["path"], row, "which no file can be called")
+
+        if chunk.fetcher is not None or chunk.exact_paths:
+            prefixes = ["" if chunk.fetcher else as_prefix(chunk.folder)]
+            positions = np.zeros(len(paths), np.int32)
+        else:
+            paths, prefixes, positions = self._locator.locate(clean_paths(paths), chunk)
+        roots = [Root(prefix, str(chunk.folder), chunk.fetcher) for prefix in prefixes]
+        numbers = np.array([self._roots.setdefault(root, len(self._roots)) for root in roots])
+        self._numbers["root"].extend(self._count, numbers[positions])
+        self._add_strings("path", paths)
+        return paths
+
+    def _add_spans(self, chunk: Chunk, roles: Mapping[str, str]) -> NDArray[np.float64]:
+        offsets, durations, ends = (
+            read_numbers(chunk, roles[role]) if role in roles else np.full(len(chunk), np.nan)
+            for role in ("offset", "duration", "end")
+        )
+        if "end" in roles:
+            offsets[np.isnan(offsets) & ~np.isnan(ends)] = 0.0
+            if (backwards := np.flatnonzero(ends <= offsets)).size:
+                raise bad_cell(chunk, roles["end"], int(backwards[0]), "not after the start")
+            if (disputed := np.flatnonzero(abs(ends - offsets - durations) > 0.1)).size:
+                raise bad_cell(
+                    chunk,
+                    roles["end"],
+                    int(disputed[0]),
+                    "which is not the start plus the duration, in seconds; leave out what is "
+                    "wrong with columns={'duration': None} or {'offset': None, 'end': None}",
+                )
+            # Rounding drops the error of the subtraction, far below one sample.
+            durations = np.where(np.isnan(ends), durations, np.round(ends - offsets, 9))
+        # Toolkits write 0 for a length that they do not know.
+        durations[durations == 0] = np.nan
+        self._numbers["offset"].extend(self._count, offsets)
+        self._numbers["duration"].extend(self._count, durations)
+        return offsets
+
+    def _add_channels(self, chunk: Chunk, name: str) -> None:
+        channels = read_numbers(chunk, name)
+        limit = self._options.limits.max_channels
+        if (wrong := np.flatnonzero((channels % 1 > 0) | (channels >= limit))).size:
+            problem = f"but must be a whole number below Limits.max_channels={limit}"
+            raise bad_cell(chunk, name, int(wrong[0]), problem)
+        self._numbers["channel"].extend(self._count, np.nan_to_num(channels, nan=-1))
+
+    def finish(self, name: str, numberings: Mapping[str, Mapping[str, int] | None]) -> Table:
+        count = self._count
+        if not count:
+            raise CorpusError(f"{name} has no rows")
+        self._check_columns(name)
+        finished = {name: column.finish(count) for name, column in self._numbers.items()}
+        numbers = {name: values for name, values in finished.items() if values is not None}
+        paths = self._strings["path"].finish(count)
+        return Table(
+            paths=paths,
+            texts=self._strings["text"].finish(count),
+            ids=distinct_ids(
+                paths,
+                numbers.get("offset", np.broadcast_to(np.nan, count)),
+                self._strings["id"].finish(count) if "id" in self._strings else None,
+                np.frombuffer(self._id_hashes, np.uint64),
+            ),
+            numbers=numbers,
+            roots=tuple(self._roots),
+            speakers=self._finish_labels("speaker", name, numberings["speaker"]),
+            languages=self._finish_labels("language", name, numberings["language"]),
+            extras={name: extra.finish(count) for name, extra in self._extras.items()},
+        )
+
+    def _check_columns(self, name: str) -> None:
+        for role, column in self._options.columns.items():
+            if column is not None and not column_roles.find_column(column, self._column_names):
+                raise CorpusError(
+                    f"{name} has no column {column!r} for the {role}, only "
+                    f"{_listed(self._column_names)}"
+                )
+        if 0 < self._rows_with_text < self._count:
+            missing = self._count - self._rows_with_text
+            _warn(f"{name}: {missing} of {self._count} rows have no transcript")
+        elif not self._rows_with_text and self._extras and "text" not in self._options.columns:
+            _warn(
+                f"{name}: no transcripts found. If one of {_listed(self._extras)} holds them, "
+                "pass columns={'text': NAME}; if none does, columns={'text': None}"
+            )
+
+    def _finish_labels(
+        self, kind: str, name: str, chosen: Mapping[str, int] | None
+    ) -> Labels | None:
+        positions = self._labels[kind].finish(self._count)
+        if positions is not None:
+            return Labels.numbered(kind, list(self._label_places[kind]), positions, chosen)
+        if chosen is not None:
+            raise SettingError(f"{kind}_map was given, but {name} names no {kind}s")
+        return None
+
+
+def _warn_if_audio_is_elsewhere(table: Table, name: str, options: Options) -> None:
+    """The text alone is of use, so a manifest without its audio opens."""
+    if any(root.fetcher for root in table.roots):
+        return
+    rows = range(0, len(table), max(1, len(table) // _FILES_CHECKED))
+    paths = [source.path for source in table.pick_sources(rows, table.paths.pick(rows))]
+    if not any("://" in path or os.path.isfile(path) for path in paths):
+        searched = f" or under {options.audio_root}" if options.audio_root else ""
+        _warn(
+            f"{name}: the audio is not at paths such as {paths[0]!r}{searched}; pass "
+            "Corpus(..., audio_root=FOLDER) with the folder that holds it"
+        )
+
+
+def _listed(names: Iterable[str]) -> str:
+    return ", ".join(map(repr, names))
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, FastioWarning, stacklevel=2)

@@ -1,0 +1,85 @@
+"""Turns a chunk's cells into text and numbers, or says which one is wrong."""
+
+import math
+import os
+import re
+import reprlib
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from fastio.corpus.chunks import Chunk, as_list, is_text, present
+from fastio.corpus.strings import Strings
+from fastio.errors import CorpusError
+
+_DECIMAL = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?", re.ASCII)
+_CLOCK = re.compile(r"(?:(\d{1,4}):)?(\d{1,4}):(\d\d(?:[.,]\d+)?)", re.ASCII)
+
+
+def bad_cell(chunk: Chunk, name: str, row: int, problem: str) -> CorpusError:
+    value = as_list(chunk.columns[name][row : row + 1])[0]
+    return CorpusError(f"{chunk.place(row)}: {name!r} is {reprlib.repr(value)}, {problem}")
+
+
+def read_strings(chunk: Chunk, name: str) -> Strings:
+    """Absent values become empty, and numbers, such as a speaker's, their digits."""
+    cells = chunk.columns[name]
+    if not isinstance(cells, list):
+        if is_text(cells.type):
+            return Strings.of_arrow(cells)
+        if pa.types.is_integer(cells.type):
+            return Strings.of_arrow(cells.cast(pa.string()))
+    texts = [cell if type(cell) is str else _text_of(cell) for cell in as_list(cells)]
+    if None in texts:
+        raise bad_cell(chunk, name, texts.index(None), "but must be text")
+    try:
+        return Strings.of(texts)  # type: ignore[arg-type]
+    except UnicodeEncodeError as error:
+        raise bad_cell(chunk, name, texts.index(error.object), "not valid Unicode") from None
+
+
+def _text_of(cell: Any) -> str | None:
+    if cell is None:
+        return ""
+    if isinstance(cell, float | np.floating):
+        # pandas writes NaN for an empty cell, and then the column's integers as floats.
+        return "" if math.isnan(cell) else str(cell).removesuffix(".0")
+    if isinstance(cell, os.PathLike):
+        return os.fsdecode(cell)
+    return str(cell) if isinstance(cell, str | Real) and not isinstance(cell, bool) else None
+
+
+def count_absent(chunk: Chunk, name: str) -> int:
+    cells = chunk.columns[name]
+    return cells.count(None) if isinstance(cells, list) else int(cells.null_count)
+
+
+def read_numbers(chunk: Chunk, name: str) -> NDArray[np.float64]:
+    """Finite numbers, none negative; NaN where a cell is empty."""
+    cells = chunk.columns[name]
+    if not isinstance(cells, list) and cells.type == pa.float64():
+        values = np.frombuffer(cells.buffers()[1], np.float64, len(cells), cells.offset * 8)
+        numbers = np.where(present(cells), values, np.nan)
+    else:
+        numbers = np.fromiter(map(parse_number, as_list(cells)), np.float64, len(cells))
+    if (wrong := np.flatnonzero(np.isinf(numbers) | (numbers < 0))).size:
+        raise bad_cell(chunk, name, int(wrong[0]), "but must be a number, zero or more")
+    return numbers
+
+
+def parse_number(cell: Any) -> float:
+    """NaN for an empty cell and infinity for a wrong one. Reads 1.5, 1,5 and 0:01.5 alike."""
+    if cell is None:
+        return math.nan
+    if isinstance(cell, Real) and not isinstance(cell, bool):
+        return float(cell) if not abs(cell) > 1e300 else math.inf  # type: ignore[operator]
+    text = str(cell).strip()
+    if _DECIMAL.fullmatch(text):
+        return float(text.replace(",", "."))
+    if clock := _CLOCK.fullmatch(text):
+        hours, minutes, seconds = clock.groups("0")
+        return int(hours) * 3600 + int(minutes) * 60 + float(seconds.replace(",", "."))
+    return math.nan if text.lower() in ("", "nan", "na", "n/a", "null", "none") else math.inf

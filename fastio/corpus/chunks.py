@@ -1,0 +1,81 @@
+"""What a reader is given, and what it gives back: rows in chunks, under its own column names."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from fastio.limits import DEFAULT_LIMITS, Limits
+
+if TYPE_CHECKING:
+    from fastio.corpus.table import Fetcher
+
+Cells: TypeAlias = "list[Any] | pa.Array"
+Record: TypeAlias = tuple[str, Mapping[str, Any]]
+"""A row's place, for messages, and its values."""
+
+CHUNK_ROWS = 8192
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """The caller's choices; see `Corpus`."""
+
+    audio_root: Path | None = None
+    columns: Mapping[str, str | None] = field(default_factory=dict)
+    encoding: str | None = None
+    allow_commands: bool = False
+    limits: Limits = DEFAULT_LIMITS
+
+
+@dataclass
+class Chunk:
+    columns: dict[str, Cells]
+    place: Callable[[int], str]
+    """Says where a row of this chunk came from, as in `train.csv, line 7`."""
+    folder: Path
+    """What relative paths start from."""
+    roles: Mapping[str, str] | None = None
+    """The column for each of `path`, `text` and so on; None goes by the columns' names."""
+    typed: bool = True
+    """False if numbers are written as text, as in CSV."""
+    subfolders: tuple[str, ...] = ()
+    """Where in `folder` this format keeps its audio."""
+    exact_paths: bool = False
+    """The paths were listed from `folder`, so they need neither cleaning nor finding."""
+    fetcher: "Fetcher | None" = None
+
+    def __len__(self) -> int:
+        return len(next(iter(self.columns.values()), ()))
+
+
+def chunk_records(records: Iterable[Record], folder: Path, **details: Any) -> Iterator[Chunk]:
+    """Turns rows into columns. `details` are further fields of `Chunk`."""
+    remaining = iter(records)
+    while batch := list(islice(remaining, CHUNK_ROWS)):
+        places, rows = zip(*batch, strict=True)
+        names = dict.fromkeys(name for row in rows for name in row) or {"path": None}
+        columns = {str(name): [row.get(name) for row in rows] for name in names}
+        yield Chunk(columns, places.__getitem__, folder, **details)
+
+
+def as_list(cells: Cells) -> list[Any]:
+    values: list[Any] = cells if isinstance(cells, list) else cells.to_pylist()
+    return values
+
+
+def is_text(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind))
+
+
+def present(array: pa.Array) -> NDArray[np.bool_]:
+    """Which of the array's values are not null."""
+    if array.null_count in (0, len(array)):
+        return np.full(len(array), array.null_count == 0)
+    bits = np.unpackbits(np.frombuffer(array.buffers()[0], np.uint8), bitorder="little")
+    return bits[array.offset : array.offset + len(array)].astype(bool)

@@ -1,0 +1,292 @@
+"""The Corpus class."""
+
+import codecs
+import copy
+import hashlib
+import math
+import operator
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, overload
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from fastio.corpus.arrays import load_array
+from fastio.corpus.building import build_table
+from fastio.corpus.chunks import Options
+from fastio.corpus.detecting import read_source
+from fastio.corpus.durations import measure_durations
+from fastio.corpus.extras import Extra
+from fastio.corpus.formats.records import Records
+from fastio.corpus.roles import check_column_map
+from fastio.corpus.strings import Indices
+from fastio.corpus.table import Rows, Table
+from fastio.corpus.utterance import Utterance
+from fastio.errors import CorpusError, SettingError
+from fastio.limits import DEFAULT_LIMITS, Limits
+
+_STEP_ROWS = 8192
+
+
+class Corpus:
+    """A table of utterances, in the manifest's order.
+
+    Args:
+        source: A corpus folder, a manifest, a pattern such as `shard-{000..127}.tar`, or a
+            `datasets.Dataset`.
+        format: The reader to use, if not the one that the content suggests.
+        audio_root: The folder that holds the audio, if the manifest's paths do not lead there.
+            Leading folders of those paths are dropped until the files are found.
+        columns: The manifest's column (name or position) for any of `path`, `text`, `id`,
+            `duration`, `offset`, `end`, `speaker`, `language` and `channel`. None leaves one out.
+        speaker_map: Each speaker's number. By default, the position among the sorted names.
+        language_map: The same for languages.
+        encoding: For text that is not UTF-8, UTF-16 or UTF-32.
+        allow_commands: Whether to run the shell commands that a Kaldi or Lhotse manifest gives
+            in place of files.
+        limits: Bounds on lines, unpacked sizes and audio headers.
+
+    Example:
+        >>> corpus = Corpus("LJSpeech-1.1")
+        >>> train, held_out = corpus.filter(corpus.durations < 10).split(100)
+    """
+
+    def __init__(
+        self,
+        source: Any,
+        *,
+        format: str | None = None,
+        audio_root: str | os.PathLike[str] | None = None,
+        columns: Mapping[str, str | int | None] | None = None,
+        speaker_map: Mapping[str, int] | None = None,
+        language_map: Mapping[str, int] | None = None,
+        encoding: str | None = None,
+        allow_commands: bool = False,
+        limits: Limits = DEFAULT_LIMITS,
+    ) -> None:
+        options = Options(
+            audio_root=_checked_folder(audio_root),
+            columns=check_column_map(columns),
+            encoding=_checked_encoding(encoding),
+            allow_commands=allow_commands,
+            limits=limits,
+        )
+        name, chunks = read_source(source, format, options)
+        numberings = {"speaker": speaker_map, "language": language_map}
+        self._table = build_table(chunks, name, options, numberings)
+        self._limits = limits
+        self._durations: NDArray[np.float64] | None = None
+        self._filtered_rows = 0
+
+    @classmethod
+    def from_records(cls, records: Iterable[Mapping[str, Any]], **options: Any) -> "Corpus":
+        """A corpus of dicts with `path` and any of `text`, `id`, `offset`, `duration`, `speaker`,
+        `language` and `channel`. Other keys are extra columns. `options` are those of `Corpus`.
+        """
+        return cls(Records(records), **options)
+
+    def __len__(self) -> int:
+        return len(self._table)
+
+    @overload
+    def __getitem__(self, index: int) -> Utterance: ...
+    @overload
+    def __getitem__(self, index: slice) -> "Corpus": ...
+    def __getitem__(self, index: int | slice) -> "Utterance | Corpus":
+        if isinstance(index, slice):
+            return self.select(np.arange(*index.indices(len(self))))
+        [row] = self._checked([operator.index(index)])
+        return Utterance(self, self._table, row)
+
+    def __iter__(self) -> Iterator[Utterance]:
+        return (Utterance(self, self._table, row) for row in range(len(self)))
+
+    def __repr__(self) -> str:
+        filtered = f", {self._filtered_rows} filtered out" if self._filtered_rows else ""
+        return f"<Corpus of {len(self)} utterances{filtered}>"
+
+    @property
+    def durations(self) -> NDArray[np.float64]:
+        """Seconds, read-only. Those that the manifest lacks are read from the files' headers on
+        first use, and are NaN for a file that cannot be read.
+        """
+        if self._durations is None:
+            self._durations = measure_durations(self._table, self._limits)
+        view = self._durations.view()
+        view.flags.writeable = False
+        return view
+
+    @property
+    def ids(self) -> list[str]:
+        return [name for rows in self._steps() for name in self._ids(rows)]
+
+    @property
+    def texts(self) -> list[str]:
+        return list(self._table.texts)
+
+    @property
+    def speakers(self) -> list[str] | None:
+        """Each row's speaker, empty where it has none; None if no row has one."""
+        return self._table.speakers.all_names() if self._table.speakers else None
+
+    @property
+    def languages(self) -> list[str] | None:
+        """Each row's language, empty where it has none; None if no row has one."""
+        return self._table.languages.all_names() if self._table.languages else None
+
+    @property
+    def speaker_map(self) -> dict[str, int]:
+        """The number that each speaker has in a batch."""
+        return dict(self._table.speakers.numbering) if self._table.speakers else {}
+
+    @property
+    def language_map(self) -> dict[str, int]:
+        """The number that each language has in a batch."""
+        return dict(self._table.languages.numbering) if self._table.languages else {}
+
+    @property
+    def filtered_rows(self) -> int:
+        """How many rows `filter` has removed on the way to this corpus."""
+        return self._filtered_rows
+
+    @property
+    def extra_columns(self) -> tuple[str, ...]:
+        """The names that `extra_values` takes."""
+        return tuple(self._table.extras)
+
+    def rows(self, indices: Sequence[int]) -> Rows:
+        """What loading these rows needs. Thread-safe, and holds the GIL for rows in files."""
+        return self._table.rows(self._checked(indices))
+
+    def extra_values(self, name: str, indices: Sequence[int]) -> list[Any]:
+        """Numbers, strings or arrays; None for a row without a value. A `.npy` path is loaded."""
+        if name not in self._table.extras:
+            known = ", ".join(map(repr, self.extra_columns)) or "none"
+            raise SettingError(f"the corpus has no extra column {name!r}; it has {known}")
+        rows = self._checked(indices)
+        values = [self._table.extras[name].value(row) for row in rows]
+        roots = [self._table.roots[number] for number in self._table.pick("root", rows)]
+        return [
+            load_array(value, root) if isinstance(value, str) and value.endswith(".npy") else value
+            for value, root in zip(values, roots, strict=True)
+        ]
+
+    def with_column(self, name: str, values: Iterable[Any]) -> "Corpus":
+        """A copy with an extra column of numbers, strings, arrays or paths of `.npy` files."""
+        cells = list(values)
+        if len(cells) != len(self):
+            raise SettingError(f"{len(cells)} values for {name!r}, but {len(self)} rows")
+        table = replace(self._table, extras={**self._table.extras, name: Extra.of(cells)})
+        return self._derived(table, self._durations)
+
+    def select(self, indices: ArrayLike) -> "Corpus":
+        """These rows, in this order."""
+        rows = np.asarray(indices)
+        if rows.ndim != 1 or (rows.size and rows.dtype.kind not in "iu"):
+            raise SettingError("select takes a list of row numbers; filter takes a mask")
+        if rows.size:
+            self._checked([int(rows.min()), int(rows.max())])
+        chosen: Indices = np.where(rows < 0, rows + len(self), rows).astype(np.int64)
+        durations = None if self._durations is None else self._durations[chosen]
+        return self._derived(self._table.take(chosen), durations)
+
+    def filter(self, keep: Callable[[Utterance], object] | ArrayLike) -> "Corpus":
+        """The rows for which a predicate, or a boolean mask, is true."""
+        if callable(keep):
+            mask = np.fromiter((bool(keep(row)) for row in self), bool, len(self))
+        else:
+            mask = np.asarray(keep)
+        if mask.shape != (len(self),) or (mask.size and mask.dtype != bool):
+            raise SettingError(
+                f"filter takes a function or {len(self)} booleans, got {mask.dtype} {mask.shape}"
+            )
+        kept = self.select(np.flatnonzero(mask))
+        kept._filtered_rows += len(self) - len(kept)
+        return kept
+
+    def split(self, held_out: int | float, *, seed: int = 0) -> tuple["Corpus", "Corpus"]:
+        """The rest, and a random `held_out` rows (a count or a fraction); both keep their order.
+
+        The choice follows from the seed and the ids, not from the order of the rows.
+        """
+        is_fraction = isinstance(held_out, float) and 0 < held_out < 1
+        count = max(1, round(held_out * len(self))) if is_fraction else held_out
+        if not 0 < count < len(self) or count != int(count):
+            raise SettingError(
+                f"cannot hold out {held_out!r} of {len(self)} rows; give a count or a fraction "
+                "that leaves rows in both parts"
+            )
+        draws = np.empty(len(self), "S8")
+        for rows in self._steps():
+            names = (os.fsencode(f"{seed}\0{name}") for name in self._ids(rows))
+            draws[rows.start : rows.stop] = [hashlib.blake2b(name).digest()[:8] for name in names]
+        held = np.zeros(len(self), bool)
+        held[np.argsort(draws, kind="stable")[: int(count)]] = True
+        return self.select(np.flatnonzero(~held)), self.select(np.flatnonzero(held))
+
+    def __add__(self, other: "Corpus") -> "Corpus":
+        if not isinstance(other, Corpus):
+            return NotImplemented
+        durations = None
+        if self._durations is not None and other._durations is not None:
+            durations = np.concatenate([self._durations, other._durations])
+        joined = self._derived(self._table + other._table, durations)
+        joined._filtered_rows += other._filtered_rows
+        return joined
+
+    def fingerprint(self) -> str:
+        """A digest of the rows' ids, spans and texts, which moving the corpus does not change."""
+        table = self._table
+        digest = hashlib.sha256()
+        for rows in self._steps():
+            digest.update("\0".join([*self._ids(rows), ""]).encode("utf-8", "surrogateescape"))
+        offsets = table.column("offset")
+        crops = np.where(np.isnan(offsets), math.nan, table.column("duration"))
+        for numbers in (offsets, crops, table.column("channel"), table.texts.bounds):
+            digest.update(np.nan_to_num(numbers, nan=-1).astype("<f8").data)
+        digest.update(table.texts.data)
+        return digest.hexdigest()
+
+    def _steps(self) -> Iterator[range]:
+        rows = range(len(self))
+        return (rows[start : start + _STEP_ROWS] for start in rows[::_STEP_ROWS])
+
+    def _ids(self, rows: Sequence[int]) -> list[str]:
+        table = self._table
+        return table.pick_ids(rows, table.paths.pick(rows), table.pick("offset", rows))
+
+    def _checked(self, indices: Sequence[int]) -> Sequence[int]:
+        if not len(indices):
+            return indices
+        count, lowest, highest = len(self), min(indices), max(indices)
+        if lowest < -count or highest >= count:
+            wrong = lowest if lowest < -count else highest
+            raise IndexError(f"row {wrong} is outside a corpus of {count} rows")
+        return [index % count for index in indices] if lowest < 0 else indices
+
+    def _derived(self, table: Table, durations: NDArray[np.float64] | None) -> "Corpus":
+        derived = copy.copy(self)
+        derived._table, derived._durations = table, durations
+        return derived
+
+
+def _checked_folder(audio_root: str | os.PathLike[str] | None) -> Path | None:
+    if audio_root is None:
+        return None
+    folder = Path(audio_root).expanduser().absolute()
+    if not folder.is_dir():
+        raise CorpusError(f"audio_root={str(folder)!r} is not a folder")
+    return folder
+
+
+def _checked_encoding(encoding: str | None) -> str | None:
+    if encoding is None:
+        return None
+    try:
+        b"0000".decode(encoding, "replace")
+    except LookupError:
+        raise SettingError(f"encoding={encoding!r} is not a text encoding") from None
+    return codecs.lookup(encoding).name

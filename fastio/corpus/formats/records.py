@@ -1,0 +1,23 @@
+"""Rows that the caller holds as dicts."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from fastio.corpus.chunks import Chunk, Record, chunk_records
+from fastio.errors import CorpusError
+
+
+class Records(NamedTuple):
+    rows: Iterable[Mapping[str, Any]]
+
+
+def read(records: Records) -> Iterator[Chunk]:
+    return chunk_records(_placed(records.rows), Path.cwd())
+
+
+def _placed(rows: Iterable[Mapping[str, Any]]) -> Iterator[Record]:
+    for number, row in enumerate(rows):
+        if not isinstance(row, Mapping):
+            raise CorpusError(f"record {number} must be a dict, not a {type(row).__name__}")
+        yield f"record {number}", row

@@ -1,0 +1,66 @@
+"""Files in the user's cache folder. Any of them may vanish or be damaged, and is then made anew."""
+
+import hashlib
+import os
+import uuid
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from fastio._system import user_cache_folder
+from fastio.errors import FastioWarning
+
+_DIGEST_BYTES = 16
+
+
+def stamp(path: str | Path) -> str:
+    """Changes whenever the file does."""
+    status = os.stat(path)
+    return f"{path}\0{status.st_size}\0{status.st_mtime_ns}"
+
+
+def cache_path(kind: str, key: str) -> Path:
+    """`kind` ends in the version of its format, so that releases never misread each other."""
+    return user_cache_folder().absolute() / kind / _digest(os.fsencode(key)).hex()
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A file that appears whole or not at all, however many processes write it at once."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_suffix(f".{uuid.uuid4().hex}.partial")
+    try:
+        with open(partial, "wb") as file:
+            yield file
+        os.replace(partial, path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def read_checked(path: Path) -> bytes | None:
+    """What `write_checked` wrote, or None."""
+    try:
+        stored = path.read_bytes()
+    except OSError:
+        return None
+    data = stored[_DIGEST_BYTES:]
+    return data if stored[:_DIGEST_BYTES] == _digest(data) else None
+
+
+def write_checked(path: Path, data: bytes) -> None:
+    try:
+        with replacing(path) as file:
+            file.writelines([_digest(data), data])
+    except OSError as error:
+        warnings.warn(
+            f"cannot write to {path.parent} ({error.strerror}), so the next start will be as slow "
+            "as this one; set FASTIO_CACHE_DIR to a folder that can be written to",
+            FastioWarning,
+            stacklevel=2,
+        )
+
+
+def _digest(data: bytes) -> bytes:
+    return hashlib.blake2b(data, digest_size=_DIGEST_BYTES).digest()
