@@ -9,11 +9,13 @@ from fastio.limits import Limits
 if TYPE_CHECKING:
     from fastio.audio.load import load
     from fastio.corpus import Corpus
+    from fastio.features import Features
     from fastio.text import Characters
 
 _MODULE_OF_NAME: dict[str, str] = {
     "Characters": "fastio.text",
     "Corpus": "fastio.corpus",
+    "Features": "fastio.features",
     "load": "fastio.audio.load",
 }
 
@@ -21,6 +23,7 @@ __all__ = [
     "Characters",
     "Corpus",
     "FastioError",
+    "Features",
     "Limits",
     "load",
 ]

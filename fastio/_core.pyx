@@ -12,3 +12,5 @@ import numpy as np
 include "_binding/errors.pxi"
 include "_binding/simd.pxi"
 include "_binding/audio.pxi"
+include "_binding/features.pxi"
+include "_binding/batch.pxi"

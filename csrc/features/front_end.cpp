@@ -1,0 +1,182 @@
+#include "features/front_end.h"
+
+#include <algorithm>
+#include <cmath>
+#include <string>
+
+#include "error.h"
+#include "scratch.h"
+#include "simd_level.h"
+
+namespace fastio {
+namespace {
+
+const Kernel& current_kernel() {
+#if defined(__x86_64__)
+  if (simd_level() == SimdLevel::kAvx512) return kAvx512Kernel;
+  if (simd_level() == SimdLevel::kAvx2) return kAvx2Kernel;
+#endif
+  return kBaselineKernel;
+}
+
+// The largest magnitude's bits. Integers order as the floats do, put NaN on top, and vectorise.
+int32_t peak_bits(const float* samples, int64_t count) {
+  int32_t peak = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    int32_t bits;
+    __builtin_memcpy(&bits, samples + i, sizeof bits);
+    peak = std::max(peak, bits & 0x7FFFFFFF);
+  }
+  return peak;
+}
+
+template <typename Term>
+double mean_of(const float* samples, int64_t count, Term term) {
+  constexpr int kSums = 8;  // Independent sums let the compiler vectorise without reordering.
+  double sums[kSums] = {};
+  int64_t i = 0;
+  for (; i + kSums <= count; i += kSums) {
+    for (int j = 0; j < kSums; ++j) sums[j] += term(samples[i + j]);
+  }
+  for (; i < count; ++i) sums[0] += term(samples[i]);
+  for (int j = 1; j < kSums; ++j) sums[0] += sums[j];
+  return sums[0] / count;
+}
+
+// The shortest even run of bins that holds all of a filter's weights. A filter over every bin could
+// have none, but no mel filter weighs bin 0.
+Band find_band(const float* filter, int bins) {
+  int first = 0, end = bins;
+  while (first < bins && filter[first] == 0) ++first;
+  while (end > first && filter[end - 1] == 0) --end;
+  if ((end - first) % 2) first > 0 ? --first : ++end;
+  if (end > bins) throw std::invalid_argument("a mel filter covers every bin");
+  return {first, end - first};
+}
+
+}  // namespace
+
+FrontEnd::FrontEnd(const WaveformSettings& waveform, float pad_value)
+    : waveform_(waveform), waveform_pad_value_(pad_value) {}
+
+FrontEnd::FrontEnd(const WaveformSettings& waveform, const SpectrumSettings& spectrum,
+                   int64_t frame_count_bias, const float* window)
+    : waveform_(waveform), frame_count_bias_(frame_count_bias), fft_(spectrum.n_fft) {
+  std::vector<float>& half_window = tables_.emplace_back(spectrum.n_fft + 4);
+  for (int i = 0; i < spectrum.window_length; ++i) half_window[i] = window[i] / 2;
+  plan_.spectrum = spectrum;
+  plan_.half_window = half_window.data();
+  plan_.fft = fft_->plan();
+}
+
+void FrontEnd::add_head(const HeadSettings& settings, const float* mel, const float* dct) {
+  if (!fft_ || plan_.head_count == kMaxHeads) throw std::logic_error("no room for another head");
+  const int bins = plan_.fft.points + 1;
+  std::vector<Band>& bands = bands_.emplace_back();
+  std::vector<float>& weights = tables_.emplace_back();
+  for (int index = 0; index < settings.mel_count; ++index) {
+    const float* filter = mel + int64_t{index} * bins;
+    const Band band = bands.emplace_back(find_band(filter, bins));
+    weights.insert(weights.end(), filter + band.first_bin,
+                   filter + band.first_bin + band.bin_count);
+  }
+  const int input_bins = settings.mel_count ? settings.mel_count : bins;
+  const int output_bins = settings.cepstrum_count ? settings.cepstrum_count : input_bins;
+  const auto& basis = tables_.emplace_back(dct, dct + settings.cepstrum_count * input_bins);
+  plan_.spectrum.measure_energy |= settings.energy_first;
+  plan_.heads[plan_.head_count++] = {settings,     bands.data(), weights.data(),
+                                     basis.data(), input_bins,   output_bins};
+}
+
+OutputShape FrontEnd::output_shape(int output) const {
+  if (!fft_) return {0, false};
+  return {plan_.heads[output].output_bins, plan_.heads[output].settings.time_major};
+}
+
+int64_t FrontEnd::frame_count(int64_t samples) const {
+  if (samples == 0) throw ClipError("it has no samples");
+  if (const int64_t fixed = waveform_.fixed_samples) {
+    if (samples > fixed) {
+      throw ClipError("its " + std::to_string(samples) + " samples exceed the fixed length of " +
+                      std::to_string(fixed) + "; split the clip or leave it out");
+    }
+    samples = fixed;
+  }
+  if (!fft_) return samples;
+  const int64_t fewest = plan_.spectrum.hop_length - frame_count_bias_;
+  if (samples < fewest) {
+    throw ClipError("it is too short: one frame needs " + std::to_string(fewest) +
+                    " samples and it has " + std::to_string(samples));
+  }
+  return (samples + frame_count_bias_) / plan_.spectrum.hop_length;
+}
+
+int64_t FrontEnd::sounding_frame_count(int64_t samples) const {
+  const int64_t frames = frame_count(samples), hop = fft_ ? plan_.spectrum.hop_length : 1;
+  return waveform_.fixed_samples ? std::min(frames, (samples + hop - 1) / hop) : frames;
+}
+
+// The frames that lie wholly in the zeros up to a fixed length are all alike, so one is enough.
+int64_t FrontEnd::distinct_frame_count(int64_t samples) const {
+  const int64_t frames = frame_count(samples);
+  if (!fft_) return frames;
+  const SpectrumSettings& spectrum = plan_.spectrum;
+  const bool reflection_is_silent = samples + spectrum.n_fft < waveform_.fixed_samples;
+  const bool counts_frames = std::any_of(plan_.heads, plan_.heads + plan_.head_count,
+                                         [](const HeadPlan& h) { return h.settings.normalize; });
+  if (!reflection_is_silent || counts_frames) return frames;
+  const int64_t reach = std::max<int64_t>(samples + spectrum.left_pad, 0);
+  return std::min(frames, (reach + spectrum.hop_length - 1) / spectrum.hop_length + 1);
+}
+
+KernelClip FrontEnd::describe_clip(const float* samples, int64_t count) const {
+  const int64_t distinct_frames = distinct_frame_count(count);
+  double bias = 0, gain = waveform_.scale;
+  if (waveform_.peak != 0) {
+    const int32_t bits = peak_bits(samples, count);
+    float peak;
+    __builtin_memcpy(&peak, &bits, sizeof peak);
+    if (peak > 1e-30f) gain *= waveform_.peak / peak;
+  } else if (waveform_.standardize_epsilon != 0) {
+    bias = mean_of(samples, count, [](double x) { return x; });
+    const auto squared = [bias](double x) { return (x - bias) * (x - bias); };
+    gain /= std::sqrt(mean_of(samples, count, squared) + waveform_.standardize_epsilon);
+  }
+  return {samples,
+          count,
+          std::max(count, waveform_.fixed_samples),
+          static_cast<float>(bias),
+          static_cast<float>(gain),
+          distinct_frames,
+          frame_count(count)};
+}
+
+void FrontEnd::write_waveform(const KernelClip& clip, HeadOutput output) const {
+  const float bias = clip.bias, gain = clip.gain;
+  float* const out = output.values;
+  if (bias == 0 && gain == 1) {
+    current_kernel().stream_copy(clip.samples, clip.sample_count, out);
+  } else {
+    std::transform(clip.samples, clip.samples + clip.sample_count, out,
+                   [=](float sample) { return (sample - bias) * gain; });
+  }
+  std::fill(out + clip.sample_count, out + clip.frames, 0.0f);
+  std::fill(out + clip.frames, out + output.width, waveform_pad_value_);
+}
+
+void FrontEnd::compute(const float* samples, int64_t count, const HeadOutput* outputs) const {
+  const KernelClip clip = describe_clip(samples, count);
+  if (!fft_) return write_waveform(clip, outputs[0]);
+  const Kernel& kernel = current_kernel();
+  thread_local Scratch scratch;
+  kernel.run(plan_, clip, outputs,
+             scratch.reserve(kernel.scratch_bytes(plan_, clip.computed_frames)));
+  scratch.release_if_large();
+}
+
+void require_finite(const float* samples, int64_t count) {
+  constexpr int32_t kInfinityBits = 0x7F800000;
+  if (peak_bits(samples, count) >= kInfinityBits) throw ClipError("it has NaN or infinite samples");
+}
+
+}  // namespace fastio

@@ -1,0 +1,155 @@
+// The steps from a spectrum to an output: mel, log, range, cepstrum and normalisation.
+#pragma once
+
+#include "features/plan.h"
+#include "features/vector.h"
+
+namespace fastio {
+namespace {
+
+// Consecutive tiles of one output. A tile has a vector per bin, then the frames' energy.
+struct Tiles {
+  Vec* values;
+  int64_t stride;
+
+  Vec* operator[](int64_t tile) const { return values + tile * stride; }
+};
+
+void project_to_mel(const HeadPlan& head, const Vec* spectrum, Vec* __restrict mel) {
+  const float* weight = head.mel_weights;
+  for (int band = 0, bands = head.settings.mel_count; band < bands; ++band) {
+    const Vec* bin = spectrum + head.bands[band].first_bin;
+    const Vec* const end = bin + head.bands[band].bin_count;
+    Vec even = {}, odd = {};
+    for (; bin < end; bin += 2, weight += 2) {
+      even += bin[0] * weight[0];
+      odd += bin[1] * weight[1];
+    }
+    mel[band] = even + odd;
+  }
+}
+
+// The steps that precede any look at the whole clip. `tile` may be `spectrum` itself.
+void compress_spectrum(const HeadPlan& head, const Vec* spectrum, Vec* tile) {
+  const HeadSettings settings = head.settings;
+  const int bins = head.input_bins;
+  if (settings.mel_count) {
+    project_to_mel(head, spectrum, tile);
+    spectrum = tile;
+  }
+  if (settings.log_scale != 0) {
+    const Vec floor = splat(settings.log_floor);
+    for (int bin = 0; bin < bins; ++bin) {
+      tile[bin] = logarithm(maximum(spectrum[bin] + settings.log_add, floor)) * settings.log_scale;
+    }
+  } else if (spectrum != tile) {
+    for (int bin = 0; bin < bins; ++bin) tile[bin] = spectrum[bin];
+  }
+}
+
+// Makes the lanes past the last frame copies of the clip's first frame, so that they neither raise
+// a maximum nor add to a sum of differences from that frame.
+void neutralise_spare_lanes(Tiles tiles, int64_t frames, int bins) {
+  Vec* last = tiles[tiles_of(frames) - 1];
+  for (int lane = (frames - 1) % kLanes + 1; lane < kLanes; ++lane) {
+    for (int bin = 0; bin < bins; ++bin) last[bin][lane] = tiles[0][bin][0];
+  }
+}
+
+void limit_range(Tiles tiles, int64_t frames, int bins, float range) {
+  neutralise_spare_lanes(tiles, frames, bins);
+  Vec highest = tiles[0][0];
+  for (int64_t tile = 0; tile < tiles_of(frames); ++tile) {
+    Vec tile_highest = tiles[tile][0];
+    for (int bin = 1; bin < bins; ++bin) tile_highest = maximum(tile_highest, tiles[tile][bin]);
+    highest = maximum(highest, tile_highest);
+  }
+  float peak = highest[0];
+  for (int lane = 1; lane < kLanes; ++lane) peak = larger<float>(peak, highest[lane]);
+  const Vec floor = splat(peak - range);
+  for (int64_t tile = 0; tile < tiles_of(frames); ++tile) {
+    for (int bin = 0; bin < bins; ++bin) tiles[tile][bin] = maximum(tiles[tile][bin], floor);
+  }
+}
+
+void to_cepstrum(const HeadPlan& head, Vec* tile, Vec* __restrict spare) {
+  const int bins = head.input_bins;
+  for (int k = 0; k < head.output_bins; ++k) {
+    const float* basis = head.dct + int64_t{k} * bins;
+    Vec even = {}, odd = {};
+    for (int bin = 0; bin + 1 < bins; bin += 2) {
+      even += tile[bin] * basis[bin];
+      odd += tile[bin + 1] * basis[bin + 1];
+    }
+    if (bins % 2) even += tile[bins - 1] * basis[bins - 1];
+    spare[k] = even + odd;
+  }
+  if (head.settings.energy_first) {
+    spare[0] = logarithm(maximum(tile[bins], splat(head.settings.energy_floor)));
+  }
+  for (int k = 0; k < head.output_bins; ++k) tile[k] = spare[k];
+}
+
+double sum_lanes(Vec v) {
+  double sum = 0;
+  for (int lane = 0; lane < kLanes; ++lane) sum += v[lane];
+  return sum;
+}
+
+// Zero mean and unit deviation (ddof 1) per bin. `spare` holds two vectors per bin.
+void normalize_bins(Tiles tiles, int64_t frames, int bins, float epsilon, Vec* __restrict spare) {
+  neutralise_spare_lanes(tiles, frames, bins);
+  const int64_t count = tiles_of(frames);
+  Vec *shifts = spare, *sums = spare + bins;
+  // Measuring from the first frame keeps a constant bin at exactly zero, where the rounding of its
+  // mean would otherwise be divided by epsilon.
+  for (int bin = 0; bin < bins; ++bin) shifts[bin] = splat(tiles[0][bin][0]), sums[bin] = Vec{};
+  for (int64_t tile = 0; tile < count; ++tile) {
+    for (int bin = 0; bin < bins; ++bin) sums[bin] += tiles[tile][bin] -= shifts[bin];
+  }
+  for (int bin = 0; bin < bins; ++bin) {
+    shifts[bin] = splat(sum_lanes(sums[bin]) / frames), sums[bin] = Vec{};
+  }
+  for (int64_t tile = 0; tile < count; ++tile) {
+    Vec is_frame;
+    for (int lane = 0; lane < kLanes; ++lane) is_frame[lane] = tile * kLanes + lane < frames;
+    for (int bin = 0; bin < bins; ++bin) {
+      const Vec deviation = tiles[tile][bin] -= shifts[bin];
+      sums[bin] += deviation * is_frame * deviation;
+    }
+  }
+  for (int bin = 0; bin < bins; ++bin) {
+    const double variance = sum_lanes(sums[bin]) / larger<int64_t>(frames - 1, 1);
+    sums[bin] = splat(1 / (__builtin_sqrt(variance) + epsilon));
+  }
+  for (int64_t tile = 0; tile < count; ++tile) {
+    for (int bin = 0; bin < bins; ++bin) tiles[tile][bin] *= sums[bin];
+  }
+}
+
+bool needs_whole_clip(const HeadSettings& settings) {
+  return settings.dynamic_range != 0 || settings.normalize;
+}
+
+// The remaining steps, over `frames` frames: the whole clip if needs_whole_clip.
+void finish_tiles(const HeadPlan& head, Tiles tiles, int64_t frames, Vec* spare) {
+  const HeadSettings settings = head.settings;
+  const int bins = head.output_bins;
+  if (settings.dynamic_range != 0) {
+    limit_range(tiles, frames, head.input_bins, settings.dynamic_range);
+  }
+  if (settings.cepstrum_count) {
+    for (int64_t tile = 0; tile < tiles_of(frames); ++tile) to_cepstrum(head, tiles[tile], spare);
+  }
+  if (settings.normalize) normalize_bins(tiles, frames, bins, settings.normalize_epsilon, spare);
+  if (settings.mean != 0 || settings.inverse_std != 1) {
+    for (int64_t tile = 0; tile < tiles_of(frames); ++tile) {
+      for (int bin = 0; bin < bins; ++bin) {
+        tiles[tile][bin] = (tiles[tile][bin] - settings.mean) * settings.inverse_std;
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace fastio

@@ -1,0 +1,110 @@
+// The fused kernel: one clip, a tile of frames at a time, to every output that shares its spectrum.
+// Each kernel_LEVEL.cpp compiles it for one instruction set.
+#pragma once
+
+#include "features/fft.h"
+#include "features/framing.h"
+#include "features/writing.h"
+
+namespace fastio {
+namespace {
+
+// Where each part of the scratch memory starts, in vectors.
+struct ScratchLayout {
+  int64_t fft_slots, spectrum, frames, samples, spare, tiles[kMaxHeads];
+  int64_t total = 0;
+
+  ScratchLayout(const KernelPlan& plan, int64_t computed_frames) {
+    const int bins = plan.fft.points + 1;
+    int widest = 0;
+    fft_slots = reserve(2 * fft_slot_count(plan.fft));
+    spectrum = reserve(bins);
+    frames = reserve(needs_prepared_frames(plan.spectrum) ? plan.spectrum.n_fft + 4 : 0);
+    samples = reserve(tiles_of(tile_span_samples(plan.spectrum)));
+    for (int index = 0; index < plan.head_count; ++index) {
+      const HeadPlan& head = plan.heads[index];
+      const int64_t held = needs_whole_clip(head.settings) ? computed_frames : kChunkFrames;
+      reserve(kHistoryTiles * tile_stride(head));
+      tiles[index] = reserve(tiles_of(held) * tile_stride(head));
+      widest = larger(widest, head.output_bins);
+    }
+    spare = reserve(2 * widest);
+  }
+
+  static int64_t tile_stride(const HeadPlan& head) { return head.input_bins + 1; }
+
+  int64_t reserve(int64_t vectors) {
+    constexpr int kLineVectors = kLineFloats / kLanes;
+    const int64_t start = total;
+    total += (vectors + kLineVectors - 1) / kLineVectors * kLineVectors;
+    return start;
+  }
+};
+
+size_t scratch_bytes(const KernelPlan& plan, int64_t computed_frames) {
+  return ScratchLayout(plan, computed_frames).total * sizeof(Vec);
+}
+
+// A head whose tiles can take the spectrum as it is computed, which saves copying it; or -1.
+int find_linear_head(const KernelPlan& plan) {
+  for (int index = 0; index < plan.head_count; ++index) {
+    const HeadSettings& settings = plan.heads[index].settings;
+    if (!settings.mel_count && settings.log_scale == 0) return index;
+  }
+  return -1;
+}
+
+void run(const KernelPlan& plan, const KernelClip& clip, const HeadOutput* outputs, void* memory) {
+  const SpectrumSettings& settings = plan.spectrum;
+  const ScratchLayout layout(plan, clip.computed_frames);
+  Vec* const scratch = static_cast<Vec*>(memory);
+  Complex* const slots = reinterpret_cast<Complex*>(scratch + layout.fft_slots);
+  float* const sample_buffer = reinterpret_cast<float*>(scratch + layout.samples);
+  const int linear_head = find_linear_head(plan);
+
+  Tiles tiles[kMaxHeads];
+  int64_t frames_written[kMaxHeads] = {};
+  for (int index = 0; index < plan.head_count; ++index) {
+    tiles[index] = {scratch + layout.tiles[index], ScratchLayout::tile_stride(plan.heads[index])};
+  }
+  for (int64_t frame = 0; frame < clip.computed_frames; frame += kLanes) {
+    const auto tile_of = [&](int index) {
+      return tiles[index][(frame - frames_written[index]) / kLanes];
+    };
+    const float* samples = tile_samples(settings, clip, frame, sample_buffer);
+    Vec* spectrum = linear_head < 0 ? scratch + layout.spectrum : tile_of(linear_head);
+    Vec energy = {};
+    if (needs_prepared_frames(settings)) {
+      energy = prepare_frames(plan, samples, scratch + layout.frames);
+      compute_spectrum(plan, PreparedFrames{scratch + layout.frames}, slots, spectrum);
+    } else {
+      const DirectFrames frames{samples, plan.half_window, settings.hop_length,
+                                settings.window_length};
+      compute_spectrum(plan, frames, slots, spectrum);
+    }
+    for (int index = 0; index < plan.head_count; ++index) {
+      compress_spectrum(plan.heads[index], spectrum, tile_of(index));
+      tile_of(index)[plan.heads[index].input_bins] = energy;
+    }
+
+    const int64_t end = smaller(frame + kLanes, clip.computed_frames);
+    for (int index = 0; index < plan.head_count; ++index) {
+      const HeadPlan& head = plan.heads[index];
+      const int64_t held = end - frames_written[index];
+      const bool chunk_full = held == kChunkFrames && !needs_whole_clip(head.settings);
+      if (!chunk_full && end < clip.computed_frames) continue;
+      finish_tiles(head, tiles[index], held, scratch + layout.spare);
+      write_tiles(head, tiles[index], frames_written[index], held, clip, outputs[index]);
+      frames_written[index] = end;
+      if (end == clip.computed_frames) continue;
+      __builtin_memcpy(tiles[index][-kHistoryTiles], tiles[index][held / kLanes - kHistoryTiles],
+                       kHistoryTiles * tiles[index].stride * sizeof(Vec));
+    }
+  }
+  finish_streaming();
+}
+
+constexpr Kernel kThisKernel = {scratch_bytes, run, stream_copy};
+
+}  // namespace
+}  // namespace fastio

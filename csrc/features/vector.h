@@ -1,0 +1,130 @@
+// The vector type that the kernel is written over, and the few operations that differ by
+// instruction set. Each lane holds one frame. The including file defines FASTIO_LANES.
+#pragma once
+
+#include <cstdint>
+
+#if defined(__x86_64__)
+#include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+#endif
+
+#define FASTIO_INLINE inline __attribute__((always_inline))
+
+namespace fastio {
+namespace {
+
+constexpr int kLanes = FASTIO_LANES;
+constexpr int kLineFloats = 16;
+
+typedef float Vec __attribute__((vector_size(4 * kLanes)));
+typedef int32_t IntVec __attribute__((vector_size(4 * kLanes)));
+
+// A quad is four neighbouring lanes. load_quads and store_quads put quad q at `at + q * step`.
+// interleave_* and join_* work within each quad, as unpcklps and movlhps do.
+#if FASTIO_LANES == 16
+FASTIO_INLINE Vec load_quads(const float* at, int64_t step) {
+  Vec v = _mm512_broadcast_f32x4(_mm_loadu_ps(at));
+  v = _mm512_mask_broadcast_f32x4(v, 0x00F0, _mm_loadu_ps(at + step));
+  v = _mm512_mask_broadcast_f32x4(v, 0x0F00, _mm_loadu_ps(at + 2 * step));
+  return _mm512_mask_broadcast_f32x4(v, 0xF000, _mm_loadu_ps(at + 3 * step));
+}
+FASTIO_INLINE void store_quads(Vec v, float* at, int64_t step) {
+  _mm_storeu_ps(at, _mm512_castps512_ps128(v));
+  _mm_storeu_ps(at + step, _mm512_extractf32x4_ps(v, 1));
+  _mm_storeu_ps(at + 2 * step, _mm512_extractf32x4_ps(v, 2));
+  _mm_storeu_ps(at + 3 * step, _mm512_extractf32x4_ps(v, 3));
+}
+FASTIO_INLINE Vec repeat_quad(const float* at) { return _mm512_broadcast_f32x4(_mm_loadu_ps(at)); }
+#define FASTIO_X86(operation) _mm512_##operation
+#elif FASTIO_LANES == 8
+FASTIO_INLINE Vec load_quads(const float* at, int64_t step) {
+  return _mm256_insertf128_ps(_mm256_castps128_ps256(_mm_loadu_ps(at)), _mm_loadu_ps(at + step), 1);
+}
+FASTIO_INLINE void store_quads(Vec v, float* at, int64_t step) {
+  _mm_storeu_ps(at, _mm256_castps256_ps128(v));
+  _mm_storeu_ps(at + step, _mm256_extractf128_ps(v, 1));
+}
+FASTIO_INLINE Vec repeat_quad(const float* at) { return load_quads(at, 0); }
+#define FASTIO_X86(operation) _mm256_##operation
+#else
+FASTIO_INLINE Vec load_quads(const float* at, int64_t) { return Vec{at[0], at[1], at[2], at[3]}; }
+FASTIO_INLINE void store_quads(Vec v, float* at, int64_t) { __builtin_memcpy(at, &v, sizeof v); }
+FASTIO_INLINE Vec repeat_quad(const float* at) { return load_quads(at, 0); }
+#define FASTIO_X86(operation) _mm_##operation
+#endif
+
+#if defined(__x86_64__)
+FASTIO_INLINE Vec interleave_low(Vec a, Vec b) { return FASTIO_X86(unpacklo_ps)(a, b); }
+FASTIO_INLINE Vec interleave_high(Vec a, Vec b) { return FASTIO_X86(unpackhi_ps)(a, b); }
+FASTIO_INLINE Vec join_low(Vec a, Vec b) { return FASTIO_X86(shuffle_ps)(a, b, 0x44); }
+FASTIO_INLINE Vec join_high(Vec a, Vec b) { return FASTIO_X86(shuffle_ps)(a, b, 0xEE); }
+FASTIO_INLINE Vec square_root(Vec v) { return FASTIO_X86(sqrt_ps)(v); }
+FASTIO_INLINE Vec maximum(Vec a, Vec b) { return FASTIO_X86(max_ps)(a, b); }
+FASTIO_INLINE Vec to_float(IntVec v) { return __builtin_convertvector(v, Vec); }
+FASTIO_INLINE void stream(Vec v, float* aligned) { FASTIO_X86(stream_ps)(aligned, v); }
+FASTIO_INLINE void finish_streaming() { _mm_sfence(); }
+#elif defined(__aarch64__)
+FASTIO_INLINE Vec interleave_low(Vec a, Vec b) { return vzip1q_f32(a, b); }
+FASTIO_INLINE Vec interleave_high(Vec a, Vec b) { return vzip2q_f32(a, b); }
+FASTIO_INLINE Vec join_low(Vec a, Vec b) { return Vec{a[0], a[1], b[0], b[1]}; }
+FASTIO_INLINE Vec join_high(Vec a, Vec b) { return Vec{a[2], a[3], b[2], b[3]}; }
+FASTIO_INLINE Vec square_root(Vec v) { return vsqrtq_f32(v); }
+FASTIO_INLINE Vec maximum(Vec a, Vec b) { return vmaxq_f32(a, b); }
+FASTIO_INLINE Vec to_float(IntVec v) { return __builtin_convertvector(v, Vec); }
+// Arm cores notice runs of whole-line stores by themselves.
+FASTIO_INLINE void stream(Vec v, float* aligned) { vst1q_f32(aligned, v); }
+FASTIO_INLINE void finish_streaming() {}
+#else
+#error "fastio's kernels need x86-64 or aarch64"
+#endif
+
+FASTIO_INLINE Vec splat(float value) { return value - Vec{}; }
+
+FASTIO_INLINE Vec load(const float* at) {
+  Vec v;
+  __builtin_memcpy(&v, at, sizeof v);
+  return v;
+}
+
+FASTIO_INLINE void store(Vec v, float* at) { __builtin_memcpy(at, &v, sizeof v); }
+
+// Transposes the 4 x 4 matrix in each quad.
+FASTIO_INLINE void transpose_quads(Vec (&v)[4]) {
+  const Vec low01 = interleave_low(v[0], v[1]), high01 = interleave_high(v[0], v[1]);
+  const Vec low23 = interleave_low(v[2], v[3]), high23 = interleave_high(v[2], v[3]);
+  v[0] = join_low(low01, low23);
+  v[1] = join_high(low01, low23);
+  v[2] = join_low(high01, high23);
+  v[3] = join_high(high01, high23);
+}
+
+// Natural logarithm of positive normal numbers, within about one unit in the last place.
+FASTIO_INLINE Vec logarithm(Vec x) {
+  constexpr int32_t kRootHalfBits = 0x3F3504F3;
+  // x = mantissa * 2^exponent, with the mantissa between the roots of 1/2 and 2.
+  const IntVec exponent = ((IntVec)x - kRootHalfBits) >> 23;
+  const Vec mantissa = (Vec)((IntVec)x - exponent * (1 << 23));
+  // ln m = 2 atanh(s), and |s| < 0.172, so five terms of the series are enough.
+  const Vec s = (mantissa - 1.0f) / (mantissa + 1.0f), s2 = s * s;
+  const Vec series = 2.0f + s2 * (2.0f / 3 + s2 * (2.0f / 5 + s2 * (2.0f / 7 + s2 * (2.0f / 9))));
+  // ln 2 in two parts; the first is short, so that its product with the exponent is exact.
+  const Vec octaves = to_float(exponent);
+  return octaves * 0.69140625f + (octaves * 0.00174093056f + s * series);
+}
+
+template <typename T>
+FASTIO_INLINE T smaller(T a, T b) {
+  return a < b ? a : b;
+}
+
+template <typename T>
+FASTIO_INLINE T larger(T a, T b) {
+  return a > b ? a : b;
+}
+
+FASTIO_INLINE int64_t tiles_of(int64_t frames) { return (frames + kLanes - 1) / kLanes; }
+
+}  // namespace
+}  // namespace fastio

@@ -1,0 +1,121 @@
+cdef extern from "features/front_end.h" namespace "fastio" nogil:
+    const int kMaxHeads
+
+    cdef enum class Edge:
+        pass
+
+    cdef struct WaveformSettings:
+        double scale, peak, standardize_epsilon
+        int64_t fixed_samples
+
+    cdef struct SpectrumSettings:
+        int n_fft, window_length, hop_length, left_pad
+        Edge edge
+        float signal_preemphasis, frame_preemphasis
+        cbool remove_dc, measure_energy, take_root
+        float power_epsilon
+
+    cdef struct HeadSettings:
+        int mel_count
+        float log_scale, log_add, log_floor, dynamic_range
+        int cepstrum_count
+        cbool energy_first
+        float energy_floor
+        cbool normalize
+        float normalize_epsilon, mean, inverse_std
+        cbool time_major
+        float pad_value
+
+    cdef struct HeadOutput:
+        float* values
+        int64_t width
+
+    cdef struct OutputShape:
+        int bins
+        cbool time_major
+
+    cdef cppclass NativeFrontEnd "fastio::FrontEnd":
+        NativeFrontEnd(WaveformSettings, float) except +raise_python_error
+        NativeFrontEnd(
+            WaveformSettings, SpectrumSettings, int64_t, const float*
+        ) except +raise_python_error
+        void add_head(HeadSettings, const float*, const float*) except +raise_python_error
+        int output_count()
+        OutputShape output_shape(int)
+        int64_t frame_count(int64_t) except +raise_python_error
+        void compute(const float*, int64_t, const HeadOutput*) except +raise_python_error
+
+    void require_finite(const float*, int64_t) except +raise_python_error
+
+
+MAX_HEADS = kMaxHeads
+
+
+cdef tuple padded_shape(OutputShape shape, int64_t rows, int64_t width):
+    if shape.bins == 0:
+        return rows, width
+    if shape.time_major:
+        return rows, width, shape.bins
+    return rows, shape.bins, width
+
+
+cdef const float* checked_table(const float[:, ::1] table, int rows, int columns) except? NULL:
+    if rows == 0:
+        return NULL
+    if table is None or table.shape[0] != rows or table.shape[1] != columns:
+        raise ValueError(f"expected a table of {rows} x {columns}")
+    return &table[0, 0]
+
+
+cdef class FrontEnd:
+    """Settings are dicts of the fields in csrc/features/plan.h, already validated."""
+
+    cdef unique_ptr[NativeFrontEnd] native
+    cdef int bins
+
+    @staticmethod
+    def of_waveform(WaveformSettings waveform, float pad_value):
+        cdef FrontEnd self = FrontEnd.__new__(FrontEnd)
+        self.native.reset(new NativeFrontEnd(waveform, pad_value))
+        return self
+
+    @staticmethod
+    def of_spectrum(
+        WaveformSettings waveform,
+        SpectrumSettings spectrum,
+        int64_t frame_count_bias,
+        const float[::1] window not None,
+    ):
+        if not 0 < window.shape[0] == spectrum.window_length <= spectrum.n_fft:
+            raise ValueError("the window does not fit the transform")
+        cdef FrontEnd self = FrontEnd.__new__(FrontEnd)
+        self.native.reset(new NativeFrontEnd(waveform, spectrum, frame_count_bias, &window[0]))
+        self.bins = spectrum.n_fft // 2 + 1
+        return self
+
+    def add_head(self, HeadSettings head, const float[:, ::1] mel, const float[:, ::1] dct):
+        self.native.get().add_head(
+            head,
+            checked_table(mel, head.mel_count, self.bins),
+            checked_table(dct, head.cepstrum_count, head.mel_count or self.bins),
+        )
+
+    def frame_count(self, int64_t samples):
+        return self.native.get().frame_count(samples)
+
+    def compute(self, const float[:, ::1] waveforms not None):
+        """The one output, for each of a stack of waveforms."""
+        cdef NativeFrontEnd* native = self.native.get()
+        if native.output_count() != 1:
+            raise ValueError("compute needs exactly one output")
+        cdef int64_t row, rows = waveforms.shape[0], samples = waveforms.shape[1]
+        cdef HeadOutput output
+        output.width = native.frame_count(samples)
+        result = np.empty(padded_shape(native.output_shape(0), rows, output.width), np.float32)
+        cdef float[::1] values = result.reshape(-1)
+        with nogil:
+            for row in range(rows):
+                require_finite(&waveforms[row, 0], samples)
+                output.values = &values[row * (values.shape[0] // rows)]
+                native.compute(&waveforms[row, 0], samples, &output)
+        return result

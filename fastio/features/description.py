@@ -1,0 +1,146 @@
+"""`Features`: what a model's front end computes."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import InitVar, dataclass
+from typing import TYPE_CHECKING, Any, Literal
+
+from fastio.errors import SettingError
+from fastio.features.presets import preset_settings
+from fastio.features.validation import validate
+
+if TYPE_CHECKING:
+    import numpy.typing as npt
+    import torch
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Features:
+    """A deterministic front end. The defaults give librosa's power spectrogram.
+
+    The steps run in the order of the fields; docs/features.md has the maths of each.
+
+    >>> mel = Features.preset("vits-mel", fmax=8000)
+    >>> mel(torch.zeros(22050)).shape
+    torch.Size([80, 86])
+    """
+
+    sample_rate: int = 22050
+    sr: InitVar[int | None] = None
+    """librosa's name for `sample_rate`."""
+
+    peak: float | None = None
+    """Scale the clip so that its largest magnitude is this."""
+    standardize_eps: float | None = None
+    """Give the clip zero mean and unit variance, with this added to the variance."""
+    scale: float = 1.0
+    preemphasis: float = 0.0
+    preemphasis_scope: Literal["signal", "frame"] = "signal"
+    fixed_length: int | None = None
+    """Pad every clip with zeros to this many samples. Longer clips are refused."""
+
+    n_fft: int | None = 2048
+    """None gives the waveform itself."""
+    win_length: int | None = None
+    """Defaults to `n_fft`."""
+    hop_length: int | None = None
+    """Defaults to a quarter of the window."""
+    center: bool | Literal["same", "kaldi", "kaldi-snip"] = True
+    pad_mode: Literal["constant", "reflect", "symmetric"] = "constant"
+    drop_last_frame: bool = False
+    remove_dc: bool = False
+    window: str | Sequence[float] = "hann"
+    power: float = 2.0
+    """1 gives magnitudes and 2 their squares."""
+    power_eps: float = 0.0
+    """Added to the squared magnitude, before any root."""
+
+    n_mels: int | None = None
+    """None keeps the linear bins."""
+    fmin: float = 0.0
+    fmax: float | None = None
+    """In Hz. None is half the sample rate, and a negative number counts down from there."""
+    htk: bool = False
+    norm: Literal["slaney"] | None = "slaney"
+    filterbank: Literal["librosa", "kaldi", "tensorflow"] = "librosa"
+
+    log: Literal["ln", "log10", "db"] | None = None
+    log_add: float = 0.0
+    log_floor: float = 1e-10
+    top_db: float | None = None
+    """Raise whatever lies more than this many decibels below the clip's maximum."""
+
+    n_mfcc: int | None = None
+    dct_norm: Literal["ortho", "tensorflow"] = "ortho"
+    cepstral_lifter: float = 0.0
+    use_energy: bool = False
+    """Replace the first coefficient by the frame's log energy."""
+    energy_floor: float = 1.0
+
+    normalize: Literal["per_feature"] | None = None
+    normalize_eps: float = 1e-5
+    mean: float = 0.0
+    std: float = 1.0
+    """The last step is `(x - mean) / std`."""
+
+    time_major: bool = False
+    """`[frames, bins]` rather than `[bins, frames]`."""
+    pad_value: float = 0.0
+    pad_to_multiple: int = 1
+    """Round a batch's width up to a multiple of this many frames."""
+
+    def __post_init__(self, sr: int | None) -> None:
+        if sr is not None:
+            if self.sample_rate not in (sr, Features.sample_rate):
+                raise SettingError(f"sr={sr} contradicts sample_rate={self.sample_rate}")
+            object.__setattr__(self, "sample_rate", sr)
+        if not isinstance(self.window, str):
+            object.__setattr__(self, "window", _window_values(self.window))
+        validate(self)
+
+    @classmethod
+    def preset(cls, name: str, **overrides: Any) -> Features:
+        """A model's front end by name, with any fields changed."""
+        return cls(**preset_settings(name)).replace(**overrides)
+
+    def replace(self, **changes: Any) -> Features:
+        """A copy with some fields changed."""
+        if "sr" in changes and "sample_rate" not in changes:
+            changes["sample_rate"] = changes.pop("sr")
+        names = [field.name for field in dataclasses.fields(self)]
+        if unknown := sorted(changes.keys() - {*names, "sr"}):
+            raise SettingError(f"Features has no {unknown[0]!r}; it has {', '.join(names)}")
+        return dataclasses.replace(self, **changes)
+
+    def changed_fields(self) -> dict[str, Any]:
+        """The fields that differ from their defaults: `Features(**these)` equals this one."""
+        values = ((field, getattr(self, field.name)) for field in dataclasses.fields(self))
+        return {field.name: value for field, value in values if value != field.default}
+
+    def __call__(self, waveform: npt.ArrayLike | torch.Tensor) -> torch.Tensor:
+        """Features of floating-point samples `[..., L]` at `sample_rate`, on the CPU.
+
+        Returns float32 `[..., bins, frames]`, or `[..., frames, bins]` if `time_major`.
+        """
+        from fastio.features.native import compute
+
+        return compute(self, waveform)
+
+    def module(self) -> torch.nn.Module:
+        """The same maths as a differentiable module, for any device."""
+        from fastio.features.torch_module import FeaturesModule
+
+        return FeaturesModule(self)
+
+    def __repr__(self) -> str:
+        fields = ", ".join(f"{name}={value!r}" for name, value in self.changed_fields().items())
+        return f"Features({fields})"
+
+
+def _window_values(window: Any) -> tuple[float, ...]:
+    try:
+        return tuple(map(float, window))
+    except (TypeError, ValueError) as error:
+        raise SettingError(f"window must be a name or a list of numbers, got {window!r}") from error

@@ -1,0 +1,142 @@
+"""The native back end: translates `Features` into the kernel's settings and tables."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import numpy.typing as npt
+
+from fastio import _core
+from fastio.errors import AudioError, SettingError
+from fastio.features import tables
+from fastio.features.description import Features
+from fastio.features.framing import Framing
+
+if TYPE_CHECKING:
+    import torch
+
+_EDGES = ("constant", "reflect", "symmetric")
+
+
+def _waveform_settings(features: Features) -> dict[str, Any]:
+    return {
+        "scale": features.scale,
+        "peak": features.peak or 0,
+        "standardize_epsilon": features.standardize_eps or 0,
+        "fixed_samples": features.fixed_length or 0,
+    }
+
+
+def _spectrum_settings(features: Features) -> dict[str, Any]:
+    framing = Framing.of(features)
+    per_frame = features.preemphasis_scope == "frame"
+    return {
+        "n_fft": features.n_fft,
+        "window_length": framing.window_length,
+        "hop_length": framing.hop_length,
+        "left_pad": framing.left_pad,
+        "edge": _EDGES.index(features.pad_mode),
+        "signal_preemphasis": 0 if per_frame else features.preemphasis,
+        "frame_preemphasis": features.preemphasis if per_frame else 0,
+        "remove_dc": features.remove_dc,
+        "measure_energy": features.use_energy,
+        "take_root": features.power == 1,
+        "power_epsilon": features.power_eps,
+    }
+
+
+def _head_settings(features: Features) -> dict[str, Any]:
+    return {
+        "mel_count": features.n_mels or 0,
+        "log_scale": tables.log_scale(features),
+        "log_add": features.log_add,
+        "log_floor": features.log_floor,
+        "dynamic_range": tables.dynamic_range(features),
+        "cepstrum_count": features.n_mfcc or 0,
+        "energy_first": features.use_energy,
+        "energy_floor": features.energy_floor,
+        "normalize": features.normalize is not None,
+        "normalize_epsilon": features.normalize_eps,
+        "mean": features.mean,
+        "inverse_std": 1 / features.std,
+        "time_major": features.time_major,
+        "pad_value": features.pad_value,
+    }
+
+
+def _single(table: tables.Table | None) -> npt.NDArray[np.float32] | None:
+    return None if table is None else table.astype(np.float32)
+
+
+def _share_a_spectrum(first: Features, second: Features) -> bool:
+    return (
+        first.n_fft is not None
+        and second.n_fft is not None
+        and first.window == second.window
+        and Framing.of(first) == Framing.of(second)
+        and _waveform_settings(first) == _waveform_settings(second)
+        and _spectrum_settings(first) == _spectrum_settings(second)
+    )
+
+
+def group_by_spectrum(outputs: Mapping[str, Features]) -> list[list[str]]:
+    """The keys, in groups that one transform serves."""
+    groups: list[list[str]] = []
+    for key, features in outputs.items():
+        for group in groups:
+            if len(group) < _core.MAX_HEADS and _share_a_spectrum(outputs[group[0]], features):
+                group.append(key)
+                break
+        else:
+            groups.append([key])
+    return groups
+
+
+def build_front_end(group: Iterable[Features]) -> _core.FrontEnd:
+    """One front end with an output for each member of a group."""
+    first, *others = group
+    if first.n_fft is None:
+        return _core.FrontEnd.of_waveform(_waveform_settings(first), first.pad_value)
+    front_end = _core.FrontEnd.of_spectrum(
+        _waveform_settings(first),
+        _spectrum_settings(first),
+        Framing.of(first).count_bias,
+        tables.window(first).astype(np.float32),
+    )
+    for features in (first, *others):
+        mel, dct = tables.mel_filters(features), tables.cepstral_basis(features)
+        front_end.add_head(_head_settings(features), _single(mel), _single(dct))
+    return front_end
+
+
+@functools.lru_cache(maxsize=64)
+def front_end_of(features: Features) -> _core.FrontEnd:
+    return build_front_end([features])
+
+
+def compute(features: Features, waveform: Any) -> torch.Tensor:
+    import torch
+
+    if isinstance(waveform, torch.Tensor):
+        if waveform.device.type != "cpu" or (waveform.requires_grad and torch.is_grad_enabled()):
+            raise SettingError(
+                "calling Features works on the CPU and without gradients; use its .module()"
+            )
+        waveform = (waveform.float() if waveform.is_floating_point() else waveform).detach().numpy()
+    samples = np.asarray(waveform)
+    if samples.ndim == 0 or samples.dtype.kind != "f":
+        raise SettingError(
+            f"a waveform is floating point with shape [..., samples], got {samples.dtype} "
+            f"{list(samples.shape)}; divide 16-bit samples by 32768"
+        )
+    *leading, length = samples.shape
+    stack = np.ascontiguousarray(samples, np.float32).reshape(math.prod(leading), length)
+    try:
+        values = front_end_of(features).compute(stack)
+    except AudioError as error:
+        raise AudioError(f"waveform of shape {list(samples.shape)}: {error}") from None
+    return torch.from_numpy(values.reshape(*leading, *values.shape[1:]))

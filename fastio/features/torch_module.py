@@ -1,0 +1,134 @@
+"""The torch back end: a front end as a differentiable module."""
+
+import torch
+from torch import Tensor, nn
+
+from fastio.errors import AudioError
+from fastio.features import tables
+from fastio.features.description import Features
+from fastio.features.framing import Framing
+
+
+class FeaturesModule(nn.Module):
+    """Maps `[..., samples]` to what calling the `Features` gives, on the input's device.
+
+    Float64 input is computed in float64 and anything else in float32, also under autocast. The
+    module adds nothing to a model's `state_dict`.
+    """
+
+    def __init__(self, features: Features) -> None:
+        super().__init__()
+        self.features = features
+        # Not buffers, which `model.half()` would round.
+        self._tables: dict[tuple[torch.device, torch.dtype], list[Tensor | None]] = {}
+
+    def extra_repr(self) -> str:
+        return repr(self.features)
+
+    def forward(self, waveform: Tensor) -> Tensor:
+        with torch.autocast(waveform.device.type, enabled=False):
+            signal = self._prepare(
+                waveform if waveform.dtype == torch.float64 else waveform.float()
+            )
+            if self.features.n_fft is None:
+                return signal
+            values = self._transform(self._frames(signal))
+        return values if self.features.time_major else values.mT.contiguous()
+
+    def _prepare(self, signal: Tensor) -> Tensor:
+        features = self.features
+        length = signal.shape[-1]
+        if not 0 < length <= (features.fixed_length or length):
+            raise AudioError(
+                f"the waveform has {length} samples; it needs at least one and at most "
+                f"fixed_length={features.fixed_length}"
+            )
+        if features.peak:
+            peak = signal.abs().amax(-1, keepdim=True)
+            signal = signal * features.peak / torch.where(peak > 1e-30, peak, features.peak)
+        elif features.standardize_eps:
+            variance, mean = torch.var_mean(signal, -1, correction=0, keepdim=True)
+            signal = (signal - mean) / (variance + features.standardize_eps).sqrt()
+        signal = signal * features.scale
+        if features.preemphasis and features.preemphasis_scope == "signal":
+            signal = signal - features.preemphasis * nn.functional.pad(signal, (1, -1))
+        return nn.functional.pad(signal, (0, (features.fixed_length or length) - length))
+
+    def _frames(self, signal: Tensor) -> Tensor:
+        """`[..., frames, window_length]`."""
+        window_length, hop_length, left_pad, count_bias = Framing.of(self.features)
+        length = signal.shape[-1]
+        count = (length + count_bias) // hop_length
+        if count < 1:
+            raise AudioError(
+                f"the waveform is too short: one frame needs {hop_length - count_bias} samples "
+                f"and it has {length}"
+            )
+        start, end = -left_pad, (count - 1) * hop_length + window_length - left_pad
+        pieces = [
+            self._beyond_ends(signal, start, min(end, 0)),
+            signal[..., max(start, 0) : max(end, 0)],
+            self._beyond_ends(signal, max(start, length), end),
+        ]
+        return torch.cat(pieces, -1).unfold(-1, window_length, hop_length)
+
+    def _beyond_ends(self, signal: Tensor, start: int, end: int) -> Tensor:
+        index = torch.arange(start, max(start, end), device=signal.device)
+        if self.features.pad_mode == "constant":
+            return signal.new_zeros(*signal.shape[:-1], len(index))
+        repeats_end = self.features.pad_mode == "symmetric"
+        period = max(2 * (signal.shape[-1] - 1 + repeats_end), 1)
+        index = index % period
+        return signal[..., torch.minimum(index, period - repeats_end - index)]
+
+    def _transform(self, frames: Tensor) -> Tensor:
+        """`[..., frames, bins]`."""
+        features = self.features
+        window, mel, dct = self._tables_like(frames)
+        assert window is not None
+        if features.remove_dc:
+            frames = frames - frames.mean(-1, keepdim=True)
+        emphasised = frames
+        if features.preemphasis and features.preemphasis_scope == "frame":
+            previous = torch.cat([frames[..., :1], frames[..., :-1]], -1)
+            emphasised = frames - features.preemphasis * previous
+
+        values = self._spectrum(emphasised * window)
+        if mel is not None:
+            values = values @ mel.T
+        if features.log:
+            values = (values + features.log_add).clamp(min=features.log_floor).log()
+            values = values * tables.log_scale(features)
+        if features.top_db:
+            highest = values.amax((-2, -1), keepdim=True)
+            values = torch.maximum(values, highest - tables.dynamic_range(features))
+        if dct is not None:
+            values = values @ dct.T
+        if features.use_energy:
+            energy = frames.square().sum(-1, keepdim=True).clamp(min=features.energy_floor)
+            values = torch.cat([energy.log(), values[..., 1:]], -1)
+        if features.normalize:
+            values = values - values[..., :1, :]  # Keeps a constant bin at exactly zero.
+            deviation = values.std(-2, correction=int(values.shape[-2] > 1), keepdim=True)
+            values = (values - values.mean(-2, keepdim=True)) / (deviation + features.normalize_eps)
+        return (values - features.mean) / features.std
+
+    def _spectrum(self, frames: Tensor) -> Tensor:
+        features = self.features
+        spectrum: Tensor = torch.fft.rfft(frames, features.n_fft)
+        if features.power == 1 and not features.power_eps:
+            return spectrum.abs()  # Unlike a root, this has a finite gradient in silence.
+        power = spectrum.real.square() + spectrum.imag.square() + features.power_eps
+        return power.sqrt() if features.power == 1 else power
+
+    def _tables_like(self, like: Tensor) -> list[Tensor | None]:
+        key = (like.device, like.dtype)
+        if key not in self._tables:
+            builders = (tables.window, tables.mel_filters, tables.cepstral_basis)
+            # A table made during validation must still serve a later backward pass.
+            with torch.inference_mode(False):
+                self._tables[key] = [
+                    None if table is None else torch.from_numpy(table).to(*key)
+                    for table in (build(self.features) for build in builders)
+                ]
+        return self._tables[key]
