@@ -6,17 +6,12 @@
 #include <cstring>
 
 #include "audio/bytes.h"
+#include "audio/flac.h"
 #include "audio/wav.h"
 #include "error.h"
 
 namespace fastio {
 namespace {
-
-std::string seconds_text(double seconds) {
-  char text[32];
-  std::snprintf(text, sizeof text, "%.8g s", seconds);
-  return text;
-}
 
 [[noreturn]] void fail_limit(const std::string& found, const char* name, const std::string& limit) {
   throw ClipError(found + ", over the limit of " + limit +
@@ -43,7 +38,8 @@ std::unique_ptr<AudioReader> open_audio(const AudioSource& source, const AudioLi
   if (bytes.size() == 0) throw ClipError("the file is empty");
   HeaderWindow window;
   const int64_t start = skip_id3_tags(bytes, window);
-  return open_wav(bytes, window, start, limits);
+  if (auto reader = open_wav(bytes, window, start, limits)) return reader;
+  return open_flac(bytes, window, start, limits);
 }
 
 SampleSpan select_span(const AudioInfo& info, double offset_seconds, double duration_seconds,
@@ -75,6 +71,12 @@ SampleSpan select_span(const AudioInfo& info, double offset_seconds, double dura
                seconds_text(limits.max_seconds));
   }
   return {static_cast<int64_t>(first), static_cast<int64_t>(count)};
+}
+
+std::string seconds_text(double seconds) {
+  char text[32];
+  std::snprintf(text, sizeof text, "%.8g s", seconds);
+  return text;
 }
 
 void check_format(int64_t sample_rate, int channels, const AudioLimits& limits) {

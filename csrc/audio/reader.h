@@ -59,4 +59,7 @@ SampleSpan select_span(const AudioInfo& info, double offset_seconds, double dura
 void check_format(int64_t sample_rate, int channels, const AudioLimits& limits);
 void check_channel(int channel, int channels);
 
+// A time as error messages give it.
+std::string seconds_text(double seconds);
+
 }  // namespace fastio

@@ -35,7 +35,7 @@ def decoded(content, channel=ALL_CHANNELS, **options):
 
 def soundfile_samples(content):
     """`[C, L]`."""
-    return soundfile.read(io.BytesIO(content), dtype="float32", always_2d=True)[0].T
+    return soundfile.read(io.BytesIO(content), dtype="float32", always_2d=True)[0].T.copy()
 
 
 def id3v2_tag(size):

@@ -1,0 +1,114 @@
+// Reads a FLAC frame's bits. Internal linkage keeps each instruction set's build apart.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+
+namespace fastio::flac {
+namespace {
+
+inline int leading_zeros(uint64_t bits) {
+#if defined(__LZCNT__)
+  return __builtin_ia32_lzcnt_u64(bits);
+#else
+  return __builtin_clzll(bits | 1);  // 63 already exceeds the bits on hand
+#endif
+}
+
+// Past the end it yields zeros, and `ran_out` turns true. Needs kInputPaddingBytes of zeros.
+class BitReader {
+ public:
+  BitReader(const uint8_t* bytes, int64_t count) : next_(bytes), end_(bytes + count) {}
+
+  bool ran_out() const { return aligned_position() > end_; }
+  const uint8_t* aligned_position() const { return next_ - (on_hand_ >> 3); }
+
+  // Up to 56 bits.
+  uint64_t read(int bits) {
+    refill_within_padding();
+    const uint64_t value = window_ >> 1 >> (63 - bits);
+    skip(bits);
+    return value;
+  }
+
+  int64_t read_signed(int bits) {
+    const int64_t sign = (uint64_t{1} << bits) >> 1;
+    return (static_cast<int64_t>(read(bits)) ^ sign) - sign;
+  }
+
+  uint32_t read_unary() {
+    for (uint32_t zeros = 0;;) {
+      refill_within_padding();
+      const int run = leading_zeros(window_);
+      if (run < on_hand_) {
+        skip(run + 1);
+        return zeros + run;
+      }
+      zeros += on_hand_;
+      skip(on_hand_);
+      if (ran_out()) return zeros;
+    }
+  }
+
+  // Rice codes with `k` low bits. The values stay zigzag-coded.
+  __attribute__((always_inline)) void read_rice(int k, int count, uint32_t* out) {
+    uint32_t* const end = out + count;
+    while (out < end) {
+      // As many codes to a refill as nearly always fit in its 56 bits.
+      out = k <= 10 ? read_rice_groups<4>(k, out, end) : read_rice_groups<2>(k, out, end);
+      if (out == end || ran_out()) return;
+      const uint32_t high = read_unary();
+      *out++ = high << k | read(k);
+    }
+  }
+
+ private:
+  // The load's address is known a refill ahead, which keeps it off the critical path.
+  void refill() {
+    uint64_t word;
+    std::memcpy(&word, next_, sizeof word);
+    window_ |= __builtin_bswap64(word) >> on_hand_;
+    next_ += (63 ^ on_hand_) >> 3;
+    on_hand_ |= 56;
+  }
+
+  void refill_within_padding() {
+    if (next_ > end_ + 16) next_ = end_ + 16;
+    refill();
+  }
+
+  void skip(int bits) {
+    window_ <<= bits;
+    on_hand_ -= bits;
+  }
+
+  // Stops before a group that outruns the bits on hand, as any group in the padding does.
+  template <int kCodes>
+  __attribute__((always_inline)) uint32_t* read_rice_groups(int k, uint32_t* out, uint32_t* end) {
+    const int64_t fixed_bits = k + 1;
+    for (; end - out >= kCodes; out += kCodes) {
+      refill();
+      uint64_t window = window_;
+      int64_t left = on_hand_ - kCodes * fixed_bits;
+#pragma GCC unroll 8
+      for (int i = 0; i < kCodes; ++i) {
+        const uint64_t zeros = leading_zeros(window);
+        out[i] = (window >> ((63 - k - zeros) & 63)) + ((zeros - 1) << k);
+        window = window << fixed_bits << (zeros & 63);
+        left -= zeros;
+      }
+      if (__builtin_expect(left < 0, 0)) break;
+      window_ = window;
+      on_hand_ = left;
+    }
+    return out;
+  }
+
+  uint64_t window_ = 0;  // the next bits, from the top down
+  int64_t on_hand_ = 0;  // how many of them count
+  const uint8_t* next_;
+  const uint8_t* end_;
+};
+
+}  // namespace
+}  // namespace fastio::flac
