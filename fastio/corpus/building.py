@@ -1,7 +1,6 @@
 """Checks the chunks that a reader gives and joins them into a table."""
 
 import os
-import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -12,13 +11,15 @@ from numpy.typing import NDArray
 from fastio.corpus import roles as column_roles
 from fastio.corpus.cells import bad_cell, count_absent, read_numbers, read_strings
 from fastio.corpus.chunks import Chunk, Options
+from fastio.corpus.durations import spans_in_seconds
 from fastio.corpus.extras import GrowingExtra
 from fastio.corpus.ids import distinct_ids, hash_default_ids
 from fastio.corpus.labels import Labels, place_names
 from fastio.corpus.locating import Locator, as_prefix, clean_paths
+from fastio.corpus.notices import warn
 from fastio.corpus.strings import GrowingStrings, Strings
 from fastio.corpus.table import ABSENT, Root, Table
-from fastio.errors import CorpusError, FastioWarning, SettingError
+from fastio.errors import CorpusError, SettingError
 
 _FILES_CHECKED = 8
 
@@ -35,6 +36,8 @@ def build_table(
         if len(chunk):
             builder.add(chunk)
     table = builder.finish(name, numberings)
+    if "in_samples" in table.numbers:
+        table = spans_in_seconds(table, options.limits)
     _warn_if_audio_is_elsewhere(table, name, options)
     return table
 
@@ -78,7 +81,7 @@ class _Builder:
 
     def add(self, chunk: Chunk) -> None:
         roles = column_roles.assign(chunk.columns, chunk.roles, self._options.columns)
-        self._column_names.update(dict.fromkeys(chunk.columns))
+        self._column_names.update({name: None for name in chunk.columns if name[:1] != "<"})
         paths = self._add_paths(chunk, roles)
         offsets = self._add_spans(chunk, roles)
         self._id_hashes += hash_default_ids(paths, offsets).data
@@ -89,16 +92,17 @@ class _Builder:
             self._add_strings("id", read_strings(chunk, roles["id"]))
         if "channel" in roles:
             self._add_channels(chunk, roles["channel"])
-        for name in ("start_byte", "size_bytes"):
+        for name in ("start_byte", "size_bytes", "in_samples"):
             if name in roles:
-                self._numbers[name].extend(self._count, np.array(chunk.columns[roles[name]]))
+                values = [ABSENT[name] if v is None else v for v in chunk.columns[roles[name]]]
+                self._numbers[name].extend(self._count, np.array(values))
         for kind, places in self._label_places.items():
             if kind in roles:
                 names, positions = read_strings(chunk, roles[kind]).encode_as_dictionary()
                 found = place_names((name.strip() for name in names), places)
                 self._labels[kind].extend(self._count, found[positions])
         for name, cells in chunk.columns.items():
-            if name not in roles.values():
+            if name not in roles.values() and name[:1] != "<":
                 self._extras[name].extend(self._count, cells, typed=chunk.typed)
         self._count += len(chunk)
 
@@ -120,7 +124,8 @@ class _Builder:
             raise bad_cell(chunk, roles["path"], row, "which no file can be called")
 
         if chunk.fetcher is not None or chunk.exact_paths:
-            prefixes = ["" if chunk.fetcher else as_prefix(chunk.folder)]
+            is_whole = chunk.fetcher is not None or os.path.isabs(paths[0])
+            prefixes = ["" if is_whole else as_prefix(chunk.folder)]
             positions = np.zeros(len(paths), np.int32)
         else:
             paths, prefixes, positions = self._locator.locate(clean_paths(paths), chunk)
@@ -132,7 +137,7 @@ class _Builder:
 
     def _add_spans(self, chunk: Chunk, roles: Mapping[str, str]) -> NDArray[np.float64]:
         offsets, durations, ends = (
-            read_numbers(chunk, roles[role]) if role in roles else np.full(len(chunk), np.nan)
+            read_numbers(chunk, roles[role], role) if role in roles else np.full(len(chunk), np.nan)
             for role in ("offset", "duration", "end")
         )
         if "end" in roles:
@@ -156,7 +161,7 @@ class _Builder:
         return offsets
 
     def _add_channels(self, chunk: Chunk, name: str) -> None:
-        channels = read_numbers(chunk, name)
+        channels = read_numbers(chunk, name, "channel")
         limit = self._options.limits.max_channels
         if (wrong := np.flatnonzero((channels % 1 > 0) | (channels >= limit))).size:
             problem = f"but must be a whole number below Limits.max_channels={limit}"
@@ -196,9 +201,9 @@ class _Builder:
                 )
         if 0 < self._rows_with_text < self._count:
             missing = self._count - self._rows_with_text
-            _warn(f"{name}: {missing} of {self._count} rows have no transcript")
+            warn(f"{name}: {missing} of {self._count} rows have no transcript")
         elif not self._rows_with_text and self._extras and "text" not in self._options.columns:
-            _warn(
+            warn(
                 f"{name}: no transcripts found. If one of {_listed(self._extras)} holds them, "
                 "pass columns={'text': NAME}; if none does, columns={'text': None}"
             )
@@ -222,7 +227,7 @@ def _warn_if_audio_is_elsewhere(table: Table, name: str, options: Options) -> No
     paths = [source.path for source in table.pick_sources(rows, table.paths.pick(rows))]
     if not any("://" in path or os.path.isfile(path) for path in paths):
         searched = f" or under {options.audio_root}" if options.audio_root else ""
-        _warn(
+        warn(
             f"{name}: the audio is not at paths such as {paths[0]!r}{searched}; pass "
             "Corpus(..., audio_root=FOLDER) with the folder that holds it"
         )
@@ -230,7 +235,3 @@ def _warn_if_audio_is_elsewhere(table: Table, name: str, options: Options) -> No
 
 def _listed(names: Iterable[str]) -> str:
     return ", ".join(map(repr, names))
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, FastioWarning, stacklevel=2)

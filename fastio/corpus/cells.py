@@ -57,7 +57,7 @@ def count_absent(chunk: Chunk, name: str) -> int:
     return cells.count(None) if isinstance(cells, list) else int(cells.null_count)
 
 
-def read_numbers(chunk: Chunk, name: str) -> NDArray[np.float64]:
+def read_numbers(chunk: Chunk, name: str, role: str | None = None) -> NDArray[np.float64]:
     """Finite numbers, none negative; NaN where a cell is empty."""
     cells = chunk.columns[name]
     if not isinstance(cells, list) and cells.type == pa.float64():
@@ -66,7 +66,8 @@ def read_numbers(chunk: Chunk, name: str) -> NDArray[np.float64]:
     else:
         numbers = np.fromiter(map(parse_number, as_list(cells)), np.float64, len(cells))
     if (wrong := np.flatnonzero(np.isinf(numbers) | (numbers < 0))).size:
-        raise bad_cell(chunk, name, int(wrong[0]), "but must be a number, zero or more")
+        hint = f"; if the column is not the {role}, pass columns={{{role!r}: None}}" if role else ""
+        raise bad_cell(chunk, name, int(wrong[0]), f"but must be a number, zero or more{hint}")
     return numbers
 
 

@@ -40,7 +40,7 @@ class Chunk:
     """Says where a row of this chunk came from, as in `train.csv, line 7`."""
     folder: Path
     """What relative paths start from."""
-    roles: Mapping[str, str] | None = None
+    roles: dict[str, str] | None = None
     """The column for each of `path`, `text` and so on; None goes by the columns' names."""
     typed: bool = True
     """False if numbers are written as text, as in CSV."""
@@ -49,6 +49,11 @@ class Chunk:
     exact_paths: bool = False
     """The paths were listed from `folder`, so they need neither cleaning nor finding."""
     fetcher: "Fetcher | None" = None
+
+    def add(self, role: str, cells: Cells) -> None:
+        """Gives `role` to a column of the reader's own making."""
+        self.columns[f"<{role}>"] = cells
+        self.roles = {**(self.roles or {}), role: f"<{role}>"}
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values()), ()))

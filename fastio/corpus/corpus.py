@@ -17,11 +17,11 @@ from numpy.typing import ArrayLike, NDArray
 from fastio.corpus.arrays import load_array
 from fastio.corpus.building import build_table
 from fastio.corpus.chunks import Options
-from fastio.corpus.detecting import read_source
 from fastio.corpus.durations import measure_durations
 from fastio.corpus.extras import Extra
 from fastio.corpus.formats.records import Records
 from fastio.corpus.roles import check_column_map
+from fastio.corpus.sources import read_source
 from fastio.corpus.strings import Indices
 from fastio.corpus.table import Rows, Table
 from fastio.corpus.utterance import Utterance
@@ -35,8 +35,8 @@ class Corpus:
     """A table of utterances, in the manifest's order.
 
     Args:
-        source: A corpus folder, a manifest, a pattern such as `shard-{000..127}.tar`, or a
-            `datasets.Dataset`.
+        source: A corpus folder, a manifest, a pattern such as `shard-{000..127}.tar`, a list
+            of those, or a `datasets.Dataset`.
         format: The reader to use, if not the one that the content suggests.
         audio_root: The folder that holds the audio, if the manifest's paths do not lead there.
             Leading folders of those paths are dropped until the files are found.

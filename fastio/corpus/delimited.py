@@ -2,7 +2,6 @@
 
 import csv
 import re
-import warnings
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,8 +12,9 @@ from pathlib import Path
 from fastio.corpus import roles
 from fastio.corpus.chunks import CHUNK_ROWS, Chunk, Options
 from fastio.corpus.files import AUDIO_SUFFIXES, is_audio_name
+from fastio.corpus.notices import warn
 from fastio.corpus.text import place, read_head, read_lines
-from fastio.errors import CorpusError, FastioWarning
+from fastio.errors import CorpusError
 
 _SEPARATORS = "|\t;,"
 _ONE_ROW_A_LINE = "|\t"
@@ -62,7 +62,13 @@ def _layout_with_header(lines: list[tuple[int, str]], options: Options) -> Layou
                 len(cells) == len(names) and any(map(is_audio_name, cells)) for cells in below
             )
             is_full = len(names) > 1 and all(names)
-            is_header = len(known) > 1 or (is_above_audio and ("path" in known or is_full))
+            # `name|text` is a header, but `0001|text` is a clip of one word.
+            opens_with_text = position == 0 and "text" in known and not re.search(r"\d", names[0])
+            is_header = (
+                len(known) > 1
+                or (opens_with_text and is_full)
+                or (is_above_audio and ("path" in known or is_full))
+            )
             if is_header and len(known) + 1 > best_score:
                 best, best_score = Layout(separator, number + 1, names, len(names)), len(known) + 1
     return best
@@ -76,12 +82,14 @@ def _layout_without_header(lines: list[tuple[int, str]]) -> Layout | None:
         if not rows or len(split) - len(rows) > _MAX_TITLE_LINES or len(filled) <= len(rows) / 2:
             continue
         has_names = all(is_audio_name(cells[0]) or len(cells[0].split()) == 1 for cells in filled)
-        if separator in _ONE_ROW_A_LINE or has_names:
+        has_words = any(re.search(r"[^\W\d]", "".join(cells)) for cells in filled[-2:])
+        if separator == "|" or (has_words and (separator == "\t" or has_names)):
             [(width, _)] = Counter(map(len, filled)).most_common(1)
             while width > 2 and not any("".join(cells[width - 1 :]) for cells in filled):
                 width -= 1
             return Layout(separator, rows[0][0], None, width)
-    return None
+    paths = [number for number, line in lines if is_audio_name(line)]
+    return Layout("|", paths[0], None, 1) if len(paths) > len(lines) / 2 else None
 
 
 def _is_title(cells: list[str]) -> bool:
@@ -125,8 +133,7 @@ def read_rows(path: Path, layout: Layout, options: Options) -> Iterator[Row]:
     lines = read_lines(path, options)
     for number, line in islice(lines, layout.first_line - 1):
         if layout.header is None and not _is_blank(line):
-            message = f"{place(path, number)}: took {line[:60]!r} for a title, and skipped it"
-            warnings.warn(message, FastioWarning, stacklevel=2)
+            warn(f"{place(path, number)}: took {line[:60]!r} for a title, and skipped it")
     rows: Iterator[Row]
     if layout.separator in _ONE_ROW_A_LINE:
         rows = ((n, _split_line(line, layout.separator, layout.width)) for n, line in lines)
@@ -208,6 +215,16 @@ def read_chunks(
         lines, cells = zip(*batch, strict=True)
         columns = dict(zip(names, map(list, zip(*cells, strict=True)), strict=True))
         yield Chunk(columns, partial(_place_of_row, path, lines), path.parent, typed=False)
+
+
+def read_with_header(path: Path, options: Options) -> Iterator[Chunk]:
+    layout = find_layout(path, options)
+    if layout is None or layout.header is None:
+        raise CorpusError(
+            f"{path}: found no header that names the audio's column; give its name with "
+            "columns={'path': NAME}, or pass format='filelist' if there is no header"
+        )
+    return read_chunks(path, layout, options)
 
 
 def _place_of_row(path: Path, lines: tuple[int, ...], row: int) -> str:

@@ -3,7 +3,10 @@
 import hashlib
 import math
 import os
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -12,80 +15,114 @@ from numpy.typing import NDArray
 
 from fastio.audio.source import AudioSource
 from fastio.corpus import remembering
+from fastio.corpus.labels import place_names
 from fastio.corpus.progress import progress_bar
 from fastio.corpus.table import Table
-from fastio.errors import AudioError
+from fastio.errors import AudioError, CorpusError, MissingDependencyError
 from fastio.limits import Limits
 
 # The time goes in waiting for storage, so this is not tied to the number of cores.
 _THREADS = 16
 _MAX_TASK_ROWS = 256
-_ENTRY = np.dtype([("key", "<u8"), ("seconds", "<f8")])
-"""Version 1 of the cache file: an array of these, sorted by key."""
+_ENTRY = np.dtype([("key", "<u8"), ("seconds", "<f8"), ("sample_rate", "<u4")])
+"""Version 1 of the cache file is an array of these, sorted by key. Key 0 is never stored."""
 
 
 def measure_durations(table: Table, limits: Limits) -> NDArray[np.float64]:
     """Seconds for every row; NaN where the audio cannot be read."""
     durations = np.array(table.column("duration"))
-    unknown = np.flatnonzero(np.isnan(durations))
-    if not len(unknown):
-        return durations
-    roots = table.column("root")[unknown]
-    for folder in dict.fromkeys(root.folder for root in table.roots):
-        mine = [number for number, root in enumerate(table.roots) if root.folder == folder]
-        if len(rows := unknown[np.isin(roots, mine)]):
-            seconds = _file_seconds(table, rows, folder, limits)
-            durations[rows] = np.maximum(seconds - np.nan_to_num(table.column("offset")[rows]), 0)
+    rows = np.flatnonzero(np.isnan(durations))
+    offsets = np.nan_to_num(table.column("offset")[rows])
+    durations[rows] = np.maximum(_headers(table, rows, limits)["seconds"] - offsets, 0)
     return durations
 
 
-def _file_seconds(
-    table: Table, rows: NDArray[np.intp], folder: str, limits: Limits
-) -> NDArray[np.float64]:
-    cache = remembering.cache_path("durations-v1", folder)
+def spans_in_seconds(table: Table, limits: Limits) -> Table:
+    """Converts the spans that the manifest counts in samples."""
+    numbers = dict(table.numbers)
+    rows = np.flatnonzero(numbers.pop("in_samples"))
+    rates = _headers(table, rows, limits)["sample_rate"]
+    if (unreadable := rows[rates == 0]).size:
+        row = int(unreadable[0])
+        [source] = table.pick_sources([row], [table.paths[row]])
+        raise CorpusError(
+            f"the manifest counts in samples, but the sample rate of {source.path} cannot be "
+            "read; if the audio is elsewhere, pass Corpus(..., audio_root=FOLDER)"
+        )
+    for name in {"offset", "duration"} & set(numbers):
+        numbers[name][rows] /= rates
+    return replace(table, numbers=numbers)
+
+
+def _headers(table: Table, rows: NDArray[np.intp], limits: Limits) -> NDArray[np.void]:
+    """An `_ENTRY` for each row. Each manifest's folder has a cache file of its own."""
+    found = np.zeros(len(rows), _ENTRY)
+    folders: dict[str, int] = {}
+    folder_of_row = place_names((root.folder for root in table.roots), folders)[
+        table.column("root")[rows]
+    ]
+    with progress_bar("Reading audio headers", len(rows)) as advance:
+        for folder, number in folders.items():
+            if (mine := folder_of_row == number).any():
+                cache = remembering.cache_path("durations-v1", folder)
+                found[mine] = _through_cache(table, rows[mine], cache, limits, advance)
+    return found
+
+
+def _through_cache(
+    table: Table,
+    rows: NDArray[np.intp],
+    cache: Path,
+    limits: Limits,
+    advance: Callable[[int], None],
+) -> NDArray[np.void]:
     known = _load(cache)
     size = min(_MAX_TASK_ROWS, math.ceil(len(rows) / _THREADS / 4))
     tasks = [rows[start : start + size] for start in range(0, len(rows), size)]
-    measure = partial(_measure, table, known["key"].copy(), known["seconds"], limits)
+    measure = partial(_measure, table, known, known["key"].astype(np.uint64).data, limits)
     found = np.zeros(len(rows), _ENTRY)
     done = 0
     pool = ThreadPoolExecutor(_THREADS, "fastio-durations")
     try:
-        with progress_bar("Reading durations", len(rows)) as advance:
-            for entries in pool.map(measure, tasks):
-                found[done : done + len(entries)] = entries
-                done += len(entries)
-                advance(len(entries))
+        for entries in pool.map(measure, tasks):
+            found[done : done + len(entries)] = entries
+            done += len(entries)
+            advance(len(entries))
     finally:
         # Also after Ctrl-C, so that the next start goes on from here.
         pool.shutdown(cancel_futures=True)
-        new = found[(found["key"] != 0) & ~np.isnan(found["seconds"])]
+        new = found[found["key"] != 0]
         if not np.isin(new["key"], known["key"]).all():
             _save(cache, np.concatenate([new, _load(cache)]))
-    return found["seconds"]
+    return found
 
 
 def _measure(
     table: Table,
-    keys: NDArray[np.uint64],
-    seconds: NDArray[np.float64],
+    known: NDArray[np.void],
+    keys: Sequence[int],
     limits: Limits,
     rows: NDArray[np.intp],
-) -> list[tuple[int, float]]:
+) -> list[tuple[int, float, int]]:
     from fastio.audio.probe import probe
 
-    entries = []
+    entries: list[tuple[int, float, int]] = []
+    previous = None
     for row in rows.tolist():
         [source] = table.pick_sources([row], [table.paths[row]])
-        key = _key(source)
-        position = int(keys.searchsorted(np.uint64(key)))
-        if position < len(keys) and int(keys[position]) == key:
-            entries.append((key, float(seconds[position])))
+        if source == previous:  # Another segment of the same recording.
+            entries.append(entries[-1])
+            continue
+        previous, key = source, _key(source)
+        position = bisect_left(keys, key)
+        if position < len(keys) and keys[position] == key:
+            entries.append(known[position].item())
             continue
         try:
-            entries.append((key, probe(source, limits=limits).seconds))
-        except AudioError:
-            entries.append((0, math.nan))
+            info = probe(source, limits=limits)
+            entries.append((key, info.seconds, info.sample_rate))
+        except (AudioError, MissingDependencyError):  # Loading the row raises it again.
+            entries.append((0, math.nan, 0))
     return entries
 
 

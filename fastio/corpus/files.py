@@ -6,9 +6,11 @@ from pathlib import Path
 
 from fastio.errors import CorpusError
 
+USUAL_SUFFIXES = (".wav", ".flac", ".mp3", ".ogg", ".opus", ".m4a", ".WAV")
 AUDIO_SUFFIXES = (
-    *(".wav", ".flac", ".mp3", ".ogg", ".opus", ".m4a", ".webm", ".sph", ".aiff", ".aif", ".aifc"),
-    *(".au", ".aac", ".caf", ".w64", ".rf64", ".wave", ".oga", ".mp4", ".mka", ".wma", ".amr"),
+    *USUAL_SUFFIXES,
+    *(".webm", ".sph", ".aiff", ".aif", ".aifc", ".au", ".aac", ".caf", ".w64", ".rf64"),
+    *(".wave", ".oga", ".mp4", ".mka", ".wma", ".amr"),
 )
 
 

@@ -125,11 +125,15 @@ def _place_in_block(path: Path, first: int, block: bytes, row: int) -> str:
 def _records_of_block(path: Path, first: int, block: bytes) -> Iterator[Record]:
     for number, line in enumerate(block.decode().split("\n"), first):
         if line.strip():
-            try:
-                row = _DECODER.decode(line)
-            except _PARSE_ERRORS as error:
-                raise _not_json(place(path, number), error) from None
-            yield _record(place(path, number), row)
+            yield (where := place(path, number)), parse_row(line, where)
+
+
+def parse_row(text: str, where: str) -> dict[str, Any]:
+    try:
+        row = _DECODER.decode(text)
+    except _PARSE_ERRORS as error:
+        raise _not_json(where, error) from None
+    return _checked_row(row, where)
 
 
 def _records_of_document(path: Path, options: Options) -> Iterator[Record]:
@@ -148,13 +152,13 @@ def _records_of_document(path: Path, options: Options) -> Iterator[Record]:
         holds_rows = len(lists) == 1 and lists[0] and isinstance(lists[0][0], dict)
         document = lists[0] if holds_rows and "id" not in document else [document]
     for number, row in enumerate(document if isinstance(document, list) else [document], 1):
-        yield _record(f"{path}, entry {number}", row)
+        yield (where := f"{path}, entry {number}"), _checked_row(row, where)
 
 
-def _record(where: str, row: Any) -> Record:
+def _checked_row(row: Any, where: str) -> dict[str, Any]:
     if not isinstance(row, dict):
         raise CorpusError(f"{where}: a row must be a JSON object, not {json.dumps(row)[:40]}")
-    return where, row
+    return row
 
 
 def _not_json(where: str, error: Exception) -> CorpusError:

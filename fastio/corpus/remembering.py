@@ -3,14 +3,13 @@
 import hashlib
 import os
 import uuid
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
 from fastio._system import user_cache_folder
-from fastio.errors import FastioWarning
+from fastio.corpus.notices import warn
 
 _DIGEST_BYTES = 16
 
@@ -54,11 +53,9 @@ def write_checked(path: Path, data: bytes) -> None:
         with replacing(path) as file:
             file.writelines([_digest(data), data])
     except OSError as error:
-        warnings.warn(
+        warn(
             f"cannot write to {path.parent} ({error.strerror}), so the next start will be as slow "
-            "as this one; set FASTIO_CACHE_DIR to a folder that can be written to",
-            FastioWarning,
-            stacklevel=2,
+            "as this one; set FASTIO_CACHE_DIR to a folder that can be written to"
         )
 
 

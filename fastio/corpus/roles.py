@@ -39,6 +39,12 @@ def recognise(names: Iterable[str]) -> dict[str, str]:
     return roles
 
 
+def recognise_for_whole_clips(names: Iterable[str]) -> dict[str, str]:
+    """For audio that comes with its row: a path or span there tells only where it was cut from."""
+    wanted = ("text", "id", "duration", "speaker", "language")
+    return {role: name for role, name in recognise(names).items() if role in wanted}
+
+
 def find_column(name: str, names: Iterable[str]) -> str | None:
     matches = [other for other in names if plain(other) == plain(name)]
     return name if name in matches else next(iter(matches), None)

@@ -20,6 +20,7 @@ ABSENT: dict[str, np.generic] = {
     "channel": np.int32(-1),
     "start_byte": np.int64(0),
     "size_bytes": np.int64(-1),
+    "in_samples": np.int32(0),  # Only until the table is built.
 }
 """The numeric columns, each with the value of a row that has none."""
 

@@ -143,6 +143,17 @@ def read_document(path: Path, options: Options) -> str:
     return data.decode().removeprefix("\ufeff").rstrip("\x1a")
 
 
+def decode(data: bytes, where: str, options: Options) -> str:
+    """Text that is not a file of its own."""
+    encoding = _encoding_of(data, options)
+    try:
+        return data.decode(encoding).removeprefix("\ufeff")
+    except UnicodeDecodeError:
+        raise CorpusError(
+            f"{where} is not {encoding} text; name its encoding with encoding="
+        ) from None
+
+
 def read_head(path: Path, options: Options) -> str:
     """The start of the file, for detecting its format; never fails on what it holds."""
     start = next(read_bytes(path, options, _HEAD_BYTES), b"")

@@ -1,1 +1,1 @@
-"""One reader for each format. Each has `read(path, options)`, which gives chunks of rows."""
+"""One reader for each format. Each gives chunks of rows, which `building` checks and joins."""

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from fastio.corpus import delimited
 from fastio.corpus.chunks import Chunk, Options
-from fastio.corpus.files import AUDIO_SUFFIXES, is_audio_name
+from fastio.corpus.files import USUAL_SUFFIXES, is_audio_name
 from fastio.corpus.locating import search_folders
 from fastio.errors import CorpusError
 
@@ -16,8 +16,8 @@ _LABEL = re.compile(r"[\w-]{1,64}")
 _LANGUAGE = re.compile(r"[A-Za-z]{2,3}([-_]\w{2,8})?")
 
 
-def read(path: Path, options: Options, *, style: str | None = None) -> Iterator[Chunk]:
-    """`style` is "ljspeech" or "vits", to settle what a third column means."""
+def read(path: Path, options: Options, *, style: str) -> Iterator[Chunk]:
+    """`style` is the name of the format, which may settle what a third column means."""
     layout = delimited.find_layout(path, options)
     if layout is None:
         raise CorpusError(f"{path}: expected lines such as 'LJ001-0001|Its transcript.'")
@@ -36,15 +36,17 @@ def read(path: Path, options: Options, *, style: str | None = None) -> Iterator[
         yield chunk
 
 
-def _roles(chunk: Chunk, style: str | None, options: Options) -> dict[str, str]:
+def _roles(chunk: Chunk, style: str, options: Options) -> dict[str, str]:
     rest = list(chunk.columns.values())[1:]
-    if len(rest) == 1:
+    if len(rest) <= 1:
         return {"path": "0", "text": "1"}
     if len(rest) == 2:
         second_is_label, third_is_label = _are_speakers(*rest), _are_speakers(*rest[::-1])
-        if style == "vits" or (style is None and second_is_label and not third_is_label):
+        if style in ("vits", "piper") or (
+            style == "filelist" and second_is_label and not third_is_label
+        ):
             return {"path": "0", "speaker": "1", "text": "2"}
-        if style is None and third_is_label and not second_is_label:
+        if style == "filelist" and third_is_label and not second_is_label:
             return {"path": "0", "text": "1", "speaker": "2"}
         if style == "ljspeech" or not second_is_label:
             return {"path": "0", "text": "2"}
@@ -94,7 +96,7 @@ def add_suffixes(chunk: Chunk, column: str, suffix: str | None, options: Options
 
 def _find_suffix(names: list[str], chunk: Chunk, options: Options) -> str:
     folders = search_folders(options.audio_root or chunk.folder, chunk.subfolders)
-    for suffix in (*AUDIO_SUFFIXES[:6], ".WAV", ""):
+    for suffix in (*USUAL_SUFFIXES, ""):
         for folder in folders:
             for name in names:
                 if os.path.isfile(os.path.join(folder, name.replace("\\", "/") + suffix)):

@@ -1,14 +1,14 @@
 """LibriSpeech and LibriTTS: `SPEAKER/CHAPTER/` folders, each with a file of transcripts."""
 
 import re
-import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from fastio.corpus.chunks import Chunk, Options, Record, chunk_records
 from fastio.corpus.files import is_audio_name, list_folder, walk
+from fastio.corpus.notices import warn_left_out
 from fastio.corpus.text import place, read_keyed_lines, read_text
-from fastio.errors import CorpusError, FastioWarning
+from fastio.errors import CorpusError
 
 _CHAPTER_SUFFIXES = (".trans.txt", ".trans.tsv")
 _UTTERANCE_SUFFIX = ".normalized.txt"
@@ -16,6 +16,10 @@ _UTTERANCE_SUFFIX = ".normalized.txt"
 
 def is_transcript(name: str) -> bool:
     return name.lower().endswith((*_CHAPTER_SUFFIXES, _UTTERANCE_SUFFIX))
+
+
+def is_chapter(head: str) -> bool:
+    return bool(re.match(r"\s*\d+-\d+-\d{4} +[^|\t,; ]", head))
 
 
 def read(path: Path, options: Options) -> Iterator[Chunk]:
@@ -41,13 +45,8 @@ def _records(
             row |= {"path": prefix + audio.pop(name, name + usual_suffix)}
             yield where, row | {"speaker": re.split("[-_]", name)[0]}
         unlisted += [prefix + name for name in audio.values()]
-    if unlisted and source.is_dir():
-        warnings.warn(
-            f"{root}: left out {len(unlisted)} audio files that have no transcript, such as "
-            f"{min(unlisted)!r}; format='folder' takes every file",
-            FastioWarning,
-            stacklevel=2,
-        )
+    if source.is_dir():
+        warn_left_out(root, unlisted, "audio files that have no transcript")
 
 
 def _transcripts(

@@ -1,0 +1,86 @@
+"""`datasets.Dataset` objects. Their audio stays where it is, and is decoded by fastio."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from fastio.audio.source import AudioSource
+from fastio.corpus import embedded
+from fastio.corpus.chunks import CHUNK_ROWS, Chunk, Options, present
+from fastio.errors import CorpusError
+
+NAME = "the dataset"
+_CLIPS_AT_ONCE = 256
+
+
+def is_dataset(source: object) -> bool:
+    return any(kind.__module__.startswith("datasets.") for kind in type(source).__mro__)
+
+
+@dataclass(frozen=True, eq=False)
+class _Cells:
+    audio: Any
+    """A dataset of just the audio column, which pickles as its files' names if it has any."""
+
+    def fetch(self, path: str, position: int) -> AudioSource:
+        cell = self.audio[position].column(0)[0].as_py()
+        data = embedded.encoded_audio(cell)
+        if data is None and cell and cell.get("path"):
+            return AudioSource(cell["path"])
+        return AudioSource(f"{path} (row {position} of {NAME})", data=data or b"")
+
+
+def read(dataset: Any, options: Options) -> Iterator[Chunk]:
+    if isinstance(dataset, Mapping):
+        raise CorpusError(
+            f"the dataset has the splits {', '.join(map(str, dataset))}; pass one, as in "
+            f"dataset[{str(next(iter(dataset), 'train'))!r}]"
+        )
+    if not hasattr(dataset, "__len__"):
+        raise CorpusError("a streaming dataset cannot be read by row; load it with streaming=False")
+    if dataset.format["type"] == "custom":
+        raise CorpusError(
+            "the dataset has a transform, which fastio would not apply; remove it with "
+            "with_format(None), or apply it for good with map()"
+        )
+    dataset = dataset.with_format("arrow")
+    schema = dataset.features.arrow_schema
+    column = embedded.audio_column(schema, NAME, options)
+    if column is not None:
+        audio = dataset.select_columns([column])
+        names, embeds = _survey(audio)
+        ids = embedded.ids_of(names, str(dataset.split or "row"))
+        fetcher = _Cells(audio) if embeds else None
+
+    others = embedded.other_columns(schema)
+    for first in range(0, len(dataset), CHUNK_ROWS):
+        rows = slice(first, first + CHUNK_ROWS)
+        batch = _as_batch(dataset.select_columns(others)[rows]) if others else pa.record_batch({})
+        chunk = embedded.chunk_of(batch, partial(embedded.place_of_row, NAME, first), Path.cwd())
+        if column is not None:
+            paths = [name or id_ for name, id_ in zip(names[rows], ids[rows], strict=True)]
+            embedded.attach_audio(chunk, column, paths, ids[rows])
+            if fetcher is not None:
+                chunk.fetcher = fetcher
+                chunk.add("start_byte", list(range(len(dataset))[rows]))
+        yield chunk
+
+
+def _survey(audio: Any) -> tuple[list[str | None], bool]:
+    """The rows' file names, and whether any row is more than a file's name."""
+    names: list[str | None] = []
+    embeds = False
+    for table in audio.iter(_CLIPS_AT_ONCE):
+        for cells in table.column(0).chunks:
+            names += embedded.file_names(cells)
+            index = cells.type.get_field_index("bytes") if pa.types.is_struct(cells.type) else -1
+            embeds = embeds or index < 0 or bool(present(cells.flatten()[index]).any())
+    return names, embeds or not all(names)
+
+
+def _as_batch(table: pa.Table) -> pa.RecordBatch:
+    return table.combine_chunks().to_batches()[0]

@@ -1,0 +1,45 @@
+"""VCTK: `txt/SPEAKER/*.txt`, with the audio in `wav48/` or `wav48_silence_trimmed/`."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from fastio.corpus.chunks import Chunk, Options, Record, chunk_records
+from fastio.corpus.files import is_audio_name, list_folder, walk
+from fastio.corpus.notices import warn_left_out
+from fastio.corpus.text import read_text
+from fastio.errors import CorpusError
+
+
+def audio_folder(folders: list[str]) -> str | None:
+    """None unless these are the folders of VCTK. Copies at other rates are `wav22` and the like."""
+    found = [name for name in folders if name.startswith("wav")]
+    return max(found, key=lambda name: "48" in name) if found and "txt" in folders else None
+
+
+def read(path: Path, options: Options) -> Iterator[Chunk]:
+    if (audio := audio_folder(list_folder(path)[1])) is None:
+        raise CorpusError(f"{path} must hold the folders txt and wav48 (or wav48_silence_trimmed)")
+    records = _records(path, audio, options)
+    return chunk_records(records, path, exact_paths=options.audio_root is None)
+
+
+def _records(root: Path, audio: str, options: Options) -> Iterator[Record]:
+    transcripts = {
+        prefix + name[:-4]: root / "txt" / prefix / name
+        for prefix, files in walk(root / "txt")
+        for name in files
+        if name.lower().endswith(".txt")
+    }
+    unlisted = []
+    for prefix, files in walk(root / audio):
+        for name in filter(is_audio_name, files):
+            stem = name.rpartition(".")[0].removesuffix("_mic1")
+            if stem.endswith("_mic2"):  # The same speech again; earlier releases have only mic1.
+                continue
+            if (transcript := transcripts.pop(prefix + stem, None)) is None:
+                unlisted.append(name)
+                continue
+            row = {"id": stem, "path": f"{audio}/{prefix}{name}", "speaker": prefix.rstrip("/")}
+            yield str(transcript), row | {"text": read_text(transcript, options)}
+    warn_left_out(root, unlisted, "audio files that have no transcript")
+    warn_left_out(root, list(transcripts), "transcripts that have no audio")

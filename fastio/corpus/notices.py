@@ -1,0 +1,22 @@
+"""Warnings about a corpus, placed at the caller's own line."""
+
+import os
+import sys
+import warnings
+from pathlib import Path
+
+from fastio.errors import FastioWarning
+
+_PACKAGE = os.path.join(Path(__file__).parents[1], "")
+
+
+def warn(message: str) -> None:
+    frame, level = sys._getframe(), 1
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, FastioWarning, stacklevel=level)
+
+
+def warn_left_out(source: Path, names: list[str], what: str) -> None:
+    if names:
+        warn(f"{source}: left out {len(names)} {what}, such as {min(names)!r}")
