@@ -20,7 +20,7 @@ from pathlib import Path
 MAX_SECONDS_PER_MILLION = 2.0
 MAX_MEMORY_PER_BYTE = 1.5
 MAX_COST_OF_TENFOLD = 12
-WORDS = ["the", "of", "and", "to", "a", "in", "that", "he", "was", "it", "his", "with", "had", "as", "for", "you", "her", "not", "but", "at", "which"]
+WORDS = ("the", "of", "and", "to", "a", "in", "that", "he", "was", "it", "his", "with", "which")
 
 
 def write_manifest(path: Path, rows: int, words: int) -> None:

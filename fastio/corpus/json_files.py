@@ -96,7 +96,7 @@ def _parse_with_arrow(block: bytes, schema: pa.Schema) -> pa.Table | None:
         )
     except pa.ArrowException:
         return None
-    return table.combine_chunks() if len(table) else None
+    return table if len(table) and table.column(0).num_chunks == 1 else None
 
 
 def _schema_of(records: list[Record], known: pa.Schema | None) -> pa.Schema:

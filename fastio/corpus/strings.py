@@ -44,9 +44,10 @@ class Strings:
         """Nulls become empty strings."""
         if array.null_count == len(array):
             return cls.blank(len(array))
-        array = array.cast(pa.large_binary())
         _, offsets, data = array.buffers()
-        bounds = np.frombuffer(offsets, np.int64, len(array) + 1, array.offset * 8)
+        is_large = array.type in (pa.large_string(), pa.large_binary())
+        bounds = np.frombuffer(offsets, np.int64 if is_large else np.int32)
+        bounds = bounds[array.offset : array.offset + len(array) + 1].astype(np.int64)
         return cls(data[bounds[0] : bounds[-1]].to_pybytes(), bounds - bounds[0])
 
     def to_arrow(self) -> pa.Array:
