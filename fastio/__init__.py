@@ -8,11 +8,13 @@ from fastio.limits import Limits
 
 if TYPE_CHECKING:
     from fastio.audio.load import load
+    from fastio.batching import BucketSampler
     from fastio.corpus import Corpus
     from fastio.features import Features
     from fastio.text import Characters
 
 _MODULE_OF_NAME: dict[str, str] = {
+    "BucketSampler": "fastio.batching",
     "Characters": "fastio.text",
     "Corpus": "fastio.corpus",
     "Features": "fastio.features",
@@ -20,6 +22,7 @@ _MODULE_OF_NAME: dict[str, str] = {
 }
 
 __all__ = [
+    "BucketSampler",
     "Characters",
     "Corpus",
     "FastioError",

@@ -1,0 +1,94 @@
+"""Ways to group all rows into batches, each with the same number of batches in every epoch."""
+
+from typing import Protocol
+
+import numpy as np
+
+from fastio.batching.buckets import fit_buckets
+from fastio.batching.budget import Budget, even_batches, full_batches
+from fastio.batching.dealing import Batches
+from fastio.batching.ordering import Floats, Ints, longest_first, permutation, permutation_within
+from fastio.batching.settings import Settings
+
+_TRIAL_PERMUTATIONS = 3
+_MAX_ATTEMPTS = 100
+
+
+class Layout(Protocol):
+    batch_count: int
+
+    def batches(self, seed: int, epoch: int) -> Batches: ...
+
+
+def choose_layout(lengths: Floats, settings: Settings) -> Layout:
+    row_count = lengths.shape[1]
+    if row_count == 0 or not (settings.bucket or settings.shuffle):
+        return InOrder(lengths, settings.budget, np.arange(row_count))
+    if not settings.bucket:
+        return Permuted(lengths, settings.budget)
+    if not settings.shuffle and len(lengths) == 1:
+        return tightest_layout(lengths, settings.budget)
+    return Bucketed(lengths, settings.budget, shuffle=settings.shuffle)
+
+
+def tightest_layout(lengths: Floats, budget: Budget) -> Layout:
+    """For one column of lengths, no layout has fewer batches."""
+    return InOrder(lengths, budget, longest_first(lengths[0]))
+
+
+class InOrder:
+    """The same batches in every epoch."""
+
+    def __init__(self, lengths: Floats, budget: Budget, rows: Ints) -> None:
+        self._batches = Batches(rows, budget.pack(np.take(lengths, rows, axis=1)))
+        self.batch_count = len(self._batches.sizes)
+
+    def batches(self, seed: int, epoch: int) -> Batches:
+        return self._batches
+
+
+class Bucketed:
+    """Batches of fixed sizes, whose rows are drawn anew from their bucket."""
+
+    def __init__(self, lengths: Floats, budget: Budget, *, shuffle: bool) -> None:
+        self._shuffle = shuffle
+        self._buckets = buckets = fit_buckets(lengths, budget, shuffle=shuffle)
+        if budget.fixed_size:
+            self._sizes = full_batches(len(buckets.rows), budget.fixed_size)
+        else:
+            counts = -(-buckets.sizes // buckets.capacities)
+            self._sizes = np.concatenate([*map(even_batches, buckets.sizes, counts)])
+        self.batch_count = len(self._sizes)
+
+    def batches(self, seed: int, epoch: int) -> Batches:
+        rows = self._buckets.rows
+        if self._shuffle:
+            rows = rows[permutation_within(self._buckets.sizes, "rows", seed, epoch)]
+        return Batches(rows, self._sizes)
+
+
+class Permuted:
+    """A plain permutation, cut where the budget demands.
+
+    Permutations need different numbers of batches, so the count is the largest of a few trials.
+    An epoch that needs fewer splits some, and one that needs more draws again.
+    """
+
+    def __init__(self, lengths: Floats, budget: Budget) -> None:
+        self._lengths = lengths
+        self._budget = budget
+        trials = range(1 if budget.fixed_size else _TRIAL_PERMUTATIONS)
+        self.batch_count = max(len(self._packed("trial", trial).sizes) for trial in trials)
+
+    def batches(self, seed: int, epoch: int) -> Batches:
+        for attempt in range(_MAX_ATTEMPTS):
+            packed = self._packed("rows", seed, epoch, attempt)
+            if len(packed.sizes) <= self.batch_count:
+                break
+        else:
+            packed = self._packed("trial", 0)
+        return packed.split(self.batch_count, among_last=self.batch_count - len(packed.sizes))
+
+    def _packed(self, *stream: int | str) -> Batches:
+        rows = permutation(self._lengths.shape[1], *stream)
+        return Batches(rows, self._budget.pack(np.take(self._lengths, rows, axis=1)))

@@ -1,0 +1,82 @@
+"""Which share of the data is this process's. Nothing is cached: a process group may start late."""
+
+import os
+import re
+import sys
+
+from fastio.batching.settings import checked_integer
+from fastio.errors import SettingError
+
+# (rank, world size), innermost launcher first. SLURM_NTASKS would not do: a batch script that
+# runs a single process has it too.
+_LAUNCHER_VARIABLES = (
+    ("RANK", "WORLD_SIZE"),
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
+)
+
+
+def check_ranks(rank: int | None, world_size: int | None) -> None:
+    """Refuses arguments that no launcher could make valid."""
+    if rank is not None:
+        checked_integer("rank", rank, minimum=0)
+    if world_size is not None:
+        checked_integer("world_size", world_size, minimum=1)
+    if rank is not None and world_size is not None and rank >= world_size:
+        raise SettingError(f"rank={rank} must be less than world_size={world_size}")
+
+
+def resolve_ranks(rank: int | None = None, world_size: int | None = None) -> tuple[int, int]:
+    """(rank, world size) from the arguments, else torch.distributed, else the launcher."""
+    if rank is None and world_size == 1:
+        return 0, 1
+    if rank is None or world_size is None:
+        found_rank, found_size = _from_process_group() or _from_launcher() or (0, 1)
+        if world_size not in (None, found_size):
+            raise SettingError(
+                f"world_size={world_size}, but this job has {found_size} process(es), so the rank "
+                "is unknown; pass rank too"
+            )
+        rank, world_size = found_rank if rank is None else rank, found_size
+    check_ranks(rank, world_size)
+    return int(rank), int(world_size)
+
+
+def local_world_size() -> int:
+    """Ranks that share this machine's cores. If the launcher does not say, all are taken to."""
+    for name in ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"):
+        if size := _variable(name):
+            return size
+    world_size = resolve_ranks()[1]
+    return -(-world_size // (_variable("SLURM_STEP_NUM_NODES") or 1))
+
+
+def _from_process_group() -> tuple[int, int] | None:
+    distributed = sys.modules.get("torch.distributed")  # no group exists unless it was imported
+    if distributed and distributed.is_available() and distributed.is_initialized():
+        return distributed.get_rank(), distributed.get_world_size()
+    return None
+
+
+def _from_launcher() -> tuple[int, int] | None:
+    for rank_name, size_name in _LAUNCHER_VARIABLES:
+        if (size := _variable(size_name)) is None:
+            continue
+        rank = 0 if size == 1 else _variable(rank_name)
+        if rank is None and not _variable("NODE_RANK"):
+            rank = _variable("LOCAL_RANK")  # Lightning's own launcher sets no RANK
+        if rank is None or rank >= size:
+            raise SettingError(
+                f"the environment has {size_name}={size} but no {rank_name} below it; start the "
+                "process group first, or pass rank and world_size (world_size=1 for all the data)"
+            )
+        return rank, size
+    return None
+
+
+def _variable(name: str) -> int | None:
+    if not (text := os.environ.get(name, "").strip()):
+        return None
+    if not re.fullmatch(r"[0-9]{1,9}", text):
+        raise SettingError(f"the environment has {name}={text!r}, which is not a count")
+    return int(text)

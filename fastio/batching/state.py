@@ -1,0 +1,103 @@
+"""A position in training, and its saved form.
+
+Version 1 is a dict of JSON types:
+
+    version      1
+    seed         the sampler's seed
+    epoch        the epoch to go on with
+    progress     [[world size, steps done], ...] in that epoch; a pair for each change of world size
+    fingerprint  the settings by name, the number of rows, and digests of lengths and weights
+"""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fastio.batching.ordering import Floats
+from fastio.batching.settings import Settings, checked_integer
+from fastio.errors import SettingError
+
+_VERSION = 1
+_DIGESTS = ("lengths", "weights")
+
+
+@dataclass(frozen=True)
+class Position:
+    epoch: int
+    progress: tuple[tuple[int, int], ...] = ()
+    """(world size, steps done), oldest first. Each deals out what the one before it left."""
+
+    def after(self, steps: int, world_size: int) -> "Position":
+        if steps == 0:
+            return self
+        earlier, done = self.under(world_size)
+        return Position(self.epoch, (*earlier, (world_size, done + steps)))
+
+    def under(self, world_size: int) -> tuple[tuple[tuple[int, int], ...], int]:
+        """The progress before this world size took over, and the steps done since."""
+        if self.progress and self.progress[-1][0] == world_size:
+            return self.progress[:-1], self.progress[-1][1]
+        return self.progress, 0
+
+
+def fingerprint_of(lengths: Floats, weights: Floats | None, settings: Settings) -> dict[str, Any]:
+    return {
+        "rows": lengths.shape[1],
+        "lengths": _digest(lengths),
+        "weights": None if weights is None else _digest(weights),
+        **settings.by_name(),
+    }
+
+
+def _digest(values: Floats) -> str:
+    return hashlib.sha256(np.ascontiguousarray(values.ravel(), "<f8").data).hexdigest()[:32]
+
+
+def write_state(seed: int, position: Position, fingerprint: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        "version": _VERSION,
+        "seed": seed,
+        "epoch": position.epoch,
+        "progress": [list(pair) for pair in position.progress],
+        "fingerprint": dict(fingerprint),
+    }
+
+
+def read_state(state: Mapping[str, Any], fingerprint: Mapping[str, Any]) -> tuple[int, Position]:
+    """The seed and position in `state`, if it was saved with the same `fingerprint`."""
+    if not isinstance(state, Mapping) or "version" not in state:
+        raise SettingError("this is not a state from fastio's state_dict(): it has no 'version'")
+    if state["version"] != _VERSION:
+        raise SettingError(
+            f"the saved state has version {state['version']!r}, and this release reads version "
+            f"{_VERSION}; upgrade fastio"
+        )
+    try:
+        seed = checked_integer("seed", state["seed"])
+        progress = tuple(
+            (
+                checked_integer("a world size", world_size, minimum=1),
+                checked_integer("a step count", steps, minimum=1),
+            )
+            for world_size, steps in state["progress"]
+        )
+        position = Position(checked_integer("epoch", state["epoch"], minimum=0), progress)
+        saved = {name: state["fingerprint"][name] for name in fingerprint}
+    except KeyError as error:
+        raise SettingError(f"the saved state is damaged: it lacks {error}") from error
+    except (TypeError, ValueError) as error:
+        raise SettingError(f"the saved state is damaged: {error}") from error
+    differences = [
+        f"the {name} differ" if name in _DIGESTS else f"{name} was {saved[name]!r} and is {now!r}"
+        for name, now in fingerprint.items()
+        if saved[name] != now
+    ]
+    if differences:
+        raise SettingError(
+            f"the saved state belongs to other data or settings: {'; '.join(differences)}. "
+            f"Restore them, or call set_epoch({position.epoch}) instead to start that epoch afresh"
+        )
+    return seed, position
