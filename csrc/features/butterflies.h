@@ -9,6 +9,12 @@ namespace {
 
 struct Complex {
   Vec re, im;
+
+  Complex() = default;
+  FASTIO_INLINE Complex(Vec re, Vec im) : re(re), im(im) {}
+  // GCC would copy the whole struct through the stack, sixteen bytes at a time.
+  FASTIO_INLINE Complex(const Complex& other) : re(other.re), im(other.im) {}
+  FASTIO_INLINE void operator=(const Complex& other) { re = other.re, im = other.im; }
 };
 
 FASTIO_INLINE Complex operator+(Complex a, Complex b) { return {a.re + b.re, a.im + b.im}; }
@@ -61,21 +67,36 @@ FASTIO_INLINE void butterfly(Complex (&x)[5]) {
   x[4] = plus_i(cosines1, sines1);
 }
 
-FASTIO_INLINE void butterfly(Complex (&x)[8]) {
-  constexpr float kRootHalf = 0.70710678119f;
-  Complex even[4] = {x[0], x[2], x[4], x[6]}, odd[4] = {x[1], x[3], x[5], x[7]};
-  butterfly(even);
-  butterfly(odd);
-  const Complex turned1 = minus_i(odd[1], odd[1]) * kRootHalf;
-  const Complex turned3 = plus_i(odd[3], odd[3]) * kRootHalf;
-  x[0] = even[0] + odd[0];
-  x[4] = even[0] - odd[0];
-  x[1] = even[1] + turned1;
-  x[5] = even[1] - turned1;
-  x[2] = minus_i(even[2], odd[2]);
-  x[6] = plus_i(even[2], odd[2]);
-  x[3] = even[3] - turned3;
-  x[7] = even[3] + turned3;
+// Reads point q with in(q), all before the first write, and writes bin k with out(k, value).
+// Eight points fill all sixteen AVX2 registers, so they are read late and written early.
+template <int Radix, typename In, typename Out>
+FASTIO_INLINE void transform(In in, Out out) {
+  if constexpr (Radix == 8) {
+    constexpr float kRootHalf = 0.70710678119f;
+    Complex odd[4] = {in(1), in(3), in(5), in(7)};
+    butterfly(odd);
+    const Complex turned1 = minus_i(odd[1], odd[1]), turned3 = plus_i(odd[3], odd[3]);
+    const Complex x0 = in(0), x4 = in(4), sum04 = x0 + x4, difference04 = x0 - x4;
+    const Complex x2 = in(2), x6 = in(6), sum26 = x2 + x6, difference26 = x2 - x6;
+    const Complex even0 = sum04 + sum26, even2 = sum04 - sum26;
+    out(0, even0 + odd[0]);
+    out(4, even0 - odd[0]);
+    out(2, minus_i(even2, odd[2]));
+    out(6, plus_i(even2, odd[2]));
+    const Complex even1 = minus_i(difference04, difference26);
+    out(1, even1 + turned1 * kRootHalf);
+    out(5, even1 - turned1 * kRootHalf);
+    const Complex even3 = plus_i(difference04, difference26);
+    out(3, even3 - turned3 * kRootHalf);
+    out(7, even3 + turned3 * kRootHalf);
+  } else {
+    Complex x[Radix];
+    FASTIO_UNROLL
+    for (int q = 0; q < Radix; ++q) x[q] = in(q);
+    butterfly(x);
+    FASTIO_UNROLL
+    for (int k = 0; k < Radix; ++k) out(k, x[k]);
+  }
 }
 
 }  // namespace

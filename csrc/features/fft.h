@@ -3,64 +3,64 @@
 
 #include "features/butterflies.h"
 
-#define FASTIO_UNROLL _Pragma("GCC unroll 8")
-
 namespace fastio {
 namespace {
 
-template <int Radix>
-FASTIO_INLINE void store_twiddled(const Complex (&x)[Radix], const Twiddle* twiddles, Complex* to,
-                                  int64_t stride) {
-  to[0] = x[0];
-  FASTIO_UNROLL
-  for (int q = 1; q < Radix; ++q) to[q * stride] = x[q] * twiddles[q - 1];
+FASTIO_INLINE auto strided_input(const Complex* from, int64_t stride) {
+  return [=](int q) FASTIO_INLINE_LAMBDA { return from[q * stride]; };
 }
+
+FASTIO_INLINE auto twiddled_output(Complex* to, int64_t stride, const Twiddle* twiddles) {
+  return [=](int k, Complex x)
+             FASTIO_INLINE_LAMBDA { to[k * stride] = k ? x * twiddles[k - 1] : x; };
+}
+
+// In the passes, a FixedStride other than 0 turns addresses into constant offsets, for which there
+// would otherwise be too few registers.
 
 // Takes its input straight from the frames, two points at a time, which saves a sweep over a tile
 // that is as large as the L1 cache.
-template <int Radix, typename Frames>
-void first_pass(const FftPlan& plan, const Frames frames, Complex* __restrict slots) {
-  const int stride = plan.passes[0].stride, block_slots = plan.block_slots;
-  const Twiddle* twiddles = plan.passes[0].twiddles;
-  for (int point = 0; point < stride; point += 2, twiddles += 2 * (Radix - 1)) {
-    Complex first[Radix], second[Radix];
-    FASTIO_UNROLL
-    for (int q = 0; q < Radix; ++q) {
+template <int Radix, int FixedStride, typename Frames>
+FASTIO_NOINLINE void first_pass(const FftPass& pass, const Frames frames, Complex* slots) {
+  const int64_t stride = FixedStride ? FixedStride : pass.stride;
+  const Twiddle* twiddles = pass.twiddles;
+  for (int64_t point = 0; point < stride; point += 2, twiddles += 2 * (Radix - 1)) {
+    // Waits in its own slots, since the first point's butterfly needs every register.
+    Complex* const second = slots + point + 1;
+    const auto read_both = [&](int q) FASTIO_INLINE_LAMBDA {
       Vec samples[4];
       frames.read(2 * (point + q * stride), samples);
-      first[q] = {samples[0], samples[1]};
-      second[q] = {samples[2], samples[3]};
-    }
-    butterfly(first);
-    store_twiddled(first, twiddles, slots + point, block_slots);
+      second[q * (stride + 1)] = {samples[2], samples[3]};
+      return Complex{samples[0], samples[1]};
+    };
+    transform<Radix>(read_both, twiddled_output(slots + point, stride + 1, twiddles));
     if (point + 1 == stride) break;
-    butterfly(second);
-    store_twiddled(second, twiddles + Radix - 1, slots + point + 1, block_slots);
+    __asm__ volatile("" ::: "memory");  // Stops the compiler from keeping it in registers anyway.
+    transform<Radix>(strided_input(second, stride + 1),
+                     twiddled_output(second, stride + 1, twiddles + Radix - 1));
   }
 }
 
-template <int Radix>
-FASTIO_INLINE void gather(const Complex* from, int64_t stride, Complex (&x)[Radix]) {
-  FASTIO_UNROLL
-  for (int q = 0; q < Radix; ++q) x[q] = from[q * stride];
+template <int Radix, int FixedStride>
+FASTIO_NOINLINE void strided_pass(const FftPass& pass, Complex* block, int block_points) {
+  const int64_t stride = FixedStride ? FixedStride : pass.stride;
+  const Twiddle* const twiddles = pass.twiddles;
+  for (Complex* group = block; group < block + block_points; group += Radix * stride) {
+    // The first twiddles are all 1.
+    transform<Radix>(strided_input(group, stride),
+                     [=](int k, Complex x) FASTIO_INLINE_LAMBDA { group[k * stride] = x; });
+    for (int64_t point = 1; point < stride; ++point) {
+      transform<Radix>(strided_input(group + point, stride),
+                       twiddled_output(group + point, stride, twiddles + point * (Radix - 1)));
+    }
+  }
 }
 
 template <int Radix>
 void later_pass(const FftPass& pass, Complex* block, int block_points) {
-  const int64_t stride = pass.stride;
-  const Twiddle* const twiddles = pass.twiddles;
-  for (Complex* group = block; group < block + block_points; group += Radix * stride) {
-    Complex x[Radix];
-    gather(group, stride, x);
-    butterfly(x);
-    FASTIO_UNROLL
-    for (int q = 0; q < Radix; ++q) group[q * stride] = x[q];  // The first twiddles are all 1.
-    for (int64_t point = 1; point < stride; ++point) {
-      gather(group + point, stride, x);
-      butterfly(x);
-      store_twiddled(x, twiddles + point * (Radix - 1), group + point, stride);
-    }
-  }
+  if (pass.stride == 1) return strided_pass<Radix, 1>(pass, block, block_points);
+  if (pass.stride == 8) return strided_pass<Radix, 8>(pass, block, block_points);
+  strided_pass<Radix, 0>(pass, block, block_points);
 }
 
 // Any odd radix, in quadratic time. `spare` holds `radix` points.
@@ -132,21 +132,27 @@ int64_t fft_slot_count(const FftPlan& plan) {
   return int64_t{plan.passes[0].radix} * plan.block_slots + spare;
 }
 
+// The fixed strides are those of n_fft 400, 512 and 1024.
+template <typename Frames>
+auto choose_first_pass(const FftPass& pass) {
+  // clang-format off
+  switch (pass.radix) {
+    case 2: return &first_pass<2, 0, Frames>;
+    case 3: return &first_pass<3, 0, Frames>;
+    case 4: return pass.stride == 64 ? &first_pass<4, 64, Frames> : &first_pass<4, 0, Frames>;
+    case 5: return pass.stride == 40 ? &first_pass<5, 40, Frames> : &first_pass<5, 0, Frames>;
+    case 8: return pass.stride == 64 ? &first_pass<8, 64, Frames> : &first_pass<8, 0, Frames>;
+    default: return &first_pass<1, 0, Frames>;
+  }
+  // clang-format on
+}
+
 template <typename Frames>
 void compute_spectrum(const KernelPlan& kernel, const Frames& frames, Complex* slots,
                       Vec* spectrum) {
   const FftPlan& plan = kernel.fft;
   const int blocks = plan.passes[0].radix;
-  // clang-format off
-  switch (blocks) {
-    case 2: first_pass<2>(plan, frames, slots); break;
-    case 3: first_pass<3>(plan, frames, slots); break;
-    case 4: first_pass<4>(plan, frames, slots); break;
-    case 5: first_pass<5>(plan, frames, slots); break;
-    case 8: first_pass<8>(plan, frames, slots); break;
-    default: first_pass<1>(plan, frames, slots);
-  }
-  // clang-format on
+  choose_first_pass<Frames>(plan.passes[0])(plan.passes[0], frames, slots);
   Complex* spare = slots + blocks * plan.block_slots;
   const auto write = kernel.spectrum.take_root ? write_bins<true> : write_bins<false>;
   const BinPair* pairs = plan.pairs;

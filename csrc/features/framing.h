@@ -7,7 +7,7 @@
 namespace fastio {
 namespace {
 
-// Frames are read four samples at a time, so up to three past their end.
+// Frames are read four samples at a time, so up to three past their end. Those have no weight.
 int64_t tile_span_samples(const SpectrumSettings& settings) {
   return int64_t{kLanes - 1} * settings.hop_length + settings.window_length + 3;
 }
@@ -65,14 +65,15 @@ FASTIO_INLINE void load_frame_rows(const float* at, int64_t hop_length, Vec (&ro
 }
 
 // Frames that are windowed and transposed as the transform reads them.
+template <bool FillsTransform>
 struct DirectFrames {
   const float* samples;
   const float* window;
   int64_t hop_length;
   int window_length;
 
-  FASTIO_INLINE void read(int first_sample, Vec (&out)[4]) const {
-    if (first_sample >= window_length) {
+  FASTIO_INLINE void read(int64_t first_sample, Vec (&out)[4]) const {
+    if (!FillsTransform && first_sample >= window_length) {
       out[0] = out[1] = out[2] = out[3] = Vec{};
       return;
     }
@@ -87,7 +88,7 @@ struct DirectFrames {
 struct PreparedFrames {
   const Vec* samples;
 
-  FASTIO_INLINE void read(int first_sample, Vec (&out)[4]) const {
+  FASTIO_INLINE void read(int64_t first_sample, Vec (&out)[4]) const {
     for (int i = 0; i < 4; ++i) out[i] = samples[first_sample + i];
   }
 };

@@ -19,17 +19,6 @@ const Kernel& current_kernel() {
   return kBaselineKernel;
 }
 
-// The largest magnitude's bits. Integers order as the floats do, put NaN on top, and vectorise.
-int32_t peak_bits(const float* samples, int64_t count) {
-  int32_t peak = 0;
-  for (int64_t i = 0; i < count; ++i) {
-    int32_t bits;
-    __builtin_memcpy(&bits, samples + i, sizeof bits);
-    peak = std::max(peak, bits & 0x7FFFFFFF);
-  }
-  return peak;
-}
-
 template <typename Term>
 double mean_of(const float* samples, int64_t count, Term term) {
   constexpr int kSums = 8;  // Independent sums let the compiler vectorise without reordering.
@@ -133,9 +122,7 @@ KernelClip FrontEnd::describe_clip(const float* samples, int64_t count) const {
   const int64_t distinct_frames = distinct_frame_count(count);
   double bias = 0, gain = waveform_.scale;
   if (waveform_.peak != 0) {
-    const int32_t bits = peak_bits(samples, count);
-    float peak;
-    __builtin_memcpy(&peak, &bits, sizeof peak);
+    const float peak = current_kernel().peak(samples, count);
     if (peak > 1e-30f) gain *= waveform_.peak / peak;
   } else if (waveform_.standardize_epsilon != 0) {
     bias = mean_of(samples, count, [](double x) { return x; });
@@ -175,8 +162,9 @@ void FrontEnd::compute(const float* samples, int64_t count, const HeadOutput* ou
 }
 
 void require_finite(const float* samples, int64_t count) {
-  constexpr int32_t kInfinityBits = 0x7F800000;
-  if (peak_bits(samples, count) >= kInfinityBits) throw ClipError("it has NaN or infinite samples");
+  if (!std::isfinite(current_kernel().peak(samples, count))) {
+    throw ClipError("it has NaN or infinite samples");
+  }
 }
 
 }  // namespace fastio

@@ -61,6 +61,8 @@ void run(const KernelPlan& plan, const KernelClip& clip, const HeadOutput* outpu
   Complex* const slots = reinterpret_cast<Complex*>(scratch + layout.fft_slots);
   float* const sample_buffer = reinterpret_cast<float*>(scratch + layout.samples);
   const int linear_head = find_linear_head(plan);
+  const float* const window = plan.half_window;
+  const int hop = settings.hop_length, length = settings.window_length;
 
   Tiles tiles[kMaxHeads];
   int64_t frames_written[kMaxHeads] = {};
@@ -77,10 +79,10 @@ void run(const KernelPlan& plan, const KernelClip& clip, const HeadOutput* outpu
     if (needs_prepared_frames(settings)) {
       energy = prepare_frames(plan, samples, scratch + layout.frames);
       compute_spectrum(plan, PreparedFrames{scratch + layout.frames}, slots, spectrum);
+    } else if (length == settings.n_fft) {
+      compute_spectrum(plan, DirectFrames<true>{samples, window, hop, length}, slots, spectrum);
     } else {
-      const DirectFrames frames{samples, plan.half_window, settings.hop_length,
-                                settings.window_length};
-      compute_spectrum(plan, frames, slots, spectrum);
+      compute_spectrum(plan, DirectFrames<false>{samples, window, hop, length}, slots, spectrum);
     }
     for (int index = 0; index < plan.head_count; ++index) {
       compress_spectrum(plan.heads[index], spectrum, tile_of(index));
@@ -104,7 +106,20 @@ void run(const KernelPlan& plan, const KernelClip& clip, const HeadOutput* outpu
   finish_streaming();
 }
 
-constexpr Kernel kThisKernel = {scratch_bytes, run, stream_copy};
+// As integers, magnitudes keep their order, NaN comes out on top, and the loop vectorises.
+float peak(const float* samples, int64_t count) {
+  int32_t highest = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    int32_t bits;
+    __builtin_memcpy(&bits, samples + i, sizeof bits);
+    highest = larger(highest, bits & 0x7FFFFFFF);
+  }
+  float magnitude;
+  __builtin_memcpy(&magnitude, &highest, sizeof magnitude);
+  return magnitude;
+}
+
+constexpr Kernel kThisKernel = {scratch_bytes, run, stream_copy, peak};
 
 }  // namespace
 }  // namespace fastio

@@ -113,6 +113,8 @@ struct Kernel {
   void (*run)(const KernelPlan&, const KernelClip&, const HeadOutput* outputs, void* scratch);
   // Copies past the cache, for data that this core will not read again.
   void (*stream_copy)(const float* from, int64_t count, float* to);
+  // The largest magnitude, or NaN if there is one.
+  float (*peak)(const float* samples, int64_t count);
 };
 
 extern const Kernel kBaselineKernel, kAvx2Kernel, kAvx512Kernel;

@@ -11,6 +11,9 @@
 #endif
 
 #define FASTIO_INLINE inline __attribute__((always_inline))
+#define FASTIO_INLINE_LAMBDA __attribute__((always_inline))
+#define FASTIO_NOINLINE __attribute__((noinline))
+#define FASTIO_UNROLL _Pragma("GCC unroll 8")
 
 namespace fastio {
 namespace {
