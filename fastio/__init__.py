@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from fastio.batching import BucketSampler
     from fastio.corpus import Corpus
     from fastio.features import Features
+    from fastio.loading import Loader, SpeechDataset, collate
     from fastio.text import Characters
 
 _MODULE_OF_NAME: dict[str, str] = {
@@ -18,6 +19,9 @@ _MODULE_OF_NAME: dict[str, str] = {
     "Characters": "fastio.text",
     "Corpus": "fastio.corpus",
     "Features": "fastio.features",
+    "Loader": "fastio.loading",
+    "SpeechDataset": "fastio.loading",
+    "collate": "fastio.loading",
     "load": "fastio.audio.load",
 }
 
@@ -28,6 +32,9 @@ __all__ = [
     "FastioError",
     "Features",
     "Limits",
+    "Loader",
+    "SpeechDataset",
+    "collate",
     "load",
 ]
 

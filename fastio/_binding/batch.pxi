@@ -1,4 +1,5 @@
 from cpython.buffer cimport PyBuffer_FillInfo
+from libc.stdint cimport int16_t, int32_t
 from libc.string cimport memcpy
 from libcpp.memory cimport shared_ptr
 
@@ -178,3 +179,28 @@ def fill_padding(padded_number[:, :, ::1] values not None, extents, int unit, pa
         for line in range(values.shape[1]):
             for column in range(start, values.shape[2]):
                 values[row, line, column] = value
+
+
+ctypedef fused token_id:
+    int16_t
+    int32_t
+    int64_t
+
+
+def pad_tokens(
+    const token_id[::1] ids not None, const int64_t[:, ::1] spans not None, rows, int64_t pad_id
+):
+    """`ids[start:end]` for the spans of `rows`, as int64 `[rows, longest]`, and their lengths."""
+    cdef Py_ssize_t row, position, column, start, length
+    lengths = []
+    for row in rows:
+        if not (0 <= row < spans.shape[0] and 0 <= spans[row, 0] <= spans[row, 1] <= ids.shape[0]):
+            raise IndexError(f"row {row} has no tokens")
+        lengths.append(spans[row, 1] - spans[row, 0])
+    result = np.empty((len(lengths), max(lengths, default=0)), np.int64)
+    cdef int64_t[:, ::1] padded = result
+    for position, row in enumerate(rows):
+        start, length = spans[row, 0], lengths[position]
+        for column in range(padded.shape[1]):
+            padded[position, column] = ids[start + column] if column < length else pad_id
+    return result, lengths

@@ -1,0 +1,3 @@
+from fastio.cli import main
+
+main()

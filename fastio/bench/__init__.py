@@ -1,0 +1,1 @@
+"""fastio beside torch's DataLoader, on the same batches."""

@@ -1,0 +1,138 @@
+"""Checks that both loaders give the same numbers, then times them in turn."""
+
+import statistics
+import time
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+import torch
+
+from fastio import _core
+from fastio._system import usable_cores
+from fastio.batching import BucketSampler
+from fastio.bench.baseline import StftDataset, Task, make_loader
+from fastio.corpus import Corpus
+from fastio.errors import FastioError, SettingError
+from fastio.features import Features
+from fastio.limits import DEFAULT_LIMITS
+from fastio.loading import Loader, SpeechDataset
+from fastio.loading.outputs import first_clips_rate
+
+_LOG_MEL_16K = Features.preset(
+    "torchaudio", n_fft=512, win_length=400, hop_length=160, n_mels=80, log="ln", log_floor=1e-5
+)
+_TASKS = [
+    Task("tts", "waveform, linear and mel", *map(Features.preset, ["vits-mel", "vits-linear"])),
+    Task("asr", "80 log-mel", _LOG_MEL_16K, None),
+]
+# Two float32 transforms differ by about 1e-4 in the logarithm of quiet bins.
+_TOLERANCE = 5e-3
+
+
+def choose_task(name: str) -> Task:
+    for task in _TASKS:
+        if task.name == name:
+            return task
+    raise SettingError(f"the task is tts or asr, got {name!r}")
+
+
+def compare(
+    corpus: Corpus,
+    task_name: str | None,
+    *,
+    clips: int,
+    batch_size: int,
+    rounds: int,
+    note: Callable[[str], None],
+) -> dict[str, Any]:
+    corpus = corpus.select(np.sort(np.random.default_rng(0).permutation(len(corpus))[:clips]))
+    if task_name is None:
+        task_name = "asr" if first_clips_rate(corpus, DEFAULT_LIMITS) <= 16000 else "tts"
+    task = choose_task(task_name)
+    features = {"mel": task.mel, **({"spec": task.linear} if task.linear else {})}
+    dataset = SpeechDataset(corpus, features=features, audio=task.linear is not None)
+    sorted_batches = BucketSampler(
+        dataset.padded_durations, batch_size=batch_size, shuffle=False, bucket=True, world_size=1
+    )
+    # Given as a list, so that fastio cannot build any batch before its timed epoch starts.
+    batches = [list(batch) for batch in sorted_batches]
+    ours, baseline = Loader(dataset, batch_sampler=batches), StftDataset(corpus, task)
+
+    note("Checking that both give the same numbers")
+    difference = largest_difference(ours, make_loader(baseline, batches, 0))
+    audio_seconds = ours.stats()["audio_seconds"]
+    ours.close()
+
+    note("Finding DataLoader's best worker count")
+    cores = usable_cores()
+    trials = {}
+    for workers in sorted({0, max(cores // 2, 1), cores, cores + max(cores // 2, 1)}):
+        loader = make_loader(baseline, batches, workers)
+        trials[workers] = min(_epoch_seconds(loader) for _ in range(2))
+    best_workers = min(trials, key=trials.__getitem__)
+
+    note(f"Timing {rounds} epochs of each")
+    loaders = {"dataloader": make_loader(baseline, batches, best_workers), "fastio": ours}
+    for loader in loaders.values():
+        _epoch_seconds(loader)
+    epochs = [{name: _epoch_seconds(each) for name, each in loaders.items()} for _ in range(rounds)]
+    rates = {name: [audio_seconds / epoch[name] for epoch in epochs] for name in loaders}
+    return {
+        "task": task.name,
+        "clips": len(corpus),
+        "audio_seconds": audio_seconds,
+        "batch_size": batch_size,
+        "cores": cores,
+        "simd": _core.simd_level(),
+        "largest_difference": difference,
+        "workers": {name: loader.num_workers for name, loader in loaders.items()},
+        "audio_seconds_per_second": rates,
+        "speedup": statistics.median(rates["fastio"]) / statistics.median(rates["dataloader"]),
+    }
+
+
+def largest_difference(ours: Iterable[Any], theirs: Iterable[Any]) -> float:
+    """Raises if the loaders disagree."""
+    largest = 0.0
+    their_batches = iter(theirs)
+    for batch in ours:
+        try:
+            expected = next(their_batches)
+        except RuntimeError as error:
+            raise FastioError(f"the baseline fails among {batch['ids'][:4]}: {error}") from None
+        for key, values in expected.items():
+            same_shape = batch[key].shape == values.shape
+            difference = float((batch[key] - values).abs().max()) if same_shape else torch.inf
+            if not difference <= _TOLERANCE:
+                raise FastioError(
+                    f"the loaders disagree on {key!r}, by {difference:g}, in the batch that starts "
+                    f"with {batch['ids'][0]}; timing them would mean nothing"
+                )
+            largest = max(largest, difference)
+    return largest
+
+
+def _epoch_seconds(loader: Iterable[Any]) -> float:
+    start = time.perf_counter()
+    for _ in loader:
+        pass
+    return time.perf_counter() - start
+
+
+def describe(result: dict[str, Any]) -> str:
+    lines = [
+        f"{result['clips']:,} clips ({result['audio_seconds'] / 3600:.2f} h) to "
+        f"{choose_task(result['task']).description}, in batches of {result['batch_size']}",
+        f"{result['cores']} cores, {result['simd']}, files in the page cache; "
+        f"values differ by at most {result['largest_difference']:.1e}",
+        "",
+        f"{'':10} {'workers':>7} {'audio s per s':>14}  range",
+    ]
+    for name, title in (("dataloader", "DataLoader"), ("fastio", "fastio")):
+        rates = result["audio_seconds_per_second"][name]
+        lines.append(
+            f"{title:10} {result['workers'][name]:7} {statistics.median(rates):14,.0f}  "
+            f"{min(rates):,.0f} to {max(rates):,.0f}"
+        )
+    return "\n".join([*lines, "", f"fastio runs at {result['speedup']:.1f}x DataLoader's speed."])

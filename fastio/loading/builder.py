@@ -1,0 +1,169 @@
+"""Assembles a batch from its audio, tokens and columns.
+
+Tensors are made with `torch.from_numpy` throughout: most of torch's functions release the GIL, and
+getting it back from a busy training loop takes up to 5 ms each time.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+
+from fastio import _core
+from fastio.corpus import Corpus
+from fastio.corpus.table import Rows
+from fastio.errors import FastioError, TextError
+from fastio.features import Features
+from fastio.limits import Limits
+from fastio.loading import outputs
+from fastio.loading.audio_stage import AudioResult, AudioStage
+from fastio.loading.extras import Extras
+from fastio.loading.items import BatchFacts, Padding, SpeechItems
+from fastio.loading.selection import Tokens
+from fastio.loading.skipping import SkipLog
+
+T = TypeVar("T")
+
+
+class BatchBuilder:
+    def __init__(
+        self,
+        corpus: Corpus,
+        *,
+        features: Mapping[str, Features],
+        audio: bool,
+        sample_rate: int | None,
+        tokens: Tokens | None,
+        extras: Extras,
+        skip_log: SkipLog | None,
+        limits: Limits,
+    ) -> None:
+        self._corpus = corpus
+        self._sample_rate = sample_rate
+        self._tokens = tokens
+        self._extras = extras
+        self._skip_log = skip_log
+        self._limits = limits
+        self._audio_stage: AudioStage | None = None
+
+        waveform = [("audio", Features(n_fft=None))] * audio
+        token_key = ["tokens"] if tokens else []
+        outputs.check_keys([*features, *dict(waveform), *token_key, *extras.time_axes])
+        self._outputs = {**features, **dict(waveform)}
+        self.paddings = {
+            key: Padding(-2 if value.time_major else -1, value.pad_value, value.pad_to_multiple)
+            for key, value in self._outputs.items()
+        }
+        if tokens:
+            self.paddings["tokens"] = Padding(value=tokens.pad_id)
+        self.fixed_seconds = max(
+            ((value.fixed_length or 0) / value.sample_rate for value in features.values()),
+            default=0,
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_audio_stage": None}
+
+    @property
+    def audio_stage(self) -> AudioStage:
+        # Without a lock, which a fork could inherit held; a race only builds a spare one.
+        if self._audio_stage is None:
+            rate = self._sample_rate or outputs.first_clips_rate(self._corpus, self._limits)
+            rate_chosen = self._sample_rate is not None
+            self._audio_stage = AudioStage(self._outputs, rate, self._limits, rate_chosen)
+        return self._audio_stage
+
+    def release_buffers(self) -> None:
+        if self._audio_stage:
+            self._audio_stage.recipe.trim()
+
+    def build(self, indices: list[int], *, counted: bool) -> SpeechItems:
+        """`counted` says whether these rows count towards the failure limit."""
+        failures: dict[int, FastioError] = {}
+        rows = self._corpus.rows(indices)
+        extras = self._read_text_and_extras(indices, failures)
+        audio = self.audio_stage.build(rows, failures, skip=self._skip_log is not None)
+        if self._skip_log:
+            by_row = {indices[position]: failures[position] for position in sorted(failures)}
+            self._skip_log.record(len(indices), by_row, counted=counted)
+
+        facts = BatchFacts(skipped_rows=len(failures), stage_seconds=audio.stage_seconds)
+        items = SpeechItems({}, dict(self.paddings), {}, facts)
+        if kept := _without(indices, failures):
+            self._add_audio(items, audio)
+            self._add_tokens(items, kept)
+            self._add_labels(items, kept, rows, failures)
+            self._add_extras(items, kept, extras)
+        return items
+
+    def _read_text_and_extras(
+        self, indices: list[int], failures: dict[int, FastioError]
+    ) -> dict[int, dict[str, Any]]:
+        extras = {}
+        for position, row in enumerate(indices):
+            try:
+                if self._tokens and row in self._tokens.errors:
+                    raise TextError(self._tokens.errors[row])
+                if self._extras.time_axes:
+                    extras[row] = self._extras.read(row)
+            except FastioError as error:
+                if self._skip_log is None:
+                    raise
+                failures[position] = error
+        return extras
+
+    def _add_audio(self, items: SpeechItems, audio: AudioResult) -> None:
+        facts, rate = items.facts, self.audio_stage.sample_rate
+        for key in self._outputs:
+            values, lengths, extents = audio.outputs[key]
+            _add_padded(items, key, torch.from_numpy(values), lengths, extents)
+        facts.rows = len(audio.sample_counts)
+        facts.audio_seconds = sum(audio.sample_counts) / rate
+        facts.padded_seconds = facts.rows * max(max(audio.sample_counts) / rate, self.fixed_seconds)
+
+    def _add_tokens(self, items: SpeechItems, kept: list[int]) -> None:
+        if tokens := self._tokens:
+            values, lengths = _core.pad_tokens(tokens.ids, tokens.spans, kept, tokens.pad_id)
+            _add_padded(items, "tokens", torch.from_numpy(values), lengths, lengths)
+            items.facts.longest_tokens = values.shape[1]
+
+    def _add_labels(
+        self, items: SpeechItems, kept: list[int], rows: Rows, failures: Mapping[int, FastioError]
+    ) -> None:
+        items.batch["index"] = _integers(kept)
+        items.batch["ids"] = _without(rows.ids, failures)
+        items.batch["text"] = _without(rows.texts, failures)
+        for key, numbers in (
+            ("speaker", rows.speaker_numbers),
+            ("language", rows.language_numbers),
+        ):
+            if numbers is not None:
+                items.batch[key] = _integers(_without(numbers, failures))
+
+    def _add_extras(
+        self, items: SpeechItems, kept: list[int], extras: Mapping[int, Mapping[str, Any]]
+    ) -> None:
+        for name in self._extras.time_axes:
+            values = [extras[row][name] for row in kept]
+            items.batch[name], padding, lengths = self._extras.column(name, values, kept)
+            if padding:
+                items.paddings[name] = padding
+                _add_padded(items, name, items.batch[name], lengths, lengths)
+
+
+def _add_padded(
+    items: SpeechItems, key: str, values: torch.Tensor, lengths: list[int], extents: list[int]
+) -> None:
+    items.batch[key] = values
+    items.batch[f"{key}_lens"] = _integers(lengths)
+    items.extents[key] = extents
+    items.facts.size_bytes += values.nbytes
+
+
+def _integers(values: Sequence[int]) -> torch.Tensor:
+    return torch.from_numpy(np.array(values, np.int64))
+
+
+def _without(values: list[T], positions: Mapping[int, object]) -> list[T]:
+    return [value for position, value in enumerate(values) if position not in positions]

@@ -1,0 +1,153 @@
+"""`SpeechDataset`."""
+
+import operator
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from torch.utils.data import Dataset
+
+from fastio.audio.resample import check_rate
+from fastio.corpus import Corpus
+from fastio.errors import SettingError
+from fastio.limits import DEFAULT_LIMITS, Limits
+from fastio.loading import outputs
+from fastio.loading.builder import BatchBuilder
+from fastio.loading.extras import ExtraArgument, Extras
+from fastio.loading.items import Item, SpeechItems
+from fastio.loading.selection import Filters, select_rows
+from fastio.loading.skipping import SkipLog, build_or_substitute
+
+
+class SpeechDataset(Dataset[Item]):
+    """Utterances as waveforms, features and tokens. `dataset[i]` is a dict of unpadded values.
+
+    Args:
+        source: A `Corpus`, or anything that `Corpus` opens.
+        features: A preset's name or a `Features`, for the batch key `features`; or a dict of them.
+        tokenizer: Maps a transcript to ids, for the key `tokens`. It runs once, here.
+        audio: Whether batches hold the waveform. By default, only if there are no features.
+        sample_rate: Clips are resampled to it. By default the features', or else the first clip's.
+        min_duration, max_duration, max_tokens, min_tokens_per_second, max_tokens_per_second:
+            Rows outside these bounds are left out and counted in `filtered_rows`.
+        extra: Columns of the corpus to add to the batch. Arrays are padded on their last axis, or
+            on the one that a dict gives for their column.
+        on_error: With `"skip"`, a bad row leaves its batch, is logged once and is listed in
+            `skipped_rows`. A batch with no good row is replaced by one good row.
+        max_skipped_fraction: Skipping more than this share of the rows loaded is an error.
+        limits: Bounds on manifests and audio files.
+
+    Example:
+        >>> dataset = SpeechDataset("LJSpeech-1.1", features="vits-mel", audio=True)
+        >>> dataset[1]["features"].shape
+        torch.Size([80, 163])
+    """
+
+    def __init__(
+        self,
+        source: Any,
+        *,
+        features: outputs.FeaturesArgument = None,
+        tokenizer: Any = None,
+        audio: bool | None = None,
+        sample_rate: int | None = None,
+        min_duration: float | None = None,
+        max_duration: float | None = None,
+        max_tokens: int | None = None,
+        min_tokens_per_second: float | None = None,
+        max_tokens_per_second: float | None = None,
+        extra: ExtraArgument = (),
+        on_error: Literal["raise", "skip"] = "raise",
+        max_skipped_fraction: float = 0.5,
+        limits: Limits = DEFAULT_LIMITS,
+    ) -> None:
+        if on_error not in ("raise", "skip"):
+            raise SettingError(f"on_error must be 'raise' or 'skip', got {on_error!r}")
+        if not 0 <= max_skipped_fraction <= 1:
+            raise SettingError(f"max_skipped_fraction must be 0 to 1, got {max_skipped_fraction!r}")
+        self.features = outputs.named_features(features)
+        self.tokenizer = tokenizer
+        self.audio = not self.features if audio is None else audio
+        self.on_error = on_error
+        sample_rate = None if sample_rate is None else check_rate(sample_rate, limits)
+        sample_rate = outputs.common_rate(self.features, sample_rate)
+
+        filters = Filters(
+            min_duration, max_duration, max_tokens, min_tokens_per_second, max_tokens_per_second
+        )
+        corpus = source if isinstance(source, Corpus) else Corpus(source, limits=limits)
+        self.corpus, self._tokens, self.filtered_rows = select_rows(
+            corpus, filters, tokenizer, on_error
+        )
+        outputs.refuse_long_clips(self.corpus, self.features)
+        self._skip_log = SkipLog(len(self.corpus), max_skipped_fraction)
+        self._builder = BatchBuilder(
+            self.corpus,
+            features=self.features,
+            audio=self.audio,
+            sample_rate=sample_rate,
+            tokens=self._tokens,
+            extras=Extras(self.corpus, extra),
+            skip_log=self._skip_log if on_error == "skip" else None,
+            limits=limits,
+        )
+
+    def __len__(self) -> int:
+        return len(self.corpus)
+
+    def __getitem__(self, index: int) -> Item:
+        return build_or_substitute(self.build, [index], len(self))[0]
+
+    def __getitems__(self, indices: Sequence[int]) -> Sequence[Item]:
+        if overrides_items(self):
+            return [self[index] for index in indices]
+        return build_or_substitute(self.build, indices, len(self))
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Worker processes need only its ids, and it may be a lambda.
+        return {**vars(self), "tokenizer": None}
+
+    def __repr__(self) -> str:
+        return f"<SpeechDataset of {len(self)} rows: {', '.join(self._builder.paddings)}>"
+
+    @property
+    def sample_rate(self) -> int:
+        return self._builder.audio_stage.sample_rate
+
+    @property
+    def skipped_rows(self) -> dict[int, str]:
+        """The cause for each row that this process has skipped."""
+        return dict(self._skip_log.causes)
+
+    @property
+    def token_counts(self) -> NDArray[np.int64] | None:
+        return self._tokens.counts if self._tokens else None
+
+    @cached_property
+    def padded_durations(self) -> NDArray[np.float64]:
+        """The seconds that each row takes up in a batch, for planning."""
+        durations = self.corpus.durations
+        if self._builder.fixed_seconds:
+            return np.full(len(self), self._builder.fixed_seconds)
+        # Unreadable rows go among typical ones, where each takes one row from a batch.
+        is_known = np.isfinite(durations)
+        typical = np.median(durations[is_known]) if is_known.any() else 1.0
+        return durations if is_known.all() else np.where(is_known, durations, typical)
+
+    def build(self, indices: Sequence[int], *, counted: bool = True) -> SpeechItems:
+        """The good rows among `indices`, which may be none."""
+        rows, count = [operator.index(index) for index in indices], len(self)
+        if not rows or not -count <= min(rows) <= max(rows) < count:
+            raise IndexError(f"rows {rows[:8]} are not all among this dataset's {count}")
+        return self._builder.build([row % count for row in rows], counted=counted)
+
+    def release_buffers(self) -> None:
+        """Frees the memory that is kept for later batches."""
+        self._builder.release_buffers()
+
+
+def overrides_items(dataset: SpeechDataset) -> bool:
+    """Whether a subclass makes its own items, which the batched path must not bypass."""
+    return type(dataset).__getitem__ is not SpeechDataset.__getitem__

@@ -1,0 +1,161 @@
+"""Builds batches ahead on threads, in order, within bounds, and on into the next epoch."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent import futures
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+from fastio._system import usable_cores
+from fastio.batching import BucketSampler
+from fastio.batching.plan import EpochPlan
+from fastio.loading.items import BatchFacts
+
+
+class Built(NamedTuple):
+    batch: Any
+    facts: BatchFacts
+
+
+class PrefetchSettings(NamedTuple):
+    build: Callable[[Any], Built]
+    threads: int
+    max_batches: int
+    max_bytes: int
+    timeout_seconds: float | None
+
+
+class _Queue:
+    """Threads, and the batches that they owe, in order. Only the consumer's thread touches it."""
+
+    def __init__(self, settings: PrefetchSettings) -> None:
+        self.settings = settings
+        self.executor = ThreadPoolExecutor(settings.threads, thread_name_prefix="fastio")
+        self.process = os.getpid()
+        self.pending: deque[Future[Built]] = deque()
+        self.next_plan: Future[EpochPlan] | None = None
+        self._largest_bytes: int | None = None
+
+    def has_room(self) -> bool:
+        if self._largest_bytes is None:
+            affordable = usable_cores()  # until the first batch tells their size
+        else:
+            affordable = self.settings.max_bytes // max(self._largest_bytes, 1)
+        return len(self.pending) < max(min(affordable, self.settings.max_batches), 1)
+
+    def submit(self, indices: Any) -> None:
+        self.pending.append(self.executor.submit(self.settings.build, indices))
+
+    def submit_from_next_plan(self, step: int) -> None:
+        # The plan was queued first, so a thread that waits for it cannot starve it.
+        build, plan = self.settings.build, self.next_plan
+        assert plan is not None
+        self.pending.append(self.executor.submit(lambda: build(plan.result()[step])))
+
+    def take(self) -> Built:
+        first, timeout = self.pending.popleft(), self.settings.timeout_seconds
+        if timeout and not futures.wait([first], timeout).done:
+            raise RuntimeError(f"Loader timed out after {timeout} seconds")
+        built = first.result()
+        self._largest_bytes = max(self._largest_bytes or 0, built.facts.size_bytes)
+        return built
+
+    def close(self, *, wait: bool = False) -> None:
+        self.pending.clear()
+        if self.process == os.getpid():  # A forked child has the objects but not the threads.
+            self.executor.shutdown(wait=wait, cancel_futures=True)
+
+
+class Prefetcher:
+    """Each pass has its own threads. One that ends whole leaves them, at work, to the next."""
+
+    def __init__(self, settings: PrefetchSettings) -> None:
+        self._settings = settings
+        self._parked: _Queue | None = None
+        self._running: set[_Queue] = set()
+
+    def __del__(self) -> None:
+        self.close(wait=False)
+
+    def close(self, *, wait: bool = True) -> None:
+        parked, self._parked = self._parked, None
+        for queue in [*self._running, *filter(None, [parked])]:
+            queue.close(wait=wait)
+        self._running.clear()
+
+    def discard_speculation(self) -> None:
+        parked, self._parked = self._parked, None
+        if parked:
+            parked.close()
+
+    def follow(self, index_batches: Iterator[Any]) -> Iterator[Built]:
+        """For a caller's sampler, whose next epoch cannot be drawn early without changing it."""
+        queue = _Queue(self._settings)
+
+        def top_up() -> None:
+            while queue.has_room() and (indices := next(index_batches, None)) is not None:
+                queue.submit(indices)
+
+        self._running.add(queue)
+        try:
+            top_up()
+            while queue.pending:
+                built = queue.take()
+                top_up()
+                yield built
+                self._require_usable(queue)
+        finally:
+            self._running.discard(queue)
+            queue.close()
+
+    def follow_plan(self, plan: EpochPlan, sampler: BucketSampler) -> Iterator[Built]:
+        queue = self._unpark(plan)
+        steps, next_epoch_steps = len(plan), len(sampler)
+
+        def top_up(taken: int) -> None:
+            while queue.has_room():
+                step = taken + len(queue.pending)
+                # Planning millions of rows takes seconds, so it starts well before it is needed.
+                if queue.next_plan is None and 2 * step >= steps:
+                    queue.next_plan = queue.executor.submit(sampler.upcoming_plan)
+                if step < steps:
+                    queue.submit(plan[step])
+                elif step < steps + next_epoch_steps:
+                    queue.submit_from_next_plan(step - steps)
+                else:
+                    return
+
+        self._running.add(queue)
+        handed_on = False
+        try:
+            for step in range(steps):
+                self._require_usable(queue)
+                top_up(step)
+                built = queue.take()
+                top_up(step + 1)
+                if step + 1 == steps:
+                    # Before the last batch is handed over, as trainers do not ask for another.
+                    self.discard_speculation()
+                    self._running.remove(queue)
+                    self._parked, handed_on = queue, True
+                yield built
+        finally:
+            if not handed_on:
+                self._running.discard(queue)
+                queue.close()
+
+    def _unpark(self, plan: EpochPlan) -> _Queue:
+        queue, self._parked = self._parked, None
+        if queue and queue.process == os.getpid() and queue.next_plan:
+            if queue.next_plan.result().key == plan.key:
+                queue.next_plan = None
+                return queue
+            queue.close()
+        return _Queue(self._settings)
+
+    def _require_usable(self, queue: _Queue) -> None:
+        if queue.process != os.getpid():
+            raise RuntimeError("a Loader's iterator cannot cross a fork; iterate the Loader anew")
+        if queue not in self._running:
+            raise RuntimeError("the Loader was closed while it was being iterated")

@@ -1,0 +1,62 @@
+"""`on_error="skip"`: counts bad rows, stops a run that is mostly bad, and keeps every step."""
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeVar
+
+from fastio.errors import FastioError
+from fastio.loading.items import MergedItems, SpeechItems
+
+Built = TypeVar("Built", bound=SpeechItems | MergedItems)
+
+_logger = logging.getLogger("fastio")
+
+# The failure limit is a share of at least this many loads, so a bad start does not end a run.
+_FEWEST_LOADS = 1000
+_SUBSTITUTE_TRIES = 64
+_GOLDEN_STEP = 2654435761  # A prime: successive multiples visit every row, far apart.
+
+
+class SkipLog:
+    """The bad rows of one dataset in this process."""
+
+    def __init__(self, row_count: int, max_skipped_fraction: float) -> None:
+        self.causes: dict[int, str] = {}
+        self._fewest_loads = min(row_count, _FEWEST_LOADS)
+        self._max_fraction = max_skipped_fraction
+        self._loads = 0
+        self._failures = 0
+
+    def record(self, loads: int, failures: Mapping[int, FastioError], *, counted: bool) -> None:
+        for row, error in failures.items():
+            cause = str(error)
+            if self.causes.setdefault(row, cause) is cause:
+                _logger.warning("skipping row %d: %s", row, cause)
+        if not counted:
+            return
+        self._loads += loads
+        self._failures += len(failures)
+        if failures and self._failures > self._max_fraction * max(self._loads, self._fewest_loads):
+            last = [*failures.values()][-1]
+            raise FastioError(
+                f"{self._failures} of the {self._loads} rows loaded so far were bad, which is over "
+                f"max_skipped_fraction={self._max_fraction:g}. The latest: {last}"
+            ) from last
+
+
+def build_or_substitute(
+    build: Callable[..., Built], indices: Sequence[int], row_count: int
+) -> Built:
+    """The batch or, if all its rows are bad, one good row, so that ranks stay in step."""
+    items = build(indices)
+    if items:
+        return items
+    for attempt in range(1, min(_SUBSTITUTE_TRIES, row_count) + 1):
+        if substitute := build([(indices[0] + attempt * _GOLDEN_STEP) % row_count], counted=False):
+            substitute.facts.skipped_rows = items.facts.skipped_rows
+            substitute.facts.substitutes = 1
+            return substitute
+    raise FastioError(
+        f"rows {list(indices)[:8]} are bad, and so is every substitute that was tried; the causes "
+        "are in the log and in the dataset's skipped_rows. Is the storage still there?"
+    )

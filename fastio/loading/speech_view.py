@@ -1,0 +1,86 @@
+"""Sees through `Subset` and `ConcatDataset` to the SpeechDatasets inside."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from torch.utils.data import ConcatDataset, Subset
+
+from fastio.errors import SettingError
+from fastio.loading.dataset import SpeechDataset, overrides_items
+from fastio.loading.items import BatchFacts, MergedItems, SpeechItems
+from fastio.loading.skipping import build_or_substitute
+
+
+@dataclass(frozen=True)
+class SpeechView:
+    """Row `i` is number `numbers[i]` of the rows of `parts`, laid end to end."""
+
+    dataset: Any
+    parts: list[SpeechDataset]
+    numbers: NDArray[np.int64] | None
+    """None for a bare SpeechDataset."""
+    makes_own_items: bool
+
+    @classmethod
+    def of(cls, dataset: Any) -> "SpeechView | None":
+        if isinstance(dataset, SpeechDataset):
+            return cls(dataset, [dataset], None, overrides_items(dataset))
+        if type(dataset) is Subset and (inner := cls.of(dataset.dataset)):
+            numbers = inner._all_numbers()[np.asarray(dataset.indices, np.int64)]
+            return cls(dataset, inner.parts, numbers, inner.makes_own_items)
+        if type(dataset) is not ConcatDataset:
+            return None
+        parts: list[SpeechDataset] = []
+        pieces, makes_own_items = [], False
+        for member in dataset.datasets:
+            if (inner := cls.of(member)) is None:
+                return None
+            pieces.append(inner._all_numbers() + sum(map(len, parts)))
+            parts += inner.parts
+            makes_own_items |= inner.makes_own_items
+        return cls(dataset, parts, np.concatenate(pieces), makes_own_items)
+
+    def lengths(self, *, with_tokens: bool) -> NDArray[np.float64]:
+        """Seconds `[N]`, or seconds and tokens `[N, 2]`."""
+        lengths = np.concatenate([part.padded_durations for part in self.parts])
+        if with_tokens:
+            counts = [count for part in self.parts if (count := part.token_counts) is not None]
+            if len(counts) < len(self.parts):
+                raise SettingError("a budget on tokens needs a dataset with a tokenizer")
+            lengths = np.stack([lengths, np.concatenate(counts)], axis=1)
+        return lengths if self.numbers is None else lengths[self.numbers]
+
+    def fetch(self, indices: Sequence[int]) -> tuple[Sequence[Any], BatchFacts]:
+        if self.makes_own_items:
+            return [self.dataset[index] for index in indices], BatchFacts(rows=len(indices))
+        # Substitutes come from this view, so that none is a row held out from it.
+        items = build_or_substitute(self._build, indices, len(self.dataset))
+        return items, items.facts
+
+    def _all_numbers(self) -> NDArray[np.int64]:
+        return np.arange(len(self.dataset)) if self.numbers is None else self.numbers
+
+    def _build(self, indices: Sequence[int], *, counted: bool = True) -> SpeechItems | MergedItems:
+        if self.numbers is None:
+            return self.parts[0].build(indices, counted=counted)
+        places = [self._place(self.numbers.item(index)) for index in indices]
+        built = {
+            part: self.parts[part].build([row for p, row in places if p == part], counted=counted)
+            for part in dict.fromkeys(part for part, _ in places)
+        }
+        if len(built) == 1:
+            return built[places[0][0]]
+        items = {(part, item["index"]): item for part in built for item in built[part]}
+        merged = MergedItems(items[place] for place in places if place in items)
+        merged.facts = BatchFacts.merged([part.facts for part in built.values()])
+        return merged
+
+    def _place(self, number: int) -> tuple[int, int]:
+        for part, dataset in enumerate(self.parts):
+            if number < len(dataset):
+                return part, number
+            number -= len(dataset)
+        raise IndexError(number)
