@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from fastio.corpus import Corpus
     from fastio.features import Features
     from fastio.loading import Loader, SpeechDataset, collate
-    from fastio.text import Characters
+    from fastio.text import Characters, Phonemes, SentencePiece
 
 _MODULE_OF_NAME: dict[str, str] = {
     "BucketSampler": "fastio.batching",
@@ -20,6 +20,8 @@ _MODULE_OF_NAME: dict[str, str] = {
     "Corpus": "fastio.corpus",
     "Features": "fastio.features",
     "Loader": "fastio.loading",
+    "Phonemes": "fastio.text",
+    "SentencePiece": "fastio.text",
     "SpeechDataset": "fastio.loading",
     "collate": "fastio.loading",
     "load": "fastio.audio.load",
@@ -33,6 +35,8 @@ __all__ = [
     "Features",
     "Limits",
     "Loader",
+    "Phonemes",
+    "SentencePiece",
     "SpeechDataset",
     "collate",
     "load",

@@ -1,6 +1,9 @@
 """Transcripts to token ids: cleaners, espeak-ng, vocabularies and the token cache."""
 
+from fastio.text.base import Tokenizer
 from fastio.text.characters import Characters
+from fastio.text.phonemes import Phonemes
+from fastio.text.sentence_piece import SentencePiece
 from fastio.text.vocabulary import Vocabulary
 
-__all__ = ["Characters", "Vocabulary"]
+__all__ = ["Characters", "Phonemes", "SentencePiece", "Tokenizer", "Vocabulary"]

@@ -1,21 +1,29 @@
 """What all of fastio's tokenizers share."""
 
+import os
 import warnings
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from typing import Literal
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any, ClassVar, Literal, TypeVar
 
-from fastio.errors import FastioWarning, TextError
+from fastio.errors import FastioWarning, SettingError, TextError
 from fastio.text.messages import (
     cannot_tokenize,
     check_choice,
     name_symbol,
     unknown_symbols_warning,
 )
+from fastio.text.saved import read_tokenizer, write_tokenizer
 from fastio.text.tokens import TokenTable
 
+# Bounds the memory of intermediate results, and the work that an interruption loses.
+ROWS_PER_CHUNK = 16_384
+
 OnUnknown = Literal["warn", "raise"]
+Encode = Callable[[Sequence[str], Sequence[str]], TokenTable]
+Kind = TypeVar("Kind", bound="Tokenizer")
 
 
 class Tokenizer(ABC):
@@ -23,6 +31,13 @@ class Tokenizer(ABC):
 
     pad_id: int
     vocab_size: int
+    _kind: ClassVar[str]
+    """Its name in a saved file."""
+    _class_of_kind: ClassVar[dict[str, type["Tokenizer"]]] = {}
+
+    def __init_subclass__(cls) -> None:
+        if "_kind" in vars(cls):
+            cls._class_of_kind[cls._kind] = cls
 
     def __init__(self, on_unknown: OnUnknown) -> None:
         check_choice("on_unknown", on_unknown, ["warn", "raise"])
@@ -48,6 +63,38 @@ class Tokenizer(ABC):
     def decode(self, ids: Iterable[int]) -> str:
         """The text that `ids` spell, without padding, blanks, BOS and EOS."""
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the vocabulary and the settings to one JSON file."""
+        write_tokenizer(Path(path), self._kind, self._settings())
+
+    @classmethod
+    def load(cls: type[Kind], path: str | os.PathLike[str], **overrides: Any) -> Kind:
+        """The tokenizer that `save` wrote. `overrides` replace arguments of its constructor."""
+        kind, settings = read_tokenizer(Path(path))
+        saved_class = cls._class_of_kind.get(kind)
+        if saved_class is None or not issubclass(saved_class, cls):
+            raise SettingError(f"{path} holds a {kind!r} tokenizer, not a {cls.__name__}")
+        try:
+            return saved_class._from_settings(settings, overrides)
+        except (KeyError, TypeError, ValueError) as error:
+            cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+            raise SettingError(f"cannot load the tokenizer in {path}: {cause}") from error
+
+    @abstractmethod
+    def _settings(self) -> dict[str, Any]:
+        """What `save` writes."""
+
+    @classmethod
+    @abstractmethod
+    def _from_settings(
+        cls: type[Kind], settings: dict[str, Any], overrides: dict[str, Any]
+    ) -> Kind:
+        """The inverse of `_settings`."""
+
+    def _corpus_encoder(self, tags: Sequence[str], advance: Callable[[int], None]) -> Encode:
+        """`_encode` for the chunks of a corpus. A slow one tells `advance` of finished rows."""
+        return self._encode
+
     @abstractmethod
     def _encode(self, texts: Sequence[str], languages: Sequence[str]) -> TokenTable:
         """The table of some rows. Its errors are bare causes; an untagged row's language is ""."""
@@ -72,3 +119,11 @@ def why_not_text(text: object) -> str | None:
         except UnicodeEncodeError:
             return "it is not valid Unicode; was its file read with the wrong encoding?"
     return None
+
+
+def tags_of(languages: Sequence[str | None] | None, row_count: int) -> list[str]:
+    """Each row's language tag, or "" where it has none."""
+    tags = [""] * row_count if languages is None else [str(tag or "") for tag in languages]
+    if len(tags) != row_count:
+        raise SettingError(f"got {len(tags)} languages for {row_count} texts")
+    return tags

@@ -18,7 +18,7 @@ class ForeignTokenizer:
         if hasattr(tokenizer, "feature_extractor") and hasattr(tokenizer, "tokenizer"):
             tokenizer = tokenizer.tokenizer  # Calling a processor would take the text for audio.
         self._tokenizer = tokenizer
-        self._is_transformers = hasattr(tokenizer, "pad_token_id") and hasattr(tokenizer, "encode")
+        self._is_transformers = hasattr(tokenizer, "special_tokens_map")
         self._is_tokenizers = hasattr(tokenizer, "encode_batch") and hasattr(tokenizer, "padding")
         if isinstance(tokenizer, type) or not (callable(tokenizer) or self._is_tokenizers):
             raise SettingError(
@@ -32,8 +32,7 @@ class ForeignTokenizer:
             return int((self._tokenizer.padding or {}).get("pad_id", 0))
         for name in ("pad_token_id", "pad_id"):
             value = getattr(self._tokenizer, name, None)
-            value = value() if callable(value) else value
-            # SentencePiece says -1 for "none".
+            # NeMo's and SentencePiece's tokenizers say -1 for "none".
             if isinstance(value, int | np.integer) and value != -1:
                 return int(value)
         return 0
@@ -75,12 +74,14 @@ class ForeignTokenizer:
             raise TypeError(f"expected a flat list of integer ids, got {ids!r:.80}") from None
 
     def _count_unknown(self, table: TokenTable) -> None:
-        unknown_id = getattr(self._tokenizer, "unk_token_id", None)
+        tokenizer, token, id_ = self._tokenizer, None, None
+        if self._is_tokenizers and (token := getattr(tokenizer.model, "unk_token", None)):
+            id_ = tokenizer.token_to_id(token)
         # Byte-level tokenizers know every symbol, and name their end token as the unknown one.
-        if unknown_id is None or unknown_id == getattr(self._tokenizer, "eos_token_id", None):
-            return
-        if count := int(np.count_nonzero(table.ids == unknown_id)):
-            table.unknown_symbols[str(getattr(self._tokenizer, "unk_token", "<unk>"))] = count
+        elif self._is_transformers and tokenizer.unk_token_id != tokenizer.eos_token_id:
+            token, id_ = tokenizer.unk_token, tokenizer.unk_token_id
+        if id_ is not None and (count := int(np.count_nonzero(table.ids == id_))):
+            table.unknown_symbols[str(token)] = count
 
 
 def _unpadded(encoding: Any) -> list[int]:

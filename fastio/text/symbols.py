@@ -1,27 +1,39 @@
 """Tokenizers that give one id to each symbol of a vocabulary."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from fastio.errors import SettingError
 from fastio.text.base import OnUnknown, Tokenizer
+from fastio.text.cleaners import Cleaner, CleanerChoice
 from fastio.text.tokens import TokenTable, compact, offsets_of
 from fastio.text.vocabulary import Vocabulary
 
 Symbols = Vocabulary | Sequence[str] | Mapping[str, int]
+
+# Stands in a saved file for the caller's own cleaner, since the file holds no code.
+_FUNCTION = "<function>"
 
 
 class SymbolTokenizer(Tokenizer):
     """Looks symbols up, then puts blanks around each, then BOS and EOS around all."""
 
     def __init__(
-        self, vocabulary: Symbols, *, add_blank: bool, add_bos_eos: bool, on_unknown: OnUnknown
+        self,
+        vocabulary: Symbols,
+        *,
+        cleaner: CleanerChoice,
+        add_blank: bool,
+        add_bos_eos: bool,
+        on_unknown: OnUnknown,
     ) -> None:
         super().__init__(on_unknown)
         if not isinstance(vocabulary, Vocabulary):
             vocabulary = Vocabulary(vocabulary)
         self.vocabulary = vocabulary
+        self._cleaner = Cleaner(cleaner)
         self.vocab_size = len(vocabulary)
         self.pad_id = 0 if vocabulary.pad is None else vocabulary.ids[vocabulary.pad]
         self._blank_id = self._special_id("blank") if add_blank else None
@@ -29,6 +41,23 @@ class SymbolTokenizer(Tokenizer):
 
     def decode(self, ids: Iterable[int]) -> str:
         return self.vocabulary._spell(ids)
+
+    def _settings(self) -> dict[str, Any]:
+        cleaner = self._cleaner.choice
+        return {
+            "cleaner": _FUNCTION if callable(cleaner) else cleaner,
+            "add_blank": self._blank_id is not None,
+            "add_bos_eos": self._end_ids is not None,
+            "on_unknown": self._on_unknown,
+            "vocabulary": self.vocabulary._settings(),
+        }
+
+    @staticmethod
+    def _arguments(settings: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
+        arguments = {**settings, "vocabulary": Vocabulary(**settings["vocabulary"]), **overrides}
+        if arguments["cleaner"] == _FUNCTION:
+            raise SettingError("its cleaner was a function; pass that to load as cleaner=")
+        return arguments
 
     def _special_id(self, role: str) -> int:
         if (symbol := getattr(self.vocabulary, role)) is None:

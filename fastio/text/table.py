@@ -4,16 +4,14 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
-from fastio.errors import FastioWarning, SettingError, TextError
-from fastio.text.base import Tokenizer, why_not_text
+from fastio.errors import FastioWarning, TextError
+from fastio.text.base import ROWS_PER_CHUNK, Encode, Tokenizer, tags_of, why_not_text
 from fastio.text.foreign import ForeignTokenizer
 from fastio.text.messages import cannot_tokenize, check_choice, unknown_symbols_warning
+from fastio.text.progress import RowProgress
 from fastio.text.tokens import TokenTable, concatenate
 
 __all__ = ["TokenTable", "tokenize_corpus"]
-
-# Bounds the memory of intermediate results, and the work that an interruption loses.
-_ROWS_PER_CHUNK = 16_384
 
 
 def tokenize_corpus(
@@ -31,22 +29,25 @@ def tokenize_corpus(
     Unknown symbols cause one `FastioWarning`.
     """
     check_choice("on_error", on_error, ["raise", "skip"])
-    tags = [""] * len(texts) if languages is None else [tag or "" for tag in languages]
-    if len(tags) != len(texts):
-        raise SettingError(f"got {len(tags)} languages for {len(texts)} texts")
+    tags = tags_of(languages, len(texts))
     encoder = tokenizer if isinstance(tokenizer, Tokenizer) else ForeignTokenizer(tokenizer)
 
     tables = []
-    for start in range(0, len(texts), _ROWS_PER_CHUNK):
-        chunk = texts[start : start + _ROWS_PER_CHUNK]
-        invalid = {row: cause for row, text in enumerate(chunk) if (cause := why_not_text(text))}
-        valid = ["" if row in invalid else text for row, text in enumerate(chunk)]
-        table = encoder._encode(valid, tags[start : start + len(chunk)]).failing(invalid)
-        for row, cause in table.errors.items():
-            table.errors[row] = f"{name_row(start + row)}: {cannot_tokenize(chunk[row], cause)}"
-            if on_error == "raise":
-                raise TextError(table.errors[row])
-        tables.append(table)
+    with RowProgress(len(texts)) as progress:
+        encode: Encode = encoder._encode
+        if isinstance(encoder, Tokenizer):
+            encode = encoder._corpus_encoder(tags, progress.advance)
+        for start in range(0, len(texts), ROWS_PER_CHUNK):
+            chunk = texts[start : start + ROWS_PER_CHUNK]
+            invalid = {row: why for row, text in enumerate(chunk) if (why := why_not_text(text))}
+            valid = ["" if row in invalid else text for row, text in enumerate(chunk)]
+            table = encode(valid, tags[start : start + len(chunk)]).failing(invalid)
+            for row, cause in table.errors.items():
+                table.errors[row] = f"{name_row(start + row)}: {cannot_tokenize(chunk[row], cause)}"
+                if on_error == "raise":
+                    raise TextError(table.errors[row])
+            tables.append(table)
+            progress.reach(start + len(chunk))
 
     table = concatenate(tables, encoder.pad_id)
     if table.unknown_symbols:

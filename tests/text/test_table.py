@@ -7,17 +7,14 @@ import pytest
 
 import fastio
 from fastio.errors import FastioWarning, SettingError, TextError
+from fastio.text import progress
 from fastio.text import table as table_module
-from fastio.text.table import tokenize_corpus
-
-
-def tokenize(tokenizer, texts, **options):
-    return tokenize_corpus(tokenizer, texts, name_row=lambda row: f"line {row + 1}", **options)
+from tests.text.samples import rows_of, tokenize
 
 
 @pytest.fixture(params=[2, 1000])
 def any_chunk_size(request, monkeypatch):
-    monkeypatch.setattr(table_module, "_ROWS_PER_CHUNK", request.param)
+    monkeypatch.setattr(table_module, "ROWS_PER_CHUNK", request.param)
 
 
 def test_rows_lie_in_flat_arrays_that_pickle(any_chunk_size):
@@ -38,7 +35,7 @@ def test_a_bad_row_is_named_or_skipped(bad, any_chunk_size):
     with pytest.raises(TextError, match="line 4: cannot tokenize"):
         tokenize(tokenizer, texts)
     table = tokenize(tokenizer, texts, on_error="skip")
-    assert [ids.tolist() for ids in table] == [[2, 5, 3], [2, 6, 3], [2, 7, 3], [], [2, 8, 3]]
+    assert rows_of(table) == [[2, 5, 3], [2, 6, 3], [2, 7, 3], [], [2, 8, 3]]
     assert list(table.errors) == [3]
     assert table.errors[3].startswith(f"line 4: cannot tokenize {bad!r}")
 
@@ -49,7 +46,7 @@ def test_unknown_symbols_are_counted_and_reported_once(any_chunk_size):
     assert len(caught) == 1
     assert "\x1b" not in str(caught[0].message)
     assert table.unknown_symbols == {"é": 3, "😀": 1, "\x1b": 1}
-    assert [ids.tolist() for ids in table] == [[5], [6], [], [7]]
+    assert rows_of(table) == [[5], [6], [], [7]]
 
 
 def test_any_callable_serves(any_chunk_size):
@@ -58,7 +55,7 @@ def test_any_callable_serves(any_chunk_size):
 
     numbers.pad_id = 9
     table = tokenize(numbers, ["1 2", "x", "70000"], on_error="skip")
-    assert [ids.tolist() for ids in table] == [[1, 2], [], [70000]]
+    assert rows_of(table) == [[1, 2], [], [70000]]
     assert table.pad_id == 9
     assert "ValueError" in table.errors[1]
 
@@ -81,6 +78,18 @@ def test_a_callable_must_give_integer_ids(result):
 def test_bad_arguments_are_refused(tokenizer, options):
     with pytest.raises(SettingError):
         tokenize(tokenizer, ["a"], **options)
+
+
+@pytest.mark.parametrize(("terminal", "rank"), [("1", "0"), ("1", "1"), ("", "0")])
+def test_the_first_rank_shows_progress_on_a_terminal(terminal, rank, monkeypatch, capsys):
+    monkeypatch.setattr(progress, "_QUIET_SECONDS", 0)
+    monkeypatch.setattr("sys.stderr.isatty", lambda: bool(terminal))
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setenv("LOCAL_RANK", rank)
+    monkeypatch.delenv("FORCE_COLOR", raising=False)
+    tokenize(fastio.Phonemes("en-us", cache=False), ["a", "b", "c"])
+    out, err = capsys.readouterr()
+    assert (out, "Tokenizing" in err) == ("", (terminal, rank) == ("1", "0"))
 
 
 def test_torch_is_not_imported():

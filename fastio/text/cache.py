@@ -1,0 +1,184 @@
+"""Remembers transcripts' phonemes on disk, in a few files that never change.
+
+Everything but the text that affects a result is hashed into the name of a folder. Each writer adds
+a segment to it by an atomic rename, so ranks need no locks, also on NFS. A segment, version 1,
+little-endian:
+
+    8 bytes       "FIOTOKEN"
+    uint32        version
+    uint32        N, the number of entries
+    32 bytes      SHA-256 of the 16 bytes above and of all below
+    N x 16 bytes  keys, ascending: BLAKE2b-128 of the entry's UTF-8 key
+    N x uint64    where each value ends
+    bytes         the values, UTF-8
+"""
+
+import hashlib
+import os
+import struct
+import time
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastio.errors import FastioWarning
+
+_MAGIC = b"FIOTOKEN"
+_VERSION = 1
+_HEADER = struct.Struct("<8sII")
+_KEY_BYTES = 16
+_BODY_START = _HEADER.size + 32
+_MAX_SEGMENTS = 8
+_ABANDONED_AFTER_SECONDS = 3600
+
+
+class _Segment(NamedTuple):
+    keys: NDArray[np.bytes_]
+    bounds: NDArray[np.int64]
+    """Value `i` is `content[bounds[i] : bounds[i + 1]]`."""
+    content: bytes
+
+    def values(self, places: NDArray[np.intp]) -> list[bytes]:
+        spans = zip(self.bounds[places].tolist(), self.bounds[places + 1].tolist(), strict=True)
+        return [self.content[start:end] for start, end in spans]
+
+
+class TokenCache:
+    """A map from strings to strings. A fault costs a warning and recomputation, never a result."""
+
+    def __init__(self, root: Path, settings: str) -> None:
+        self._folder = root / hashlib.sha256(settings.encode()).hexdigest()[:32]
+        self._segments: dict[Path, _Segment] = {}
+        self._seen: set[Path] = set()
+        self._is_writable = True
+
+    def get(self, keys: Sequence[str]) -> dict[int, str]:
+        """The values that are known, by the place of their key."""
+        self._read_new_segments()
+        found: dict[int, str] = {}
+        rows, wanted = np.arange(len(keys)), _hash(keys if self._segments else [])
+        for segment in self._segments.values():
+            places = np.minimum(np.searchsorted(segment.keys, wanted), len(segment.keys) - 1)
+            hits = segment.keys[places] == wanted
+            values = map(bytes.decode, segment.values(places[hits]))
+            found.update(zip(rows[hits].tolist(), values, strict=True))
+            rows, wanted = rows[~hits], wanted[~hits]
+        return found
+
+    def add(self, entries: Mapping[str, str]) -> None:
+        if not (entries and self._is_writable):
+            return
+        try:
+            self._write(_hash(entries), [value.encode() for value in entries.values()])
+            if len(self._segments) > _MAX_SEGMENTS:
+                self._merge_small_segments()
+            self._remove_abandoned_files()
+        except OSError as error:
+            self._is_writable = False
+            _warn(f"cannot write the token cache in {self._folder} ({error}); going on without")
+
+    def _read_new_segments(self) -> None:
+        try:
+            paths = set(self._folder.glob("*.tokens")) - self._seen
+        except OSError:
+            return  # `add` reports a folder that is out of reach.
+        vanished = False
+        for path in sorted(paths):
+            self._seen.add(path)
+            try:
+                if segment := _parse(path.read_bytes()):
+                    self._segments[path] = segment
+            except FileNotFoundError:
+                vanished = True
+            except OSError as error:
+                _warn(f"cannot read the token cache file {path} ({error}); recomputing its rows")
+            except ValueError as error:
+                _warn(f"the token cache file {path} is {error}; recomputing its rows")
+                with suppress(OSError):
+                    path.unlink()
+        if vanished:  # Another process has merged it into a new one.
+            self._read_new_segments()
+
+    def _write(self, keys: NDArray[np.bytes_], values: Sequence[bytes]) -> Path:
+        keys, order = np.unique(keys, return_index=True)
+        values = [values[place] for place in order.tolist()]
+        ends = np.cumsum([len(value) for value in values], dtype="<u8")
+        header = _HEADER.pack(_MAGIC, _VERSION, len(keys))
+        body = b"".join([keys.tobytes(), ends.tobytes(), *values])
+        checksum = _checksum(header, body)
+        content = header + checksum + body
+        # Named by content, so that ranks with the same corpus leave one file between them.
+        path = self._folder / f"{checksum.hex()[:32]}.tokens"
+        partial = path.with_suffix(f".{os.urandom(8).hex()}.partial")
+        self._folder.mkdir(parents=True, exist_ok=True)
+        try:
+            with partial.open("xb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+        self._seen.add(path)
+        self._segments[path] = _view(content, len(keys))
+        return path
+
+    def _merge_small_segments(self) -> None:
+        """Leaves large segments alone where it can, so that an edit does not rewrite the corpus."""
+        paths = sorted(self._segments, key=lambda path: len(self._segments[path].keys))
+        sizes = [len(self._segments[path].keys) for path in paths]
+        count = len(paths) - _MAX_SEGMENTS // 2
+        while count < len(paths) and sizes[count] <= sum(sizes[:count]):
+            count += 1
+        parts = [self._segments[path] for path in paths[:count]]
+        merged = self._write(
+            np.concatenate([part.keys for part in parts]),
+            [value for part in parts for value in part.values(np.arange(len(part.keys)))],
+        )
+        for path in set(paths[:count]) - {merged}:
+            del self._segments[path]
+            path.unlink(missing_ok=True)
+
+    def _remove_abandoned_files(self) -> None:
+        for path in self._folder.glob("*.partial"):
+            with suppress(OSError):
+                if time.time() - path.stat().st_mtime > _ABANDONED_AFTER_SECONDS:
+                    path.unlink()
+
+
+def _hash(keys: Iterable[str]) -> NDArray[np.bytes_]:
+    digests = [hashlib.blake2b(key.encode(), digest_size=_KEY_BYTES).digest() for key in keys]
+    return np.frombuffer(b"".join(digests), f"S{_KEY_BYTES}")
+
+
+def _checksum(header: bytes, body: bytes | memoryview) -> bytes:
+    digest = hashlib.sha256(header)
+    digest.update(body)
+    return digest.digest()
+
+
+def _parse(content: bytes) -> _Segment | None:
+    """None for a sound segment of a later release, which may share the folder."""
+    if len(content) < _BODY_START:
+        raise ValueError("cut off")
+    magic, version, count = _HEADER.unpack_from(content)
+    checksum = _checksum(content[: _HEADER.size], memoryview(content)[_BODY_START:])
+    if magic != _MAGIC or checksum != content[_HEADER.size : _BODY_START]:
+        raise ValueError("damaged or cut off")
+    return _view(content, count) if version == _VERSION and count else None
+
+
+def _view(content: bytes, count: int) -> _Segment:
+    keys = np.frombuffer(content, f"S{_KEY_BYTES}", count, _BODY_START)
+    ends = np.frombuffer(content, "<i8", count, _BODY_START + keys.nbytes)
+    values_start = _BODY_START + keys.nbytes + ends.nbytes
+    return _Segment(keys, values_start + np.concatenate([[0], ends]), content)
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, FastioWarning, stacklevel=3)

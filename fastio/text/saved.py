@@ -1,0 +1,49 @@
+"""The file that `save` writes. Version 1 is one JSON object in UTF-8:
+
+{"format": "fastio-tokenizer", "version": 1, "kind": <class name>, "settings": {<its arguments>}}
+"""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from fastio.errors import SettingError
+
+_FORMAT = "fastio-tokenizer"
+_VERSION = 1
+
+
+def write_tokenizer(path: Path, kind: str, settings: dict[str, Any]) -> None:
+    document = {"format": _FORMAT, "version": _VERSION, "kind": kind, "settings": settings}
+    partial = path.with_name(f".{path.name}.{os.urandom(8).hex()}.partial")
+    try:
+        partial.write_text(json.dumps(document, ensure_ascii=False, indent=1) + "\n", "utf-8")
+        partial.replace(path)
+    except OSError as error:
+        partial.unlink(missing_ok=True)
+        raise SettingError(f"cannot save the tokenizer as {path}: {error.strerror}") from error
+
+
+def read_tokenizer(path: Path) -> tuple[str, dict[str, Any]]:
+    document = read_json_object(path)
+    kind, settings = document.get("kind"), document.get("settings")
+    if document.get("format") != _FORMAT:
+        raise SettingError(f"{path} is not a tokenizer that fastio saved")
+    if (version := document.get("version")) != _VERSION:
+        raise SettingError(f"{path} has format version {version!r}; upgrade fastio to read it")
+    if not (isinstance(kind, str) and isinstance(settings, dict)):
+        raise SettingError(f"{path} is damaged: it lacks its kind or its settings")
+    return kind, settings
+
+
+def read_json_object(path: Path) -> dict[str, Any]:
+    try:
+        document = json.loads(path.read_bytes())
+    except OSError as error:
+        raise SettingError(f"cannot read {path}: {error.strerror}") from error
+    except (ValueError, RecursionError) as error:
+        raise SettingError(f"{path} is not valid JSON: {error}") from error
+    if not isinstance(document, dict):
+        raise SettingError(f"{path} must hold a JSON object, not a {type(document).__name__}")
+    return document

@@ -1,0 +1,81 @@
+import json
+from pathlib import Path
+
+import pytest
+
+import fastio
+from fastio.errors import FastioWarning, SettingError
+from fastio.text import Tokenizer, Vocabulary
+
+FIXTURES = Path(__file__).parent / "fixtures"
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: fastio.Characters(cleaner="english", add_blank=True),
+        lambda: fastio.Characters(Vocabulary("the cas,_", pad="_")),
+        lambda: fastio.Phonemes("de", mode="coqui", stress=False, row_languages={"x": "es"}),
+        lambda: fastio.Phonemes("en-us", espeak="piper", mode="piper", add_bos_eos=True),
+        lambda: fastio.SentencePiece(FIXTURES / "pieces.model", add_bos_eos=True),
+    ],
+)
+@pytest.mark.filterwarnings("error")
+def test_a_loaded_tokenizer_gives_the_same_ids(make, tmp_path):
+    tokenizer = make()
+    tokenizer.save(tmp_path / "tokenizer.json")
+    loaded = type(tokenizer).load(tmp_path / "tokenizer.json")
+    assert loaded("the cat sat") == tokenizer("the cat sat")
+    assert (loaded.pad_id, loaded._settings()) == (tokenizer.pad_id, tokenizer._settings())
+
+
+@pytest.mark.filterwarnings("ignore:the tokenizer was saved with")
+@pytest.mark.parametrize(
+    ("name", "text", "ids"),
+    [
+        ("characters", "Ab", [2, 1, 5, 1, 6, 1, 3]),
+        ("phonemes", "hello", [0, 1, 0, 2, 0, 3, 0, 4, 0, 5, 0]),
+        ("sentencepiece", "the cat", [7, 11]),
+    ],
+)
+def test_version_1_opens(name, text, ids):
+    assert Tokenizer.load(FIXTURES / f"{name}-v1.json")(text) == ids
+
+
+def test_a_cleaner_function_must_be_given_again(tmp_path):
+    fastio.Characters("AB", cleaner=str.upper).save(tmp_path / "tokenizer.json")
+    with pytest.raises(SettingError, match="pass that to load as cleaner="):
+        Tokenizer.load(tmp_path / "tokenizer.json")
+    assert Tokenizer.load(tmp_path / "tokenizer.json", cleaner=str.upper)("ba") == [1, 0]
+
+
+def test_loading_on_another_espeak_version_warns(tmp_path):
+    document = json.loads((FIXTURES / "phonemes-v1.json").read_bytes())
+    document["settings"] |= {"espeak_version": "1.49", "espeak_fingerprint": "other"}
+    (tmp_path / "tokenizer.json").write_text(json.dumps(document))
+    with pytest.warns(FastioWarning, match="saved with espeak-ng '1.49'"):
+        Tokenizer.load(tmp_path / "tokenizer.json")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('"version": 1', '"version": 2', "upgrade fastio"),
+        ("fastio-tokenizer", "other", "not a tokenizer"),
+        ('"Phonemes"', '"Characters"', "not a Phonemes"),
+        ('"vocabulary"', '"words"', "lacks 'vocabulary'"),
+        ('"mode"', '"fashion"', "fashion"),
+        ('"espeak": "loader"', '"espeak": "./library.so"', "espeak must be one of"),
+        ("}\n", "", "not valid JSON"),
+    ],
+)
+def test_a_bad_file_is_named(old, new, message, tmp_path):
+    text = (FIXTURES / "phonemes-v1.json").read_text("utf-8")
+    (tmp_path / "bad.json").write_text(text.replace(old, new), "utf-8")
+    with pytest.raises(SettingError, match=rf"bad\.json.*{message}"):
+        fastio.Phonemes.load(tmp_path / "bad.json")
+
+
+def test_saving_where_no_folder_is_names_the_path(tmp_path):
+    with pytest.raises(SettingError, match="absent"):
+        fastio.Characters().save(tmp_path / "absent/tokenizer.json")
