@@ -62,19 +62,18 @@ def quality(folder):
     print_header("list", "buckets on")
     for name, table in tables.items():
         if table.shape[1] == 2:
-            both = BucketSampler(table, max_batch_cost=TRANSDUCER_BUDGET)
-            print_row((name, "both lengths"), both, table, TRANSDUCER_BUDGET)
-            print_row((name, "seconds"), safe_on_seconds_alone(table), table, TRANSDUCER_BUDGET)
+            for label, lengths in (("both lengths", table), ("seconds", by_seconds_alone(table))):
+                sampler = BucketSampler(lengths, max_batch_cost=TRANSDUCER_BUDGET)
+                print_row((name, label), sampler, table, TRANSDUCER_BUDGET)
 
 
-def safe_on_seconds_alone(table):
-    """The largest budget in whole seconds that keeps five epochs within the transducer's."""
-    for seconds in range(BUDGET_SECONDS, 0, -1):
-        sampler = BucketSampler(table[:, 0], max_batch_length=seconds)
-        sizes = (padded_sizes(sampler.plan(epoch), table) for epoch in range(5))
-        if all(epoch.max() <= TRANSDUCER_BUDGET for epoch in sizes):
-            return sampler
-    raise SystemExit("a single row exceeds the transducer budget")
+def by_seconds_alone(table):
+    """One-dimensional buckets that keep the budget: a row counts as having the longest text of
+    any row that is no longer than it."""
+    order = np.lexsort((-table[:, 1], table[:, 0]))
+    lengths = table.copy()
+    lengths[order, 1] = np.maximum.accumulate(table[order, 1])
+    return lengths
 
 
 def speed(rows):
@@ -87,6 +86,7 @@ def speed(rows):
         ("budget", seconds, {"max_batch_length": BUDGET_SECONDS}),
         ("transducer budget", both, {"max_batch_cost": TRANSDUCER_BUDGET}),
         ("budget and weights", seconds, {"max_batch_length": BUDGET_SECONDS, "weights": weights}),
+        ("budget without buckets", seconds, {"max_batch_length": BUDGET_SECONDS, "bucket": False}),
     ):
         start = time.perf_counter()
         sampler = BucketSampler(lengths, **options)

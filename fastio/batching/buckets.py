@@ -86,18 +86,35 @@ class _Fitter:
         self._pairs = scale * _total(self._neighbours(sample[0], sample[-1]))
 
     def fit(self, price: float) -> Buckets:
-        runs = self._whole_batches(self._lengths, self._edges(self._lengths, 0, price))
         rows = self._rows
+        runs = self._whole_batches(self._lengths, self._edges(self._lengths, 0, price))
         if len(self._lengths) == 2:
-            strips, runs, rows, start = runs, [], rows.copy(), 0
-            for size, _ in strips:
-                order = start + longest_first(self._lengths[1, start : start + size])
-                rows[start : start + size] = self._rows[order]
-                strip = np.take(self._lengths, order, axis=1)
-                runs += self._whole_batches(strip, self._edges(strip, 1, price))
-                start += size
+            positions, runs = self._cut_strips([size for size, _ in runs], price)
+            rows = rows[positions]
         sizes, capacities = np.array(runs, dtype=np.int64).T
         return Buckets(rows, sizes, capacities)
+
+    def _cut_strips(self, sizes: list[int], price: float) -> tuple[Ints, list[tuple[int, int]]]:
+        """Buckets along the second column: their rows' positions, and (size, capacity) of each."""
+        second = self._lengths[1]
+        strips = np.split(np.arange(len(second)), np.cumsum(sizes)[:-1])
+        strips = [strip[longest_first(second[strip])] for strip in strips]
+        runs = []
+        for number, strip in enumerate(strips):
+            lengths = np.take(self._lengths, strip, axis=1)
+            runs += self._whole_batches(lengths, self._edges(lengths, 1, price))
+            size, capacity = runs[-1]
+            if size % capacity and number + 1 < len(strips):
+                # Fill up the strip's last batch with rows of the next that are no longer in either
+                # column. One row stays behind, so that no strip is empty.
+                following = strips[number + 1]
+                longest = lengths[:, -size:].max(axis=1, keepdims=True)
+                fits = (np.take(self._lengths, following[:-1], axis=1) <= longest).all(axis=0)
+                borrowed = np.flatnonzero(fits)[: -size % capacity]
+                strips[number] = np.concatenate([strip, following[borrowed]])
+                strips[number + 1] = np.delete(following, borrowed)
+                runs[-1] = (size + len(borrowed), capacity)
+        return np.concatenate(strips), runs
 
     def _neighbours(self, first: Floats, second: Floats) -> Floats:
         """Other rows in a batch. A row that goes alone still shares its step with other ranks."""

@@ -1,0 +1,153 @@
+"""Finding the rank, and sharing out the rows."""
+
+import json
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from fastio import BucketSampler
+from fastio.batching.ranks import local_world_size, resolve_ranks
+from fastio.errors import SettingError
+from tests.batching.measures import on_ranks, rows_of, speech_like
+
+SECONDS = speech_like(101)[:, 0]
+
+GROUP_MEMBER = """
+import json, sys
+import torch.distributed as dist
+from fastio import BucketSampler
+
+store, rank, lengths = sys.argv[1], int(sys.argv[2]), json.loads(sys.argv[3])
+
+def seed_of_rank_0():
+    seeds = [100 + rank]
+    dist.broadcast_object_list(seeds)
+    return seeds[0]
+
+sampler = BucketSampler(lengths, max_batch_length=60, seed=seed_of_rank_0)
+len(sampler)
+dist.init_process_group("gloo", init_method=store, rank=rank, world_size=3)
+batches = []
+for batch in sampler:
+    dist.barrier()
+    batches.append(batch)
+print(json.dumps([len(sampler), batches]))
+dist.destroy_process_group()
+"""
+
+
+@pytest.fixture
+def launch_with(monkeypatch):
+    def set_variables(variables):
+        for assignment in variables.split():
+            monkeypatch.setenv(*assignment.split("="))
+
+    return set_variables
+
+
+def test_a_sampler_built_and_measured_before_the_process_group_is_sharded(tmp_path):
+    command = [sys.executable, "-c", GROUP_MEMBER, (tmp_path / "store").as_uri()]
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
+    members = [
+        subprocess.Popen(
+            [*command, str(rank), json.dumps(SECONDS.tolist())],
+            stdout=subprocess.PIPE,
+            env=environment,
+        )
+        for rank in range(3)
+    ]
+    try:
+        outputs = [member.communicate(timeout=120)[0].splitlines()[-1] for member in members]
+    finally:
+        for member in members:
+            member.kill()
+    expected = on_ranks(SECONDS, 3, max_batch_length=60, seed=100)
+    assert list(map(json.loads, outputs)) == [[len(rank), list(rank)] for rank in expected]
+
+
+@pytest.mark.parametrize("world_size", [2, 3])
+@pytest.mark.parametrize("limit", [{"batch_size": 2}, {"batch_size": 16}, {"max_batch_length": 60}])
+def test_101_rows_come_once_in_equal_steps(world_size, limit):
+    plans = [list(rank) for rank in on_ranks(SECONDS, world_size, **limit)]
+    assert len({len(plan) for plan in plans}) == 1
+    assert sorted(rows_of(*plans)) == list(range(101))
+    if size := limit.get("batch_size"):
+        assert len(plans[0]) == np.ceil(np.ceil(101 / world_size) / size)
+
+
+def test_fewer_rows_than_ranks():
+    filled = on_ranks([3, 1], 5, batch_size=4)
+    assert [rank.plan(0).repeated_rows for rank in filled] == [3] * 5
+    assert [len(rows_of(rank)) for rank in filled] == [1] * 5
+    allowed = on_ranks([3, 1], 5, batch_size=4, uneven="allow")
+    assert [len(rank) for rank in allowed] == [1, 1, 0, 0, 0]
+    assert sorted(rows_of(*allowed)) == [0, 1]
+
+
+def test_repeats_come_in_the_last_step_of_the_highest_ranks():
+    first, second, third = (list(rank) for rank in on_ranks(SECONDS[:100], 3, batch_size=1))
+    assert sorted(rows_of(first, second[:-1], third[:-1])) == list(range(100))
+
+
+@pytest.mark.parametrize("case", range(100))
+def test_rows_repeat_only_if_no_packing_avoids_it(case):
+    rng = np.random.default_rng(case)
+    lengths = rng.choice([1, 3, 5, 8, 10], rng.integers(1, 14))
+    world_size = int(rng.integers(2, 9))
+    left, fewest_batches = sorted(lengths, reverse=True), 0
+    while left:
+        left, fewest_batches = left[10 // left[0] :], fewest_batches + 1
+    needed = -(-fewest_batches // world_size) * world_size
+    sampler = BucketSampler(lengths, max_batch_length=10, rank=0, world_size=world_size)
+    assert sampler.plan(0).repeated_rows == max(needed - len(lengths), 0)
+
+
+@pytest.mark.parametrize(
+    ("variables", "ranks", "local"),
+    [
+        ("", (0, 1), 1),
+        ("RANK=5 WORLD_SIZE=8 LOCAL_WORLD_SIZE=4", (5, 8), 4),
+        ("LOCAL_RANK=1 NODE_RANK=0 WORLD_SIZE=2", (1, 2), 2),
+        ("OMPI_COMM_WORLD_RANK=2 OMPI_COMM_WORLD_SIZE=4 OMPI_COMM_WORLD_LOCAL_SIZE=2", (2, 4), 2),
+        ("SLURM_PROCID=3 SLURM_STEP_NUM_TASKS=6 SLURM_STEP_NUM_NODES=2", (3, 6), 3),
+        ("SLURM_PROCID=0 SLURM_NTASKS=6", (0, 1), 1),
+        ("SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=1 RANK=1 WORLD_SIZE=2", (1, 2), 2),
+    ],
+)
+def test_launchers(launch_with, variables, ranks, local):
+    sampler = BucketSampler(SECONDS, batch_size=4)
+    assert len(sampler) == 26
+    launch_with(variables)
+    assert (sampler.rank, sampler.world_size) == ranks
+    assert list(sampler) == list(on_ranks(SECONDS, ranks[1], batch_size=4)[ranks[0]])
+    assert local_world_size() == local
+
+
+def test_arguments_come_before_the_launcher(launch_with):
+    launch_with("RANK=2 WORLD_SIZE=4")
+    assert resolve_ranks(None, 1) == (0, 1)
+    assert resolve_ranks(1, 2) == (1, 2)
+    assert resolve_ranks(None, 4) == (2, 4)
+    assert resolve_ranks(3, None) == (3, 4)
+    with pytest.raises(SettingError, match="pass rank too"):
+        resolve_ranks(None, 2)
+    with pytest.raises(SettingError, match="rank=4 must be less than world_size=4"):
+        resolve_ranks(4, None)
+
+
+@pytest.mark.parametrize(
+    "variables",
+    [
+        "WORLD_SIZE=2",
+        "WORLD_SIZE=2 RANK=2",
+        "WORLD_SIZE=two RANK=0",
+        "WORLD_SIZE=4 NODE_RANK=1 LOCAL_RANK=0",
+    ],
+)
+def test_an_unclear_environment_is_refused(launch_with, variables):
+    launch_with(variables)
+    with pytest.raises(SettingError, match="WORLD_SIZE="):
+        resolve_ranks()
