@@ -141,7 +141,10 @@ class _Builder:
             for role in ("offset", "duration", "end")
         )
         if "end" in roles:
-            offsets[np.isnan(offsets) & ~np.isnan(ends)] = 0.0
+            startless = np.flatnonzero(np.isnan(offsets) & ~np.isnan(ends))
+            if startless.size and "offset" in roles:
+                raise bad_cell(chunk, roles["offset"], int(startless[0]), "but the row has an end")
+            offsets[startless] = 0.0
             if (backwards := np.flatnonzero(ends <= offsets)).size:
                 raise bad_cell(chunk, roles["end"], int(backwards[0]), "not after the start")
             if (disputed := np.flatnonzero(abs(ends - offsets - durations) > 0.1)).size:

@@ -60,8 +60,9 @@ def count_absent(chunk: Chunk, name: str) -> int:
 def read_numbers(chunk: Chunk, name: str, role: str | None = None) -> NDArray[np.float64]:
     """Finite numbers, none negative; NaN where a cell is empty."""
     cells = chunk.columns[name]
-    if not isinstance(cells, list) and cells.type == pa.float64():
-        values = np.frombuffer(cells.buffers()[1], np.float64, len(cells), cells.offset * 8)
+    if not isinstance(cells, list) and cells.type in (pa.float64(), pa.int64()):
+        kind = np.float64 if cells.type == pa.float64() else np.int64
+        values = np.frombuffer(cells.buffers()[1], kind, len(cells), cells.offset * 8)
         numbers = np.where(present(cells), values, np.nan)
     else:
         numbers = np.fromiter(map(parse_number, as_list(cells)), np.float64, len(cells))

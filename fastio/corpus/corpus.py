@@ -20,7 +20,7 @@ from fastio.corpus.chunks import Options
 from fastio.corpus.durations import measure_durations
 from fastio.corpus.extras import Extra
 from fastio.corpus.formats.records import Records
-from fastio.corpus.roles import check_column_map
+from fastio.corpus.roles import check_column_map, find_column
 from fastio.corpus.sources import read_source
 from fastio.corpus.strings import Indices
 from fastio.corpus.table import Rows, Table
@@ -163,11 +163,12 @@ class Corpus:
 
     def extra_values(self, name: str, indices: Sequence[int]) -> list[Any]:
         """Numbers, strings or arrays; None for a row without a value. A `.npy` path is loaded."""
-        if name not in self._table.extras:
+        column = name if name in self._table.extras else find_column(name, self._table.extras)
+        if column is None:
             known = ", ".join(map(repr, self.extra_columns)) or "none"
             raise SettingError(f"the corpus has no extra column {name!r}; it has {known}")
         rows = self._checked(indices)
-        values = [self._table.extras[name].value(row) for row in rows]
+        values = [self._table.extras[column].value(row) for row in rows]
         roots = [self._table.roots[number] for number in self._table.pick("root", rows)]
         return [
             load_array(value, root) if isinstance(value, str) and value.endswith(".npy") else value

@@ -5,10 +5,11 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from fastio.corpus import delimited, json_files, roles
+from fastio.corpus import json_files, roles
 from fastio.corpus.chunks import Options
 from fastio.corpus.files import USUAL_SUFFIXES, is_audio_name, list_folder
 from fastio.corpus.formats import commonvoice, filelist, lhotse, librispeech, speechbrain, vctk
+from fastio.corpus.layout import Layout, find_layout
 from fastio.corpus.notices import warn
 from fastio.corpus.text import read_bytes, read_head
 from fastio.errors import CorpusError
@@ -20,6 +21,7 @@ _MANIFEST_NAME = re.compile(
 _USUAL_NAME = re.compile(r"(metadata|tarred_audio_manifest)\.(csv|txt|tsv|jsonl?|parquet)", re.I)
 _KALDI_FILES = ("segments", "text", "utt2spk")
 _MAX_FILES_EXAMINED = 64
+_MAX_ROWS_EXAMINED = 3
 _MAX_DEPTH = 5
 _REFUSED = {
     b"PK\x03\x04": "a zip file or an Excel workbook; unpack it, or save it as CSV",
@@ -49,7 +51,9 @@ def format_of_file(path: Path, options: Options) -> str:
             raise CorpusError(f"{path} is {problem}")
     if is_audio_name(path.name):
         raise CorpusError(f"{path} is one audio file; pass its folder, or a manifest")
-    if path.suffix == ".scp" or (path.name in _KALDI_FILES and path.with_name("wav.scp").exists()):
+    if path.suffix.lower() == ".scp" or (
+        path.name in _KALDI_FILES and path.with_name("wav.scp").exists()
+    ):
         return "kaldi"
 
     head = read_head(path, options)
@@ -61,7 +65,7 @@ def format_of_file(path: Path, options: Options) -> str:
         if lhotse.kind_of(head):
             return "lhotse"
         return "speechbrain" if speechbrain.is_its_json(head) else "json"
-    if (layout := delimited.find_layout(path, options)) is None:
+    if (layout := find_layout(path, options)) is None:
         raise CorpusError(
             f"{path} is in no format that fastio knows: it is not JSON, and its lines are not "
             f"cells separated by pipes, tabs, commas or semicolons. It starts {head[:60]!r}"
@@ -154,20 +158,21 @@ def _as_manifest(path: Path, options: Options) -> Part | None:
         has_path = "path" in roles.assign(re.findall(r'"(\w+)"\s*:', head), None, options.columns)
         is_manifest = names_audio and (has_path or json_files.is_json_lines(head))
     else:
-        layout = delimited.find_layout(path, options)
+        layout = find_layout(path, options)
         is_manifest = layout is not None and _lists_audio(path, head, layout)
     return Part(path, format) if is_manifest else None
 
 
-def _lists_audio(path: Path, head: str, layout: delimited.Layout) -> bool:
-    line = next(filter(None, head.split("\n")[layout.first_line - 1 :]), "")
-    cells = [cell.strip('" ') for cell in line.split(layout.separator)]
+def _lists_audio(path: Path, head: str, layout: Layout) -> bool:
+    lines = list(filter(None, head.split("\n")[layout.first_line - 1 :]))[:_MAX_ROWS_EXAMINED]
+    rows = [[cell.strip('" ') for cell in line.split(layout.separator)] for line in lines]
     if layout.width == 1:
         return False
-    if any(map(is_audio_name, cells)):
+    if any(is_audio_name(cell) for cells in rows for cell in cells):
         return True
-    places = [path.parent / name / cells[0] for name in ("", *filelist.AUDIO_FOLDERS)]
-    return any(os.path.isfile(f"{place}{suffix}") for place in places for suffix in USUAL_SUFFIXES)
+    folders = [path.parent / name for name in ("", *filelist.AUDIO_FOLDERS)]
+    stems = [folder / cells[0] for folder in folders if folder.is_dir() for cells in rows]
+    return any(os.path.isfile(f"{stem}{suffix}") for stem in stems for suffix in USUAL_SUFFIXES)
 
 
 def _choose(folder: Path, what: str, names: list[str]) -> CorpusError:

@@ -24,7 +24,8 @@ _PARSE_ERRORS = (ValueError, RecursionError)  # The second is for deep nesting.
 
 
 def is_json(head: str) -> bool:
-    return bool(re.match(r"""\s*(\{\s*["'}]|\[\s*[{\]])""", head))
+    """Also after a comment or a Markdown fence, so that the error is about that line."""
+    return bool(re.match(r"""((#|//|```).*\n)*\s*(\{\s*["'}]|\[\s*[{\]])""", head))
 
 
 def is_json_lines(head: str) -> bool:
@@ -83,8 +84,8 @@ def _chunks_of_lines(path: Path, options: Options) -> Iterator[Chunk]:
 
 
 def _parse_with_arrow(block: bytes, schema: pa.Schema) -> pa.Table | None:
-    # Arrow's reader crashes on a block that starts with a bare `null`, and takes others for rows.
-    if not len(schema) or not block.startswith(b"{"):
+    """None if the block does not fit the schema, or is not valid."""
+    if not len(schema) or not block[:64].lstrip().startswith(b"{"):
         return None
     try:
         table = pyarrow.json.read_json(

@@ -155,10 +155,11 @@ def decode(data: bytes, where: str, options: Options) -> str:
 
 
 def read_head(path: Path, options: Options) -> str:
-    """The start of the file, for detecting its format; never fails on what it holds."""
+    """The file's first lines, for detecting its format; never fails on what it holds."""
     start = next(read_bytes(path, options, _HEAD_BYTES), b"")
     text = start.decode(_encoding_of(start, options), "replace").removeprefix("\ufeff")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    return (text.rpartition("\n")[0] or text) if len(start) == _HEAD_BYTES else text
 
 
 def read_keyed_lines(path: Path, options: Options) -> dict[str, tuple[int, str]]:

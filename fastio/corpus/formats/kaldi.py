@@ -19,7 +19,7 @@ _IN_ARCHIVE = re.compile(r"(.+\.ark):(\d{1,18})")
 def read(path: Path, options: Options) -> Iterator[Chunk]:
     """`path` is the folder or a file in it."""
     folder = path if path.is_dir() else path.parent
-    script = path if path.suffix == ".scp" else folder / "wav.scp"
+    script = path if path.suffix.lower() == ".scp" else folder / "wav.scp"
     for chunk in chunk_files_and_commands(_records(script, options), folder):
         chunk.roles = recognise(chunk.columns) | {"start_byte": "start_byte"}
         yield chunk

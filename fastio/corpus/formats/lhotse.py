@@ -1,5 +1,6 @@
 """Lhotse cuts, and recordings with or without supervisions. Only plain spans of files are read."""
 
+import math
 import re
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
@@ -7,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from fastio.corpus import json_files
+from fastio.corpus.cells import parse_number
 from fastio.corpus.chunks import Chunk, Options, Record
 from fastio.corpus.commands import checked_command, chunk_files_and_commands
 from fastio.corpus.files import list_folder
@@ -94,15 +96,16 @@ def _cut(cut: Entry, where: str, options: Options) -> dict[str, Any]:
         raise CorpusError(f"{where}: {name!r} is a {kind}, not a span of one file; {_SAVE_FIRST}")
     if not cut.get("recording"):
         raise CorpusError(f"{where}: the cut {name!r} has no recording, so there is no audio")
-    supervisions = sorted(cut.get("supervisions") or [], key=lambda entry: entry["start"])
+    supervisions = sorted(cut.get("supervisions") or [], key=lambda entry: _seconds(entry, "start"))
     for entry in supervisions:
-        overhang = max(-entry["start"], entry["start"] + entry["duration"] - cut["duration"])
+        start = _seconds(entry, "start")
+        overhang = max(-start, start + _seconds(entry, "duration") - _seconds(cut, "duration"))
         if entry.get("text") and overhang > _OVERHANG_SECONDS:
             raise CorpusError(
                 f"{where}: the supervision {entry['id']!r} reaches {overhang:.2f} s outside the "
                 f"cut {name!r}, so its text does not match; use CutSet.trim_to_supervisions()"
             )
-    span = {"id": name, "offset": cut["start"], "duration": cut["duration"]}
+    span = {"id": name, "offset": _seconds(cut, "start"), "duration": cut["duration"]}
     audio = _audio(cut["recording"], cut["channel"], where, options)
     return {**(cut.get("custom") or {}), **_labels(supervisions), **span, **audio}
 
@@ -112,7 +115,7 @@ def _supervision(
 ) -> dict[str, Any]:
     if (found := recordings.get(str(entry["recording_id"]))) is None:
         raise CorpusError(f"{where}: there is no recording {entry['recording_id']!r}")
-    span = {"id": entry["id"], "offset": entry["start"], "duration": entry["duration"]}
+    span = {"id": entry["id"], "offset": _seconds(entry, "start"), "duration": entry["duration"]}
     return _labels([entry]) | span | _audio(found[1], entry.get("channel", 0), found[0], options)
 
 
@@ -120,6 +123,12 @@ def _recording(recording: Entry, where: str, options: Options) -> dict[str, Any]
     channels = [channel for source in recording["sources"] for channel in source["channels"]]
     audio = _audio(recording, channels, where, options)
     return {"id": recording["id"], "duration": recording["duration"], **audio}
+
+
+def _seconds(entry: Entry, key: str) -> float:
+    if not math.isfinite(seconds := parse_number(entry[key])):
+        raise TypeError(f"{key!r} is {entry[key]!r}, not a number")
+    return seconds
 
 
 def _labels(supervisions: list[Entry]) -> dict[str, Any]:

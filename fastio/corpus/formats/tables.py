@@ -11,14 +11,15 @@ from fastio.corpus.formats.filelist import AUDIO_FOLDERS, add_suffixes
 def read(path: Path, options: Options) -> Iterator[Chunk]:
     suffix = None
     for chunk in delimited.read_with_header(path, options):
-        chunk.roles = usual_roles(list(chunk.columns))
+        chunk.roles = _usual_roles(list(chunk.columns))
         chunk.subfolders = ("", *AUDIO_FOLDERS)
         if column := roles.assign(chunk.columns, chunk.roles, options.columns).get("path"):
+            chunk.columns[column] = [name or "" for name in chunk.columns[column]]
             suffix = add_suffixes(chunk, column, suffix, options)
         yield chunk
 
 
-def usual_roles(names: list[str]) -> dict[str, str]:
+def _usual_roles(names: list[str]) -> dict[str, str]:
     found = roles.recognise(names)
     if "path" not in found and "id" in found:  # LJSpeech with a header.
         found["path"] = found.pop("id")
