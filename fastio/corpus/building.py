@@ -3,6 +3,7 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -178,22 +179,19 @@ class _Builder:
         self._check_columns(name)
         finished = {name: column.finish(count) for name, column in self._numbers.items()}
         numbers = {name: values for name, values in finished.items() if values is not None}
-        paths = self._strings["path"].finish(count)
-        return Table(
-            paths=paths,
+        table = Table(
+            paths=self._strings["path"].finish(count),
             texts=self._strings["text"].finish(count),
-            ids=distinct_ids(
-                paths,
-                numbers.get("offset", np.broadcast_to(np.nan, count)),
-                self._strings["id"].finish(count) if "id" in self._strings else None,
-                np.frombuffer(self._id_hashes, np.uint64),
-            ),
+            ids=self._strings["id"].finish(count) if "id" in self._strings else None,
             numbers=numbers,
             roots=tuple(self._roots),
             speakers=self._finish_labels("speaker", name, numberings["speaker"]),
             languages=self._finish_labels("language", name, numberings["language"]),
             extras={name: extra.finish(count) for name, extra in self._extras.items()},
         )
+        hashes = np.frombuffer(self._id_hashes, np.uint64)
+        ids = distinct_ids(table.path, table.column("offset"), table.ids, hashes)
+        return replace(table, ids=ids)
 
     def _check_columns(self, name: str) -> None:
         for role, column in self._options.columns.items():
@@ -227,7 +225,7 @@ def _warn_if_audio_is_elsewhere(table: Table, name: str, options: Options) -> No
     if any(root.fetcher for root in table.roots):
         return
     rows = range(0, len(table), max(1, len(table) // _FILES_CHECKED))
-    paths = [source.path for source in table.pick_sources(rows, table.paths.pick(rows))]
+    paths = list(map(table.path, rows))
     if not any("://" in path or os.path.isfile(path) for path in paths):
         searched = f" or under {options.audio_root}" if options.audio_root else ""
         warn(

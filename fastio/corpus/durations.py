@@ -43,10 +43,9 @@ def spans_in_seconds(table: Table, limits: Limits) -> Table:
     rows = np.flatnonzero(numbers.pop("in_samples"))
     rates = _headers(table, rows, limits)["sample_rate"]
     if (unreadable := rows[rates == 0]).size:
-        row = int(unreadable[0])
-        [source] = table.pick_sources([row], [table.paths[row]])
+        path = table.path(int(unreadable[0]))
         raise CorpusError(
-            f"the manifest counts in samples, but the sample rate of {source.path} cannot be "
+            f"the manifest counts in samples, but the sample rate of {path} cannot be "
             "read; if the audio is elsewhere, pass Corpus(..., audio_root=FOLDER)"
         )
     for name in {"offset", "duration"} & set(numbers):
@@ -109,7 +108,7 @@ def _measure(
     entries: list[tuple[int, float, int]] = []
     previous = None
     for row in rows.tolist():
-        [source] = table.pick_sources([row], [table.paths[row]])
+        source = table.source(row)
         if source == previous:  # Another segment of the same recording.
             entries.append(entries[-1])
             continue

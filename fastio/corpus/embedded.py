@@ -11,7 +11,7 @@ import pyarrow as pa
 from fastio.corpus import roles
 from fastio.corpus.chunks import Chunk, Options
 from fastio.corpus.ids import default_id
-from fastio.errors import CorpusError
+from fastio.errors import CorpusError, SettingError
 
 
 def audio_column(schema: pa.Schema, source: str, options: Options) -> str | None:
@@ -86,6 +86,11 @@ def attach_audio(chunk: Chunk, column: str, paths: list[Any], ids: list[str]) ->
     chunk.columns[column] = paths
     if "id" not in chunk.roles:
         chunk.add("id", ids)
+
+
+def refuse_audio_root(source: str, options: Options) -> None:
+    if options.audio_root is not None:
+        raise SettingError(f"{source} embeds its audio, so audio_root cannot apply; leave it out")
 
 
 def place_of_row(source: str, first: int, row: int) -> str:

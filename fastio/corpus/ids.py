@@ -2,6 +2,7 @@
 
 import posixpath
 from collections import defaultdict
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -48,7 +49,10 @@ def _last_before(found: NDArray[np.bool_], ends: Indices) -> Indices:
 
 
 def distinct_ids(
-    paths: Strings, offsets: NDArray[np.float64], stated: Strings | None, hashes: NDArray[np.uint64]
+    path_of_row: Callable[[int], str],
+    offsets: NDArray[np.float64],
+    stated: Strings | None,
+    hashes: NDArray[np.uint64],
 ) -> Strings | None:
     """`stated`, plus a longer id for each row whose default one another file has too."""
     ordered = np.sort(hashes)
@@ -60,17 +64,17 @@ def distinct_ids(
         suspects &= np.diff(stated.bounds) == 0
     rows_of_id = defaultdict(list)
     for row in np.flatnonzero(suspects).tolist():
-        rows_of_id[default_id(paths[row], offsets[row])].append(row)
+        rows_of_id[default_id(path_of_row(row), offsets[row])].append(row)
 
     longer = {}
     for name, rows in rows_of_id.items():
-        files = {row: paths[row] for row in rows}
+        files = {row: path_of_row(row) for row in rows}
         if len(distinct := set(files.values())) > 1:
             names = _tell_apart(name, distinct)
             longer.update({row: names[path] for row, path in files.items()})
     if not longer:
         return stated
-    ids = stated or Strings.blank(len(paths))
+    ids = stated or Strings.blank(len(hashes))
     return Strings.of(longer.get(row, name) for row, name in enumerate(ids))
 
 

@@ -142,13 +142,12 @@ class Locator:
 
     def _likeliest_move(self, folder: str, root: str) -> _Move:
         """For files not found under the root: errors should name where they were expected."""
-        if not _NOT_RELATIVE.match(folder):
-            return _Move("", root)
-        if not os.path.isdir(folder):
+        is_absolute = _NOT_RELATIVE.match(folder)
+        if not (is_absolute and os.path.isdir(folder)):
             for move in self._moves.values():
                 if move.start and folder.startswith(move.start):
                     return move
-        return _Move("", "")
+        return _Move("", "" if is_absolute else root)
 
 
 def _starts(path: str) -> list[str]:

@@ -87,6 +87,13 @@ class Table:
         values = self.numbers[name].data  # NumPy's own indexing may release the GIL.
         return [values[row] for row in rows]
 
+    def path(self, row: int) -> str:
+        prefix: str = self.roots[self.pick("root", [row])[0]].prefix
+        return prefix + self.paths[row]
+
+    def source(self, row: int) -> AudioSource:
+        return self.pick_sources([row], [self.paths[row]])[0]
+
     def pick_ids(self, rows: Sequence[int], paths: list[str], offsets: list[float]) -> list[str]:
         if self.ids is None:
             return list(map(default_id, paths, offsets))

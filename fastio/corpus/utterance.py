@@ -32,8 +32,7 @@ class Utterance:
     @property
     def path(self) -> str:
         """The file that holds the audio: for a member of a shard, the shard."""
-        root: int = self._number("root")
-        return self._table.roots[root].prefix + self._table.paths[self._row]
+        return self._table.path(self._row)
 
     @property
     def offset(self) -> float | None:

@@ -101,9 +101,11 @@ def _are_speakers(cells: list[str], others: list[str]) -> bool:
         return True
     if mostly(map(_NUMBER.fullmatch, others)) or max(map(len, cells)) > _MAX_NAME_LENGTH:
         return False
-    # With too few rows to show repeats: a single word beside sentences.
-    is_word = all(map(_WORD.fullmatch, cells)) and mostly(" " in other for other in others)
-    return is_word or len(set(cells)) <= len(set(others)) / 2
+    distinct, other_distinct = len(set(cells)), len(set(others))
+    if 2 * min(distinct, other_distinct) <= max(distinct, other_distinct):
+        return distinct < other_distinct
+    # Too few rows to show repeats: a single word beside sentences.
+    return all(map(_WORD.fullmatch, cells)) and mostly(" " in other for other in others)
 
 
 def add_suffixes(chunk: Chunk, column: str, suffix: str | None, options: Options) -> str | None:

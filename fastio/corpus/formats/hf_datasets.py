@@ -54,6 +54,8 @@ def read(dataset: Any, options: Options) -> Iterator[Chunk]:
         audio = dataset.select_columns([column])
         names, embeds = _survey(audio)
         ids = embedded.ids_of(names, str(dataset.split or "row"))
+        if embeds:
+            embedded.refuse_audio_root(NAME, options)
         fetcher = _Cells(audio) if embeds else None
 
     others = embedded.other_columns(schema)

@@ -53,6 +53,8 @@ def _chunks(file: pq.ParquetFile, path: Path, options: Options) -> Iterator[Chun
     column = embedded.audio_column(file.schema_arrow, str(path), options)
     if column is not None:
         store, clips = _unpacked(file, path, column)
+        if all(clip.size >= 0 for clip in clips):
+            embedded.refuse_audio_root(str(path), options)
         ids = embedded.ids_of((clip.name for clip in clips), path.stem)
     first = 0
     for batch in file.iter_batches(CHUNK_ROWS, columns=embedded.other_columns(file.schema_arrow)):

@@ -1,0 +1,180 @@
+"""Audio inside tar shards, Parquet files and `datasets` objects."""
+
+import io
+import json
+import pickle
+import tarfile
+from pathlib import Path
+
+import datasets
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from fastio import Corpus, Limits
+from fastio.errors import CorpusError, FastioWarning, SettingError
+from tests.corpus.helpers import (
+    RATE,
+    encoded,
+    heard,
+    samples,
+    write,
+    write_clip,
+    write_lines,
+    write_tar,
+)
+
+pytestmark = pytest.mark.usefixtures("cache")
+
+
+def check_audio(corpus, seeds):
+    assert corpus.durations.tolist() == [0.25] * len(seeds)
+    for row, seed in enumerate(seeds):
+        np.testing.assert_array_equal(heard(corpus, row), samples(0.25, seed))
+
+
+def test_webdataset(tmp_path, monkeypatch):
+    np.save(vector := io.BytesIO(), np.float32([1, 2]))
+    long = "deep/" * 30 + "b.v1"
+    details = {"text": "two", "speaker": "bo", "wav": "was/here.wav", "start": 9, "end": 9.25}
+    first = {
+        "a.txt": "ünë\n",
+        "a.flac": encoded(0.25, 0, format="FLAC"),
+        "a.xvector.npy": vector.getvalue(),
+    }
+    write_tar(tmp_path / "s-00.tar", first)
+    write_tar(
+        tmp_path / "s-01.tar",
+        {f"{long}.wav": encoded(0.25, 1), f"{long}.json": json.dumps(details)},
+    )
+    corpus = Corpus(tmp_path / "s-{00..01}.tar")
+    assert (corpus.ids, corpus.texts, corpus.speakers) == (["a", long], ["ünë", "two"], ["", "bo"])
+    assert corpus[0]["xvector"].tolist() == [1, 2]
+    check_audio(corpus, [0, 1])
+
+    with monkeypatch.context() as patch:
+        patch.delattr(tarfile, "open")  # The second start scans nothing.
+        assert list(Corpus(tmp_path)) == list(corpus)
+    write_tar(tmp_path / "s-00.tar", {"c.wav": encoded(0.25, 5), "c.txt": "new", "d.txt": "lost"})
+    with pytest.warns(FastioWarning, match="left out 1 members.*d.txt"):
+        check_audio(Corpus(tmp_path), [5, 1])
+
+
+@pytest.mark.parametrize("kept_bytes", [100, 2000, 5120, 5200])
+def test_a_cut_off_shard_is_refused(tmp_path, kept_bytes):
+    path = write_tar(tmp_path / "s.tar", {"a.wav": bytes(4608), "b.wav": bytes(4608)})
+    write(path, path.read_bytes()[:kept_bytes])
+    with pytest.raises(CorpusError, match=r"s\.tar is damaged, cut off"):
+        Corpus(path)
+
+
+def test_a_compressed_shard_is_refused(tmp_path):
+    with pytest.raises(CorpusError, match="decompress it"):
+        Corpus(write_tar(tmp_path / "s.tar.gz", {"a.wav": encoded(0.25)}, "w:gz"))
+
+
+def test_nemo_shards(tmp_path):
+    write_tar(tmp_path / "audio_0.tar", {"_a.wav": encoded(1, 0)})
+    write_tar(tmp_path / "audio_1.tar", {"_b.wav": encoded(0.25, 1)})
+    rows = [
+        {"audio_filepath": "_b.wav", "duration": 0.25, "text": "b", "shard_id": 1},
+        {
+            "audio_filepath": "_a-sub1.wav",
+            "offset": 0.5,
+            "duration": 0.25,
+            "text": "a",
+            "shard_id": 0,
+        },
+    ]
+    write_lines(tmp_path / "tarred_audio_manifest.json", rows)
+    for source in (tmp_path, write_lines(tmp_path / "sharded_manifests/manifest_0.json", rows)):
+        corpus = Corpus(source)
+        assert (corpus.ids, corpus.texts) == (["_b", "_a-sub1@0.500"], ["b", "a"])
+        np.testing.assert_array_equal(heard(corpus, 0), samples(0.25, 1))
+        np.testing.assert_array_equal(heard(corpus, 1), samples(1)[4000:6000])
+    (tmp_path / "audio_0.tar").unlink()
+    with pytest.raises(CorpusError, match=r"line 2: no tar shard .* holds '_a-sub1\.wav'"):
+        Corpus(tmp_path)
+
+
+@pytest.fixture
+def dataset():
+    table = pa.table(
+        {
+            "path": ["/gone.wav"] * 3,
+            "audio": [{"bytes": encoded(0.25, n), "path": f"c{n}.wav"} for n in range(3)],
+            "sentence": ["zero", "one", "two"],
+            "speaker_id": [5, 4, 5],
+            "begin_time": [60.0] * 3,
+            "vector": [[0.5, n] for n in range(3)],
+        }
+    )
+    return datasets.Dataset(table).cast_column("audio", datasets.Audio())
+
+
+def test_parquet_is_unpacked_once_and_again_if_damaged(dataset, tmp_path, cache):
+    dataset.to_parquet(tmp_path / "data/train-00000.parquet", batch_size=2)
+    corpus = Corpus(tmp_path)
+    assert (corpus.ids, corpus.texts) == (["c0", "c1", "c2"], ["zero", "one", "two"])
+    assert (corpus.speakers, corpus[2]["vector"].tolist()) == (["5", "4", "5"], [0.5, 2])
+    check_audio(corpus, [0, 1, 2])
+    store = Path(corpus[0].path)
+    assert store.is_relative_to(cache)
+    inode = store.stat().st_ino
+    assert Path(Corpus(tmp_path)[0].path).stat().st_ino == inode
+    store.write_bytes(b"cut")
+    check_audio(Corpus(tmp_path), [0, 1, 2])
+    with pytest.raises(CorpusError, match="max_decompressed_bytes"):
+        Corpus(tmp_path, limits=Limits(max_decompressed_bytes=1000))
+
+
+AUDIO_CELLS = {
+    "bytes": lambda path, n: encoded(0.25, n),
+    "samples": lambda path, n: {"array": samples(0.25, n).tolist(), "sampling_rate": RATE},
+    "paths": lambda path, n: str(path),
+    "named files": lambda path, n: {"bytes": None, "path": str(path)},
+    "mixed": lambda path, n: {"bytes": encoded(0.25, n) if n else None, "path": str(path)},
+}
+
+
+@pytest.mark.parametrize("kind", AUDIO_CELLS)
+def test_every_kind_of_audio_cell(tmp_path, kind):
+    cells = [AUDIO_CELLS[kind](write_clip(tmp_path / f"{n}.wav", seed=n), n) for n in range(2)]
+    pq.write_table(table := pa.table({"audio": cells}), tmp_path / "a.parquet")
+    for source in (tmp_path / "a.parquet", datasets.Dataset(table)):
+        corpus = Corpus(source)
+        check_audio(corpus, [0, 1])
+        assert len(set(corpus.ids)) == 2
+
+
+def test_a_row_without_audio_fails_alone(tmp_path):
+    pq.write_table(table := pa.table({"audio": [None, encoded(0.25)]}), tmp_path / "a.parquet")
+    for source in (tmp_path / "a.parquet", datasets.Dataset(table)):
+        np.testing.assert_array_equal(Corpus(source).durations, [np.nan, 0.25])
+
+
+def test_damaged_parquet(tmp_path):
+    with pytest.raises(CorpusError, match=r"a\.parquet cannot be read"):
+        Corpus(write(tmp_path / "a.parquet", b"PAR1" + bytes(99)))
+
+
+def test_a_dataset_keeps_its_selection_and_pickles(dataset, tmp_path):
+    dataset.save_to_disk(tmp_path)
+    chosen = datasets.load_from_disk(tmp_path).select([2, 0], keep_in_memory=True)
+    corpus = pickle.loads(pickle.dumps(Corpus(chosen)))
+    assert (corpus.ids, corpus.texts) == (["c2", "c0"], ["two", "zero"])
+    check_audio(corpus, [2, 0])
+    with pytest.raises(CorpusError, match="load_from_disk"):
+        Corpus(tmp_path)
+
+
+def test_datasets_that_cannot_be_read_say_what_to_do(dataset):
+    with pytest.raises(CorpusError, match=r"dataset\['train'\]"):
+        Corpus(datasets.DatasetDict(train=dataset))
+    with pytest.raises(CorpusError, match="streaming=False"):
+        Corpus(dataset.to_iterable_dataset())
+    with pytest.raises(SettingError, match="audio_root"):
+        Corpus(dataset, audio_root=".")
+    with pytest.raises(CorpusError, match="transform"):
+        Corpus(dataset.with_transform(lambda batch: batch))
