@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent import futures
 from concurrent.futures import Future, ThreadPoolExecutor
+from sys import is_finalizing as _is_exiting
 from typing import Any, NamedTuple
 
 from fastio._system import usable_cores
@@ -63,6 +64,8 @@ class _Queue:
 
     def close(self, *, wait: bool = False) -> None:
         self.pending.clear()
+        if _is_exiting is None or _is_exiting():  # The threads have ended, and modules are None.
+            return
         if self.process == os.getpid():  # A forked child has the objects but not the threads.
             self.executor.shutdown(wait=wait, cancel_futures=True)
 

@@ -1,0 +1,152 @@
+import gc
+import os
+import pickle
+import subprocess
+import sys
+import threading
+import time
+
+import pytest
+
+import fastio
+from tests.loading.helpers import dataset_of, eventually, loader_threads, rows_of
+
+
+class Recorder:
+    """A transform that notes which batches have been built."""
+
+    def __init__(self):
+        self.built = []
+
+    def __call__(self, batch):
+        self.built.append(batch["index"].tolist())
+        return batch
+
+
+def shuffled(records, **options):
+    options = {"batch_size": 8, "shuffle": True, "seed": 0, "num_workers": 2, **options}
+    return fastio.Loader(dataset_of(records), **options)
+
+
+def planned(loader, epoch):
+    return [list(rows) for rows in loader.batch_sampler.plan(epoch)]
+
+
+def test_prefetch_runs_on_into_the_next_epoch_and_builds_nothing_twice(records):
+    recorder = Recorder()
+    loader = shuffled(records, transform=recorder)
+    batches = iter(loader)
+    for _ in range(len(loader)):  # As trainers do, without reaching StopIteration.
+        next(batches)
+    del batches
+    assert eventually(lambda: len(recorder.built) == len(loader) + 4)
+    assert sorted(recorder.built[len(loader) :]) == sorted(planned(loader, 1)[:4])
+    loader.set_epoch(1)
+    assert rows_of(loader) == planned(loader, 1)
+    assert eventually(lambda: len(recorder.built) == 2 * len(loader) + 4)
+
+
+def test_speculation_is_dropped_when_another_epoch_is_named(records):
+    loader = shuffled(records)
+    for epoch in (0, 5, 5, 0):
+        loader.set_epoch(epoch)
+        assert rows_of(loader) == planned(loader, epoch)
+
+
+@pytest.mark.parametrize(
+    ("options", "ahead"), [({"prefetch_factor": 3}, 6), ({"max_prefetch_bytes": 1}, 1)]
+)
+def test_prefetch_is_bounded_in_batches_and_bytes(records, options, ahead):
+    recorder = Recorder()
+    batches = iter(shuffled(records, batch_size=2, transform=recorder, **options))
+    for _ in range(5):
+        next(batches)
+    assert eventually(lambda: len(recorder.built) >= 5 + ahead)
+    time.sleep(0.1)
+    assert len(recorder.built) == 5 + ahead
+
+
+def test_order_holds_when_batches_finish_out_of_order(records):
+    second_is_built = threading.Event()
+
+    def hold_the_first(batch):
+        if batch["index"][0] == 0:
+            assert second_is_built.wait(30)
+        second_is_built.set()
+        return batch
+
+    loader = shuffled(records, shuffle=False, transform=hold_the_first)
+    assert [rows[0] for rows in rows_of(loader)] == [0, 8, 16, 24, 32, 40]
+
+
+@pytest.mark.parametrize("ending", ["break", "interrupt", "close", "drop"])
+def test_threads_stop_and_the_next_epoch_is_whole(records, ending):
+    before = loader_threads()
+    loader = shuffled(records)
+    try:
+        for _ in loader:
+            assert loader_threads() - before
+            if ending == "break":
+                break
+            if ending == "interrupt":
+                raise KeyboardInterrupt
+    except KeyboardInterrupt:
+        pass
+    if ending == "close":
+        loader.close()
+    elif ending == "drop":
+        loader = shuffled(records)
+        loader.set_epoch(1)
+        gc.collect()
+    assert eventually(lambda: not loader_threads() - before)
+    assert rows_of(loader) == planned(loader, 1)
+
+
+def test_a_bare_iter_starts_nothing(records):
+    before, loader = loader_threads(), shuffled(records)
+    iter(loader)
+    assert not loader_threads() - before
+    assert rows_of(loader) == planned(loader, 0)
+
+
+def test_two_iterators_at_once_each_get_a_whole_epoch(records):
+    loader = shuffled(records)
+    first, second = zip(*zip(loader, loader, strict=True), strict=True)
+    assert (rows_of(first), rows_of(second)) == (planned(loader, 0), planned(loader, 1))
+    assert rows_of(loader) == planned(loader, 2)
+
+
+def test_timeout_is_honoured(records):
+    release = threading.Event()
+    loader = shuffled(records, timeout=0.05, transform=lambda batch: release.wait(30))
+    with pytest.raises(RuntimeError, match="timed out"):
+        next(iter(loader))
+    release.set()
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_live_loader_survives_pickling_and_fork(records):
+    loader = shuffled(records)
+    list(loader)
+    assert rows_of(pickle.loads(pickle.dumps(loader))) == planned(loader, 1)
+    if (child := os.fork()) == 0:
+        try:
+            os._exit(rows_of(loader) != planned(loader, 1))
+        finally:
+            os._exit(2)
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 0
+    assert rows_of(loader) == planned(loader, 1)
+
+
+def test_the_interpreter_exits_cleanly_in_mid_epoch(records):
+    program = (
+        "import fastio, sys\n"
+        "dataset = fastio.SpeechDataset(sys.argv[1], features='vits-mel')\n"
+        "batches = iter(fastio.Loader(dataset, 2))\n"
+        "print(len(next(batches)['ids']), 'torchaudio' in sys.modules)\n"
+    )
+    folder = os.path.dirname(records[0]["path"])
+    done = subprocess.run(
+        [sys.executable, "-c", program, folder], capture_output=True, text=True, timeout=120
+    )
+    assert (done.returncode, done.stdout, done.stderr) == (0, "2 False\n", "")
