@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from fastio.cli.bench import bench
+from fastio.cli.inspect import inspect
 from fastio.cli.terminal import printable
 from fastio.errors import FastioError
 
@@ -15,6 +16,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
+app.command()(inspect)
 app.command()(bench)
 
 
