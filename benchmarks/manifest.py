@@ -23,14 +23,16 @@ MAX_COST_OF_TENFOLD = 12
 WORDS = ("the", "of", "and", "to", "a", "in", "that", "he", "was", "it", "his", "with", "which")
 
 
-def write_manifest(path: Path, rows: int, words: int) -> None:
+def write_manifest(path: Path, rows: int, words: int, repeat_names: bool) -> None:
     generator = random.Random(0)
     texts = [
         " ".join(generator.choices(WORDS, k=generator.randint(1, 2 * words))) for _ in range(999)
     ]
     with open(path, "w") as file:
         for row in range(rows):
-            audio = f"train/{row // 400}/{row // 400}-{row % 400:04}.flac"
+            speaker, clip = divmod(row, 400)
+            name = f"{clip:04}" if repeat_names else f"{speaker}-{clip:04}"
+            audio = f"train/{speaker}/{name}.flac"
             seconds = generator.randint(100, 2000) / 100
             text = texts[row % len(texts)]
             file.write(
@@ -62,9 +64,9 @@ def measure(path: str) -> dict[str, float]:
     return {"seconds": seconds, "memory": memory, "row": row_seconds, "import": import_seconds}
 
 
-def run(folder: str, rows: int, words: int) -> dict[str, float]:
+def run(folder: str, rows: int, words: int, repeat_names: bool) -> dict[str, float]:
     path = Path(folder, "manifest.json")
-    write_manifest(path, rows, words)
+    write_manifest(path, rows, words, repeat_names)
     command = [sys.executable, __file__, "--measure", str(path)]
     runs = [json.loads(subprocess.check_output(command)) for _ in range(3)]
     best = min(runs, key=lambda result: result["seconds"])
@@ -81,14 +83,15 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--words", type=int, default=30, help="mean length of a transcript")
+    parser.add_argument("--repeat-names", action="store_true", help="same names in each folder")
     parser.add_argument("--measure", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.measure:
         print(json.dumps(measure(arguments.measure)))
         return 0
     with tempfile.TemporaryDirectory() as folder:
-        small = run(folder, arguments.rows // 10, arguments.words)
-        large = run(folder, arguments.rows, arguments.words)
+        small = run(folder, arguments.rows // 10, arguments.words, arguments.repeat_names)
+        large = run(folder, arguments.rows, arguments.words, arguments.repeat_names)
     checks = {
         "seconds per million rows": (
             large["seconds"] * 1e6 / arguments.rows,

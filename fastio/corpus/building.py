@@ -14,7 +14,7 @@ from fastio.corpus.cells import bad_cell, count_absent, read_numbers, read_strin
 from fastio.corpus.chunks import Chunk, Options
 from fastio.corpus.durations import spans_in_seconds
 from fastio.corpus.extras import GrowingExtra
-from fastio.corpus.ids import distinct_ids, hash_default_ids
+from fastio.corpus.ids import default_id, folders_needed
 from fastio.corpus.labels import Labels, place_names
 from fastio.corpus.locating import Locator, as_prefix, clean_paths
 from fastio.corpus.notices import warn
@@ -40,7 +40,7 @@ def build_table(
     if "in_samples" in table.numbers:
         table = spans_in_seconds(table, options.limits)
     _warn_if_audio_is_elsewhere(table, name, options)
-    return table
+    return _with_distinct_ids(table)
 
 
 class _GrowingNumbers:
@@ -72,7 +72,6 @@ class _Builder:
         self._count = 0
         self._strings: dict[str, GrowingStrings] = defaultdict(GrowingStrings)
         self._numbers = {name: _GrowingNumbers(absent) for name, absent in ABSENT.items()}
-        self._id_hashes = bytearray()
         self._roots: dict[Root, int] = {}
         self._label_places = {kind: {"": 0} for kind in ("speaker", "language")}
         self._labels = {kind: _GrowingNumbers(np.int32(0)) for kind in self._label_places}
@@ -83,9 +82,8 @@ class _Builder:
     def add(self, chunk: Chunk) -> None:
         roles = column_roles.assign(chunk.columns, chunk.roles, self._options.columns)
         self._column_names.update({name: None for name in chunk.columns if name[:1] != "<"})
-        paths = self._add_paths(chunk, roles)
-        offsets = self._add_spans(chunk, roles)
-        self._id_hashes += hash_default_ids(paths, offsets).data
+        self._add_paths(chunk, roles)
+        self._add_spans(chunk, roles)
         if "text" in roles:
             self._add_strings("text", read_strings(chunk, roles["text"]))
             self._rows_with_text += len(chunk) - count_absent(chunk, roles["text"])
@@ -111,7 +109,7 @@ class _Builder:
         self._strings[role].pad_to(self._count)
         self._strings[role].extend(strings)
 
-    def _add_paths(self, chunk: Chunk, roles: Mapping[str, str]) -> Strings:
+    def _add_paths(self, chunk: Chunk, roles: Mapping[str, str]) -> None:
         if "path" not in roles:
             raise CorpusError(
                 f"{chunk.place(0)}: no column names the audio file among "
@@ -134,9 +132,8 @@ class _Builder:
         numbers = np.array([self._roots.setdefault(root, len(self._roots)) for root in roots])
         self._numbers["root"].extend(self._count, numbers[positions])
         self._add_strings("path", paths)
-        return paths
 
-    def _add_spans(self, chunk: Chunk, roles: Mapping[str, str]) -> NDArray[np.float64]:
+    def _add_spans(self, chunk: Chunk, roles: Mapping[str, str]) -> None:
         offsets, durations, ends = (
             read_numbers(chunk, roles[role], role) if role in roles else np.full(len(chunk), np.nan)
             for role in ("offset", "duration", "end")
@@ -162,7 +159,6 @@ class _Builder:
         durations[durations == 0] = np.nan
         self._numbers["offset"].extend(self._count, offsets)
         self._numbers["duration"].extend(self._count, durations)
-        return offsets
 
     def _add_channels(self, chunk: Chunk, name: str) -> None:
         channels = read_numbers(chunk, name, "channel")
@@ -179,7 +175,7 @@ class _Builder:
         self._check_columns(name)
         finished = {name: column.finish(count) for name, column in self._numbers.items()}
         numbers = {name: values for name, values in finished.items() if values is not None}
-        table = Table(
+        return Table(
             paths=self._strings["path"].finish(count),
             texts=self._strings["text"].finish(count),
             ids=self._strings["id"].finish(count) if "id" in self._strings else None,
@@ -189,9 +185,6 @@ class _Builder:
             languages=self._finish_labels("language", name, numberings["language"]),
             extras={name: extra.finish(count) for name, extra in self._extras.items()},
         )
-        hashes = np.frombuffer(self._id_hashes, np.uint64)
-        ids = distinct_ids(table.path, table.column("offset"), table.ids, hashes)
-        return replace(table, ids=ids)
 
     def _check_columns(self, name: str) -> None:
         for role, column in self._options.columns.items():
@@ -218,6 +211,25 @@ class _Builder:
         if chosen is not None:
             raise SettingError(f"{kind}_map was given, but {name} names no {kind}s")
         return None
+
+
+def _with_distinct_ids(table: Table) -> Table:
+    unnamed = np.ones(len(table), bool) if table.ids is None else np.diff(table.ids.bounds) == 0
+    if not unnamed.any():
+        return table
+    offsets = table.column("offset")
+    if len({root.prefix for root in table.roots} - {""}) <= 1:
+        if (folders := folders_needed(table.paths, offsets, unnamed)) is None:
+            return table
+        return replace(table, numbers={**table.numbers, "id_folders": folders})
+    # Files of several manifests may differ only in their prefixes, which default ids do not see.
+    paths = Strings.of(table.whole_paths())
+    if (folders := folders_needed(paths, offsets, unnamed)) is None:
+        return table
+    stated = table.ids or Strings.blank(len(table))
+    parts = zip(stated, paths, offsets.tolist(), folders.tolist(), strict=True)
+    ids = (name or default_id(path, offset, count) for name, path, offset, count in parts)
+    return replace(table, ids=Strings.of(ids))
 
 
 def _warn_if_audio_is_elsewhere(table: Table, name: str, options: Options) -> None:

@@ -1,8 +1,8 @@
 """The columns that fastio has no use for itself, kept so that a batch can include them."""
 
-import io
 import json
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
@@ -47,6 +47,9 @@ class Extra:
                 strings = Strings.of_arrow(cells.cast(pa.string()))
                 return cls(strings, present(cells) * np.uint8(Kind.NUMBER))
             cells = cells.to_pylist()
+        if set(map(type, cells)) == {str}:
+            with suppress(UnicodeEncodeError):
+                return cls(Strings.of(cells), np.full(len(cells), Kind.TEXT, np.uint8))
         pairs = [_serialise(value) for value in cells]
         kinds = np.array([kind for kind, _ in pairs], np.uint8)
         return cls(Strings.of_bytes([data for _, data in pairs]), kinds)
@@ -56,7 +59,9 @@ class Extra:
         if kind == Kind.MISSING:
             return None
         if kind == Kind.ARRAY:
-            return np.load(io.BytesIO(self.cells.raw(row)), allow_pickle=False)
+            header, _, data = self.cells.raw(row).partition(b"\n")
+            dtype, *shape = header.decode().split()
+            return np.frombuffer(data, dtype).reshape(list(map(int, shape))).copy()
         text = self.cells[row]
         if kind == Kind.NUMBER:
             return int(text) if text.strip().lstrip("+-").isdigit() else _decimal(text)
@@ -116,9 +121,8 @@ def _serialise(value: Any) -> tuple[Kind, bytes]:
     if isinstance(value, list | tuple) or hasattr(value, "__array__"):
         array = _numeric_array(value)
         if array is not None and array.ndim:
-            file = io.BytesIO()
-            np.save(file, array, allow_pickle=False)
-            return Kind.ARRAY, file.getvalue()
+            header = " ".join([array.dtype.str, *map(str, array.shape)])
+            return Kind.ARRAY, f"{header}\n".encode() + array.tobytes()
         value = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(value, bool | list | tuple | dict):
         return Kind.JSON, json.dumps(value, default=str).encode()

@@ -1,92 +1,101 @@
-"""Ids for rows whose manifest gives none: the file's stem, with folders only where it repeats."""
+"""Ids for rows whose manifest gives none: the file's stem, with folders only where it repeats.
 
-import posixpath
-from collections import defaultdict
-from collections.abc import Callable
+Such ids are derived whenever they are needed, since storing them would add much to a table.
+"""
+
+import sys
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastio.corpus.strings import Indices, Strings
+from fastio.corpus.strings import Strings
 
 _ODD_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 _LOW_BYTES = np.array([(1 << 8 * count) - 1 for count in range(9)], np.uint64)
+_ROWS_AT_ONCE = 1 << 14
+_ALL_FOLDERS = sys.maxsize // 2
 
 
-def default_id(path: str, offset: float) -> str:
+def default_id(path: str, offset: float, folders: int = 0) -> str:
     """`a/b.wav` is `b`, and its segment from 1.5 s is `b@1.500`. `offset` is NaN if absent."""
     name = path[path.rfind("/") + 1 :]
     stem = name.rpartition(".")[0] or name
+    if folders:
+        stem = "/".join([*path.split("/")[-folders - 1 : -1], stem])
     return f"{stem}@{offset:.3f}" if offset > 0 else stem
 
 
-def hash_default_ids(paths: Strings, offsets: NDArray[np.float64] | None) -> NDArray[np.uint64]:
-    """Equal for rows with equal default ids, without making a Python string of any."""
-    padded = bytes(paths.data) + bytes(8)
-    data = np.frombuffer(padded, np.uint8)
-    ends = paths.bounds[1:]
-    starts = np.maximum(_last_before(data == ord("/"), ends) + 1, paths.bounds[:-1])
-    dots = _last_before(data == ord("."), ends)
-    ends = np.where(dots > starts, dots, ends)
+def folders_needed(
+    paths: Strings, offsets: NDArray[np.float64], wanted: NDArray[np.bool_]
+) -> NDArray[np.uint8] | None:
+    """The fewest folders that set each wanted row apart from other files; None if none need any."""
+    hashes = _hash_ids(paths, offsets, 0)
+    hashes.sort()
+    if not (hashes[1:] == hashes[:-1]).any():
+        return None
+    del hashes
 
-    words: NDArray[np.uint64] = np.ndarray(len(data) - 7, "<u8", padded, strides=(1,))
-    hashes = np.zeros(len(paths), np.uint64)
-    if offsets is not None:
-        hashes += np.rint(np.fmin(np.nan_to_num(offsets), 1e15) * 1000).astype(np.uint64)
-    rows = np.arange(len(paths))
+    # Rows of one file share their id, so a row is settled once all with its id are of its file.
+    files = _hash_ids(paths, offsets, _ALL_FOLDERS)
+    needed = np.zeros(len(paths), np.uint8)
+    unsettled = wanted
+    for folders in range(np.iinfo(needed.dtype).max):
+        hashes = _hash_ids(paths, offsets, folders)
+        unsettled = unsettled & _shared_between_files(hashes, files)
+        if not unsettled.any():
+            break
+        needed += unsettled
+    return needed if needed.any() else None
+
+
+def _shared_between_files(
+    hashes: NDArray[np.uint64], files: NDArray[np.uint64]
+) -> NDArray[np.bool_]:
+    """Sorts `hashes` in place, to save a copy."""
+    order = np.argsort(hashes)
+    hashes.sort()
+    same_id = hashes[1:] == hashes[:-1]
+    np.take(files, order, out=hashes, mode="clip")  # The default mode buffers the output.
+    groups = np.zeros(len(order), np.int32)
+    np.cumsum(~same_id, out=groups[1:])
+    is_shared = np.zeros(len(order), bool)
+    is_shared[groups[1:][same_id & (hashes[1:] != hashes[:-1])]] = True
+    shared = np.empty(len(order), bool)
+    shared[order] = is_shared[groups]
+    return shared
+
+
+def _hash_ids(paths: Strings, offsets: NDArray[np.float64], folders: int) -> NDArray[np.uint64]:
+    """Equal for rows with equal `default_id`, without making a Python string of any."""
+    hashes = np.empty(len(paths), np.uint64)
+    for first in range(0, len(paths), _ROWS_AT_ONCE):
+        rows = slice(first, first + _ROWS_AT_ONCE)
+        bounds = paths.bounds[first : rows.stop + 1]
+        padded = bytes(paths.data[bounds[0] : bounds[-1]]) + bytes(8)
+        data = np.frombuffer(padded, np.uint8)
+        starts, ends = bounds[:-1] - bounds[0], bounds[1:] - bounds[0]
+
+        slashes, dots = (np.append(-1, np.flatnonzero(data == ord(mark))) for mark in "/.")
+        last_slash = np.searchsorted(slashes, ends) - 1
+        last_dot = dots[np.searchsorted(dots, ends) - 1]
+        ends = np.where(last_dot > np.maximum(slashes[last_slash] + 1, starts), last_dot, ends)
+        starts = np.maximum(slashes[np.maximum(last_slash - folders, 0)] + 1, starts)
+
+        milliseconds = np.rint(np.fmin(np.fmax(offsets[rows], 0), 1e15) * 1000).astype(np.uint64)
+        hashes[rows] = _hash_spans(padded, starts, ends, milliseconds)
+    return hashes
+
+
+def _hash_spans(
+    padded: bytes, starts: NDArray[np.int64], ends: NDArray[np.int64], hashes: NDArray[np.uint64]
+) -> NDArray[np.uint64]:
+    """Mixes the spans into `hashes`, eight bytes a step."""
+    words: NDArray[np.uint64] = np.ndarray(len(padded) - 7, "<u8", padded, strides=(1,))
+    rows = np.arange(len(starts))
     while len(rows):
-        word = words[starts] & _LOW_BYTES[np.minimum(ends - starts, 8)]
         mixed = hashes[rows] * _ODD_MULTIPLIER
+        word = words[starts] & _LOW_BYTES[np.minimum(ends - starts, 8)]
         hashes[rows] = mixed ^ (mixed >> np.uint64(29)) ^ word
         more = ends - starts > 8
         rows, starts, ends = rows[more], starts[more] + 8, ends[more]
     return hashes
-
-
-def _last_before(found: NDArray[np.bool_], ends: Indices) -> Indices:
-    places = np.concatenate([[-1], np.flatnonzero(found)])
-    return places[np.searchsorted(places, ends) - 1]
-
-
-def distinct_ids(
-    path_of_row: Callable[[int], str],
-    offsets: NDArray[np.float64],
-    stated: Strings | None,
-    hashes: NDArray[np.uint64],
-) -> Strings | None:
-    """`stated`, plus a longer id for each row whose default one another file has too."""
-    ordered = np.sort(hashes)
-    repeated = ordered[1:][ordered[1:] == ordered[:-1]]
-    if not len(repeated):
-        return stated
-    suspects = np.isin(hashes, repeated)
-    if stated is not None:
-        suspects &= np.diff(stated.bounds) == 0
-    rows_of_id = defaultdict(list)
-    for row in np.flatnonzero(suspects).tolist():
-        rows_of_id[default_id(path_of_row(row), offsets[row])].append(row)
-
-    longer = {}
-    for name, rows in rows_of_id.items():
-        files = {row: path_of_row(row) for row in rows}
-        if len(distinct := set(files.values())) > 1:
-            names = _tell_apart(name, distinct)
-            longer.update({row: names[path] for row, path in files.items()})
-    if not longer:
-        return stated
-    ids = stated or Strings.blank(len(hashes))
-    return Strings.of(longer.get(row, name) for row, name in enumerate(ids))
-
-
-def _tell_apart(name: str, paths: set[str]) -> dict[str, str]:
-    """Adds the fewest folders that make the ids differ; failing that, the extension."""
-    folders = {path: [part for part in path.split("/")[:-1] if part] for path in paths}
-    needs_extension = len({tuple(parts) for parts in folders.values()}) < len(paths)
-    ids = {}
-    for depth in range(max(map(len, folders.values())) + 1):
-        for path, parts in folders.items():
-            extension = posixpath.splitext(path)[1] if needs_extension else ""
-            ids[path] = "/".join([*(parts[-depth:] if depth else []), name + extension])
-        if len(set(ids.values())) == len(paths):
-            break
-    return ids

@@ -4,7 +4,7 @@ The conversions work on buffers because pyarrow's own import pandas, which costs
 memory than reading most manifests.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -27,13 +27,14 @@ class Strings:
 
     @classmethod
     def of(cls, values: Iterable[str]) -> "Strings":
+        values = list(values)
+        if (joined := "".join(values)).isascii():
+            return cls(joined.encode(), _bounds_of(values))
         return cls.of_bytes([value.encode("utf-8", _ERRORS) for value in values])
 
     @classmethod
     def of_bytes(cls, values: Sequence[bytes]) -> "Strings":
-        bounds = np.zeros(len(values) + 1, np.int64)
-        np.cumsum(np.fromiter(map(len, values), np.int64, len(values)), out=bounds[1:])
-        return cls(b"".join(values), bounds)
+        return cls(b"".join(values), _bounds_of(values))
 
     @classmethod
     def blank(cls, count: int) -> "Strings":
@@ -85,6 +86,12 @@ class Strings:
         encoded = self.to_arrow().dictionary_encode()
         positions = np.frombuffer(encoded.indices.buffers()[1], np.int32, len(self))
         return list(Strings.of_arrow(encoded.dictionary)), positions
+
+
+def _bounds_of(values: Sequence[Sized]) -> Indices:
+    bounds = np.zeros(len(values) + 1, np.int64)
+    np.cumsum(np.fromiter(map(len, values), np.int64, len(values)), out=bounds[1:])
+    return bounds
 
 
 class GrowingStrings:

@@ -1,6 +1,6 @@
 """How a corpus is stored: flat columns, with no Python object per row."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol
 
@@ -20,6 +20,7 @@ ABSENT: dict[str, np.generic] = {
     "channel": np.int32(-1),
     "start_byte": np.int64(0),
     "size_bytes": np.int64(-1),
+    "id_folders": np.uint8(0),
     "in_samples": np.int32(0),  # Only until the table is built.
 }
 """The numeric columns, each with the value of a row that has none."""
@@ -91,14 +92,19 @@ class Table:
         prefix: str = self.roots[self.pick("root", [row])[0]].prefix
         return prefix + self.paths[row]
 
+    def whole_paths(self) -> Iterator[str]:
+        roots = zip(self.column("root").tolist(), self.paths, strict=True)
+        return (self.roots[root].prefix + path for root, path in roots)
+
     def source(self, row: int) -> AudioSource:
         return self.pick_sources([row], [self.paths[row]])[0]
 
     def pick_ids(self, rows: Sequence[int], paths: list[str], offsets: list[float]) -> list[str]:
+        folders = self.pick("id_folders", rows)
         if self.ids is None:
-            return list(map(default_id, paths, offsets))
-        stated = zip(self.ids.pick(rows), paths, offsets, strict=True)
-        return [name or default_id(path, offset) for name, path, offset in stated]
+            return list(map(default_id, paths, offsets, folders))
+        parts = zip(self.ids.pick(rows), paths, offsets, folders, strict=True)
+        return [name or default_id(path, offset, count) for name, path, offset, count in parts]
 
     def pick_sources(self, rows: Sequence[int], paths: list[str]) -> list[AudioSource]:
         roots = [self.roots[number] for number in self.pick("root", rows)]

@@ -7,6 +7,8 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from fastio import Corpus
 from fastio.audio.source import AudioSource
@@ -165,9 +167,22 @@ def test_ids_grow_only_where_stems_repeat():
     with without_audio():
         ids = Corpus.from_records(records).ids
     assert ids == [
-        *("x/1", "y/1", "2.b", "3.wav", "3.flac", "2.b"),
+        *("x/1", "y/1", "2.b", "3", "3", "2.b"),
         *(f"p/{long}", f"q/{long}", "1@1.500", "mine"),
     ]
+
+
+@settings(deadline=None, database=None)
+@given(
+    st.lists(
+        st.tuples(st.from_regex(r"(/[ab]{1,2}(\.c)?){1,4}", fullmatch=True), st.integers(0, 1)),
+        min_size=1,
+    )
+)
+def test_ids_are_equal_only_for_the_same_span_of_the_same_file(spans):
+    with without_audio():
+        ids = Corpus.from_records({"path": f"{stem}.wav", "offset": at} for stem, at in spans).ids
+    assert len(set(ids)) == len(set(spans)) == len(set(zip(ids, spans, strict=True)))
 
 
 def test_extra_columns_keep_their_types(tmp_path):
