@@ -4,14 +4,18 @@
 #include <cstdint>
 #include <cstring>
 
+#include "audio/lanes.h"
+
 namespace fastio::flac {
 namespace {
 
-inline int leading_zeros(uint64_t bits) {
+inline uint64_t leading_zeros(uint64_t bits) {
 #if defined(__LZCNT__)
   return __builtin_ia32_lzcnt_u64(bits);
+#elif defined(__x86_64__)
+  return __builtin_clzll(bits | 1);  // no code with 63 zeros is ever wholly on hand
 #else
-  return __builtin_clzll(bits | 1);  // 63 already exceeds the bits on hand
+  return bits ? __builtin_clzll(bits) : 64;
 #endif
 }
 
@@ -52,13 +56,17 @@ class BitReader {
 
   // Rice codes with `k` low bits. The values stay zigzag-coded.
   __attribute__((always_inline)) void read_rice(int k, int count, uint32_t* out) {
-    uint32_t* const end = out + count;
-    while (out < end) {
+    while (count > 0) {
+      const int batch = count < kRiceBatch ? count : kRiceBatch;
       // As many codes to a refill as nearly always fit in its 56 bits.
-      out = k <= 10 ? read_rice_groups<4>(k, out, end) : read_rice_groups<2>(k, out, end);
-      if (out == end || ran_out()) return;
-      const uint32_t high = read_unary();
-      *out++ = high << k | read(k);
+      int done = k<=10?read_rice_groups<4>(k, batch, out):read_rice_groups<2>(k, batch, out);
+      if (done < batch) {
+        if (ran_out()) return;
+        const uint32_t high = read_unary();
+        out[done++] = high << k | read(k);
+      }
+      out += done;
+      count -= done;
     }
   }
 
@@ -82,27 +90,46 @@ class BitReader {
     on_hand_ -= bits;
   }
 
-  // Stops before a group that outruns the bits on hand, as any group in the padding does.
+  // Reads up to `count` codes, kCodes to a refill, and returns how many. It stops before a group
+  // that outruns the bits on hand, as any group in the padding does.
+  //
+  // Where a code starts depends on the one before, so the serial loop only finds the starts, in
+  // two dependent instructions a code. Vectors then put the values together.
   template <int kCodes>
-  __attribute__((always_inline)) uint32_t* read_rice_groups(int k, uint32_t* out, uint32_t* end) {
+  __attribute__((always_inline)) int64_t read_rice_groups(int64_t k, int64_t count, uint32_t* out) {
     const int64_t fixed_bits = k + 1;
-    for (; end - out >= kCodes; out += kCodes) {
+    // With this many bits left over, no code in the group was longer than 32.
+    const int64_t floor = 31 - (kCodes - 1) * fixed_bits, min_left = floor > 0 ? floor : 0;
+    uint32_t codes[kRiceBatch];
+    int64_t done = 0;
+    for (; done <= count - kCodes; done += kCodes) {
       refill();
       uint64_t window = window_;
       int64_t left = on_hand_ - kCodes * fixed_bits;
 #pragma GCC unroll 8
       for (int i = 0; i < kCodes; ++i) {
         const uint64_t zeros = leading_zeros(window);
-        out[i] = (window >> ((63 - k - zeros) & 63)) + ((zeros - 1) << k);
+        codes[done + i] = window >> 32;
+        out[done + i] = zeros;
         window = window << fixed_bits << (zeros & 63);
         left -= zeros;
+        asm volatile("" : "+r"(left) : : "memory");  // keeps the compiler from packing the stores
       }
-      if (__builtin_expect(left < 0, 0)) break;
+      if (__builtin_expect(left < min_left, 0)) break;
       window_ = window;
       on_hand_ = left;
     }
-    return out;
+    for (int64_t i = 0; i < done; i += kLanes) {
+      Lanes zeros, code;
+      std::memcpy(&zeros, out + i, sizeof zeros);
+      std::memcpy(&code, codes + i, sizeof code);
+      const Lanes value = (code << (zeros & 31) >> int(31 - k)) + ((zeros - 1) << int(k));
+      std::memcpy(out + i, &value, sizeof value);
+    }
+    return done;
   }
+
+  static constexpr int kRiceBatch = 256;
 
   uint64_t window_ = 0;  // the next bits, from the top down
   int64_t on_hand_ = 0;  // how many of them count
