@@ -14,6 +14,13 @@ constexpr int64_t kMaxFrameBytes = 16 << 20;
 // Chance makes a false header once in megabytes. Parsing without limit could take hours.
 constexpr int kMaxFalseHeaders = 64;
 
+// A fuzzer would seldom get past a checksum.
+#if defined(FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION)
+constexpr bool kEnforceChecksums = false;
+#else
+constexpr bool kEnforceChecksums = true;
+#endif
+
 const Kernels& chosen_kernels() {
 #if defined(__x86_64__)
   if (simd_level() >= SimdLevel::kAvx2) return kAvx2Kernels;
@@ -96,7 +103,7 @@ FrameFault FrameDecoder::parse(int64_t position, Frame& frame) {
                                               buffers_.wide_row.data());
     if (size == kMalformed) break;
     if (size != kRanOut) {
-      if (crc16(bytes, size) != 0) return FrameFault::kChecksum;
+      if (crc16(bytes, size) != 0 && kEnforceChecksums) return FrameFault::kChecksum;
       largest_frame_bytes_ = std::max(largest_frame_bytes_, size);
       frame = {*header, position, position + size};
       return FrameFault::kNone;
