@@ -1,3 +1,4 @@
+#define FASTIO_LANES 8
 #include "audio/flac_parse.h"
 #include "audio/flac_predict.h"
 

@@ -4,10 +4,12 @@
 #include <cstdint>
 #include <cstring>
 
-#include "audio/lanes.h"
+#include "features/vector.h"
 
 namespace fastio::flac {
 namespace {
+
+typedef uint32_t Lanes __attribute__((vector_size(sizeof(Vec))));
 
 inline uint64_t leading_zeros(uint64_t bits) {
 #if defined(__LZCNT__)
@@ -55,7 +57,7 @@ class BitReader {
   }
 
   // Rice codes with `k` low bits. The values stay zigzag-coded.
-  __attribute__((always_inline)) void read_rice(int k, int count, uint32_t* out) {
+  FASTIO_INLINE void read_rice(int k, int count, uint32_t* out) {
     while (count > 0) {
       const int batch = count < kRiceBatch ? count : kRiceBatch;
       // As many codes to a refill as nearly always fit in its 56 bits.
@@ -96,7 +98,7 @@ class BitReader {
   // Where a code starts depends on the one before, so the serial loop only finds the starts, in
   // two dependent instructions a code. Vectors then put the values together.
   template <int kCodes>
-  __attribute__((always_inline)) int64_t read_rice_groups(int64_t k, int64_t count, uint32_t* out) {
+  FASTIO_INLINE int64_t read_rice_groups(int64_t k, int64_t count, uint32_t* out) {
     const int64_t fixed_bits = k + 1;
     // With this many bits left over, no code in the group was longer than 32.
     const int64_t floor = 31 - (kCodes - 1) * fixed_bits, min_left = floor > 0 ? floor : 0;

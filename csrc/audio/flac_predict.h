@@ -3,30 +3,26 @@
 
 #include <cstring>
 
+#include "audio/flac_bits.h"
 #include "audio/flac_kernels.h"
-#include "audio/lanes.h"
 #include "audio/reader.h"
-
-#if defined(__AVX2__)
-#include <immintrin.h>
-#endif
 
 namespace fastio::flac {
 namespace {
 
 // Four values of rows[0] and, where there is a second half, four of rows[4].
-inline Lanes load_quads(int32_t* const* rows, int first) {
+inline Vec load_row_quads(int32_t* const* rows, int first) {
 #if defined(__AVX2__)
   const auto quad = [&](int row) { return _mm_loadu_si128((const __m128i*)(rows[row] + first)); };
-  return (Lanes)_mm256_inserti128_si256(_mm256_castsi128_si256(quad(0)), quad(4), 1);
+  return (Vec)_mm256_inserti128_si256(_mm256_castsi128_si256(quad(0)), quad(4), 1);
 #else
-  Lanes quads;
+  Vec quads;
   std::memcpy(&quads, rows[0] + first, sizeof quads);
   return quads;
 #endif
 }
 
-inline void store_quads(Lanes quads, int32_t* const* rows, int first) {
+inline void store_row_quads(Vec quads, int32_t* const* rows, int first) {
 #if defined(__AVX2__)
   _mm_storeu_si128((__m128i*)(rows[0] + first), _mm256_castsi256_si128((__m256i)quads));
   _mm_storeu_si128((__m128i*)(rows[4] + first), _mm256_extracti128_si256((__m256i)quads, 1));
@@ -74,7 +70,7 @@ void predict_lanes(Subframe* const* subframes, int samples) {
   constexpr int kProducts = kOrder / Taps::kTapsPerProduct, kTile = 128;
   int32_t* rows[kLanes];
   Lanes coefficients[kProducts] = {}, wasted_bits = {};
-  SignedLanes shift = {};
+  IntVec shift = {};
   for (int lane = 0; lane < kLanes; ++lane) {
     const Subframe& subframe = *subframes[lane];
     rows[lane] = subframe.row;
@@ -90,11 +86,12 @@ void predict_lanes(Subframe* const* subframes, int samples) {
     const int end = tile + kTile < samples ? tile + kTile : samples;
     Lanes* next = history + kOrder;
     for (int first = tile; first < end; first += 4) {
-      Lanes values[4];
-      for (int i = 0; i < 4; ++i) values[i] = load_quads(rows + i, first);
-      transpose(values);
+      Vec values[4];
+      for (int i = 0; i < 4; ++i) values[i] = load_row_quads(rows + i, first);
+      transpose_quads(values);
 #pragma GCC unroll 4
-      for (Lanes& value : values) {
+      for (Vec& value : values) {
+        const Lanes code = Lanes(value);
         Lanes older = {};
 #pragma GCC unroll 32
         for (int i = kProducts - 1; i > 0; --i) {
@@ -102,12 +99,12 @@ void predict_lanes(Subframe* const* subframes, int samples) {
           older = pinned(older);
         }
         const Lanes sum = older + Taps::multiply(newest, coefficients[0]);
-        const Lanes sample = (value >> 1 ^ -(value & 1)) + Lanes(SignedLanes(sum) >> shift);
+        const Lanes sample = (code >> 1 ^ -(code & 1)) + Lanes(IntVec(sum) >> shift);
         *next++ = newest = Taps::push(newest, sample);
-        value = sample << wasted_bits;
+        value = Vec(sample << wasted_bits);
       }
-      transpose(values);
-      for (int i = 0; i < 4; ++i) store_quads(values[i], rows + i, first);
+      transpose_quads(values);
+      for (int i = 0; i < 4; ++i) store_row_quads(values[i], rows + i, first);
     }
     std::memcpy(history, history + kTile, kOrder * sizeof(Lanes));
   }

@@ -1,3 +1,6 @@
+from libc.limits cimport INT_MAX
+
+
 cdef extern from "audio/reader.h" namespace "fastio" nogil:
     cdef cppclass AudioSource:
         string path
@@ -44,6 +47,16 @@ cdef extern from "audio/pcm.h" namespace "fastio" nogil:
     void check_finite(const float*, int64_t count) except +raise_python_error
 
 
+cdef extern from "audio/resampler.h" namespace "fastio" nogil:
+    cdef struct BlockShape:
+        int points
+        int margin
+
+    cdef cppclass NativeResampler "fastio::Resampler":
+        NativeResampler(BlockShape, BlockShape, const vector[float]&) except +raise_python_error
+        void run(const float*, int64_t, float*, int64_t) except +raise_python_error
+
+
 MAX_OVERSHOOT_SECONDS = kMaxOvershootSeconds
 
 
@@ -62,7 +75,8 @@ cdef int fill_source(AudioSource& target, source) except -1:
 
 
 cdef AudioLimits to_audio_limits(limits) except *:
-    return AudioLimits(limits.max_seconds, limits.max_channels, limits.max_sample_rate)
+    channels, sample_rate = min(limits.max_channels, INT_MAX), min(limits.max_sample_rate, INT_MAX)
+    return AudioLimits(limits.max_seconds, int(channels), int(sample_rate))
 
 
 cdef empty_waveform(int64_t samples, int channels, int channel):
@@ -77,6 +91,10 @@ cdef class NativeAudio:
     cdef object source
     cdef readonly int sample_rate, channels
     cdef readonly int64_t samples
+
+    def close(self):
+        self.reader.reset()
+        self.samples = 0
 
     def read(self, int64_t first, int64_t count, int channel):
         if not (0 <= first < self.samples and 0 < count <= self.samples - first):
@@ -131,3 +149,18 @@ def select_channels(interleaved, int channel):
             pcm_kernels().select(&stored[0, 0], samples, channels, channel, &out[0], samples)
     check_finite(&out[0], out.shape[0])
     return waveform
+
+
+cdef class BlockResampler:
+    """Each shape is `(points, margin)`; see csrc/audio/resampler.h."""
+
+    cdef unique_ptr[NativeResampler] resampler
+
+    def __cinit__(self, input_shape, output_shape, vector[float] gains):
+        cdef BlockShape source = BlockShape(input_shape[0], input_shape[1])
+        cdef BlockShape target = BlockShape(output_shape[0], output_shape[1])
+        self.resampler.reset(new NativeResampler(source, target, gains))
+
+    def run(self, const float[::1] samples, float[::1] out):
+        with nogil:
+            self.resampler.get().run(&samples[0], samples.shape[0], &out[0], out.shape[0])

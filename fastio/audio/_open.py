@@ -1,16 +1,19 @@
 """Picks the decoder for a clip from its content."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fastio import _core
+from fastio.audio._bytes import ClipBytes
 from fastio.audio.source import AudioSource
-from fastio.errors import AudioError
+from fastio.errors import AudioError, MissingDependencyError
 from fastio.limits import Limits
+
+_LFS_POINTER = b"version https://git-lfs"
 
 
 class OpenClip(Protocol):
@@ -19,26 +22,43 @@ class OpenClip(Protocol):
     samples: int
 
     def read(self, first: int, count: int, channel: int) -> NDArray[np.float32]:
-        """Fewer than `count` samples come back only where a lossy format's header was off."""
+        """Where `samples` is an estimate, a read up to it gives more or fewer than `count`."""
 
 
 @contextmanager
 def open_clip(source: AudioSource, limits: Limits) -> Iterator[OpenClip]:
     """Opens `source`, and puts its name to any failure inside the block."""
     try:
-        if (native := _core.open_audio(source, limits)) is not None:
-            yield native
-        else:
-            # Imported late: WAV and FLAC corpora never pay for loading libsndfile.
-            from fastio.audio._fallback import open_with_library
-
-            with open_with_library(source) as clip:
-                _core.check_audio_format(clip.sample_rate, clip.channels, limits)
-                yield clip
+        with ExitStack() as cleanup:
+            if (native := _core.open_audio(source, limits)) is not None:
+                cleanup.callback(native.close)
+            yield native or _open_with_library(source, limits, cleanup)
+    except MissingDependencyError as error:
+        raise MissingDependencyError(f"{_describe(source)}: {error}") from None
     except (AudioError, OSError) as error:
         raise AudioError(f"{_describe(source)}: {error}") from error.__cause__
     except MemoryError:
         raise AudioError(f"{_describe(source)}: its samples do not fit in memory") from None
+
+
+def _open_with_library(source: AudioSource, limits: Limits, cleanup: ExitStack) -> OpenClip:
+    # Imported late: WAV and FLAC corpora never pay for loading libsndfile.
+    from fastio.audio._ffmpeg import open_with_ffmpeg
+    from fastio.audio._mp3 import open_mp3
+    from fastio.audio._sndfile import open_with_sndfile
+
+    content = cleanup.enter_context(ClipBytes(source))
+    if content.read_at(0, len(_LFS_POINTER)) == _LFS_POINTER:
+        raise AudioError("it is a Git LFS pointer, not the audio itself; run: git lfs pull")
+    clip = (
+        open_mp3(content)
+        or open_with_sndfile(content, cleanup)
+        or open_with_ffmpeg(content, limits, cleanup)
+    )
+    _core.check_audio_format(clip.sample_rate, clip.channels, limits)
+    if clip.samples <= 0:
+        raise AudioError("it holds no samples")
+    return clip
 
 
 def _describe(source: AudioSource) -> str:

@@ -39,5 +39,7 @@ def decode(
             clip.sample_rate, clip.samples, offset, seconds, limits, max_overshoot_seconds
         )
         samples = clip.read(first, count, channel)
+        if duration is not None and samples.shape[-1] > count:
+            samples = np.ascontiguousarray(samples[..., :count])
         rate = sample_rate or clip.sample_rate
         return resample(samples, clip.sample_rate, rate), rate

@@ -2,11 +2,14 @@
 
 import io
 
+import av
 import numpy as np
 import soundfile
 
 from fastio.audio.decode import ALL_CHANNELS, decode
 from fastio.audio.source import AudioSource
+
+ID3V1_TAG = b"TAG" + b"\xff" * 125
 
 
 def voice(samples, channels=1, *, rate=16000, seed=0):
@@ -25,6 +28,17 @@ def encoded(samples, format, subtype=None, *, rate=16000, **options):
     return stream.getvalue()
 
 
+def encoded_by_ffmpeg(samples, format, codec, *, rate=48000, **options):
+    stream = io.BytesIO()
+    layout = ["mono", "stereo"][samples.shape[1] - 1]
+    with av.open(stream, "w", format, options=options) as container:
+        track = container.add_stream(codec, rate, layout=layout)
+        frame = av.AudioFrame.from_ndarray(samples.reshape(1, -1), "flt", layout)
+        frame.sample_rate, frame.pts = rate, 0
+        container.mux(track.encode(frame) + track.encode(None))
+    return stream.getvalue()
+
+
 def in_memory(content):
     return AudioSource("clip", data=bytes(content))
 
@@ -36,6 +50,18 @@ def decoded(content, channel=ALL_CHANNELS, **options):
 def soundfile_samples(content):
     """`[C, L]`."""
     return soundfile.read(io.BytesIO(content), dtype="float32", always_2d=True)[0].T.copy()
+
+
+def ffmpeg_samples(content):
+    """`[C, L]`."""
+    parts = []
+    with av.open(io.BytesIO(content)) as container:
+        for frame in container.decode(audio=0):
+            part = frame.to_ndarray()
+            if not frame.format.is_planar:
+                part = part.reshape(frame.samples, -1).T
+            parts.append(part if part.dtype.kind == "f" else part / 2 ** (8 * part.itemsize - 1))
+    return np.hstack(parts).astype(np.float32)
 
 
 def id3v2_tag(size):

@@ -1,7 +1,5 @@
 import hashlib
-import io
 
-import av
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -10,11 +8,19 @@ from fastio.audio.decode import CHANNEL_MEAN
 from fastio.audio.probe import probe
 from fastio.errors import AudioError
 from tests.audio.flac_writer import flac, frame, stream_header
-from tests.audio.signals import decoded, encoded, id3v2_tag, in_memory, soundfile_samples, voice
+from tests.audio.signals import (
+    ID3V1_TAG,
+    decoded,
+    encoded,
+    ffmpeg_samples,
+    id3v2_tag,
+    in_memory,
+    soundfile_samples,
+    voice,
+)
 
 CLEAN = encoded(voice(50_000), "FLAC")
 SAMPLES = soundfile_samples(CLEAN)
-ID3V1_TAG = b"TAG" + b"\xff" * 125
 
 
 def with_sample_count(content, samples):
@@ -28,14 +34,6 @@ def integers(samples, channels, bits):
 
 def scaled(values, bits):
     return (values / 2 ** (bits - 1)).astype(np.float32)
-
-
-def ffmpeg_samples(content):
-    with av.open(io.BytesIO(content)) as container:
-        frames = [
-            part.to_ndarray().reshape(part.samples, -1).T for part in container.decode(audio=0)
-        ]
-    return np.concatenate([scaled(part, 8 * part.itemsize) for part in frames], axis=1)
 
 
 @pytest.mark.parametrize("channels", [1, 2, 3, 8])

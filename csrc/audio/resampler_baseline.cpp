@@ -1,0 +1,4 @@
+#define FASTIO_LANES 4
+#include "audio/resampler_kernel.h"
+
+const fastio::ResampleKernel fastio::kBaselineResampleKernel = kThisLevel;

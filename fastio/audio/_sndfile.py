@@ -1,0 +1,126 @@
+"""Ogg, AIFF, SPHERE, compressed WAV and the other formats of libsndfile."""
+
+import os
+import re
+from contextlib import ExitStack, nullcontext
+
+import numpy as np
+import soundfile
+from numpy.typing import NDArray
+
+from fastio import _core
+from fastio.audio._bytes import ClipBytes
+from fastio.errors import AudioError
+
+_MAX_COPIED_BYTES = 8 << 20
+_MAX_OGG_PAGE_BYTES = 65_307
+_SKIP_SAMPLES = 1 << 16
+_UNKNOWN_LENGTH = 2**63 - 1
+# What libsndfile logs as it shortens an AIFF, AU or W64 file to what is there.
+_SHORTENED = re.compile(r"^ *(?:SSND|Data Size|riff) *: (\d+) \(should be (\d+)\)", re.M)
+# Writers that cannot seek back leave a size of about 2 GiB or more.
+_MIN_PLACEHOLDER_BYTES = 0x7F000000
+
+
+class _SoundFile(soundfile.SoundFile):  # type: ignore[misc]
+    # soundfile opens under one lock, to get the right message on failure. Slow storage would
+    # queue every thread there, and a fork at that moment would hang the child.
+    _sf_error_lock = nullcontext()
+
+    def seekable(self) -> bool:
+        # Otherwise soundfile seeks again after each read, which is slow in a compressed stream.
+        return False
+
+
+def open_soundfile(content: ClipBytes) -> soundfile.SoundFile:
+    """By descriptor if it can: a Python file would take the GIL for each of many small reads."""
+    if content.whole_file is not None:
+        return _SoundFile(os.dup(content.whole_file), closefd=True)
+    if content.size > _MAX_COPIED_BYTES or not hasattr(os, "memfd_create"):
+        return _SoundFile(content)
+    with open(os.memfd_create("fastio-clip"), "wb") as copy:
+        copy.write(content.read_at(0, content.size))
+        copy.seek(0)
+        return _SoundFile(os.dup(copy.fileno()), closefd=True)
+
+
+class SndfileClip:
+    def __init__(self, file: soundfile.SoundFile) -> None:
+        self._file = file
+        self.sample_rate: int = file.samplerate
+        self.channels: int = file.channels
+        self.samples: int = file.frames
+
+    def read(self, first: int, count: int, channel: int) -> NDArray[np.float32]:
+        try:
+            self._skip(first)
+            interleaved = self._file.read(count, "float32", always_2d=True)
+        except soundfile.LibsndfileError as error:
+            raise AudioError(f"the file is damaged: {error.error_string}") from error
+        # MPEG audio that gets here is in a WAV file or of free bit rate; its length is a guess.
+        is_guess = self._file.subtype.startswith("MPEG") and len(interleaved) > 0
+        if len(interleaved) < count and not is_guess:
+            raise AudioError(
+                f"the file is damaged or cut off: it gives {first + len(interleaved)} of the "
+                f"{self.samples} samples that its header promises"
+            )
+        return _core.select_channels(interleaved, channel)
+
+    def _skip(self, samples: int) -> None:
+        if samples and soundfile.SoundFile.seekable(self._file):
+            self._file.seek(samples)
+        else:  # GSM and some ADPCM codecs cannot seek
+            for done in range(0, samples, _SKIP_SAMPLES):
+                self._file.read(min(_SKIP_SAMPLES, samples - done), "int16")
+
+
+def open_with_sndfile(content: ClipBytes, cleanup: ExitStack) -> SndfileClip | None:
+    """None if libsndfile cannot read the clip, or would read only a part of it."""
+    head = content.read_at(0, 1024)
+    if head.startswith(b"OggS") and not _is_one_ogg_stream(head, content):
+        return None
+    if head.startswith(b"caff"):
+        _check_caf_chunks(content)
+    try:
+        file = cleanup.enter_context(open_soundfile(content))
+    except soundfile.LibsndfileError:
+        return None
+    if file.frames == _UNKNOWN_LENGTH or file.subtype in ("MPEG_LAYER_I", "MPEG_LAYER_II"):
+        return None
+    _check_whole(file, head)
+    return SndfileClip(file)
+
+
+def _is_one_ogg_stream(head: bytes, content: ClipBytes) -> bool:
+    """libsndfile stops after the first of several joined streams."""
+    tail = content.read_at(max(0, content.size - _MAX_OGG_PAGE_BYTES), _MAX_OGG_PAGE_BYTES)
+    if (start := tail.rfind(b"OggS\0")) < 0:
+        raise AudioError("the file is damaged: it does not end in an Ogg page")
+    page = tail[start:]
+    if len(page) < 27 or len(page) < 27 + page[26] + sum(page[27 : 27 + page[26]]):
+        raise AudioError("the file is cut off: its last Ogg page is incomplete")
+    serial_number = slice(14, 18)
+    return page[serial_number] == head[serial_number]
+
+
+def _check_caf_chunks(content: ClipBytes) -> None:
+    """libsndfile refuses a CAF file that is cut off, and FFmpeg would then read what is left."""
+    position = 8
+    while len(chunk := content.read_at(position, 12)) == 12:
+        position += 12 + max(0, int.from_bytes(chunk[4:], "big", signed=True))  # -1: unknown
+        if position > content.size:
+            raise AudioError("the file is cut off: its last CAF chunk is incomplete")
+        if chunk.startswith(b"data"):
+            return
+
+
+def _check_whole(file: soundfile.SoundFile, head: bytes) -> None:
+    promises = _SHORTENED.findall(file.extra_info)
+    if file.format == "NIST":
+        promises += [(count, file.frames) for count in re.findall(rb"sample_count -i (\d+)", head)]
+    # Some writers of SPHERE count the samples of all channels together.
+    for promised, found in ((int(promised), int(found)) for promised, found in promises):
+        if found < promised < _MIN_PLACEHOLDER_BYTES and promised != found * file.channels:
+            raise AudioError(
+                f"the file is cut off: it holds {found / promised:.1%} of what its header promises"
+            )

@@ -1,0 +1,133 @@
+import numpy as np
+import pytest
+import soundfile
+from numpy.testing import assert_allclose, assert_array_equal
+
+from fastio.audio import _mp3
+from fastio.audio.decode import decode
+from fastio.audio.probe import probe
+from fastio.audio.source import AudioSource
+from fastio.errors import AudioError
+from tests.audio.signals import (
+    ID3V1_TAG,
+    decoded,
+    encoded,
+    ffmpeg_samples,
+    id3v2_tag,
+    in_memory,
+    soundfile_samples,
+    voice,
+)
+
+
+def loud_then_quiet():
+    """A length guessed from its first frame is far too short."""
+    samples = voice(144_000, rate=48000) / 50
+    samples[:20_000] = np.random.default_rng(0).uniform(-0.5, 0.5, (20_000, 1))
+    return encoded(samples, "MP3", rate=48000)
+
+
+TAGGED = loud_then_quiet()
+SAMPLES = soundfile_samples(TAGGED)
+TAG_FRAME_BYTES = 384
+UNTAGGED = TAGGED[TAG_FRAME_BYTES:]
+
+
+def assert_same(actual, expected):
+    assert_allclose(actual, expected, rtol=0, atol=1e-6)
+
+
+@pytest.mark.parametrize("mode", ["CONSTANT", "VARIABLE"])
+@pytest.mark.parametrize("channels", [1, 2])
+@pytest.mark.parametrize("rate", [8000, 22050, 44100, 48000])
+def test_whole_files_and_segments(rate, channels, mode, capfd):
+    samples = voice(60_001, channels, rate=rate)
+    content = encoded(samples, "MP3", rate=rate, bitrate_mode=mode, compression_level=0.8)
+    whole = decoded(content)
+    assert probe(in_memory(content))[:3] == (rate, channels, whole.shape[1])
+    for first in [1, *np.random.default_rng(0).integers(0, 60_000, 20)]:
+        segment = decoded(content, offset=first / rate, duration=1000 / rate)
+        assert np.array_equal(segment, whole[:, first : first + 1000])
+    assert capfd.readouterr().err == ""
+    assert_same(whole, soundfile_samples(content))
+
+
+@pytest.mark.parametrize("frames", [0, 50, 127, 10**6])
+def test_a_wrong_frame_count_changes_nothing(frames):
+    at = TAGGED.index(b"Xing") + 8
+    content = TAGGED[:at] + frames.to_bytes(4, "big") + TAGGED[at + 4 :]
+    assert probe(in_memory(content)).samples == 144_000
+    assert_same(decoded(content), SAMPLES)
+
+
+def test_variable_bit_rate_without_a_header_is_not_cut():
+    assert soundfile_samples(UNTAGGED).shape[1] < 100_000
+    assert_allclose(decoded(UNTAGGED), ffmpeg_samples(UNTAGGED), atol=1e-5)
+
+
+def test_tags_and_padding():
+    ape_tag = b"APETAGEX" + bytes(4) + (40).to_bytes(4, "little") + b"\xff" * 56
+    assert_same(decoded(id3v2_tag(9000) + bytes(5000) + TAGGED + ape_tag + ID3V1_TAG), SAMPLES)
+
+
+def test_joined_files_are_read_to_the_end():
+    samples = decoded((id3v2_tag(100) + TAGGED + ID3V1_TAG) * 2)
+    second = 127 * 1152  # the first file's frames, and the second's tag frame
+    assert_same(samples[:, :144_000], SAMPLES)
+    assert_same(samples[:, second : second + 144_000], SAMPLES)
+
+
+def test_a_piece_of_a_longer_stream(capfd):
+    content = encoded(
+        voice(96_000, rate=48000), "MP3", rate=48000, bitrate_mode="CONSTANT", compression_level=0.9
+    )
+    frame_bytes = content.index(content[:3], 4)
+    piece = content[20 * frame_bytes :]
+    samples = decoded(piece)
+    assert capfd.readouterr().err == ""
+    assert not samples[:, :1152].any()
+    assert_same(samples[:, 10_000:], soundfile_samples(piece)[:, 10_000:])
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (TAGGED[:100], "cut off"),
+        (TAGGED[:TAG_FRAME_BYTES], "holds 0 of its 126"),
+        (TAGGED[: len(TAGGED) // 2], "cut off"),
+        (TAGGED[:-10], "last MP3 frame is incomplete"),
+        (UNTAGGED[:-10], "last MP3 frame is incomplete"),
+        (TAGGED[:3000] + b"x" * 1500 + TAGGED[4500:], "not MP3 frames"),
+        (TAGGED[:3000] + bytes(3000) + TAGGED[6000:], "not MP3 frames"),
+        (TAGGED + encoded(voice(9000), "MP3"), "changes mid-stream"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_bad_files(content, cause):
+    with pytest.raises(AudioError, match=f"^clip: .*{cause}"):
+        decoded(content)
+
+
+def test_a_long_recording_is_indexed_once_until_it_changes(tmp_path, monkeypatch):
+    scans, scan = [], _mp3.index_mp3
+    monkeypatch.setattr(_mp3, "index_mp3", lambda content: scans.append(1) or scan(content))
+    path, copies = tmp_path / "long.mp3", 2**21 // len(UNTAGGED)
+    source, expected = AudioSource(str(path)), decoded(UNTAGGED)[0]
+    path.write_bytes(UNTAGGED * copies)
+    scans.clear()
+    for copy in [3, copies - 1]:
+        segment, _ = decode(source, offset=copy * len(expected) / 48000 + 1, duration=1)
+        assert_same(segment, expected[48_000:96_000])
+    assert len(scans) == 1
+    path.write_bytes(UNTAGGED * (copies + 1))
+    assert probe(source).samples == len(expected) * (copies + 1)
+
+
+def test_common_voice_lengths_come_from_the_frames(data):
+    paths = list(data.glob("commonvoice/hi/clips/*.mp3"))
+    assert paths
+    for path in paths:
+        expected, _ = soundfile.read(path, dtype="float32")
+        source = AudioSource(str(path))
+        assert probe(source).samples == len(expected) < soundfile.info(path).frames
+        assert_array_equal(decode(source)[0], expected)

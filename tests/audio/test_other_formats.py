@@ -1,0 +1,135 @@
+import socket
+import sys
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from fastio.audio.decode import ALL_CHANNELS, decode
+from fastio.audio.probe import probe
+from fastio.audio.source import AudioSource
+from fastio.errors import AudioError, MissingDependencyError
+from tests.audio.signals import (
+    decoded,
+    encoded,
+    encoded_by_ffmpeg,
+    ffmpeg_samples,
+    in_memory,
+    soundfile_samples,
+    voice,
+)
+
+SPEECH = voice(4 * 48000, 2, rate=48000)
+
+
+@pytest.mark.parametrize(
+    ("format", "subtype"),
+    [
+        *[(format, "PCM_16") for format in ("AIFF", "AU", "NIST", "W64", "CAF")],
+        *[("WAV", subtype) for subtype in ("MS_ADPCM", "IMA_ADPCM", "GSM610")],
+        ("OGG", "VORBIS"),
+        ("OGG", "OPUS"),
+    ],
+)
+def test_formats_of_libsndfile(format, subtype):
+    content = encoded(voice(100_000), format, subtype)
+    expected = soundfile_samples(content)
+    assert probe(in_memory(content))[:3] == (16000, 1, expected.shape[1])
+    assert_array_equal(decoded(content), expected)
+    for first in [160, 70_000, 96_000]:
+        segment = decoded(content, offset=first / 16000, duration=0.25)
+        tolerance = 5e-3 if subtype == "OPUS" else 0  # its decoder only converges after a seek
+        assert_allclose(segment, expected[:, first : first + 4000], rtol=0, atol=tolerance)
+    with pytest.raises(AudioError, match=r"^clip: .*cut off"):
+        decoded(content[: len(content) * 3 // 4])
+
+
+def test_joined_ogg_streams_are_read_to_the_end():
+    content = encoded(voice(32_000), "OGG") + encoded(voice(48_000), "OGG")
+    assert decoded(content).shape[1] == pytest.approx(80_000, abs=1000)
+
+
+@pytest.mark.parametrize(
+    ("format", "codec", "options"),
+    [
+        ("mp4", "aac", {}),
+        ("mp4", "alac", {}),
+        ("adts", "aac", {}),
+        ("webm", "libopus", {}),
+        ("webm", "libopus", {"live": "1"}),  # no duration, as a browser records it
+        ("mp2", "mp2", {}),
+        ("wv", "wavpack", {}),
+    ],
+)
+def test_formats_of_ffmpeg(format, codec, options):
+    content = encoded_by_ffmpeg(SPEECH, format, codec, **options)
+    expected = ffmpeg_samples(content)
+    assert_array_equal(decoded(content), expected)
+    assert probe(in_memory(content)) == pytest.approx((48000, 2, len(SPEECH), 4), rel=0.02)
+    for first in [4800, 3 * 48000]:
+        segment = decoded(content, offset=first / 48000, duration=0.5)
+        slack = 48 if format == "webm" else 0  # its timestamps are in milliseconds
+        starts = range(first - slack, first + slack + 1)
+        assert min(abs(segment - expected[:, at : at + 24000]).max() for at in starts) < 0.03
+
+
+@pytest.mark.parametrize(("format", "codec"), [("mp4", "aac"), ("webm", "libopus")])
+def test_cut_off_containers(format, codec):
+    content = encoded_by_ffmpeg(SPEECH, format, codec)
+    with pytest.raises(AudioError, match=r"^clip: .*cut off"):
+        decoded(content[: len(content) // 2])
+
+
+def test_without_av_the_error_gives_the_install_command(monkeypatch):
+    content = encoded_by_ffmpeg(SPEECH[:4800], "mp4", "aac")
+    monkeypatch.setitem(sys.modules, "av", None)
+    with pytest.raises(MissingDependencyError, match=r"^clip: .*pip install av"):
+        decoded(content)
+    with pytest.raises(AudioError, match=r"^clip: it is not audio.*pip install av"):
+        decoded(b"some text" * 20)
+
+
+@pytest.mark.parametrize(
+    ("name", "playlist"),
+    [
+        ("list.ffconcat", "ffconcat version 1.0\nfile {target}\n"),
+        ("list.m3u8", "#EXTM3U\n#EXT-X-TARGETDURATION:1\n#EXTINF:1,\n{target}\n#EXT-X-ENDLIST\n"),
+    ],
+)
+def test_a_playlist_opens_nothing_else(tmp_path, monkeypatch, name, playlist):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "other.aac").write_bytes(encoded_by_ffmpeg(SPEECH[:48000], "adts", "aac"))
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        server.setblocking(False)
+        for target in ["other.aac", f"http://127.0.0.1:{server.getsockname()[1]}/other.aac"]:
+            (tmp_path / name).write_text(playlist.format(target=target))
+            with pytest.raises(AudioError, match="not audio"):
+                decode(AudioSource(name))
+        with pytest.raises(BlockingIOError):
+            server.accept()
+
+
+def test_real_files(data):
+    paths = [path for path in data.glob("formats/[ow]*/*/*") if path.suffix != ".txt"]
+    assert len(paths) > 70
+    for path in paths:
+        source = AudioSource(str(path))
+        samples, rate = decode(source, channel=ALL_CHANNELS)
+        assert probe(source).seconds == pytest.approx(samples.shape[1] / rate, abs=0.03), path
+        if path.stem.endswith(("36bit", "45bit", "53bit", "64bit")):
+            assert_allclose(samples[:, 0], [-1, -1, 0], atol=1e-6)
+            continue
+        oracle = ffmpeg_samples if path.suffix == ".m4a" else soundfile_samples
+        tolerance = 1e-6 if path.suffix == ".mp3" else 0
+        assert_allclose(
+            samples, oracle(path.read_bytes()), rtol=0, atol=tolerance, err_msg=path.name
+        )
+
+
+def test_real_flac_streams_without_a_header(data):
+    paths = list(data.glob("formats/flac/uncommon/1[01]*"))
+    assert len(paths) == 2
+    for path in paths:
+        samples, rate = decode(AudioSource(str(path)))
+        assert len(samples) > 5 * rate
+        assert 0.01 < np.std(samples) < 0.5
