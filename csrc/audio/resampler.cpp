@@ -26,7 +26,7 @@ Resampler::Transform::Transform(BlockShape shape) : points(shape.points) {
     throw std::invalid_argument("the resampler's blocks are too short");
   }
   int size = points;
-  for (int radix : {8, 4, 2, 3, 5, 7}) {
+  for (int radix : {4, 2, 3, 5, 7}) {
     for (; size % radix == 0; size /= radix) {
       radices.push_back(radix);
       std::vector<Twiddle>& pass = twiddles.emplace_back();

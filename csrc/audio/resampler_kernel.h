@@ -52,9 +52,8 @@ void run_pass(Complex* points, int count, int size, const Twiddle* twiddles) {
 // Depth first, until a part fits in the L1 cache.
 void transform(const ResamplePlan::Side& side, Complex* points, int count, int pass) {
   constexpr int kCachedPoints = (28 << 10) / sizeof(Complex);
-  constexpr decltype(&run_pass<2>) kPasses[] = {nullptr,     nullptr,     run_pass<2>,
-                                                run_pass<3>, run_pass<4>, run_pass<5>,
-                                                nullptr,     run_pass<7>, run_pass<8>};
+  constexpr decltype(&run_pass<2>) kPasses[] = {nullptr,     nullptr,     run_pass<2>, run_pass<3>,
+                                                run_pass<4>, run_pass<5>, nullptr,     run_pass<7>};
   for (int size = count; size > 1; ++pass) {
     kPasses[side.radices[pass]](points, count, size, side.twiddles[pass]);
     size /= side.radices[pass];
