@@ -1,5 +1,6 @@
 """A progress bar that appears only when tokenizing takes a while."""
 
+import importlib.util
 import os
 import time
 from contextlib import ExitStack
@@ -38,6 +39,8 @@ class RowProgress(ExitStack):
         from rich.progress import MofNCompleteColumn, Progress
 
         console = Console(stderr=True)
+        # In a notebook without ipywidgets, rich would warn at every refresh.
+        has_widgets = console.is_jupyter and importlib.util.find_spec("ipywidgets") is not None
         bar = Progress(
             *Progress.get_default_columns(),
             MofNCompleteColumn(),
@@ -45,7 +48,7 @@ class RowProgress(ExitStack):
             auto_refresh=False,
             transient=True,
             redirect_stdout=False,
-            disable=not (console.is_terminal or console.is_jupyter),
+            disable=not (console.is_terminal or has_widgets),
         )
         bar.add_task("Tokenizing", total=self._total_rows)
         if not bar.disable:

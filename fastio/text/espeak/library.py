@@ -81,8 +81,9 @@ class Espeak:
         return clauses
 
     def _translate(self, text: str, mode: int = _SEPARATED_IPA, ends: bool = False) -> list[Clause]:
-        buffer = ctypes.create_string_buffer(text.encode())
-        start = ctypes.addressof(buffer)
+        # Not create_string_buffer, which makes a new type for each length.
+        encoded = ctypes.c_char_p(text.encode())
+        start = ctypes.c_void_p.from_buffer(encoded).value or 0
         cursor, code = ctypes.c_void_p(start), ctypes.c_int()
         clauses = []
         while cursor.value:

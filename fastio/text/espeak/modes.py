@@ -14,13 +14,14 @@ _LANGUAGE_FLAG = re.compile(r"\(.+?\)")
 _STRESS_MARKS = re.compile("[ˈˌ'-]")
 
 
-def _runs_of(mark: str) -> re.Pattern[str]:
+def _runs_of(marks: str, condition: str = "") -> re.Pattern[str]:
     """Splits a text at each run of marks with the whitespace around them, keeping the runs."""
-    return re.compile(rf"((?<!\s)\s*(?:(?:{mark})\s*)+)")
+    return re.compile(rf"(?=[\s{marks}])((?<!\s)\s*(?:{condition}[{marks}]\s*)+)")
 
 
-_COQUI_RUNS = _runs_of('[;:,.!?¡¿—…"«»“”]')
-_PLAIN_RUNS = _runs_of(r'[;:!?¡¿—…"«»“”(){}\[\]]|[,.](?:(?<![0-9].)|(?![0-9]))')
+_COQUI_RUNS = _runs_of(';:,.!?¡¿—…"«»“”')
+# A point or comma between digits belongs to the number.
+_PLAIN_RUNS = _runs_of(r';:,.!?¡¿—…"«»“”(){}\[\]', "(?!(?<=[0-9])[,.][0-9])")
 _QUOTES_AND_BRACKETS = re.compile(r'[\s"«»“”(){}\[\]]+')
 
 # espeak-ng's codes for the end of a clause, what Piper appends for each, and the marks behind them.
