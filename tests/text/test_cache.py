@@ -79,12 +79,17 @@ def test_editing_a_transcript_recomputes_one_row(tmp_path, sent_to_espeak, monke
         {"cleaner": lambda text: text[::-1]},
         {"add_blank": True},
         {"vocabulary": [chr(code) for code in range(0x2000)]},
-        {"espeak": "piper"},
     ],
 )
 def test_no_stale_entry_is_served_after_a_setting_changes(change, tmp_path):
     before = ids(tmp_path)
     assert before != ids(tmp_path, **change) == ids(False, **change)
+
+
+def test_each_version_of_espeak_has_its_own_entries(tmp_path, sent_to_espeak):
+    for source in ("loader", "piper", "loader", "piper"):
+        ids(tmp_path, ["hello"], espeak=source)
+    assert sent_to_espeak == ["hello"] * 2
 
 
 def test_no_stale_entry_is_served_when_only_the_cleaners_input_or_code_changes(tmp_path):
