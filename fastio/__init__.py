@@ -27,6 +27,8 @@ _MODULE_OF_NAME: dict[str, str] = {
     "load": "fastio.audio.load",
 }
 
+_SUBMODULES = ("compat", "errors", "integrations")
+
 __all__ = [
     "BucketSampler",
     "Characters",
@@ -44,6 +46,8 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
+    if name in _SUBMODULES:
+        return importlib.import_module(f"fastio.{name}")
     if name not in _MODULE_OF_NAME:
         raise AttributeError(f"module 'fastio' has no attribute {name!r}")
     value = getattr(importlib.import_module(_MODULE_OF_NAME[name]), name)

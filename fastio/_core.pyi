@@ -50,7 +50,7 @@ class FrontEnd:
         waveform: dict[str, Any],
         spectrum: dict[str, Any],
         frame_count_bias: int,
-        window: NDArray[np.float32],
+        window: NDArray[np.float64],
     ) -> FrontEnd: ...
     def add_head(
         self, head: dict[str, Any], mel: NDArray[np.float32] | None, dct: NDArray[np.float32] | None

@@ -5,9 +5,10 @@
 namespace fastio {
 namespace {
 
-Twiddle root_of_unity(int64_t numerator, int64_t denominator) {
+template <typename Real>
+Twiddle<Real> root_of_unity(int64_t numerator, int64_t denominator) {
   const double angle = -2 * M_PI * static_cast<double>(numerator) / denominator;
-  return {static_cast<float>(std::cos(angle)), static_cast<float>(std::sin(angle))};
+  return {static_cast<Real>(std::cos(angle)), static_cast<Real>(std::sin(angle))};
 }
 
 // Eights come last, where they need the fewest twiddles. The first pass has no general odd form, so
@@ -34,14 +35,18 @@ std::vector<int> choose_radices(int points) {
 
 }  // namespace
 
-FftTables::FftTables(int n_fft) : points_(n_fft / 2) {
+template <typename Real>
+FftTables<Real>::FftTables(int n_fft, const double* window, int window_length)
+    : points_(n_fft / 2), half_window_(n_fft + 4) {
+  for (int i = 0; i < window_length; ++i) half_window_[i] = static_cast<Real>(window[i] / 2);
   int length = points_;
   for (const int radix : choose_radices(points_)) {
     const int stride = length / radix;
-    std::vector<Twiddle>& table = twiddles_.emplace_back();
-    for (int q = 0; q < radix; ++q) table.push_back(root_of_unity(q, radix));
+    std::vector<Twiddle<Real>>& table = twiddles_.emplace_back();
+    for (int q = 0; q < radix; ++q) table.push_back(root_of_unity<Real>(q, radix));
     for (int point = 0; point < stride; ++point) {
-      for (int q = 1; q < radix; ++q) table.push_back(root_of_unity(int64_t{point} * q, length));
+      for (int q = 1; q < radix; ++q)
+        table.push_back(root_of_unity<Real>(int64_t{point} * q, length));
     }
     passes_.push_back({radix, stride, table.data() + radix, table.data()});
     length = stride;
@@ -52,26 +57,31 @@ FftTables::FftTables(int n_fft) : points_(n_fft / 2) {
     const int last_bin = is_own_mirror ? points_ / 2 : points_ - 1;
     for (int bin = block; bin <= last_bin; bin += blocks) {
       const int mirror = (points_ - bin) % points_;
-      pairs_.push_back({slot_of(bin), slot_of(mirror), bin, root_of_unity(bin, n_fft)});
+      pairs_.push_back({slot_of(bin), slot_of(mirror), bin, root_of_unity<Real>(bin, n_fft)});
     }
     group_ends_.push_back(static_cast<int>(pairs_.size()));
   }
 }
 
 // The passes leave their output in digit-reversed order.
-int FftTables::slot_of(int bin) const {
+template <typename Real>
+int FftTables<Real>::slot_of(int bin) const {
   int slot = bin % passes_[0].radix;  // one spare slot for each earlier block
-  for (const FftPass& pass : passes_) {
+  for (const FftPass<Real>& pass : passes_) {
     slot += bin % pass.radix * pass.stride;
     bin /= pass.radix;
   }
   return slot;
 }
 
-FftPlan FftTables::plan() const {
-  return {points_,        static_cast<int>(passes_.size()),
-          passes_.data(), passes_[0].stride + 1,
-          pairs_.data(),  group_ends_.data()};
+template <typename Real>
+FftPlan<Real> FftTables<Real>::plan() const {
+  return {points_,           half_window_.data(),   static_cast<int>(passes_.size()),
+          passes_.data(),    passes_[0].stride + 1, pairs_.data(),
+          group_ends_.data()};
 }
+
+template class FftTables<float>;
+template class FftTables<double>;
 
 }  // namespace fastio

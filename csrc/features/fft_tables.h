@@ -7,21 +7,23 @@
 
 namespace fastio {
 
+template <typename Real>
 class FftTables {
  public:
-  explicit FftTables(int n_fft);
+  FftTables(int n_fft, const double* window, int window_length);
   FftTables(const FftTables&) = delete;
 
   // Points into this object.
-  FftPlan plan() const;
+  FftPlan<Real> plan() const;
 
  private:
   int slot_of(int bin) const;
 
   int points_;
-  std::vector<std::vector<Twiddle>> twiddles_;
-  std::vector<FftPass> passes_;
-  std::vector<BinPair> pairs_;
+  std::vector<Real> half_window_;
+  std::vector<std::vector<Twiddle<Real>>> twiddles_;
+  std::vector<FftPass<Real>> passes_;
+  std::vector<BinPair<Real>> pairs_;
   std::vector<int> group_ends_;
 };
 

@@ -87,19 +87,34 @@ struct DirectFrames {
 // Frames that prepare_frames has written out.
 struct PreparedFrames {
   const Vec* samples;
+  const float* window;
 
   FASTIO_INLINE void read(int64_t first_sample, Vec (&out)[4]) const {
-    for (int i = 0; i < 4; ++i) out[i] = samples[first_sample + i];
+    for (int i = 0; i < 4; ++i) out[i] = samples[first_sample + i] * window[first_sample + i];
+  }
+};
+
+// Half the lanes of prepared frames, windowed in float64.
+struct WideFrames {
+  const Vec* samples;
+  const double* window;
+  int half;
+
+  FASTIO_INLINE void read(int64_t first_sample, WideVec (&out)[4]) const {
+    for (int i = 0; i < 4; ++i) {
+      const HalfVec narrow = reinterpret_cast<const HalfVec*>(samples + first_sample + i)[half];
+      out[i] = __builtin_convertvector(narrow, WideVec) * window[first_sample + i];
+    }
   }
 };
 
 bool needs_prepared_frames(const SpectrumSettings& settings) {
-  return settings.remove_dc || settings.frame_preemphasis != 0 || settings.measure_energy;
+  return settings.remove_dc || settings.frame_preemphasis != 0 || settings.measure_energy ||
+         settings.wide_fft;
 }
 
 // Kaldi's steps within each frame. Writes n_fft + 4 samples, and returns the frames' energy.
-Vec prepare_frames(const KernelPlan& plan, const float* samples, Vec* __restrict frames) {
-  const SpectrumSettings& settings = plan.spectrum;
+Vec prepare_frames(const SpectrumSettings& settings, const float* samples, Vec* __restrict frames) {
   const int length = settings.window_length;
   Vec sum = {};
   for (int first = 0; first < length; first += 4) {
@@ -117,11 +132,10 @@ Vec prepare_frames(const KernelPlan& plan, const float* samples, Vec* __restrict
     for (int i = 0; i < length; ++i) energy += (frames[i] - mean) * (frames[i] - mean);
   }
   const float preemphasis = settings.frame_preemphasis;
-  const float* window = plan.half_window;
   Vec previous = frames[0] - mean;
   for (int i = 0; i < length; ++i) {
     const Vec sample = frames[i] - mean;
-    frames[i] = (sample - preemphasis * previous) * window[i];
+    frames[i] = sample - preemphasis * previous;
     previous = sample;
   }
   for (int i = length; i < settings.n_fft + 4; ++i) frames[i] = Vec{};

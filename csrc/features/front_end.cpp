@@ -49,13 +49,13 @@ FrontEnd::FrontEnd(const WaveformSettings& waveform, float pad_value)
     : waveform_(waveform), waveform_pad_value_(pad_value) {}
 
 FrontEnd::FrontEnd(const WaveformSettings& waveform, const SpectrumSettings& spectrum,
-                   int64_t frame_count_bias, const float* window)
-    : waveform_(waveform), frame_count_bias_(frame_count_bias), fft_(spectrum.n_fft) {
-  std::vector<float>& half_window = tables_.emplace_back(spectrum.n_fft + 4);
-  for (int i = 0; i < spectrum.window_length; ++i) half_window[i] = window[i] / 2;
+                   int64_t frame_count_bias, const double* window)
+    : waveform_(waveform), frame_count_bias_(frame_count_bias) {
   plan_.spectrum = spectrum;
-  plan_.half_window = half_window.data();
-  plan_.fft = fft_->plan();
+  plan_.fft = fft_.emplace(spectrum.n_fft, window, spectrum.window_length).plan();
+  if (spectrum.wide_fft) {
+    plan_.wide_fft = wide_fft_.emplace(spectrum.n_fft, window, spectrum.window_length).plan();
+  }
 }
 
 void FrontEnd::add_head(const HeadSettings& settings, const float* mel, const float* dct) {

@@ -30,7 +30,7 @@ class FrontEnd {
   FrontEnd(const WaveformSettings& waveform, float pad_value);
   // A clip of L samples has (L + frame_count_bias) / hop_length frames.
   FrontEnd(const WaveformSettings& waveform, const SpectrumSettings& spectrum,
-           int64_t frame_count_bias, const float* window);
+           int64_t frame_count_bias, const double* window);
   FrontEnd(const FrontEnd&) = delete;
 
   // `mel` is [mel_count][n_fft / 2 + 1] and `dct` is [cepstrum_count][its input's bins].
@@ -53,7 +53,8 @@ class FrontEnd {
   WaveformSettings waveform_;
   float waveform_pad_value_ = 0;
   int64_t frame_count_bias_ = 0;
-  std::optional<FftTables> fft_;
+  std::optional<FftTables<float>> fft_;
+  std::optional<FftTables<double>> wide_fft_;
   std::deque<std::vector<float>> tables_;
   std::deque<std::vector<Band>> bands_;
   KernelPlan plan_ = {};

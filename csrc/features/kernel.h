@@ -2,8 +2,7 @@
 // Each kernel_LEVEL.cpp compiles it for one instruction set.
 #pragma once
 
-#include "features/fft.h"
-#include "features/framing.h"
+#include "features/spectrum.h"
 #include "features/writing.h"
 
 namespace fastio {
@@ -58,11 +57,8 @@ void run(const KernelPlan& plan, const KernelClip& clip, const HeadOutput* outpu
   const SpectrumSettings& settings = plan.spectrum;
   const ScratchLayout layout(plan, clip.computed_frames);
   Vec* const scratch = static_cast<Vec*>(memory);
-  Complex* const slots = reinterpret_cast<Complex*>(scratch + layout.fft_slots);
   float* const sample_buffer = reinterpret_cast<float*>(scratch + layout.samples);
   const int linear_head = find_linear_head(plan);
-  const float* const window = plan.half_window;
-  const int hop = settings.hop_length, length = settings.window_length;
 
   Tiles tiles[kMaxHeads];
   int64_t frames_written[kMaxHeads] = {};
@@ -75,15 +71,8 @@ void run(const KernelPlan& plan, const KernelClip& clip, const HeadOutput* outpu
     };
     const float* samples = tile_samples(settings, clip, frame, sample_buffer);
     Vec* spectrum = linear_head < 0 ? scratch + layout.spectrum : tile_of(linear_head);
-    Vec energy = {};
-    if (needs_prepared_frames(settings)) {
-      energy = prepare_frames(plan, samples, scratch + layout.frames);
-      compute_spectrum(plan, PreparedFrames{scratch + layout.frames}, slots, spectrum);
-    } else if (length == settings.n_fft) {
-      compute_spectrum(plan, DirectFrames<true>{samples, window, hop, length}, slots, spectrum);
-    } else {
-      compute_spectrum(plan, DirectFrames<false>{samples, window, hop, length}, slots, spectrum);
-    }
+    const Vec energy = compute_spectrum(plan, samples, scratch + layout.frames,
+                                        scratch + layout.fft_slots, spectrum);
     for (int index = 0; index < plan.head_count; ++index) {
       compress_spectrum(plan.heads[index], spectrum, tile_of(index));
       tile_of(index)[plan.heads[index].input_bins] = energy;

@@ -7,32 +7,38 @@
 
 namespace fastio {
 
+// Real is float, or double for front ends whose own code transforms in float64.
+template <typename Real>
 struct Twiddle {
-  float re, im;
+  Real re, im;
 };
 
 // One decimation-in-frequency pass: butterflies over `radix` points that lie `stride` apart.
+template <typename Real>
 struct FftPass {
   int radix;
   int stride;
-  const Twiddle* twiddles;  // [stride][radix - 1]
-  const Twiddle* roots;     // [radix]
+  const Twiddle<Real>* twiddles;  // [stride][radix - 1]
+  const Twiddle<Real>* roots;     // [radix]
 };
 
 // Two points of the half-size complex transform, which give bins `bin` and n_fft / 2 - `bin`.
+template <typename Real>
 struct BinPair {
   int slot, mirror_slot, bin;
-  Twiddle twiddle;
+  Twiddle<Real> twiddle;
 };
 
 // The first pass splits the points into `radix` blocks, which later passes finish one at a time.
+template <typename Real>
 struct FftPlan {
-  int points;  // n_fft / 2
+  int points;               // n_fft / 2
+  const Real* half_window;  // halved for the real transform, then zeros up to n_fft + 4
   int pass_count;
-  const FftPass* passes;
-  int block_slots;        // a block's points plus one, so that blocks fall in different cache sets
-  const BinPair* pairs;   // grouped by the blocks b and radix - b that they read
-  const int* group_ends;  // [radix / 2 + 1]
+  const FftPass<Real>* passes;
+  int block_slots;  // a block's points plus one, so that blocks fall in different cache sets
+  const BinPair<Real>* pairs;  // grouped by the blocks b and radix - b that they read
+  const int* group_ends;       // [radix / 2 + 1]
 };
 
 enum class Edge { kZero, kReflect, kSymmetric };
@@ -48,6 +54,7 @@ struct SpectrumSettings {
   float frame_preemphasis;
   bool remove_dc;
   bool measure_energy;
+  bool wide_fft;
   bool take_root;
   float power_epsilon;
 };
@@ -85,8 +92,8 @@ constexpr int kMaxHeads = 8;
 
 struct KernelPlan {
   SpectrumSettings spectrum;
-  const float* half_window;  // halved for the real transform, then zeros up to n_fft + 4
-  FftPlan fft;
+  FftPlan<float> fft;
+  FftPlan<double> wide_fft;
   int head_count;
   HeadPlan heads[kMaxHeads];
 };

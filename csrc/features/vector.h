@@ -22,6 +22,9 @@ constexpr int kLanes = FASTIO_LANES;
 constexpr int kLineFloats = 16;
 
 typedef float Vec __attribute__((vector_size(4 * kLanes)));
+// In float64, a tile is transformed in two halves.
+typedef double WideVec __attribute__((vector_size(4 * kLanes)));
+typedef float HalfVec __attribute__((vector_size(2 * kLanes), may_alias));
 typedef int32_t IntVec __attribute__((vector_size(4 * kLanes)));
 
 // A quad is four neighbouring lanes. load_quads and store_quads put quad q at `at + q * step`.

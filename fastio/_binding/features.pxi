@@ -12,7 +12,7 @@ cdef extern from "features/front_end.h" namespace "fastio" nogil:
         int n_fft, window_length, hop_length, left_pad
         Edge edge
         float signal_preemphasis, frame_preemphasis
-        cbool remove_dc, measure_energy, take_root
+        cbool remove_dc, measure_energy, wide_fft, take_root
         float power_epsilon
 
     cdef struct HeadSettings:
@@ -37,7 +37,7 @@ cdef extern from "features/front_end.h" namespace "fastio" nogil:
     cdef cppclass NativeFrontEnd "fastio::FrontEnd":
         NativeFrontEnd(WaveformSettings, float) except +raise_python_error
         NativeFrontEnd(
-            WaveformSettings, SpectrumSettings, int64_t, const float*
+            WaveformSettings, SpectrumSettings, int64_t, const double*
         ) except +raise_python_error
         void add_head(HeadSettings, const float*, const float*) except +raise_python_error
         int output_count()
@@ -84,7 +84,7 @@ cdef class FrontEnd:
         WaveformSettings waveform,
         SpectrumSettings spectrum,
         int64_t frame_count_bias,
-        const float[::1] window not None,
+        const double[::1] window not None,
     ):
         if not 0 < window.shape[0] == spectrum.window_length <= spectrum.n_fft:
             raise ValueError("the window does not fit the transform")

@@ -8,6 +8,7 @@ from dataclasses import InitVar, dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
 from fastio.errors import SettingError
+from fastio.features.importing import torchaudio_settings, transformers_settings
 from fastio.features.presets import preset_settings
 from fastio.features.validation import validate
 
@@ -52,6 +53,8 @@ class Features:
     drop_last_frame: bool = False
     remove_dc: bool = False
     window: str | Sequence[float] = "hann"
+    fft_dtype: Literal["float32", "float64"] = "float32"
+    """float64 is exact also far below a frame's loudest bin, at about half the speed."""
     power: float = 2.0
     """1 gives magnitudes and 2 their squares."""
     power_eps: float = 0.0
@@ -64,7 +67,7 @@ class Features:
     """In Hz. None is half the sample rate, and a negative number counts down from there."""
     htk: bool = False
     norm: Literal["slaney"] | None = "slaney"
-    filterbank: Literal["librosa", "kaldi", "tensorflow"] = "librosa"
+    filterbank: Literal["librosa", "torchaudio", "kaldi", "tensorflow"] = "librosa"
 
     log: Literal["ln", "log10", "db"] | None = None
     log_add: float = 0.0
@@ -104,6 +107,23 @@ class Features:
     def preset(cls, name: str, **overrides: Any) -> Features:
         """A model's front end by name, with any fields changed."""
         return cls(**preset_settings(name)).replace(**overrides)
+
+    @classmethod
+    def from_torchaudio(cls, transform: Any, **overrides: Any) -> Features:
+        """What a `Spectrogram`, `MelSpectrogram` or `MFCC` computes for one clip.
+
+        A `Sequential` of a spectrogram and `AmplitudeToDB` also works. A plain `Spectrogram` does
+        not know its audio's rate, so it needs `sample_rate=`.
+        """
+        settings = torchaudio_settings(transform)
+        if "n_mels" not in settings and not overrides.keys() & {"sample_rate", "sr"}:
+            raise SettingError("a Spectrogram has no sample rate; pass sample_rate=")
+        return cls(**settings).replace(**overrides)
+
+    @classmethod
+    def from_transformers(cls, extractor: Any, **overrides: Any) -> Features:
+        """What the feature extractor or processor of Whisper, Parakeet or wav2vec2 computes."""
+        return cls(**transformers_settings(extractor)).replace(**overrides)
 
     def replace(self, **changes: Any) -> Features:
         """A copy with some fields changed."""

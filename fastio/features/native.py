@@ -22,9 +22,14 @@ if TYPE_CHECKING:
 _EDGES = ("constant", "reflect", "symmetric")
 
 
+def _window_scale(features: Features) -> float:
+    """`scale` goes into the window where it can, which saves a pass and a rounding."""
+    return features.scale if features.n_fft and not features.use_energy else 1.0
+
+
 def _waveform_settings(features: Features) -> dict[str, Any]:
     return {
-        "scale": features.scale,
+        "scale": features.scale / _window_scale(features),
         "peak": features.peak or 0,
         "standardize_epsilon": features.standardize_eps or 0,
         "fixed_samples": features.fixed_length or 0,
@@ -44,6 +49,7 @@ def _spectrum_settings(features: Features) -> dict[str, Any]:
         "frame_preemphasis": features.preemphasis if per_frame else 0,
         "remove_dc": features.remove_dc,
         "measure_energy": features.use_energy,
+        "wide_fft": features.fft_dtype == "float64",
         "take_root": features.power == 1,
         "power_epsilon": features.power_eps,
     }
@@ -76,7 +82,7 @@ def _share_a_spectrum(first: Features, second: Features) -> bool:
     return (
         first.n_fft is not None
         and second.n_fft is not None
-        and first.window == second.window
+        and (first.window, first.scale) == (second.window, second.scale)
         and Framing.of(first) == Framing.of(second)
         and _waveform_settings(first) == _waveform_settings(second)
         and _spectrum_settings(first) == _spectrum_settings(second)
@@ -105,7 +111,7 @@ def build_front_end(group: Iterable[Features]) -> _core.FrontEnd:
         _waveform_settings(first),
         _spectrum_settings(first),
         Framing.of(first).count_bias,
-        tables.window(first).astype(np.float32),
+        tables.window(first) * _window_scale(first),
     )
     for features in (first, *others):
         mel, dct = tables.mel_filters(features), tables.cepstral_basis(features)

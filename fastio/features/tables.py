@@ -62,14 +62,16 @@ def mel_filters(features: Features) -> Table | None:
     """`[n_mels, n_fft / 2 + 1]`."""
     if not (features.n_fft and features.n_mels):
         return None
-    bin_hz = features.sample_rate / features.n_fft
+    # torchaudio puts the last bin at sample_rate // 2, which shows at odd rates such as 11,025 Hz.
+    is_odd = features.filterbank == "torchaudio" and features.sample_rate % 2
+    bin_hz = (features.sample_rate - is_odd) / features.n_fft
     centres_hz = np.arange(features.n_fft // 2 + 1, dtype=np.float64) * bin_hz
     range_hz = np.array([features.fmin, highest_hz(features)], dtype=np.float64)
     lowest_mel, highest_mel = _to_mel(range_hz, features.htk)
     edges_mel = np.linspace(lowest_mel, highest_mel, features.n_mels + 2)
     edges_hz = _to_hz(edges_mel, features.htk)
 
-    if features.filterbank == "librosa":
+    if features.filterbank in ("librosa", "torchaudio"):
         centres, edges = centres_hz, edges_hz
     else:
         centres, edges = _to_mel(centres_hz, features.htk), edges_mel

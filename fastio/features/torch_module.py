@@ -84,8 +84,7 @@ class FeaturesModule(nn.Module):
     def _transform(self, frames: Tensor) -> Tensor:
         """`[..., frames, bins]`."""
         features = self.features
-        window, mel, dct = self._tables_like(frames)
-        assert window is not None
+        _, mel, dct = self._tables_like(frames)
         if features.remove_dc:
             frames = frames - frames.mean(-1, keepdim=True)
         emphasised = frames
@@ -93,7 +92,7 @@ class FeaturesModule(nn.Module):
             previous = torch.cat([frames[..., :1], frames[..., :-1]], -1)
             emphasised = frames - features.preemphasis * previous
 
-        values = self._spectrum(emphasised * window)
+        values = self._spectrum(emphasised).to(frames.dtype)
         if mel is not None:
             values = values @ mel.T
         if features.log:
@@ -115,7 +114,11 @@ class FeaturesModule(nn.Module):
 
     def _spectrum(self, frames: Tensor) -> Tensor:
         features = self.features
-        spectrum: Tensor = torch.fft.rfft(frames, features.n_fft)
+        if features.fft_dtype == "float64":
+            frames = frames.double()
+        window = self._tables_like(frames)[0]
+        assert window is not None
+        spectrum: Tensor = torch.fft.rfft(frames * window, features.n_fft)
         if features.power == 1 and not features.power_eps:
             return spectrum.abs()  # Unlike a root, this has a finite gradient in silence.
         power = spectrum.real.square() + spectrum.imag.square() + features.power_eps

@@ -20,9 +20,10 @@ _CHOICES: dict[str, tuple[Any, ...]] = {
     "preemphasis_scope": ("signal", "frame"),
     "center": (True, False, "same", "kaldi", "kaldi-snip"),
     "pad_mode": ("constant", "reflect", "symmetric"),
+    "fft_dtype": ("float32", "float64"),
     "power": (1, 2),
     "norm": ("slaney", None),
-    "filterbank": ("librosa", "kaldi", "tensorflow"),
+    "filterbank": ("librosa", "torchaudio", "kaldi", "tensorflow"),
     "log": ("ln", "log10", "db", None),
     "dct_norm": ("ortho", "tensorflow"),
     "normalize": ("per_feature", None),
@@ -105,11 +106,11 @@ def _check_framing(features: Features, n_fft: int) -> None:
 
 
 def _check_mel(features: Features, n_mels: int) -> None:
-    fmax, nyquist = tables.highest_hz(features), features.sample_rate / 2
-    if not features.fmin < fmax <= nyquist:
+    # An fmax above half the rate is allowed, as in librosa: some checkpoints were trained so.
+    fmax = tables.highest_hz(features)
+    if not features.fmin < min(fmax, features.sample_rate / 2):
         raise SettingError(
-            f"the mel range of {features.fmin:g} to {fmax:g} Hz must rise and end at or below half "
-            f"the sample rate, {nyquist:g} Hz; change fmin or fmax"
+            f"fmin={features.fmin:g} must lie below fmax, {fmax:g} Hz, and half the sample rate"
         )
     if features.n_mfcc and features.n_mfcc > n_mels:
         raise SettingError(f"n_mfcc={features.n_mfcc} exceeds n_mels={n_mels}")
