@@ -57,6 +57,10 @@ cdef extern from "audio/resampler.h" namespace "fastio" nogil:
         void run(const float*, int64_t, float*, int64_t) except +raise_python_error
 
 
+cdef extern from "audio/memory_file.h" nogil:
+    const void* native_open_memory_file "fastio::open_memory_file"(const uint8_t*, int64_t)
+
+
 MAX_OVERSHOOT_SECONDS = kMaxOvershootSeconds
 
 
@@ -131,6 +135,11 @@ def select_span(int rate, int64_t samples, double offset, double duration, limit
 
 def check_audio_format(int64_t sample_rate, int channels, limits):
     check_format(sample_rate, channels, to_audio_limits(limits))
+
+
+def open_memory_file(bytes content not None):
+    """The address of libsndfile callbacks that read `content`, which the caller keeps alive."""
+    return <size_t>native_open_memory_file(content, len(content))
 
 
 def select_channels(interleaved, int channel):

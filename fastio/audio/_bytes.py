@@ -12,6 +12,7 @@ class ClipBytes(io.RawIOBase):
 
     def __init__(self, source: AudioSource) -> None:
         self._data = source.data
+        self.is_in_memory = source.data is not None
         self._start = source.start_byte
         self._position = 0
         self.name = "clip.flac" if source.path.lower().endswith(".flac") else "clip"

@@ -31,17 +31,19 @@ class _SoundFile(soundfile.SoundFile):  # type: ignore[misc]
         # Otherwise soundfile seeks again after each read, which is slow in a compressed stream.
         return False
 
+    def _init_virtual_io(self, file: ClipBytes) -> object:
+        # Should soundfile stop calling this, its own callbacks give the same bytes, only slower.
+        if not file.is_in_memory and file.size > _MAX_COPIED_BYTES:
+            return super()._init_virtual_io(file)
+        self._content = file.read_at(0, file.size)
+        return soundfile._ffi.cast("SF_VIRTUAL_IO*", _core.open_memory_file(self._content))
+
 
 def open_soundfile(content: ClipBytes) -> soundfile.SoundFile:
-    """By descriptor if it can: a Python file would take the GIL for each of many small reads."""
+    """A thread may have only one open at a time."""
     if content.whole_file is not None:
         return _SoundFile(os.dup(content.whole_file), closefd=True)
-    if content.size > _MAX_COPIED_BYTES or not hasattr(os, "memfd_create"):
-        return _SoundFile(content)
-    with open(os.memfd_create("fastio-clip"), "wb") as copy:
-        copy.write(content.read_at(0, content.size))
-        copy.seek(0)
-        return _SoundFile(os.dup(copy.fileno()), closefd=True)
+    return _SoundFile(content)
 
 
 class SndfileClip:

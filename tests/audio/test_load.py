@@ -151,7 +151,9 @@ def test_what_is_not_audio(tmp_path, name, make, cause):
             read(AudioSource(str(path)))
 
 
-def test_a_range_of_a_file(content, tmp_path):
+@pytest.mark.parametrize("max_copied_bytes", [0, 10**6])
+def test_a_range_of_a_file(content, tmp_path, monkeypatch, max_copied_bytes):
+    monkeypatch.setattr("fastio.audio._sndfile._MAX_COPIED_BYTES", max_copied_bytes)
     path = tmp_path / "shard.tar"
     path.write_bytes(b"x" * 777 + content + content)
     member = AudioSource(str(path), 777, len(content))
