@@ -56,6 +56,17 @@ const float* tile_samples(const SpectrumSettings& settings, const KernelClip& cl
   return buffer;
 }
 
+// The transform reads a tile's samples in an order that the CPU's own prefetcher cannot follow.
+FASTIO_INLINE void prefetch_next_tile(const SpectrumSettings& settings, const KernelClip& clip,
+                                      int64_t frame) {
+  const int64_t start =
+      frame * settings.hop_length - settings.left_pad + tile_span_samples(settings);
+  const int64_t end = smaller(start + int64_t{kLanes} * settings.hop_length, clip.sample_count);
+  for (int64_t i = larger<int64_t>(start, 0); i < end; i += kLineFloats) {
+    __builtin_prefetch(clip.samples + i, 0, 2);
+  }
+}
+
 // Four samples of every frame, still in rows: row r holds those of lanes r, r + 4, ...
 FASTIO_INLINE void load_frame_rows(const float* at, int64_t hop_length, Vec (&rows)[4]) {
   rows[0] = load_quads(at, 4 * hop_length);

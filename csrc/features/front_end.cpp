@@ -11,6 +11,8 @@
 namespace fastio {
 namespace {
 
+constexpr char kNotFinite[] = "it has NaN, infinite or enormous samples";
+
 const Kernel& current_kernel() {
 #if defined(__x86_64__)
   if (simd_level() == SimdLevel::kAvx512) return kAvx512Kernel;
@@ -156,15 +158,10 @@ void FrontEnd::compute(const float* samples, int64_t count, const HeadOutput* ou
   if (!fft_) return write_waveform(clip, outputs[0]);
   const Kernel& kernel = current_kernel();
   thread_local Scratch scratch;
-  kernel.run(plan_, clip, outputs,
-             scratch.reserve(kernel.scratch_bytes(plan_, clip.computed_frames)));
+  const bool is_finite = kernel.run(
+      plan_, clip, outputs, scratch.reserve(kernel.scratch_bytes(plan_, clip.computed_frames)));
   scratch.release_if_large();
-}
-
-void require_finite(const float* samples, int64_t count) {
-  if (!std::isfinite(current_kernel().peak(samples, count))) {
-    throw ClipError("it has NaN or infinite samples");
-  }
+  if (!is_finite) throw ClipError(kNotFinite);
 }
 
 }  // namespace fastio

@@ -43,6 +43,7 @@ class FrontEnd {
   // Those of them that stand for the clip rather than for the zeros up to a fixed length.
   int64_t sounding_frame_count(int64_t samples) const;
 
+  // Throws ClipError if a spectrum is not finite.
   void compute(const float* samples, int64_t count, const HeadOutput* outputs) const;
 
  private:
@@ -59,8 +60,5 @@ class FrontEnd {
   std::deque<std::vector<Band>> bands_;
   KernelPlan plan_ = {};
 };
-
-// Throws ClipError if a sample is NaN or infinite, which the kernel's logarithm would hide.
-void require_finite(const float* samples, int64_t count);
 
 }  // namespace fastio

@@ -53,13 +53,14 @@ int find_linear_head(const KernelPlan& plan) {
   return -1;
 }
 
-void run(const KernelPlan& plan, const KernelClip& clip, const HeadOutput* outputs, void* memory) {
+bool run(const KernelPlan& plan, const KernelClip& clip, const HeadOutput* outputs, void* memory) {
   const SpectrumSettings& settings = plan.spectrum;
   const ScratchLayout layout(plan, clip.computed_frames);
   Vec* const scratch = static_cast<Vec*>(memory);
   float* const sample_buffer = reinterpret_cast<float*>(scratch + layout.samples);
   const int linear_head = find_linear_head(plan);
 
+  Vec zero_if_finite = {};
   Tiles tiles[kMaxHeads];
   int64_t frames_written[kMaxHeads] = {};
   for (int index = 0; index < plan.head_count; ++index) {
@@ -73,6 +74,8 @@ void run(const KernelPlan& plan, const KernelClip& clip, const HeadOutput* outpu
     Vec* spectrum = linear_head < 0 ? scratch + layout.spectrum : tile_of(linear_head);
     const Vec energy = compute_spectrum(plan, samples, scratch + layout.frames,
                                         scratch + layout.fft_slots, spectrum);
+    zero_if_finite += spectrum[0] * 0;  // Every sample of a frame reaches its first bin.
+    prefetch_next_tile(settings, clip, frame);
     for (int index = 0; index < plan.head_count; ++index) {
       compress_spectrum(plan.heads[index], spectrum, tile_of(index));
       tile_of(index)[plan.heads[index].input_bins] = energy;
@@ -93,6 +96,7 @@ void run(const KernelPlan& plan, const KernelClip& clip, const HeadOutput* outpu
     }
   }
   finish_streaming();
+  return sum_lanes(zero_if_finite) == 0;
 }
 
 // As integers, magnitudes keep their order, NaN comes out on top, and the loop vectorises.

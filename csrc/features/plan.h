@@ -116,8 +116,9 @@ struct HeadOutput {
 
 struct Kernel {
   size_t (*scratch_bytes)(const KernelPlan&, int64_t computed_frames);
-  // `scratch` is aligned to a cache line.
-  void (*run)(const KernelPlan&, const KernelClip&, const HeadOutput* outputs, void* scratch);
+  // `scratch` is aligned to a cache line. Returns whether the spectrum was finite, since the
+  // logarithm would hide a NaN.
+  bool (*run)(const KernelPlan&, const KernelClip&, const HeadOutput* outputs, void* scratch);
   // Copies past the cache, for data that this core will not read again.
   void (*stream_copy)(const float* from, int64_t count, float* to);
   // The largest magnitude, or NaN if there is one.

@@ -45,8 +45,6 @@ cdef extern from "features/front_end.h" namespace "fastio" nogil:
         int64_t frame_count(int64_t) except +raise_python_error
         void compute(const float*, int64_t, const HeadOutput*) except +raise_python_error
 
-    void require_finite(const float*, int64_t) except +raise_python_error
-
 
 MAX_HEADS = kMaxHeads
 
@@ -115,7 +113,6 @@ cdef class FrontEnd:
         cdef float[::1] values = result.reshape(-1)
         with nogil:
             for row in range(rows):
-                require_finite(&waveforms[row, 0], samples)
                 output.values = &values[row * (values.shape[0] // rows)]
                 native.compute(&waveforms[row, 0], samples, &output)
         return result
