@@ -29,7 +29,7 @@ Resampler::Transform::Transform(BlockShape shape) : points(shape.points) {
   for (int radix : {4, 2, 3, 5, 7}) {
     for (; size % radix == 0; size /= radix) {
       radices.push_back(radix);
-      std::vector<Twiddle>& pass = twiddles.emplace_back();
+      std::vector<Twiddle<float>>& pass = twiddles.emplace_back();
       for (int point = 0; point < size / radix; ++point) {
         for (int q = 1; q < radix; ++q) {
           const double angle = -2 * M_PI * point * q / size;

@@ -20,7 +20,7 @@ struct ResamplePlan {
   struct Side {
     BlockShape shape;
     const int* radices;
-    const Twiddle* const* twiddles;  // for each pass
+    const Twiddle<float>* const* twiddles;  // for each pass
   };
   struct Bin {
     int input_slot;
@@ -58,8 +58,8 @@ class Resampler {
 
     int points;
     std::vector<int> radices;
-    std::vector<std::vector<Twiddle>> twiddles;
-    std::vector<const Twiddle*> twiddle_pointers;
+    std::vector<std::vector<Twiddle<float>>> twiddles;
+    std::vector<const Twiddle<float>*> twiddle_pointers;
   };
 
   Transform forward_, inverse_;

@@ -7,15 +7,15 @@
 namespace fastio {
 namespace {
 
-FASTIO_INLINE void butterfly(Complex (&x)[7]) {
+FASTIO_INLINE void butterfly(Complex<float> (&x)[7]) {
   constexpr float kCos[] = {1, 0.62348980186f, -0.22252093396f, -0.90096886790f};
   constexpr float kSin[] = {0, 0.78183148247f, 0.97492791218f, 0.43388373912f};
-  const Complex first = x[0], sums[] = {x[1] + x[6], x[2] + x[5], x[3] + x[4]};
-  const Complex differences[] = {x[1] - x[6], x[2] - x[5], x[3] - x[4]};
+  const Complex<float> first = x[0], sums[] = {x[1] + x[6], x[2] + x[5], x[3] + x[4]};
+  const Complex<float> differences[] = {x[1] - x[6], x[2] - x[5], x[3] - x[4]};
   x[0] = first + sums[0] + sums[1] + sums[2];
 #pragma GCC unroll 3
   for (int k = 1; k <= 3; ++k) {
-    Complex cosines = first + sums[0] * kCos[k], sines = differences[0] * kSin[k];
+    Complex<float> cosines = first + sums[0] * kCos[k], sines = differences[0] * kSin[k];
 #pragma GCC unroll 2
     for (int q = 2; q <= 3; ++q) {
       const int turn = k * q % 7;
@@ -29,10 +29,10 @@ FASTIO_INLINE void butterfly(Complex (&x)[7]) {
 
 // One pass over each of the transforms of `size` points that make up `count` points.
 template <int kRadix>
-void run_pass(Complex* points, int count, int size, const Twiddle* twiddles) {
+void run_pass(Complex<float>* points, int count, int size, const Twiddle<float>* twiddles) {
   const int64_t stride = size / kRadix;
-  const auto step = [&](Complex * at, auto twiddle) __attribute__((always_inline)) {
-    Complex x[kRadix];
+  const auto step = [&](Complex<float> * at, auto twiddle) __attribute__((always_inline)) {
+    Complex<float> x[kRadix];
 #pragma GCC unroll 8
     for (int q = 0; q < kRadix; ++q) x[q] = at[q * stride];
     butterfly(x);
@@ -40,18 +40,18 @@ void run_pass(Complex* points, int count, int size, const Twiddle* twiddles) {
 #pragma GCC unroll 8
     for (int q = 1; q < kRadix; ++q) at[q * stride] = twiddle(x[q], q);
   };
-  for (Complex* group = points; group < points + count; group += size) {
-    step(group, [](Complex value, int) { return value; });
+  for (Complex<float>* group = points; group < points + count; group += size) {
+    step(group, [](Complex<float> value, int) { return value; });
     for (int64_t point = 1; point < stride; ++point) {
-      const Twiddle* row = twiddles + point * (kRadix - 1);
-      step(group + point, [row](Complex value, int q) { return value * row[q - 1]; });
+      const Twiddle<float>* row = twiddles + point * (kRadix - 1);
+      step(group + point, [row](Complex<float> value, int q) { return value * row[q - 1]; });
     }
   }
 }
 
 // Depth first, until a part fits in the L1 cache.
-void transform(const ResamplePlan::Side& side, Complex* points, int count, int pass) {
-  constexpr int kCachedPoints = (28 << 10) / sizeof(Complex);
+void transform(const ResamplePlan::Side& side, Complex<float>* points, int count, int pass) {
+  constexpr int kCachedPoints = (28 << 10) / sizeof(Complex<float>);
   constexpr decltype(&run_pass<2>) kPasses[] = {nullptr,     nullptr,     run_pass<2>, run_pass<3>,
                                                 run_pass<4>, run_pass<5>, nullptr,     run_pass<7>};
   for (int size = count; size > 1; ++pass) {
@@ -69,8 +69,8 @@ void convert_blocks(const ResamplePlan& plan, const float* in, float* out, void*
   const BlockShape input = plan.input.shape, output = plan.output.shape;
   const int64_t in_hop = input.points - 2 * input.margin;
   const int64_t out_hop = output.points - 2 * output.margin;
-  Complex* const spectrum = static_cast<Complex*>(work);
-  Complex* const result = spectrum + input.points;
+  Complex<float>* const spectrum = static_cast<Complex<float>*>(work);
+  Complex<float>* const result = spectrum + input.points;
 
   for (int point = 0; point < input.points; point += 4) {
     Vec re[4], im[4];
