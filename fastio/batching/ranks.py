@@ -42,6 +42,10 @@ def resolve_ranks(rank: int | None = None, world_size: int | None = None) -> tup
     return int(rank), int(world_size)
 
 
+def has_process_group() -> bool:
+    return _from_process_group() is not None
+
+
 def local_world_size() -> int:
     """Ranks that share this machine's cores. If the launcher does not say, all are taken to."""
     for name in ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"):

@@ -3,7 +3,6 @@
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -11,10 +10,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastio.batching.budget import Budget
+from fastio.batching.callers import calling_instance
 from fastio.batching.ordering import Floats
+from fastio.batching.passes import Pass
 from fastio.batching.plan import EpochPlan, IndexBatch
 from fastio.batching.planner import Planner
-from fastio.batching.ranks import check_ranks, resolve_ranks
+from fastio.batching.ranks import check_ranks, has_process_group, resolve_ranks
 from fastio.batching.settings import (
     Settings,
     checked_integer,
@@ -29,25 +30,6 @@ if TYPE_CHECKING:
     from fastio.batching.row_sampler import RowSampler
 
 
-@dataclass
-class _Pass:
-    """One iteration over the sampler."""
-
-    start: Position
-    world_size: int
-    batch_count: int
-    yielded: int = 0
-
-    def position_after(self, batches: int) -> Position:
-        if batches > self.batch_count:
-            raise SettingError(
-                f"batches_delivered={batches}, but this pass has {self.batch_count} batches"
-            )
-        if batches == self.batch_count:
-            return Position(self.start.epoch + 1)
-        return self.start.after(batches, self.world_size)
-
-
 class BucketSampler:
     """Plans batches of similar lengths, and shards them across ranks.
 
@@ -57,8 +39,8 @@ class BucketSampler:
         max_batch_length: Limit on rows x longest first length.
         batch_size: Limit on rows. Without a budget, all batches are full but the last.
         shuffle: New batches, in a new order, in every epoch.
-        seed: An integer, the same on all ranks, or a function that is called once for it when the
-            first plan or state is needed.
+        seed: An integer, the same on all ranks, or a function that is called for it when the
+            first plan or state is needed, and again if a process group starts after that.
         rank, world_size: By default those of torch.distributed, else the launcher's, looked up
             at each use. `world_size=1` turns sharding off.
         max_batch_tokens: Limit on rows x longest second length (the only length, for `[N]`).
@@ -109,7 +91,8 @@ class BucketSampler:
         )
         check_ranks(rank, world_size)
         self._given_ranks = (rank, world_size)
-        self._seed = seed if callable(seed) else checked_integer("seed", seed)
+        self._seed_source = seed if callable(seed) else None
+        self._seed = None if callable(seed) else checked_integer("seed", seed)
         columns = checked_lengths(lengths, budget)
         if weights is not None:
             weights = checked_weights(weights, columns.shape[1], settings)
@@ -119,12 +102,15 @@ class BucketSampler:
 
         self._next_epoch = 0
         self._loaded: Position | None = None
-        self._pass: _Pass | None = None
+        self._pass: Pass | None = None
         self._cached_plan: tuple[object, EpochPlan] | None = None
         self._seed_lock, self._plan_lock = threading.Lock(), threading.Lock()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_cached_plan": None, "_seed_lock": None, "_plan_lock": None}
+        dropped = ["_cached_plan", "_seed_lock", "_plan_lock"]
+        if self._seed is not None:  # Copies agree on it already.
+            dropped.append("_seed_source")
+        return {**vars(self), **dict.fromkeys(dropped)}
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
         vars(self).update(attributes)
@@ -141,8 +127,11 @@ class BucketSampler:
     @property
     def seed(self) -> int:
         with self._seed_lock:
-            if callable(self._seed):
-                self._seed = checked_integer("seed", self._seed())
+            # Ranks can agree on a seed only once they have a process group.
+            if self._seed_source and (self._seed is None or has_process_group()):
+                self._seed = checked_integer("seed", self._seed_source())
+                self._seed_source = None if has_process_group() else self._seed_source
+            assert self._seed is not None
             return self._seed
 
     @property
@@ -177,7 +166,7 @@ class BucketSampler:
         self._next_epoch = checked_integer("epoch", epoch, minimum=0)
         # Some trainers name an epoch just after starting it; that pass goes on being counted.
         latest = self._pass
-        if latest and (latest.start.epoch != epoch or latest.yielded == latest.batch_count):
+        if latest and (latest.start.epoch != epoch or latest.is_over):
             self._pass = None
 
     def __len__(self) -> int:
@@ -185,10 +174,19 @@ class BucketSampler:
         return self._planner.step_count(*resolve_ranks(*self._given_ranks))
 
     def __iter__(self) -> Iterator[IndexBatch]:
+        shard = calling_instance("BatchSamplerShard")
+        if shard is not None and shard.num_processes > 1 and self.world_size > 1:
+            raise SettingError(
+                "Accelerate is sharding a BucketSampler that shards itself, which would lose rows; "
+                "give accelerator.prepare a fastio.Loader, or give the sampler world_size=1"
+            )
         plan, this_pass = self._begin()
-        for batch in plan:
-            this_pass.yielded += 1
-            yield batch
+        try:
+            for batch in plan:
+                this_pass.delivered += 1
+                yield batch
+        finally:
+            this_pass.was_left = True
 
     def plan(self, epoch: int, *, start_step: int = 0) -> EpochPlan:
         """This rank's batches in any epoch. It is thread-safe and leaves the position alone."""
@@ -216,26 +214,32 @@ class BucketSampler:
         if self._pass is None:
             position = self._upcoming_position()
         else:
-            done = self._pass.yielded if batches_delivered is None else batches_delivered
+            done = self._pass.delivered if batches_delivered is None else batches_delivered
             position = self._pass.position_after(done)
         return write_state(self.seed, position, self._fingerprint)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Adopts the saved seed, and makes the next pass go on from the saved position."""
-        seed, self._loaded = read_state(state, self._fingerprint)
+        seed, self._loaded = self._read_state(state)
         with self._seed_lock:
-            self._seed = seed
+            self._seed, self._seed_source = seed, None
         self._next_epoch = self._loaded.epoch
         self._pass = None
+
+    def _read_state(self, state: Mapping[str, Any]) -> tuple[int, Position]:
+        return read_state(state, self._fingerprint)
 
     def _upcoming_position(self) -> Position:
         loaded, epoch = self._loaded, self._next_epoch
         return loaded if loaded and loaded.epoch == epoch else Position(epoch)
 
-    def _begin(self) -> tuple[EpochPlan, _Pass]:
+    def _begin(self, skipped_steps: int = 0) -> tuple[EpochPlan, Pass]:
+        """Starts a pass. `Loader` calls this too, and counts the batches as it delivers them."""
         start = self._upcoming_position()
+        if skipped_steps:
+            start = Position(start.epoch).after(skipped_steps, self.world_size)
         plan = self._plan_from(start)
-        self._pass = _Pass(start, self.world_size, len(plan))
+        self._pass = Pass(start, self.world_size, len(plan))
         self._next_epoch = start.epoch + 1
         self._loaded = None
         return plan, self._pass

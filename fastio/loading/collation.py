@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import default_collate
+from torch.utils.data import default_collate, default_convert
 
 from fastio import _core
 from fastio.errors import SettingError
@@ -45,7 +45,30 @@ class Finisher:
     def __call__(self, items: Any) -> Any:
         options = {"pad_values": self.pad_values} if self.pad_values else {}
         batch = self.collate_fn(items, **options)
-        return self.transform(batch) if self.transform else batch
+        return self.transform(batch) if self.transform is not None else batch
+
+
+def finishing(
+    collate_fn: Callable[..., Any] | None,
+    pad_values: Mapping[str, float] | None,
+    transform: Callable[[Any], Any] | None,
+    *,
+    is_batched: bool,
+    pads: bool,
+) -> Callable[[Any], Any] | None:
+    """The `collate_fn` of a Loader with these options. `pads` makes `collate` the default."""
+    if isinstance(collate_fn, Finisher) and collate_fn == Finisher(
+        collate_fn.collate_fn, pad_values, transform
+    ):
+        return collate_fn  # Lightning has read all three from a Loader, to build another.
+    if collate_fn is None and is_batched and (pads or pad_values):
+        collate_fn = collate
+    if pad_values and collate_fn is not collate:
+        raise SettingError("pad_values is for fastio.collate; another collate_fn does its own")
+    if not pad_values and transform is None:
+        return collate_fn
+    default_fn = default_collate if is_batched else default_convert
+    return Finisher(collate_fn or default_fn, pad_values, transform)
 
 
 def _repadded(items: SpeechItems, pad_values: Mapping[str, float]) -> dict[str, Any]:

@@ -1,32 +1,38 @@
 """`Loader`."""
 
-import time
-import warnings
+import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import nullcontext
 from typing import Any, Literal
 
 import torch
 from numpy.typing import ArrayLike
-from torch.utils.data import DataLoader, default_collate, default_convert
+from torch.utils.data import DataLoader
 
 from fastio._system import usable_cores
 from fastio.batching import BucketSampler
+from fastio.batching.callers import calling_instance
 from fastio.batching.ranks import local_world_size
-from fastio.errors import FastioWarning, SettingError
-from fastio.loading import devices
-from fastio.loading.collation import Finisher, collate
-from fastio.loading.items import BatchFacts
-from fastio.loading.planning import Lengths, PlanOptions, make_sampler
-from fastio.loading.prefetch import Built, Prefetcher, PrefetchSettings
+from fastio.errors import SettingError
+from fastio.loading import devices, resuming
+from fastio.loading.accelerating import AccelerateLink
+from fastio.loading.balancing import Balance
+from fastio.loading.collation import finishing
+from fastio.loading.delivery import Built, Delivery
+from fastio.loading.planning import Lengths, PlanOptions, plan_batches
+from fastio.loading.processes import ProcessPrefetcher
+from fastio.loading.seeding import StampedBatches
 from fastio.loading.speech_view import SpeechView
 from fastio.loading.stats import Stats
+from fastio.loading.workers import WORKER_ATTRIBUTES, Workers, chooses_threads, start_workers
 
 
 class _Default(int):
-    """DataLoader's default, where leaving an argument out differs from giving that value."""
+    """A default, where leaving an argument out differs from giving that value."""
 
 
-_ONE, _ZERO = _Default(1), _Default(0)
+_ONE, _ZERO, _TWO_GIB = _Default(1), _Default(0), _Default(2 << 30)
+_FIXED_OPTIONS = {*vars(PlanOptions()), "pad_values", "transform", "threads", "backend"}
 
 
 class Loader(DataLoader[Any]):
@@ -46,6 +52,9 @@ class Loader(DataLoader[Any]):
         max_batch_cost: Budget on rows x longest clip x longest token sequence, for transducers.
         bucket: Whether to group similar lengths; by default when shuffling or given a budget.
         weights: `[N]`; an epoch draws rows in proportion to them.
+        balance: `"speaker"`, `"language"`, `"source"` (a ConcatDataset's members) or another
+            column, for equal shares of an epoch; or `{column: shares}`, with a dict of shares or
+            an exponent for the groups' sizes.
         seed: By default that of `generator` or `torch.manual_seed`, on rank 0.
         rank, world_size: By default the process group's or the launcher's. `world_size=1` gives
             every process all the data.
@@ -53,7 +62,8 @@ class Loader(DataLoader[Any]):
         pad_values: Padding by batch key.
         transform: Maps each finished batch, in the worker that built it.
         device: Where the tensors are delivered.
-        max_prefetch_bytes: Bound on the speech batches that are built ahead.
+        threads: Whether workers are threads rather than processes; by default, only for speech.
+        max_prefetch_bytes: Bound on the batches that threads build ahead.
 
     Example:
         >>> dataset = SpeechDataset("LJSpeech-1.1", features="vits-mel")
@@ -84,6 +94,7 @@ class Loader(DataLoader[Any]):
         max_batch_cost: float | None = None,
         bucket: bool | None = None,
         weights: ArrayLike | None = None,
+        balance: Balance | None = None,
         seed: int | None = None,
         rank: int | None = None,
         world_size: int | None = None,
@@ -92,7 +103,8 @@ class Loader(DataLoader[Any]):
         transform: Callable[[Any], Any] | None = None,
         device: torch.device | str | int | None = None,
         backend: Literal["native"] = "native",
-        max_prefetch_bytes: int = 2 << 30,
+        threads: bool | None = None,
+        max_prefetch_bytes: int = _TWO_GIB,
         prefetch_factor: int | None = None,
         persistent_workers: bool = False,
         pin_memory_device: str = "",
@@ -101,7 +113,7 @@ class Loader(DataLoader[Any]):
         if backend != "native":
             raise SettingError(f"backend must be 'native', got {backend!r}")
         self._speech = speech = SpeechView.of(dataset)
-        self._options = options = PlanOptions(
+        options = PlanOptions(
             max_batch_seconds=max_batch_seconds,
             lengths=lengths,
             max_batch_length=max_batch_length,
@@ -109,56 +121,52 @@ class Loader(DataLoader[Any]):
             max_batch_cost=max_batch_cost,
             bucket=bucket,
             weights=weights,
+            balance=balance,
             seed=seed,
             rank=rank,
             world_size=world_size,
-            uneven=None if uneven == "fill" else uneven,
+            uneven=uneven,
         )
-        if isinstance(batch_size, _Default):
-            batch_size = None if options.has_budget else int(batch_size)
-        if isinstance(num_workers, _Default):
-            num_workers = max(usable_cores() // local_world_size(), 1) if speech else 0
-        # These two mean nothing to threads, so asking for either is asking for processes.
-        self._uses_threads = bool(speech) and not (worker_init_fn or multiprocessing_context)
-
-        if sampler is not None or batch_sampler is not None:
-            options.refuse_all("a sampler was given")
-        elif speech is None and lengths is None:
-            options.refuse_all("this is not a SpeechDataset; pass lengths")
-        elif batch_size is None and not options.has_budget:
-            options.refuse_all("batch_size=None turns batching off")
-        else:
-            batch_sampler = make_sampler(
-                dataset,
-                speech,
-                options,
-                batch_size=batch_size,
-                shuffle=bool(shuffle),
-                drop_last=drop_last,
-                generator=generator,
-            )
-            batch_size, shuffle, drop_last = 1, None, False
-        self._planner = batch_sampler if isinstance(batch_sampler, BucketSampler) else None
-
-        is_batched = batch_size is not None or batch_sampler is not None
-        if collate_fn is None and is_batched and (speech or lengths is not None or pad_values):
-            collate_fn = collate
-        if pad_values and collate_fn is not collate:
-            raise SettingError("pad_values is for fastio.collate; another collate_fn does its own")
-        if pad_values or transform:
-            default_fn = default_collate if is_batched else default_convert
-            collate_fn = Finisher(collate_fn or default_fn, pad_values, transform)
-
-        super().__init__(
+        self._uses_threads = chooses_threads(
+            threads,
             dataset,
-            batch_size,
-            shuffle,
+            is_speech=speech is not None,
+            worker_init_fn=worker_init_fn,
+            context=multiprocessing_context,
+        )
+        if not self._uses_threads and not isinstance(max_prefetch_bytes, _Default):
+            raise SettingError("max_prefetch_bytes is for threads; processes have prefetch_factor")
+        if isinstance(batch_size, _Default):
+            batch_size = None if options.has_budget and batch_sampler is None else int(batch_size)
+        if isinstance(num_workers, _Default):
+            is_parallel = speech is not None or self._uses_threads
+            num_workers = max(usable_cores() // local_world_size(), 1) if is_parallel else 0
+        if speech:
+            speech.refuse_idle_pad_values([*(pad_values or ())])
+
+        planned, self._options = plan_batches(
+            dataset,
+            speech,
+            options,
+            batch_size=batch_size,
+            shuffle=bool(shuffle),
+            drop_last=drop_last,
+            generator=generator,
+            given_sampler=sampler if batch_sampler is None else batch_sampler,
+        )
+        is_batched = planned is not None or batch_size is not None or batch_sampler is not None
+        pads = speech is not None or lengths is not None
+        newer_options: dict[str, Any] = {} if in_order else {"in_order": False}  # torch 2.6 on
+        super().__init__(
+            speech.batched_dataset() if speech else dataset,
+            batch_size if planned is None else 1,
+            shuffle if planned is None else None,
             sampler,
-            batch_sampler,
+            batch_sampler if planned is None else planned,
             num_workers,
-            collate_fn,
+            finishing(collate_fn, pad_values, transform, is_batched=is_batched, pads=pads),
             pin_memory,
-            drop_last,
+            drop_last and planned is None,
             timeout,
             worker_init_fn,
             multiprocessing_context,
@@ -166,46 +174,72 @@ class Loader(DataLoader[Any]):
             prefetch_factor=prefetch_factor,
             persistent_workers=persistent_workers,
             pin_memory_device=pin_memory_device,
-            in_order=in_order,
+            **newer_options,
         )
+
+        # Lightning rebuilds a loader from the attributes that are named after its arguments.
+        vars(self).update(vars(self._options))
         self.pad_values = pad_values
         self.transform = transform
         self.device = None if device is None else torch.device(device)
         self.backend = backend
+        self.threads = threads
         self.max_prefetch_bytes = max_prefetch_bytes
+        if planned is not None:
+            vars(self).update(batch_size=batch_size, drop_last=drop_last)
+
+        self._planner: BucketSampler | None = None
+        self._stamped: StampedBatches | None = None
+        if isinstance(self.batch_sampler, BucketSampler):
+            self._planner = self.batch_sampler
+            vars(self)["sampler"] = self._planner.sampler  # Tells trainers not to shard again.
+        elif speech and is_batched:
+            self._stamped = StampedBatches(self.batch_sampler, self.sampler, seed, generator)
         self._stats = Stats()
-        self._delivered = 0
-        self._prefetcher: Prefetcher | None = None
+        self._workers: Workers | None = None
+        self._accelerate: AccelerateLink | None = None
+        self._told_its_share = False
+        self._skipped_steps = 0
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
-        if self._planner:
-            return self._deliver(self._planned_pass(self._planner))
-        if self._uses_threads and self.batch_sampler is not None:
-            index_batches = iter(self.batch_sampler)
-            # DataLoader draws its workers' seed here, which decides what a sampler draws next.
-            torch.empty((), dtype=torch.int64).random_(generator=self.generator)
-            return self._deliver(self._sampled_pass(index_batches))
-        return self._deliver(Built(batch, BatchFacts()) for batch in super().__iter__())
+        if self._planner is not None:
+            results = self._planned_pass(self._planner)
+        elif self._uses_threads:
+            results = self._on_device(self._threaded_pass())
+        else:
+            results = self._on_device(map(Built, super().__iter__()))
+        return Delivery(results, self._stats, self._options.is_overrun_by, self.__len__)
+
+    def __len__(self) -> int:
+        if self._planner is not None:
+            self._told_its_share = self._planner.world_size > 1
+        return max(super().__len__() - self._skipped_steps, 0)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_prefetcher": None, "_iterator": None}
+        return {**vars(self), "_workers": None, "_iterator": None, "_accelerate": None}
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _FIXED_OPTIONS and name in vars(self):
+            raise SettingError(f"{name} cannot be changed once the Loader is made")
+        super().__setattr__(name, value)
+        if name in WORKER_ATTRIBUTES:
+            self._workers = None
 
     def set_epoch(self, epoch: int) -> None:
         """Chooses the next pass's epoch. Without it, each pass moves on by one."""
-        for source in (self.batch_sampler, self.sampler, self.dataset):
+        inner = getattr(self.batch_sampler, "sampler", None)
+        sources = (self.batch_sampler, inner, self.sampler, self.dataset, self._stamped)
+        for source in {id(source): source for source in sources}.values():
             if source is not None and hasattr(source, "set_epoch"):
                 source.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the batches delivered so far: small, and the same on all ranks."""
-        return self._planner.state_dict(self._delivered) if self._planner else {}
+        return resuming.save_state(self._planner, self._speech)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Makes the next pass go on from a saved position."""
-        if self._planner:
-            self._planner.load_state_dict(state)
-        elif state:
-            raise SettingError("this state is of planned batches, but this Loader has no plan")
+        resuming.load_state(self._planner, self._speech, state)
 
     def stats(self) -> dict[str, Any]:
         """Totals over the batches delivered so far; docs/loader.md lists them."""
@@ -213,9 +247,9 @@ class Loader(DataLoader[Any]):
 
     def close(self) -> None:
         """Stops the workers and frees spare memory. Iterating again starts them anew."""
-        if self._prefetcher:
-            self._prefetcher.close()
-        self._prefetcher = self._iterator = None
+        if self._workers:
+            self._workers.close()
+        self._workers = self._iterator = None
         for part in self._speech.parts if self._speech else []:
             part.release_buffers()
 
@@ -223,55 +257,71 @@ class Loader(DataLoader[Any]):
         if not self._uses_threads:  # More threads than cores is how slow storage is hidden.
             super().check_worker_number_rationality()
 
-    def _deliver(self, results: Iterator[Built]) -> Iterator[Any]:
-        asked = time.perf_counter()
-        for batch, facts in results:
-            if self.device is not None:
-                batch = devices.moved(batch, self.device)
-            self._delivered += 1
-            self._stats.add(facts, time.perf_counter() - asked, self._options.is_overrun_by(facts))
-            yield batch
-            asked = time.perf_counter()
+    def _on_device(self, results: Iterator[Built]) -> Iterator[Built]:
+        if (device := self.device) is None:
+            return results
+
+        def move(built: Built) -> Built:
+            return Built(devices.moved(built.batch, device), built.facts)
+
+        return map(move, results)  # Unlike a generator, it goes on after an error.
 
     def _planned_pass(self, planner: BucketSampler) -> Iterator[Built]:
-        self._delivered = 0
-        self._stats.repeated_rows += planner.upcoming_plan().repeated_rows
-        if not self._uses_threads:
-            yield from (Built(batch, BatchFacts()) for batch in super().__iter__())
-        elif self.num_workers:
-            yield from self._started_prefetcher().follow_plan(planner.begin_epoch(), planner)
-        else:
-            yield from map(self._batch_builder(), planner.begin_epoch())
+        """A generator, so that a bare `iter()` starts nothing and the epoch is chosen late."""
+        workers, link = self._started_workers(), self._accelerate
+        plan, this_pass = planner._begin(self._skipped_steps)
+        try:
+            with link.running(plan, this_pass.world_size) if link else nullcontext():
+                for built in self._on_device(workers.follow_plan(plan, planner)):
+                    this_pass.delivered += 1
+                    if this_pass.is_over:
+                        self._stats.repeated_rows += plan.repeated_rows
+                    if link:
+                        link.end_of_dataloader = this_pass.is_over
+                    yield built
+        finally:
+            this_pass.was_left = True
 
-    def _sampled_pass(self, index_batches: Iterator[Any]) -> Iterator[Built]:
-        if self.num_workers:
-            return self._started_prefetcher().follow(index_batches)
-        return map(self._batch_builder(), index_batches)
+    def _threaded_pass(self) -> Iterator[Built]:
+        index_batches = iter(self._index_sampler)
+        # DataLoader draws its workers' seed here, which decides what a sampler draws next.
+        if not (self.persistent_workers and self._workers):
+            torch.empty((), dtype=torch.int64).random_(generator=self.generator)
+        workers = self._started_workers()
+        assert not isinstance(workers, ProcessPrefetcher)
+        return workers.follow(index_batches)
 
-    def _started_prefetcher(self) -> Prefetcher:
-        if self._prefetcher is None:
-            settings = PrefetchSettings(
-                self._batch_builder(),
-                threads=self.num_workers,
-                max_batches=self.num_workers * (self.prefetch_factor or 1),
-                max_bytes=self.max_prefetch_bytes,
-                timeout_seconds=self.timeout or None,
+    def _started_workers(self) -> Workers:
+        if self._workers is None:
+            self._workers = start_workers(
+                self, self._speech, threads=self._uses_threads, max_bytes=self.max_prefetch_bytes
             )
-            self._prefetcher = Prefetcher(settings)
-        return self._prefetcher
+        return self._workers
 
-    def _batch_builder(self) -> Callable[[Any], Built]:
-        # The threads must not hold the Loader, or dropping it would not stop them.
-        speech = self._speech
-        collate_fn: Callable[[Any], Any] = self.collate_fn
-        assert speech is not None
-        pin = self.pin_memory and torch.cuda.is_available()
-        if self.pin_memory and not pin:
-            warnings.warn("pin_memory has no effect without a GPU", FastioWarning, stacklevel=1)
+    def _after_steps(self, steps: int) -> "Loader":
+        """A twin whose passes leave out an epoch's first steps, for trainers that resume so."""
+        twin = copy.copy(self)
+        twin._skipped_steps, twin._accelerate = steps, self._accelerate
+        return twin
 
-        def build(indices: Any) -> Built:
-            items, facts = speech.fetch(indices)
-            batch = collate_fn(items)
-            return Built(devices.pinned(batch) if pin else batch, facts)
+    @property
+    def _index_sampler(self) -> Any:
+        return super()._index_sampler if self._stamped is None else self._stamped
 
-        return build
+    @property
+    def _is_accelerate_prepared(self) -> bool:
+        """`accelerator.prepare` reads this, and returns the loader as it is if it is true."""
+        if self._planner is None:
+            return False
+        accelerator = calling_instance("Accelerator")
+        if accelerator is not None:
+            was_measured = self._told_its_share and self._accelerate is None
+            self._accelerate = AccelerateLink(accelerator, self._planner, was_measured=was_measured)
+            self.use_stateful_dataloader = accelerator.use_stateful_dataloader
+            if self.device is None and accelerator.device_placement:
+                self.device = accelerator.device
+        return self._accelerate is not None
+
+    @_is_accelerate_prepared.setter
+    def _is_accelerate_prepared(self, value: bool) -> None:
+        """Accelerate sets it on whatever it has prepared."""

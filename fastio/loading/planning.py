@@ -1,7 +1,7 @@
 """Turns a Loader's planning options into its batch sampler."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from torch.utils.data import IterableDataset
 
 from fastio.batching import BucketSampler
 from fastio.errors import SettingError
+from fastio.loading.balancing import Balance, balanced_weights
 from fastio.loading.items import BatchFacts
 from fastio.loading.seeding import SharedSeed
 from fastio.loading.speech_view import SpeechView
@@ -18,8 +19,10 @@ from fastio.loading.speech_view import SpeechView
 Lengths = ArrayLike | Callable[[Any], Any]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class PlanOptions:
+    """The Loader's arguments of the same names."""
+
     max_batch_seconds: float | None = None
     lengths: Lengths | None = None
     max_batch_length: float | None = None
@@ -27,20 +30,28 @@ class PlanOptions:
     max_batch_cost: float | None = None
     bucket: bool | None = None
     weights: ArrayLike | None = None
+    balance: Balance | None = None
     seed: int | None = None
     rank: int | None = None
     world_size: int | None = None
-    uneven: str | None = None
+    uneven: str = "fill"
 
     @property
     def has_budget(self) -> bool:
         return any(name.startswith("max_batch") for name in self.given())
 
     def given(self) -> list[str]:
-        return [field.name for field in fields(self) if getattr(self, field.name) is not None]
+        names = [field.name for field in fields(self) if getattr(self, field.name) is not None]
+        return [name for name in names if (name, self.uneven) != ("uneven", "fill")]
 
-    def refuse_all(self, reason: str) -> None:
-        if given := self.given():
+    def outline(self) -> dict[str, Any]:
+        """Enough to know these options again, without their arrays."""
+        return {
+            name: name in ("lengths", "weights") or getattr(self, name) for name in self.given()
+        }
+
+    def refuse_all(self, reason: str, *, but: str | None = None) -> None:
+        if given := [name for name in self.given() if name != but]:
             raise SettingError(f"{given[0]} needs fastio to plan the batches, but {reason}")
 
     def is_overrun_by(self, facts: BatchFacts) -> bool:
@@ -55,7 +66,7 @@ class PlanOptions:
         )
 
 
-def make_sampler(
+def plan_batches(
     dataset: Any,
     speech: SpeechView | None,
     options: PlanOptions,
@@ -64,16 +75,46 @@ def make_sampler(
     shuffle: bool,
     drop_last: bool,
     generator: torch.Generator | None,
-) -> BucketSampler:
-    if isinstance(dataset, IterableDataset):
+    given_sampler: Any,
+) -> tuple[BucketSampler | None, PlanOptions]:
+    """The sampler, if fastio is to plan, and the options with any lengths worked out."""
+    if given_sampler is not None:
+        # Lightning rebuilds a Loader from its options and a copy of its own sampler's attributes.
+        if getattr(given_sampler, "_planned_with", None) != options.outline():
+            draws_noise = speech and not isinstance(given_sampler, BucketSampler)
+            options.refuse_all("a sampler was given", but="seed" if draws_noise else None)
+    elif speech is None and options.lengths is None:
+        options.refuse_all("this is not a SpeechDataset; pass lengths")
+    elif batch_size is None and not options.has_budget:
+        options.refuse_all("batch_size=None turns batching off")
+    elif isinstance(dataset, IterableDataset):
         raise SettingError("lengths needs a map-style dataset, but this one is iterable")
+    else:
+        if options.lengths is not None:
+            options = replace(options, lengths=_given_lengths(dataset, options.lengths))
+        sampler = _make_sampler(dataset, speech, options, batch_size, shuffle, drop_last, generator)
+        vars(sampler)["_planned_with"] = options.outline()
+        return sampler, options
+    return None, options
+
+
+def _make_sampler(
+    dataset: Any,
+    speech: SpeechView | None,
+    options: PlanOptions,
+    batch_size: int | None,
+    shuffle: bool,
+    drop_last: bool,
+    generator: torch.Generator | None,
+) -> BucketSampler:
+    lengths: Any
     if options.seed is not None and generator is not None:
         raise SettingError("seed and generator both choose the order; pass one")
     bucket = (shuffle or options.has_budget) if options.bucket is None else options.bucket
     if options.lengths is not None:
         if options.max_batch_seconds is not None:
             raise SettingError("lengths have no known unit; use max_batch_length with them")
-        lengths, max_length = _given_lengths(dataset, options.lengths), options.max_batch_length
+        lengths, max_length = options.lengths, options.max_batch_length
     elif options.max_batch_length is not None:
         raise SettingError("max_batch_length goes with lengths; for speech use max_batch_seconds")
     elif speech and (bucket or options.has_budget):
@@ -81,6 +122,14 @@ def make_sampler(
         lengths, max_length = speech.lengths(with_tokens=with_tokens), options.max_batch_seconds
     else:
         lengths, max_length = np.ones(len(dataset)), None  # No file need be opened for this.
+
+    weights = options.weights
+    if options.balance is not None:
+        if weights is not None:
+            raise SettingError("balance and weights both say how often a row comes; pass one")
+        if not shuffle:
+            raise SettingError("balance draws rows at random, so it needs shuffle=True")
+        weights = balanced_weights(dataset, speech, options.balance)
 
     name = f"{len(dataset)}-{batch_size}-{max_length}-{shuffle}"
     shared_seed = SharedSeed(generator, options.rank, options.world_size, name)
@@ -96,8 +145,8 @@ def make_sampler(
         max_batch_cost=options.max_batch_cost,
         bucket=bucket,
         drop_last=drop_last,
-        uneven=options.uneven or "fill",
-        weights=options.weights,
+        uneven=options.uneven,
+        weights=weights,
     )
 
 

@@ -11,12 +11,9 @@ from typing import Any, NamedTuple
 from fastio._system import usable_cores
 from fastio.batching import BucketSampler
 from fastio.batching.plan import EpochPlan
-from fastio.loading.items import BatchFacts
+from fastio.loading.delivery import Built
 
-
-class Built(NamedTuple):
-    batch: Any
-    facts: BatchFacts
+_END = object()
 
 
 class PrefetchSettings(NamedTuple):
@@ -25,6 +22,7 @@ class PrefetchSettings(NamedTuple):
     max_batches: int
     max_bytes: int
     timeout_seconds: float | None
+    crosses_epochs: bool
 
 
 class _Queue:
@@ -59,7 +57,8 @@ class _Queue:
         if timeout and not futures.wait([first], timeout).done:
             raise RuntimeError(f"Loader timed out after {timeout} seconds")
         built = first.result()
-        self._largest_bytes = max(self._largest_bytes or 0, built.facts.size_bytes)
+        size_bytes = built.facts.size_bytes if built.facts else 0
+        self._largest_bytes = max(self._largest_bytes or 0, size_bytes)
         return built
 
     def close(self, *, wait: bool = False) -> None:
@@ -97,7 +96,7 @@ class Prefetcher:
         queue = _Queue(self._settings)
 
         def top_up() -> None:
-            while queue.has_room() and (indices := next(index_batches, None)) is not None:
+            while queue.has_room() and (indices := next(index_batches, _END)) is not _END:
                 queue.submit(indices)
 
         self._running.add(queue)
@@ -114,13 +113,13 @@ class Prefetcher:
 
     def follow_plan(self, plan: EpochPlan, sampler: BucketSampler) -> Iterator[Built]:
         queue = self._unpark(plan)
-        steps, next_epoch_steps = len(plan), len(sampler)
+        steps, next_epoch_steps = len(plan), len(sampler) if self._settings.crosses_epochs else 0
 
         def top_up(taken: int) -> None:
             while queue.has_room():
                 step = taken + len(queue.pending)
                 # Planning millions of rows takes seconds, so it starts well before it is needed.
-                if queue.next_plan is None and 2 * step >= steps:
+                if next_epoch_steps and queue.next_plan is None and 2 * step >= steps:
                     queue.next_plan = queue.executor.submit(sampler.upcoming_plan)
                 if step < steps:
                     queue.submit(plan[step])
@@ -137,7 +136,7 @@ class Prefetcher:
                 top_up(step)
                 built = queue.take()
                 top_up(step + 1)
-                if step + 1 == steps:
+                if step + 1 == steps and next_epoch_steps:
                     # Before the last batch is handed over, as trainers do not ask for another.
                     self.discard_speculation()
                     self._running.remove(queue)

@@ -1,13 +1,17 @@
 """Sees through `Subset` and `ConcatDataset` to the SpeechDatasets inside."""
 
+import copy
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from torch.utils.data import ConcatDataset, Subset
 
+from fastio.batching import IndexBatch
 from fastio.errors import SettingError
 from fastio.loading.dataset import SpeechDataset, overrides_items
 from fastio.loading.items import BatchFacts, MergedItems, SpeechItems
@@ -53,22 +57,63 @@ class SpeechView:
             lengths = np.stack([lengths, np.concatenate(counts)], axis=1)
         return lengths if self.numbers is None else lengths[self.numbers]
 
-    def fetch(self, indices: Sequence[int]) -> tuple[Sequence[Any], BatchFacts]:
+    def per_row(self, columns: Sequence[Sequence[Any]]) -> NDArray[Any]:
+        """A value for each of this view's rows, from one for each row of each part."""
+        values = np.concatenate([np.fromiter(column, object, len(column)) for column in columns])
+        return values if self.numbers is None else values[self.numbers]
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A digest of which utterance each row is. Saved states hold it, so it must not change."""
+        digest = hashlib.sha256(" ".join(p.corpus.fingerprint() for p in self.parts).encode())
+        digest.update(self._all_numbers().astype("<i8").data)
+        return digest.hexdigest()[:32]
+
+    def batched_dataset(self) -> Any:
+        """The dataset for a stock DataLoader, which must give the same batches as `fetch`.
+
+        torch's wrappers would drop the epoch and seed of the indices, so a copy of the outermost
+        gets a `__getitems__` that goes past them.
+        """
+        if self.numbers is None:
+            return self.dataset
+        dataset = copy.copy(self.dataset)
+        dataset.__getitems__ = self.fetch
+        return dataset
+
+    def fetch(self, indices: Sequence[int]) -> Sequence[Any]:
         if self.makes_own_items:
-            return [self.dataset[index] for index in indices], BatchFacts(rows=len(indices))
+            return [self.dataset[index] for index in indices]
         # Substitutes come from this view, so that none is a row held out from it.
-        items = build_or_substitute(self._build, indices, len(self.dataset))
-        return items, items.facts
+        return build_or_substitute(partial(self._build, indices), indices, len(self.dataset))
+
+    def refuse_idle_pad_values(self, keys: Sequence[str]) -> None:
+        for part in self.parts:
+            for key in keys:
+                if key in part.features and part.features[key].fixed_length:
+                    raise SettingError(
+                        f"pad_values names {key!r}, whose preset pads the waveform to a fixed "
+                        "length, so that the batch has no padding to set"
+                    )
 
     def _all_numbers(self) -> NDArray[np.int64]:
         return np.arange(len(self.dataset)) if self.numbers is None else self.numbers
 
-    def _build(self, indices: Sequence[int], *, counted: bool = True) -> SpeechItems | MergedItems:
+    def _build(
+        self, asked: Sequence[int], indices: Sequence[int], *, counted: bool = True
+    ) -> SpeechItems | MergedItems:
+        """Rows `indices`, with the epoch and seed of the batch that was `asked` for."""
+
+        def build(part: int, rows: Sequence[int]) -> SpeechItems:
+            if isinstance(asked, IndexBatch):
+                rows = IndexBatch(rows, epoch=asked.epoch, seed=asked.seed)
+            return self.parts[part].build(rows, counted=counted)
+
         if self.numbers is None:
-            return self.parts[0].build(indices, counted=counted)
+            return build(0, indices)
         places = [self._place(self.numbers.item(index)) for index in indices]
         built = {
-            part: self.parts[part].build([row for p, row in places if p == part], counted=counted)
+            part: build(part, [row for p, row in places if p == part])
             for part in dict.fromkeys(part for part, _ in places)
         }
         if len(built) == 1:

@@ -3,7 +3,7 @@ import pickle
 
 import pytest
 import torch
-from torch.utils.data import ConcatDataset, DataLoader, RandomSampler, Subset
+from torch.utils.data import ConcatDataset, DataLoader, DistributedSampler, RandomSampler, Subset
 
 import fastio
 from fastio.errors import SettingError
@@ -205,8 +205,80 @@ def test_a_foreign_dataset_with_lengths_gets_a_budget_and_padding_but_no_keys():
         ({"pad_values": {"audio": 1}, "collate_fn": list}, "pad_values is for fastio.collate"),
         ({"pad_values": {"mel": 1}}, "'mel'"),
         ({"backend": "magic"}, "backend"),
+        ({"threads": 4}, "num_workers counts them"),
+        ({"threads": True, "worker_init_fn": print}, "do not apply to threads"),
+        ({"threads": False, "max_prefetch_bytes": 1}, "is for threads"),
+        ({"num_workers": 0, "timeout": 1}, "timeout needs"),
+        ({"uneven": "allow", "batch_size": None}, "turns batching off"),
     ],
 )
 def test_an_option_that_cannot_be_honoured_is_refused(records, options, message):
     with pytest.raises(SettingError, match=message):
         next(iter(fastio.Loader(dataset_of(records), **options)))
+
+
+def test_pad_values_for_a_fixed_length_preset_are_refused(records):
+    with pytest.raises(SettingError, match="fixed length"):
+        fastio.Loader(dataset_of(records, features="whisper"), pad_values={"features": 0})
+
+
+def test_options_are_attributes_that_cannot_be_changed_to_no_effect(records):
+    loader = budgeted(dataset_of(records), batch_size=4, transform=halve_mel)
+    assert (loader.max_batch_seconds, loader.batch_size, loader.seed) == (5, 4, 1)
+    assert (loader.transform, loader.uneven, loader.lengths) == (halve_mel, "fill", None)
+    with pytest.raises(SettingError, match="cannot be changed"):
+        loader.max_batch_seconds = 9
+    with pytest.raises(SettingError, match="a sampler was given"):
+        fastio.Loader(loader.dataset, batch_sampler=loader.batch_sampler, max_batch_seconds=9)
+
+
+def test_a_collate_fn_assigned_between_epochs_is_used(records):
+    loader = budgeted(dataset_of(records))
+    list(loader)
+    loader.collate_fn = len
+    assert sum(loader) == 41
+
+
+@pytest.fixture
+def stamps(monkeypatch):
+    """The (epoch, seed) of each batch of rows that any SpeechDataset builds."""
+    seen, build = set(), fastio.SpeechDataset.build
+
+    def noting(self, indices, **options):
+        seen.add((indices.epoch, indices.seed))
+        return build(self, indices, **options)
+
+    monkeypatch.setattr(fastio.SpeechDataset, "build", noting)
+    return seen
+
+
+@pytest.mark.parametrize("rebuilt", [False, True])
+def test_epoch_and_seed_reach_the_dataset_through_wrappers(records, stamps, rebuilt):
+    parts = [dataset_of(records[:20]), dataset_of(records[20:])]
+    loader = budgeted(Subset(ConcatDataset(parts), range(3, 40)), seed=7, num_workers=0)
+    loader.set_epoch(4)
+    if rebuilt:
+        loader = DataLoader(
+            loader.dataset, batch_sampler=loader.batch_sampler, collate_fn=loader.collate_fn
+        )
+    list(loader)
+    assert stamps == {(4, 7)}
+
+
+@pytest.mark.parametrize("options", [{}, {"threads": False, "num_workers": 0}])
+def test_epoch_and_seed_reach_the_dataset_under_a_callers_sampler(records, stamps, options):
+    dataset = dataset_of(records)
+    sampler = DistributedSampler(dataset, num_replicas=2, rank=0)
+    loader = fastio.Loader(dataset, 8, sampler=sampler, seed=7, **options)
+    for name_epoch, epoch in [(None, 0), (None, 1), (sampler, 5), (loader, 5), (None, 6)]:
+        stamps.clear()
+        if name_epoch is not None:
+            name_epoch.set_epoch(epoch)
+        list(loader)
+        assert stamps == {(epoch, 7)}
+
+
+def test_speech_in_worker_processes_gives_the_same_batches_and_totals(records):
+    loaders = [budgeted(vits_dataset(records), threads=t, num_workers=1) for t in (True, False)]
+    assert_same_batches(*([*loader, *loader] for loader in loaders))
+    assert loaders[1].stats()["audio_seconds"] == loaders[0].stats()["audio_seconds"] > 0

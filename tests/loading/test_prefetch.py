@@ -6,7 +6,9 @@ import sys
 import threading
 import time
 
+import psutil
 import pytest
+import torch
 
 import fastio
 from tests.loading.helpers import dataset_of, eventually, loader_threads, rows_of
@@ -40,7 +42,7 @@ def test_prefetch_runs_on_into_the_next_epoch_and_builds_nothing_twice(records):
         next(batches)
     del batches
     assert eventually(lambda: len(recorder.built) == len(loader) + 4)
-    assert sorted(recorder.built[len(loader) :]) == sorted(planned(loader, 1)[:4])
+    assert sorted(recorder.built) == sorted(planned(loader, 0) + planned(loader, 1)[:4])
     loader.set_epoch(1)
     assert rows_of(loader) == planned(loader, 1)
     assert eventually(lambda: len(recorder.built) == 2 * len(loader) + 4)
@@ -150,3 +152,86 @@ def test_the_interpreter_exits_cleanly_in_mid_epoch(records):
         [sys.executable, "-c", program, folder], capture_output=True, text=True, timeout=120
     )
     assert (done.returncode, done.stdout, done.stderr) == (0, "2 False\n", "")
+
+
+class Journal(torch.utils.data.Dataset):
+    """Each item is its row and who made it. Every read leaves a line in a file."""
+
+    def __init__(self, path, count=12):
+        self.path, self.count = path, count
+        path.touch()
+
+    def __len__(self):
+        return self.count
+
+    def __getitem__(self, row):
+        with self.path.open("a") as file:
+            file.write(f"{row}\n")
+        return {"index": row, "process": os.getpid(), "epoch": getattr(self, "epoch", -1)}
+
+    def reads(self):
+        return len(self.path.read_text().split())
+
+
+class EpochAware(Journal):
+    def set_epoch(self, epoch):
+        self.epoch = epoch
+
+
+def foreign(dataset, **options):
+    options = {"batch_size": 3, "shuffle": True, "seed": 0, "num_workers": 2, **options}
+    return fastio.Loader(dataset, lengths=range(len(dataset)), **options)
+
+
+def values_of(batches, key):
+    return {value for batch in batches for value in batch[key].tolist()}
+
+
+@pytest.mark.parametrize("threads", [False, True])
+@pytest.mark.parametrize("count", [12, 3])
+def test_foreign_datasets_with_lengths_are_prefetched_across_epochs(tmp_path, threads, count):
+    dataset = Journal(tmp_path / "reads", count)
+    loader = foreign(dataset, threads=threads)
+    batches = list(loader)
+    assert eventually(lambda: dataset.reads() > count)
+    for epoch in (1, 2):
+        batches += loader
+        assert rows_of(batches)[-len(loader) :] == planned(loader, epoch)
+    workers = values_of(batches, "process")
+    assert (workers == {os.getpid()}) if threads else (len(workers - {os.getpid()}) == 2)
+    assert dataset.reads() <= 3 * count + 4 * 3
+    loader.set_epoch(7)
+    assert rows_of(loader) == planned(loader, 7)
+
+
+@pytest.mark.parametrize("threads", [False, True])
+def test_a_dataset_that_is_told_its_epoch_is_not_read_ahead_of_that(tmp_path, threads):
+    loader = foreign(EpochAware(tmp_path / "reads"), threads=threads)
+    for epoch in range(2):
+        loader.set_epoch(epoch)
+        assert values_of(loader, "epoch") == {epoch}
+    assert loader.dataset.reads() == 24
+
+
+def test_persistent_workers_outlast_a_break_and_another_epoch(tmp_path):
+    loader = foreign(Journal(tmp_path / "reads"), num_workers=1, persistent_workers=True)
+    workers = values_of([next(iter(loader))], "process")
+    for epoch in (1, 5):
+        loader.set_epoch(epoch)
+        batches = list(loader)
+        assert (rows_of(batches), values_of(batches, "process")) == (
+            planned(loader, epoch),
+            workers,
+        )
+
+
+@pytest.mark.parametrize("ending", ["break", "close", "drop"])
+def test_worker_processes_stop(tmp_path, ending):
+    loader = foreign(Journal(tmp_path / "reads"), num_workers=1)
+    [worker] = values_of([next(iter(loader))] if ending == "break" else loader, "process")
+    assert psutil.pid_exists(worker) == (ending != "break")
+    if ending == "close":
+        loader.close()
+    elif ending == "drop":
+        del loader
+    assert not psutil.pid_exists(worker)

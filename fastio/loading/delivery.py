@@ -1,0 +1,53 @@
+"""What `iter(loader)` returns."""
+
+from collections.abc import Callable, Iterator
+from time import perf_counter
+from typing import Any, NamedTuple
+
+from fastio.loading.items import BatchFacts
+from fastio.loading.stats import Stats
+
+
+class Built(NamedTuple):
+    batch: Any
+    facts: BatchFacts | None = None
+
+
+class Delivery:
+    """Hands over batches and counts them.
+
+    Not a generator, since DataLoader's iterator has a length and goes on after an error.
+    """
+
+    def __init__(
+        self,
+        results: Iterator[Built],
+        stats: Stats,
+        is_overrun_by: Callable[[BatchFacts], bool],
+        length: Callable[[], int],
+    ) -> None:
+        self._results = results
+        self._stats = stats
+        self._is_overrun_by = is_overrun_by
+        self._length = length
+
+    def __iter__(self) -> "Delivery":
+        return self
+
+    def __len__(self) -> int:
+        return self._length()
+
+    def __next__(self) -> Any:
+        asked = perf_counter()
+        batch, facts = next(self._results)
+        stats = self._stats
+        if facts is None:
+            stats.batches += 1
+            stats.wait_seconds += perf_counter() - asked
+        else:
+            stats.add(facts, perf_counter() - asked, self._is_overrun_by(facts))
+        return batch
+
+    def close(self) -> None:
+        """Leaves the pass now, as dropping this iterator would."""
+        self._results = iter(())

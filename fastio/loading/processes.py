@@ -1,0 +1,88 @@
+"""Builds planned batches in torch's worker processes, and on into the next epoch."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from torch.utils.data import DataLoader
+
+from fastio.batching import BucketSampler, EpochPlan, IndexBatch
+from fastio.loading.delivery import Built
+
+
+@dataclass(frozen=True)
+class _CollateWithFacts:
+    collate_fn: Callable[[Any], Any]
+
+    def __call__(self, items: Any) -> Built:
+        return Built(self.collate_fn(items), getattr(items, "facts", None))
+
+
+class _Feed:
+    """A batch sampler that goes through a plan and then, if it has a sampler, the later epochs."""
+
+    def __init__(self, plan: EpochPlan, sampler: BucketSampler | None) -> None:
+        self.plan = plan
+        self.keys_ahead: deque[object] = deque()
+        self._sampler = sampler
+
+    def __iter__(self) -> Iterator[IndexBatch]:
+        plan = self.plan
+        self.keys_ahead.clear()
+        yield from plan
+        while self._sampler is not None and len(self._sampler):
+            plan = self._sampler.plan(plan.epoch + 1)
+            self.keys_ahead.append(plan.key)
+            yield from plan
+
+
+class _Crew:
+    """A set of workers. They stop when it is dropped."""
+
+    def __init__(self, feed: _Feed, options: Mapping[str, Any]) -> None:
+        self.process = os.getpid()
+        self.results: Iterator[Built] | None = None
+        self._feed = feed
+        self._loader = DataLoader(batch_sampler=feed, **options)
+
+    def turn_to(self, plan: EpochPlan) -> None:
+        ahead = self._feed.keys_ahead
+        if self.results is None or not ahead or ahead.popleft() != plan.key:
+            self._feed.plan, self.results = plan, None
+            self.results = iter(self._loader)
+
+
+class ProcessPrefetcher:
+    """Each pass has its own workers. One that ends whole leaves them, at work, to the next."""
+
+    def __init__(self, options: Mapping[str, Any], *, crosses_epochs: bool) -> None:
+        """`options` are DataLoader's, but for those that choose the batches."""
+        self._options = {**options, "collate_fn": _CollateWithFacts(options["collate_fn"])}
+        self._crosses_epochs = crosses_epochs
+        self._parked: _Crew | None = None
+
+    def close(self) -> None:
+        self._parked = None
+
+    def follow_plan(self, plan: EpochPlan, sampler: BucketSampler) -> Iterator[Built]:
+        crew, self._parked = self._parked, None
+        if crew is None or crew.process != os.getpid():
+            crew = _Crew(_Feed(plan, sampler if self._crosses_epochs else None), self._options)
+        crew.turn_to(plan)
+        handed_on = False
+        try:
+            for step in range(len(plan)):
+                assert crew.results is not None
+                built = next(crew.results)
+                if step + 1 == len(plan) and self._crosses_epochs:
+                    # Before the last batch is handed over, as trainers do not ask for another.
+                    self._parked, handed_on = crew, True
+                    del crew
+                yield built
+        finally:
+            if not handed_on:
+                crew.results = None
+                if self._options["persistent_workers"]:
+                    self._parked = crew
