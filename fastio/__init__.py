@@ -9,6 +9,9 @@ from fastio.limits import Limits
 if TYPE_CHECKING:
     from fastio.audio.load import load
     from fastio.batching import BucketSampler
+    from fastio.cache.any_dataset import cached
+    from fastio.cache.options import Cache
+    from fastio.cache.precomputing import precompute
     from fastio.corpus import Corpus
     from fastio.features import Features
     from fastio.loading import Loader, SpeechDataset, collate
@@ -16,6 +19,7 @@ if TYPE_CHECKING:
 
 _MODULE_OF_NAME: dict[str, str] = {
     "BucketSampler": "fastio.batching",
+    "Cache": "fastio.cache.options",
     "Characters": "fastio.text",
     "Corpus": "fastio.corpus",
     "Features": "fastio.features",
@@ -23,14 +27,17 @@ _MODULE_OF_NAME: dict[str, str] = {
     "Phonemes": "fastio.text",
     "SentencePiece": "fastio.text",
     "SpeechDataset": "fastio.loading",
+    "cached": "fastio.cache.any_dataset",
     "collate": "fastio.loading",
     "load": "fastio.audio.load",
+    "precompute": "fastio.cache.precomputing",
 }
 
 _SUBMODULES = ("compat", "errors", "integrations")
 
 __all__ = [
     "BucketSampler",
+    "Cache",
     "Characters",
     "Corpus",
     "FastioError",
@@ -40,8 +47,10 @@ __all__ = [
     "Phonemes",
     "SentencePiece",
     "SpeechDataset",
+    "cached",
     "collate",
     "load",
+    "precompute",
 ]
 
 

@@ -21,6 +21,10 @@ class TextError(FastioError):
     """A transcript cannot be tokenized. The message quotes it."""
 
 
+class CacheError(FastioError):
+    """A cache cannot be read or written. The message names the file and the remedy."""
+
+
 class MissingDependencyError(FastioError, ImportError):
     """An optional package is needed. The message gives the install command."""
 

@@ -38,7 +38,7 @@ bool attempt(Row& row, Step step) {
 }
 
 void require_usable_length(const Recipe& recipe, int64_t samples) {
-  for (const Recipe::Output& output : recipe.outputs) output.front_end->frame_count(samples);
+  for (const FrontEnd* front_end : recipe.length_judges) front_end->frame_count(samples);
 }
 
 void read_row(Row& row, const AudioLimits& limits, float* out) {
@@ -56,6 +56,7 @@ void read_row(Row& row, const AudioLimits& limits, float* out) {
 }  // namespace
 
 void Recipe::add(const FrontEnd* front_end, const std::vector<int64_t>& width_multiples) {
+  length_judges.push_back(front_end);
   for (int output = 0; output < front_end->output_count(); ++output) {
     outputs.push_back({front_end, front_end->output_shape(output), width_multiples.at(output),
                        std::make_shared<BufferPool>()});
@@ -71,6 +72,26 @@ void HeldReader::hold(std::unique_ptr<AudioReader> reader) {
 std::unique_ptr<AudioReader> HeldReader::take() {
   if (reader_) --held_readers;
   return std::move(reader_);
+}
+
+void BatchJob::look_up(size_t index, const EntryKey& key) {
+  Row& row = rows.at(index);
+  row.key = key;
+  row.audio_entry = recipe.audio_store ? recipe.audio_store->find(key) : nullptr;
+  // All of a row's entries come from one state of its file.
+  const Entry* first = row.audio_entry;
+  row.entries.clear();
+  for (const Recipe::Output& output : recipe.outputs) {
+    const Entry* entry =
+        output.store ? output.store->find(first ? first->record.key : key) : nullptr;
+    row.entries.push_back(entry);
+    if (!first) first = entry;
+  }
+  const bool has_all_outputs = std::count(row.entries.begin(), row.entries.end(), nullptr) == 0;
+  if (!first || !(recipe.audio_store ? row.audio_entry != nullptr : has_all_outputs)) return;
+  row.state = RowState::kCached;
+  row.span = {0, first->record.length};
+  attempt(row, [&] { require_usable_length(recipe, row.span.count); });
 }
 
 void BatchJob::supply(size_t index, const float* samples, int64_t count) {
@@ -116,27 +137,79 @@ void BatchJob::allocate(const std::vector<Row*>& kept) {
   }
 }
 
+const float* BatchJob::samples_of(Row& row, Scratch& scratch) {
+  if (row.state == RowState::kSupplied) return row.supplied;
+  if (row.state == RowState::kCached) {
+    const Stopwatch stopwatch(read_seconds);
+    return read_waveform(*recipe.audio_store, *row.audio_entry, scratch);
+  }
+  const Stopwatch stopwatch(decode_seconds);
+  float* decoded = static_cast<float*>(scratch.reserve(row.span.count * sizeof(float)));
+  read_row(row, recipe.limits, decoded);
+  return decoded;
+}
+
+FrameRow BatchJob::frame_row(size_t index, int64_t position) const {
+  const Recipe::Output& output = recipe.outputs[index];
+  const BuiltOutput& built = outputs[index];
+  const int bins = std::max(output.shape.bins, 1);
+  float* const values = built.values.get() + position * bins * built.width;
+  return {values,          built.width, built.extents[position], bins, output.shape.time_major,
+          output.pad_value};
+}
+
+// Whether the cache has all the outputs of one front end.
+bool BatchJob::is_served(const Row& row, size_t first_output) const {
+  if (row.state != RowState::kCached) return false;
+  const auto first = row.entries.begin() + first_output;
+  return std::count(first, first + recipe.outputs[first_output].front_end->output_count(),
+                    nullptr) == 0;
+}
+
 void BatchJob::fill(Row& row, int64_t position) {
   thread_local Scratch scratch;
-  const float* samples = row.supplied;
-  if (row.state == RowState::kNative) {
-    const Stopwatch stopwatch(decode_seconds);
-    float* decoded = static_cast<float*>(scratch.reserve(row.span.count * sizeof(float)));
-    read_row(row, recipe.limits, decoded);
-    samples = decoded;
-  }
-  const Stopwatch stopwatch(feature_seconds);
-  for (size_t index = 0; index < outputs.size();) {
-    const FrontEnd& front_end = *recipe.outputs[index].front_end;
-    HeadOutput targets[kMaxHeads];
-    for (int head = 0; head < front_end.output_count(); ++head, ++index) {
-      const int64_t width = outputs[index].width;
-      const int64_t row_floats = std::max(recipe.outputs[index].shape.bins, 1) * width;
-      targets[head] = {outputs[index].values.get() + position * row_floats, width};
+  const float* samples = row.state == RowState::kCached ? nullptr : samples_of(row, scratch);
+  for (size_t first = 0; first < outputs.size();) {
+    const FrontEnd& front_end = *recipe.outputs[first].front_end;
+    const size_t end = first + front_end.output_count();
+    if (is_served(row, first)) {
+      const Stopwatch stopwatch(read_seconds);
+      for (size_t index = first; index < end; ++index) {
+        read_frames(*recipe.outputs[index].store, *row.entries[index], frame_row(index, position));
+      }
+    } else {
+      if (!samples) samples = samples_of(row, scratch);
+      const Stopwatch stopwatch(feature_seconds);
+      HeadOutput targets[kMaxHeads];
+      for (size_t index = first; index < end; ++index) {
+        targets[index - first] = {frame_row(index, position).values, outputs[index].width};
+      }
+      front_end.compute(samples, row.span.count, targets);
     }
-    front_end.compute(samples, row.span.count, targets);
+    first = end;
   }
+  if (row.key && samples) store(row, position, samples);
   scratch.release_if_large();
+}
+
+void BatchJob::store(Row& row, int64_t position, const float* samples) {
+  const Stopwatch stopwatch(write_seconds);
+  // Features of cached audio are as old as it is, whatever became of its file since.
+  const EntryKey& key = row.state == RowState::kCached ? row.audio_entry->record.key : *row.key;
+  if (recipe.audio_store && !row.audio_entry && !row.is_stored) {
+    write_waveform(*recipe.audio_store, key, samples, row.span.count);
+  }
+  for (size_t index = 0; index < outputs.size(); ++index) {
+    const Recipe::Output& output = recipe.outputs[index];
+    if (!output.store) continue;
+    const FrameRow frames = frame_row(index, position);
+    // Rounded in the batch too, so that the first epoch equals the later ones.
+    const bool float16 = output.float16 && round_to_float16(frames);
+    if (!row.entries[index] && !row.is_stored) {
+      write_frames(*output.store, key, row.span.count, frames, float16);
+    }
+  }
+  row.is_stored = true;
 }
 
 bool BatchJob::run(bool skip_failures) {
@@ -147,7 +220,8 @@ bool BatchJob::run(bool skip_failures) {
       attempt(row, [&] { open(row); });
     }
     if (row.state == RowState::kFailed && !skip_failures) return false;
-    needs_caller |= row.state == RowState::kNeedsDecoder || row.state == RowState::kNeedsResampling;
+    needs_caller |= row.state == RowState::kNeedsSource || row.state == RowState::kNeedsDecoder ||
+                    row.state == RowState::kNeedsResampling;
   }
   if (needs_caller) return false;
 
@@ -160,9 +234,17 @@ bool BatchJob::run(bool skip_failures) {
     allocate(kept);
     whole = true;
     for (size_t position = 0; position < kept.size(); ++position) {
-      whole &= attempt(*kept[position], [&] { fill(*kept[position], position); });
+      Row& row = *kept[position];
+      try {
+        whole &= attempt(row, [&] { fill(row, position); });
+      } catch (const DamageError& error) {
+        damage.push_back(row.error = error.what());
+        row.state = RowState::kNeedsSource;
+        needs_caller = true;
+      }
       if (!whole && !skip_failures) return false;
     }
+    if (needs_caller) return false;
   }
   return true;
 }

@@ -1,13 +1,16 @@
 // Builds one padded batch: opens its files, sizes it from their headers, then decodes and
-// transforms one clip at a time.
+// transforms one clip at a time. With a cache, a row is read from there if it can be, and is
+// written there if not.
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "audio/reader.h"
 #include "batch/buffer_pool.h"
+#include "cache/payloads.h"
 #include "features/front_end.h"
 
 namespace fastio {
@@ -19,6 +22,10 @@ struct Recipe {
     OutputShape shape;
     int64_t width_multiple;
     std::shared_ptr<BufferPool> pool;
+    // All the outputs of a front end have a store, or none has.
+    std::shared_ptr<Store> store = nullptr;
+    bool float16 = false;
+    float pad_value = 0;
   };
 
   // The front end outlives the recipe. Takes one multiple for each of its outputs.
@@ -27,9 +34,14 @@ struct Recipe {
   int sample_rate;
   AudioLimits limits;
   std::vector<Output> outputs;
+  std::vector<const FrontEnd*> length_judges;  // a clip must have a length that each one accepts
+  // A recipe with a cache has this store unless every output has one.
+  std::shared_ptr<Store> audio_store;
 };
 
 enum class RowState {
+  kNeedsSource,  // the caller looks it up in the cache, or says where its audio is
+  kCached,
   kUnopened,
   kNative,           // its samples are in the file
   kSupplied,         // its samples are at `supplied`
@@ -59,13 +71,18 @@ struct Row {
   double duration_seconds = -1;
   int channel = kChannelMean;
 
-  RowState state = RowState::kUnopened;
+  RowState state = RowState::kNeedsSource;
   std::string error;
   AudioInfo info = {};
   SampleSpan span = {};
   HeldReader reader;
   std::vector<float> unresampled;
   const float* supplied = nullptr;
+
+  std::optional<EntryKey> key;  // without one, the row is neither looked up nor stored
+  const Entry* audio_entry = nullptr;
+  std::vector<const Entry*> entries;  // for each output
+  bool is_stored = false;
 };
 
 struct BuiltOutput {
@@ -78,6 +95,8 @@ struct BuiltOutput {
 struct BatchJob {
   BatchJob(const Recipe& recipe, size_t row_count) : recipe(recipe), rows(row_count) {}
 
+  // Makes the row kCached if the stores can serve it without its source.
+  void look_up(size_t row, const EntryKey& key);
   // The samples are at the recipe's rate and outlive the job.
   void supply(size_t row, const float* samples, int64_t count);
   // Builds `outputs` from the rows that have not failed. Returns false, with nothing built, if a
@@ -88,11 +107,17 @@ struct BatchJob {
   std::vector<Row> rows;
   std::vector<BuiltOutput> outputs;
   double open_seconds = 0, decode_seconds = 0, feature_seconds = 0;
+  double read_seconds = 0, write_seconds = 0;
+  std::vector<std::string> damage;  // the entries that were rejected, and why
 
  private:
   void open(Row& row) const;
   void allocate(const std::vector<Row*>& kept);
   void fill(Row& row, int64_t position);
+  const float* samples_of(Row& row, Scratch& scratch);
+  FrameRow frame_row(size_t output, int64_t position) const;
+  bool is_served(const Row& row, size_t first_output) const;
+  void store(Row& row, int64_t position, const float* samples);
 };
 
 }  // namespace fastio

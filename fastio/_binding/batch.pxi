@@ -1,7 +1,6 @@
 from cpython.buffer cimport PyBuffer_FillInfo
 from libc.stdint cimport int16_t, int32_t
 from libc.string cimport memcpy
-from libcpp.memory cimport shared_ptr
 
 
 cdef extern from "batch/batch_job.h" namespace "fastio" nogil:
@@ -12,15 +11,20 @@ cdef extern from "batch/batch_job.h" namespace "fastio" nogil:
     cdef cppclass RecipeOutput "fastio::Recipe::Output":
         OutputShape shape
         shared_ptr[BufferPool] pool
+        shared_ptr[NativeStore] store
+        cbool float16
+        float pad_value
 
     cdef cppclass NativeRecipe "fastio::Recipe":
         int sample_rate
         AudioLimits limits
         vector[RecipeOutput] outputs
+        vector[const NativeFrontEnd*] length_judges
+        shared_ptr[NativeStore] audio_store
         void add(const NativeFrontEnd*, vector[int64_t]) except +raise_python_error
 
     cdef enum class RowState:
-        kUnopened, kNative, kSupplied, kNeedsDecoder, kNeedsResampling, kFailed
+        kNeedsSource, kCached, kUnopened, kNative, kSupplied, kNeedsDecoder, kNeedsResampling, kFailed
 
     cdef cppclass Row:
         AudioSource source
@@ -31,6 +35,8 @@ cdef extern from "batch/batch_job.h" namespace "fastio" nogil:
         int sample_rate "info.sample_rate"
         int64_t sample_count "span.count"
         vector[float] unresampled
+        void forget_key "key.reset"()
+        void set_key "key.emplace"(EntryKey)
 
     cdef cppclass BuiltOutput:
         shared_ptr[float] values
@@ -39,11 +45,13 @@ cdef extern from "batch/batch_job.h" namespace "fastio" nogil:
 
     cdef cppclass NativeBatchJob "fastio::BatchJob":
         NativeBatchJob(NativeRecipe&, size_t) except +raise_python_error
+        void look_up(size_t, EntryKey) except +raise_python_error
         void supply(size_t, const float*, int64_t) except +raise_python_error
         cbool run(cbool) except +raise_python_error
         vector[Row] rows
         vector[BuiltOutput] outputs
-        double open_seconds, decode_seconds, feature_seconds
+        double open_seconds, decode_seconds, feature_seconds, read_seconds, write_seconds
+        vector[string] damage
 
 
 cdef class PooledBytes:
@@ -70,6 +78,21 @@ cdef class Recipe:
         for front_end, width_multiples in self.front_ends:
             self.native.add(front_end.native.get(), width_multiples)
 
+    def require_lengths_of(self, Recipe other not None):
+        """Fails the clips that are too short or too long for `other`."""
+        self.front_ends += other.front_ends
+        for index in range(other.native.length_judges.size()):
+            self.native.length_judges.push_back(other.native.length_judges[index])
+
+    def keep_audio_in(self, Store store not None):
+        self.native.audio_store = store.native
+
+    def keep_output_in(self, size_t index, Store store not None, cbool float16, float pad_value):
+        if index >= self.native.outputs.size():
+            raise IndexError(index)
+        cdef RecipeOutput* output = &self.native.outputs[index]
+        output.store, output.float16, output.pad_value = store.native, float16, pad_value
+
     def trim(self):
         for index in range(self.native.outputs.size()):
             self.native.outputs[index].pool.get().trim()
@@ -88,14 +111,13 @@ cdef class BatchJob:
     cdef Recipe recipe
     cdef list borrowed
 
-    def __cinit__(self, Recipe recipe not None, sources, offsets, crop_seconds, channels):
+    def __cinit__(self, Recipe recipe not None, offsets, crop_seconds, channels):
         self.recipe = recipe
-        self.borrowed = list(sources)
-        self.native.reset(new NativeBatchJob(recipe.native, len(self.borrowed)))
+        self.borrowed = []
+        self.native.reset(new NativeBatchJob(recipe.native, len(offsets)))
         cdef Row* row
-        for index, source in enumerate(self.borrowed):
+        for index in range(len(offsets)):
             row = self.row(index)
-            fill_source(row.source, source)
             row.offset_seconds = offsets[index]
             row.duration_seconds = crop_seconds[index]
             row.channel = channels[index]
@@ -103,12 +125,34 @@ cdef class BatchJob:
     cdef Row* row(self, size_t index) except NULL:
         return &self.native.get().rows.at(index)
 
+    def look_up(self, const uint64_t[:, ::1] keys not None, rows):
+        """Seeks `keys[rows[i]]` for each row `i` that needs a source."""
+        for index in self.rows_in(RowState.kNeedsSource):
+            self.native.get().look_up(index, key_in(keys, rows[index]))
+
+    def store_under(self, size_t index, key):
+        """Changes the key that the row was looked up by. None keeps it out of the cache."""
+        if key is None:
+            self.row(index).forget_key()
+        else:
+            self.row(index).set_key(to_key(key))
+
+    def set_sources(self, indices, sources):
+        cdef Row* row
+        for index, source in zip(indices, sources, strict=True):
+            self.borrowed.append(source)
+            row = self.row(index)
+            fill_source(row.source, source)
+            row.state = RowState.kUnopened
+            row.error.clear()
+
     def supply(self, size_t index, const float[::1] samples not None):
         self.borrowed.append(samples)
         self.native.get().supply(index, &samples[0], samples.shape[0])
 
     def drop(self, size_t index):
         self.row(index).state = RowState.kFailed
+        self.row(index).error.clear()
 
     def run(self, cbool skip_failures):
         cdef cbool built
@@ -126,6 +170,20 @@ cdef class BatchJob:
             for index in self.rows_in(RowState.kFailed)
             if not self.row(index).error.empty()
         }
+
+    def damage(self):
+        """The cache entries that were rejected, each with the cause."""
+        return [os.fsdecode(cause) for cause in self.native.get().damage]
+
+    def damage_of(self, size_t index):
+        """Why a row that needs a source lost its cache entry; empty if it had none."""
+        return os.fsdecode(self.row(index).error)
+
+    def cached_rows(self):
+        return self.rows_in(RowState.kCached)
+
+    def rows_without_source(self):
+        return self.rows_in(RowState.kNeedsSource)
 
     def rows_to_decode(self):
         return self.rows_in(RowState.kNeedsDecoder)
@@ -146,7 +204,13 @@ cdef class BatchJob:
 
     def stage_seconds(self):
         cdef NativeBatchJob* job = self.native.get()
-        return job.open_seconds, job.decode_seconds, job.feature_seconds
+        return {
+            "open": job.open_seconds,
+            "read": job.read_seconds,
+            "decode": job.decode_seconds,
+            "features": job.feature_seconds,
+            "write": job.write_seconds,
+        }
 
     def outputs(self):
         """(padded values, lengths, extents) for each output of the recipe."""

@@ -6,7 +6,9 @@ from typing import Annotated
 import typer
 
 from fastio.cli.bench import bench
+from fastio.cli.cache import cache
 from fastio.cli.inspect import inspect
+from fastio.cli.precompute import precompute
 from fastio.cli.terminal import printable
 from fastio.errors import FastioError
 
@@ -17,6 +19,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command()(inspect)
+app.command()(precompute)
+app.add_typer(cache, name="cache")
 app.command()(bench)
 
 

@@ -17,6 +17,7 @@ from fastio.corpus.extras import GrowingExtra
 from fastio.corpus.ids import default_id, folders_needed
 from fastio.corpus.labels import Labels, place_names
 from fastio.corpus.locating import Locator, as_prefix, clean_paths
+from fastio.corpus.mirroring import Mirror
 from fastio.corpus.notices import warn
 from fastio.corpus.strings import GrowingStrings, Strings
 from fastio.corpus.table import ABSENT, Root, Table
@@ -30,13 +31,14 @@ def build_table(
     name: str,
     options: Options,
     numberings: Mapping[str, Mapping[str, int] | None],
+    mirror: Mirror,
 ) -> Table:
     """`name` is the source, for messages; `numberings` are the speaker and language maps."""
     builder = _Builder(options)
     for chunk in chunks:
         if len(chunk):
             builder.add(chunk)
-    table = builder.finish(name, numberings)
+    table = mirror.with_urls(builder.finish(name, numberings))
     if "in_samples" in table.numbers:
         table = spans_in_seconds(table, options.limits)
     _warn_if_audio_is_elsewhere(table, name, options)

@@ -14,12 +14,15 @@ from typing import Any, overload
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from fastio.cache.layout import is_cache_folder
 from fastio.corpus.arrays import load_array
 from fastio.corpus.building import build_table
 from fastio.corpus.chunks import Options
 from fastio.corpus.durations import measure_durations
 from fastio.corpus.extras import Extra
 from fastio.corpus.formats.records import Records
+from fastio.corpus.mirroring import mirroring
+from fastio.corpus.remote import is_url
 from fastio.corpus.roles import check_column_map, find_column
 from fastio.corpus.sources import read_source
 from fastio.corpus.strings import Indices
@@ -36,9 +39,10 @@ class Corpus:
 
     Args:
         source: A corpus folder, a manifest, a pattern such as `shard-{000..127}.tar`, a list
-            of those, or a `datasets.Dataset`.
+            of those, a `datasets.Dataset`, or a folder that `precompute` wrote. A folder or a
+            manifest may be an `s3://`, `gs://` or `https://` URL.
         format: The reader to use, if not the one that the content suggests.
-        audio_root: The folder that holds the audio, if the manifest's paths do not lead there.
+        audio_root: The folder or URL of the audio, if the manifest's paths do not lead there.
             Leading folders of those paths are dropped until the files are found.
         columns: The manifest's column (name or position) for any of `path`, `text`, `id`,
             `duration`, `offset`, `end`, `speaker`, `language` and `channel`. None leaves one out.
@@ -67,16 +71,29 @@ class Corpus:
         allow_commands: bool = False,
         limits: Limits = DEFAULT_LIMITS,
     ) -> None:
-        options = Options(
-            audio_root=_checked_folder(audio_root),
-            columns=check_column_map(columns),
-            encoding=_checked_encoding(encoding),
-            allow_commands=allow_commands,
-            limits=limits,
-        )
-        name, chunks = read_source(source, format, options)
         numberings = {"speaker": speaker_map, "language": language_map}
-        self._table = build_table(chunks, name, options, numberings)
+        if is_cache_folder(source):
+            from fastio.cache.catalogue import open_table
+
+            if format or audio_root or columns or encoding:
+                raise SettingError(
+                    f"{source} is a cache, so format, audio_root, columns and encoding cannot apply"
+                )
+            self._table = open_table(source, numberings)
+        else:
+            with mirroring() as mirror:
+                is_remote = isinstance(audio_root, str) and is_url(audio_root)
+                options = Options(
+                    audio_root=mirror.folder(str(audio_root))
+                    if is_remote
+                    else _checked_folder(audio_root),
+                    columns=check_column_map(columns),
+                    encoding=_checked_encoding(encoding),
+                    allow_commands=allow_commands,
+                    limits=limits,
+                )
+                name, chunks = read_source(mirror.source(source), format, options)
+                self._table = build_table(chunks, name, options, numberings, mirror)
         self._limits = limits
         self._durations: NDArray[np.float64] | None = None
         self._filtered_rows = 0

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastio.audio.source import AudioSource
-from fastio.corpus import remembering
+from fastio.corpus import remembering, remote
 from fastio.corpus.labels import place_names
 from fastio.corpus.progress import progress_bar
 from fastio.corpus.table import Table
@@ -78,7 +78,8 @@ def _through_cache(
     known = _load(cache)
     size = min(_MAX_TASK_ROWS, math.ceil(len(rows) / _THREADS / 4))
     tasks = [rows[start : start + size] for start in range(0, len(rows), size)]
-    measure = partial(_measure, table, known, known["key"].astype(np.uint64).data, limits)
+    keys = known["key"].astype(np.uint64).data
+    measure = partial(_measure, table, known, keys, _keys_of_urls(table, rows), limits)
     found = np.zeros(len(rows), _ENTRY)
     done = 0
     pool = ThreadPoolExecutor(_THREADS, "fastio-durations")
@@ -100,6 +101,7 @@ def _measure(
     table: Table,
     known: NDArray[np.void],
     keys: Sequence[int],
+    keys_of_urls: dict[str, int],
     limits: Limits,
     rows: NDArray[np.intp],
 ) -> list[tuple[int, float, int]]:
@@ -108,17 +110,19 @@ def _measure(
     entries: list[tuple[int, float, int]] = []
     previous = None
     for row in rows.tolist():
-        source = table.source(row)
+        # An object is downloaded only if its length is not remembered.
+        url = table.path(row) if keys_of_urls else ""
+        source = AudioSource(url) if url in keys_of_urls else table.source(row)
         if source == previous:  # Another segment of the same recording.
             entries.append(entries[-1])
             continue
-        previous, key = source, _key(source)
+        previous, key = source, keys_of_urls.get(url) or _key(source)
         position = bisect_left(keys, key)
         if position < len(keys) and keys[position] == key:
             entries.append(known[position].item())
             continue
         try:
-            info = probe(source, limits=limits)
+            info = probe(table.source(row) if url in keys_of_urls else source, limits=limits)
             entries.append((key, info.seconds, info.sample_rate))
         except (AudioError, MissingDependencyError):  # Loading the row raises it again.
             entries.append((0, math.nan, 0))
@@ -133,8 +137,19 @@ def _key(source: AudioSource) -> int:
         stamp = remembering.stamp(source.path)
     except OSError:
         return 0
-    described = os.fsencode(f"{stamp}\0{source.start_byte}\0{source.size_bytes}")
-    return int.from_bytes(hashlib.blake2b(described, digest_size=8).digest(), "little")
+    return _hashed(f"{stamp}\0{source.start_byte}\0{source.size_bytes}")
+
+
+def _keys_of_urls(table: Table, rows: NDArray[np.intp]) -> dict[str, int]:
+    if not any(isinstance(root.fetcher, remote.RemoteFiles) for root in table.roots):
+        return {}
+    urls = set(filter(remote.is_url, map(table.path, rows.tolist())))
+    found = (pair for part in remote.versions(urls) for pair in part.items())
+    return {url: _hashed(f"{url}\0{version}") for url, version in found if version}
+
+
+def _hashed(text: str) -> int:
+    return int.from_bytes(hashlib.blake2b(os.fsencode(text), digest_size=8).digest(), "little")
 
 
 def _load(path: Path) -> NDArray[np.void]:

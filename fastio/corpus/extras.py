@@ -20,6 +20,8 @@ _MAYBE_THOUSANDS = re.compile(r"\s*[-+]?[1-9]\d{0,2},\d{3}\s*", re.ASCII)
 
 
 class Kind(IntEnum):
+    """Precomputed caches hold these numbers and their serialisations, so neither may change."""
+
     MISSING = 0
     TEXT = 1
     NUMBER = 2

@@ -84,7 +84,9 @@ def _expand(pattern: str) -> Iterator[Path]:
     elif matches := glob.glob(os.path.expanduser(pattern), recursive=True):
         yield from (Path(match).absolute() for match in sorted(matches, key=_in_counting_order))
     elif "://" in pattern:
-        raise CorpusError(f"{pattern} is a URL; download or mount the corpus, and pass its folder")
+        raise CorpusError(
+            f"{pattern} is a URL, but not s3://, gs:// or https://; download or mount the corpus"
+        )
     else:
         raise CorpusError(f"{path} does not exist")
 

@@ -4,13 +4,17 @@ Tensors are made with `torch.from_numpy` throughout: most of torch's functions r
 getting it back from a busy training loop takes up to 5 ms each time.
 """
 
-from collections.abc import Mapping, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
 
 from fastio import _core
+from fastio.cache.contents import Contents, describe_features
+from fastio.cache.layout import Settings
+from fastio.cache.row_cache import RowCache
+from fastio.cache.sources import Sources
 from fastio.corpus import Corpus
 from fastio.corpus.table import Rows
 from fastio.errors import FastioError, TextError
@@ -26,6 +30,13 @@ from fastio.loading.skipping import SkipLog
 T = TypeVar("T")
 
 
+class CacheFiller(NamedTuple):
+    stores: list[Settings]
+    """A row is done once it has an entry in each."""
+    fill: Callable[[list[int]], dict[int, FastioError]]
+    """Stores these rows, and gives the error for each one that it cannot."""
+
+
 class BatchBuilder:
     def __init__(
         self,
@@ -38,13 +49,18 @@ class BatchBuilder:
         extras: Extras,
         skip_log: SkipLog | None,
         limits: Limits,
+        sources: Sources,
+        cache: RowCache | None,
     ) -> None:
         self._corpus = corpus
+        self._features = features
         self._sample_rate = sample_rate
         self._tokens = tokens
-        self._extras = extras
+        self.extras = extras
         self._skip_log = skip_log
         self._limits = limits
+        self.sources = sources
+        self.cache = cache
         self._audio_stage: AudioStage | None = None
 
         waveform = [("audio", Features(n_fft=None))] * audio
@@ -61,6 +77,9 @@ class BatchBuilder:
             ((value.fixed_length or 0) / value.sample_rate for value in features.values()),
             default=0,
         )
+        if cache:
+            # Now, so that workers forked later share its stores and a wrong setting shows at once.
+            self._audio_stage = self.audio_stage
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_audio_stage": None}
@@ -70,25 +89,73 @@ class BatchBuilder:
         # Without a lock, which a fork could inherit held; a race only builds a spare one.
         if self._audio_stage is None:
             rate = self._sample_rate or outputs.first_clips_rate(self._corpus, self._limits)
-            rate_chosen = self._sample_rate is not None
-            self._audio_stage = AudioStage(self._outputs, rate, self._limits, rate_chosen)
+            contents = self.cache.contents(self._outputs, rate) if self.cache else None
+            self._audio_stage = self._stage(self._outputs, rate, contents)
         return self._audio_stage
+
+    def _stage(
+        self, outputs: Mapping[str, Features], rate: int, contents: Contents | None
+    ) -> AudioStage:
+        return AudioStage(
+            outputs,
+            rate,
+            self._limits,
+            rate_chosen=self._sample_rate is not None,
+            sources=self.sources,
+            cache=self.cache,
+            contents=contents,
+        )
+
+    def describe_outputs(self) -> dict[str, Any]:
+        """As JSON, all that decides a row's values apart from the corpus and the tokens.
+
+        `precompute` and `cached` call it, so a dataset with random values must raise here.
+        """
+        return {
+            "features": [[key, describe_features(each)] for key, each in self._features.items()],
+            "audio": len(self._outputs) > len(self._features),
+            "sample_rate": self.audio_stage.sample_rate,
+            "extra": list(self.extras.time_axes.items()),
+        }
+
+    def cache_filler(self) -> CacheFiller:
+        """What `precompute` runs: it makes only the outputs that are stored."""
+        contents = self.audio_stage.contents
+        assert contents is not None
+        stored = {key: self._outputs[key] for key in contents.outputs}
+        stage = self._stage(stored, self.audio_stage.sample_rate, contents)
+        stage.recipe.require_lengths_of(self.audio_stage.recipe)
+
+        def fill(indices: list[int]) -> dict[int, FastioError]:
+            failures: dict[int, FastioError] = {}
+            stage.build(indices, self.sources.listing.rows(indices), failures, skip=True)
+            return {indices[position]: error for position, error in failures.items()}
+
+        return CacheFiller(contents.stores, fill)
 
     def release_buffers(self) -> None:
         if self._audio_stage:
             self._audio_stage.recipe.trim()
+        self.sources.close()
+        if self.cache:
+            self.cache.stores.finish_writing()
 
     def build(self, indices: list[int], *, counted: bool) -> SpeechItems:
         """`counted` says whether these rows count towards the failure limit."""
         failures: dict[int, FastioError] = {}
-        rows = self._corpus.rows(indices)
+        rows = self.sources.listing.rows(indices)
         extras = self._read_text_and_extras(indices, failures)
-        audio = self.audio_stage.build(rows, failures, skip=self._skip_log is not None)
+        audio = self.audio_stage.build(indices, rows, failures, skip=self._skip_log is not None)
         if self._skip_log:
             by_row = {indices[position]: failures[position] for position in sorted(failures)}
             self._skip_log.record(len(indices), by_row, counted=counted)
 
-        facts = BatchFacts(skipped_rows=len(failures), stage_seconds=audio.stage_seconds)
+        facts = BatchFacts(
+            skipped_rows=len(failures),
+            stage_seconds=audio.stage_seconds,
+            cache_hits=audio.cache_hits,
+            cache_misses=audio.cache_misses,
+        )
         items = SpeechItems({}, dict(self.paddings), {}, facts)
         if kept := _without(indices, failures):
             self._add_audio(items, audio)
@@ -105,8 +172,8 @@ class BatchBuilder:
             try:
                 if self._tokens and row in self._tokens.errors:
                     raise TextError(self._tokens.errors[row])
-                if self._extras.time_axes:
-                    extras[row] = self._extras.read(row)
+                if self.extras.time_axes:
+                    extras[row] = self.extras.read(row)
             except FastioError as error:
                 if self._skip_log is None:
                     raise
@@ -144,9 +211,9 @@ class BatchBuilder:
     def _add_extras(
         self, items: SpeechItems, kept: list[int], extras: Mapping[int, Mapping[str, Any]]
     ) -> None:
-        for name in self._extras.time_axes:
+        for name in self.extras.time_axes:
             values = [extras[row][name] for row in kept]
-            items.batch[name], padding, lengths = self._extras.column(name, values, kept)
+            items.batch[name], padding, lengths = self.extras.column(name, values, kept)
             if padding:
                 items.paddings[name] = padding
                 _add_padded(items, name, items.batch[name], lengths, lengths)

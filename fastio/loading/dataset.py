@@ -10,6 +10,10 @@ from numpy.typing import NDArray
 from torch.utils.data import Dataset
 
 from fastio.audio.resample import check_rate
+from fastio.cache.catalogue import precomputed_rows
+from fastio.cache.options import CacheArgument
+from fastio.cache.row_cache import RowCache
+from fastio.cache.sources import Sources
 from fastio.corpus import Corpus
 from fastio.errors import SettingError
 from fastio.limits import DEFAULT_LIMITS, Limits
@@ -25,7 +29,8 @@ class SpeechDataset(Dataset[Item]):
     """Utterances as waveforms, features and tokens. `dataset[i]` is a dict of unpadded values.
 
     Args:
-        source: A `Corpus`, or anything that `Corpus` opens.
+        source: A `Corpus`, or anything that `Corpus` opens. For a folder that `precompute` wrote,
+            the outputs and tokens default to those that it was given.
         features: A preset's name or a `Features`, for the batch key `features`; or a dict of them.
         tokenizer: Maps a transcript to ids, for the key `tokens`. It runs once, here.
         audio: Whether batches hold the waveform. By default, only if there are no features.
@@ -34,6 +39,9 @@ class SpeechDataset(Dataset[Item]):
             Rows outside these bounds are left out and counted in `filtered_rows`.
         extra: Columns of the corpus to add to the batch. Arrays are padded on their last axis, or
             on the one that a dict gives for their column.
+        cache: A folder, `"memory"` or a `Cache`, which the first epoch fills.
+        read_ahead: How many files are read at once, apart from the computing threads. By default
+            64 for URLs and network mounts, and none for a local disk.
         on_error: With `"skip"`, a bad row leaves its batch, is logged once and is listed in
             `skipped_rows`. A batch with no good row is replaced by one good row.
         max_skipped_fraction: Skipping more than this share of the rows loaded is an error.
@@ -58,7 +66,9 @@ class SpeechDataset(Dataset[Item]):
         max_tokens: int | None = None,
         min_tokens_per_second: float | None = None,
         max_tokens_per_second: float | None = None,
-        extra: ExtraArgument = (),
+        extra: ExtraArgument | None = None,
+        cache: CacheArgument = None,
+        read_ahead: int | None = None,
         on_error: Literal["raise", "skip"] = "raise",
         max_skipped_fraction: float = 0.5,
         limits: Limits = DEFAULT_LIMITS,
@@ -69,15 +79,24 @@ class SpeechDataset(Dataset[Item]):
             raise SettingError(f"max_skipped_fraction must be 0 to 1, got {max_skipped_fraction!r}")
         self.features = outputs.named_features(features)
         self.tokenizer = tokenizer
-        self.audio = not self.features if audio is None else audio
         self.on_error = on_error
         sample_rate = None if sample_rate is None else check_rate(sample_rate, limits)
+        outputs.common_rate(self.features, sample_rate)  # Before a long manifest is read.
+
+        corpus = source if isinstance(source, Corpus) else Corpus(source, limits=limits)
+        if precomputed := precomputed_rows(corpus):
+            catalogue = precomputed[0]
+            if features is None:
+                self.features = catalogue.features
+                audio = catalogue.header["audio"] if audio is None else audio
+            sample_rate = sample_rate or (None if self.features else catalogue.sample_rate)
+            extra = dict(catalogue.header["extra"]) if extra is None else extra
+        self.audio = not self.features if audio is None else audio
         sample_rate = outputs.common_rate(self.features, sample_rate)
 
         filters = Filters(
             min_duration, max_duration, max_tokens, min_tokens_per_second, max_tokens_per_second
         )
-        corpus = source if isinstance(source, Corpus) else Corpus(source, limits=limits)
         self.corpus, self._tokens, self.filtered_rows = select_rows(
             corpus, filters, tokenizer, on_error
         )
@@ -89,9 +108,11 @@ class SpeechDataset(Dataset[Item]):
             audio=self.audio,
             sample_rate=sample_rate,
             tokens=self._tokens,
-            extras=Extras(self.corpus, extra),
+            extras=Extras(self.corpus, extra or ()),
             skip_log=self._skip_log if on_error == "skip" else None,
             limits=limits,
+            sources=Sources(self.corpus, 0 if precomputed and not read_ahead else read_ahead),
+            cache=RowCache.open(self.corpus, cache),
         )
 
     def __len__(self) -> int:
@@ -144,7 +165,7 @@ class SpeechDataset(Dataset[Item]):
         return self._builder.build([row % count for row in rows], counted=counted)
 
     def release_buffers(self) -> None:
-        """Frees the memory that is kept for later batches."""
+        """Frees the memory that is kept for later batches, and flushes the cache to its disk."""
         self._builder.release_buffers()
 
 

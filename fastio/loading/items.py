@@ -27,6 +27,8 @@ class BatchFacts:
     size_bytes: int = 0
     skipped_rows: int = 0
     substitutes: int = 0
+    cache_hits: int = 0
+    cache_misses: int = 0
     stage_seconds: dict[str, float] = field(default_factory=dict)
 
     def add(self, other: "BatchFacts") -> None:
@@ -37,6 +39,8 @@ class BatchFacts:
         self.size_bytes += other.size_bytes
         self.skipped_rows += other.skipped_rows
         self.substitutes += other.substitutes
+        self.cache_hits += other.cache_hits
+        self.cache_misses += other.cache_misses
         for stage, seconds in other.stage_seconds.items():
             self.stage_seconds[stage] = self.stage_seconds.get(stage, 0.0) + seconds
 

@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from fastio.cache.catalogue import precomputed_rows
 from fastio.corpus import Corpus
 from fastio.errors import SettingError
 from fastio.text.table import tokenize_corpus
@@ -59,7 +60,7 @@ def select_rows(
     for name, bound in bounds.items():
         if not bound >= 0:
             raise SettingError(f"{name} must be zero or more, got {bound!r}")
-        if "tokens" in name and tokenizer is None:
+        if "tokens" in name and tokenizer is None and not _precomputed_tokens(corpus):
             raise SettingError(f"{name} needs a tokenizer")
     total, removed = len(corpus), {}
     tokens = None
@@ -74,8 +75,9 @@ def select_rows(
                 corpus, tokens = corpus.filter(~outside), tokens and tokens.filter(~outside)
 
     apply(["min_duration", "max_duration"])
-    if tokenizer is not None and len(corpus):
-        tokens = _tokenize(corpus, tokenizer, on_error)
+    if len(corpus):
+        is_given = tokenizer is not None
+        tokens = _tokenize(corpus, tokenizer, on_error) if is_given else _precomputed_tokens(corpus)
         apply(["max_tokens", "min_tokens_per_second", "max_tokens_per_second"])
 
     summary = ", ".join(f"{count} by {name}={bounds[name]:g}" for name, count in removed.items())
@@ -93,6 +95,15 @@ def _measure(name: str, corpus: Corpus, tokens: Tokens | None) -> NDArray[np.flo
     counts[list(tokens.errors)] = np.nan
     with np.errstate(divide="ignore", invalid="ignore"):
         return counts / corpus.durations if name.endswith("per_second") else counts
+
+
+def _precomputed_tokens(corpus: Corpus) -> Tokens | None:
+    if precomputed := precomputed_rows(corpus):
+        catalogue, rows = precomputed
+        if catalogue.token_ids is not None and catalogue.token_spans is not None:
+            pad_id = catalogue.header["pad_id"]
+            return Tokens(catalogue.token_ids, catalogue.token_spans[rows], pad_id, {})
+    return None
 
 
 def _tokenize(corpus: Corpus, tokenizer: Any, on_error: Literal["raise", "skip"]) -> Tokens:

@@ -32,5 +32,7 @@ class Stats:
             "substitute_rows": totals.substitutes,
             "repeated_rows": self.repeated_rows,
             "budget_overruns": self.budget_overruns,
+            "cache_hits": totals.cache_hits,
+            "cache_misses": totals.cache_misses,
             "stage_seconds": dict(totals.stage_seconds),
         }

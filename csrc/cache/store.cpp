@@ -1,0 +1,117 @@
+#include "cache/store.h"
+
+#include <pthread.h>
+
+#include <chrono>
+#include <cstring>
+
+namespace fastio {
+
+std::mutex Store::writing_mutex, Store::table_mutex;
+
+const int Store::fork_handlers = [] {
+  const auto lock = [] { writing_mutex.lock(), table_mutex.lock(); };
+  const auto unlock = [] { table_mutex.unlock(), writing_mutex.unlock(); };
+  return pthread_atfork(lock, unlock, unlock);
+}();
+
+const Entry* Store::find(const EntryKey& key) const {
+  const std::lock_guard lock(table_mutex);
+  const Entry* newest = nullptr;
+  const size_t mask = slots_.size() - 1;
+  for (size_t slot = key.name[0] & mask; slots_[slot]; slot = (slot + 1) & mask) {
+    const Entry& entry = entries_[slots_[slot] - 1];
+    const EntryKey& held = entry.record.key;
+    if (held.name[0] != key.name[0] || held.name[1] != key.name[1] || entry.is_rejected) continue;
+    if (key.stamp != kAnyStamp && key.stamp != held.stamp) continue;
+    if (!newest || entry.record.written_ns >= newest->record.written_ns) newest = &entry;
+  }
+  return newest;
+}
+
+size_t Store::entry_count() const {
+  const std::lock_guard lock(table_mutex);
+  return entries_.size();
+}
+
+const Entry* Store::entry(size_t number) const {
+  const std::lock_guard lock(table_mutex);
+  return &entries_.at(number);
+}
+
+void Store::insert(const Record& record, uint32_t shard) {
+  entries_.push_back({record, shard, false});
+  if (2 * entries_.size() <= slots_.size()) return place(entries_.size());
+  slots_.assign(2 * slots_.size(), 0);
+  for (size_t number = 1; number <= entries_.size(); ++number) place(number);
+}
+
+// Names are hashes already.
+void Store::place(uint32_t number) {
+  const size_t mask = slots_.size() - 1;
+  size_t slot = entries_[number - 1].record.key.name[0] & mask;
+  while (slots_[slot]) slot = (slot + 1) & mask;
+  slots_[slot] = number;
+}
+
+const uint8_t* Store::read(const Entry& entry, Scratch& scratch) {
+  try {
+    return load(entry, scratch);
+  } catch (const std::runtime_error& error) {
+    reject(entry, error.what());
+  }
+}
+
+std::string Store::try_read(const Entry& entry, void* out) {
+  thread_local Scratch scratch;
+  std::string damage;
+  try {
+    const uint8_t* const payload = read(entry, scratch);
+    if (out) std::memcpy(out, payload, entry.record.size_bytes);
+  } catch (const DamageError& error) {
+    damage = error.what();
+  }
+  scratch.release_if_large();
+  return damage;
+}
+
+void Store::reject(const Entry& entry, const std::string& cause) {
+  {
+    const std::lock_guard lock(table_mutex);
+    const_cast<Entry&>(entry).is_rejected = true;
+  }
+  throw DamageError(describe(entry) + ": " + cause);
+}
+
+void Store::add(const EntryKey& key, int64_t length, Encoding encoding, const void* payload,
+                size_t bytes) {
+  const std::chrono::nanoseconds now = std::chrono::system_clock::now().time_since_epoch();
+  commit({key, static_cast<uint64_t>(now.count()), 0, bytes, length, encoding, 0, 0, 0}, payload);
+}
+
+void Store::copy(const Entry& entry) {
+  Scratch scratch;
+  commit(entry.record, read(entry, scratch));
+}
+
+void Store::commit(const Record& record, const void* payload) {
+  const std::lock_guard lock(writing_mutex);
+  if (!write_failure().empty()) return;
+  try {
+    append(record, payload);
+  } catch (const std::runtime_error& error) {
+    fail_writing(error.what());
+  }
+}
+
+void Store::fail_writing(const std::string& cause) {
+  const std::lock_guard lock(table_mutex);
+  if (write_failure_.empty()) write_failure_ = cause;
+}
+
+std::string Store::write_failure() const {
+  const std::lock_guard lock(table_mutex);
+  return write_failure_;
+}
+
+}  // namespace fastio

@@ -1,0 +1,1 @@
+"""Decode once, then read: the cache's format, its filling and its upkeep."""

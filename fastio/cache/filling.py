@@ -1,0 +1,105 @@
+"""Computes rows into a dataset's cache, on threads or as Ray tasks."""
+
+import math
+import os
+from collections import deque
+from collections.abc import Generator
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastio._system import import_optional
+from fastio.cache import layout
+from fastio.cache.row_cache import RowCache
+from fastio.errors import CacheError, FastioError, SettingError
+from fastio.loading import SpeechDataset
+
+RowNumbers = NDArray[np.int64]
+
+_CHUNK_ROWS = 8
+_MAX_TASK_ROWS = 20_000
+
+
+class Outcome(NamedTuple):
+    rows: int
+    failures: dict[int, FastioError]
+
+
+Outcomes = Generator[Outcome, None, None]
+
+
+def cache_of(dataset: SpeechDataset) -> RowCache:
+    assert dataset._builder.cache is not None
+    return dataset._builder.cache
+
+
+def fill_on_threads(dataset: SpeechDataset, rows: RowNumbers, threads: int) -> Outcomes:
+    fill, sources = dataset._builder.cache_filler().fill, dataset._builder.sources
+    stores = cache_of(dataset).stores
+    chunks = (rows[at : at + _CHUNK_ROWS].tolist() for at in range(0, len(rows), _CHUNK_ROWS))
+    depth = 4 * threads + 2 * sources.requests // _CHUNK_ROWS
+    pending: deque[tuple[int, Future[dict[int, FastioError]]]] = deque()
+    pool = ThreadPoolExecutor(threads, "fastio-precompute")
+    try:
+        while True:
+            for chunk in islice(chunks, depth - len(pending)):
+                sources.announce(chunk)
+                pending.append((len(chunk), pool.submit(fill, chunk)))
+            if not pending:
+                return
+            count, future = pending.popleft()
+            failures = future.result()
+            stores.require_written()
+            yield Outcome(count, failures)
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def fill_on_ray(dataset: SpeechDataset, rows: RowNumbers, threads: int, address: str) -> Outcomes:
+    ray = import_optional("ray", package="ray", purpose="precomputing on a Ray cluster")
+    is_ours = not ray.is_initialized()
+    if is_ours:
+        os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+        try:
+            ray.init(address=address)
+        except (ConnectionError, ValueError) as error:
+            raise SettingError(f"cannot reach Ray at {address!r}: {error}") from None
+    waiting = []
+    try:
+        cores = [node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"]]
+        if 0 < max(cores) < threads:
+            raise SettingError(f"jobs={threads} is for each task, but no Ray node has that many")
+        count = max(int(sum(cores)) // threads, math.ceil(len(rows) / _MAX_TASK_ROWS), 1)
+        task, shared = ray.remote(num_cpus=threads)(_ray_task), ray.put(dataset)
+        shards = np.array_split(rows, count)
+        waiting = [task.remote(shared, shard, threads) for shard in shards if len(shard)]
+        while waiting:
+            [finished], waiting = ray.wait(waiting)
+            outcome = ray.get(finished)
+            if isinstance(outcome, FastioError):
+                raise outcome
+            yield outcome
+    finally:
+        for unfinished in waiting:
+            ray.cancel(unfinished)
+        if is_ours:
+            ray.shutdown()
+
+
+def _ray_task(dataset: SpeechDataset, rows: RowNumbers, threads: int) -> Outcome | FastioError:
+    """An error is returned, since Ray would bury a raised one in its own traceback."""
+    stores = cache_of(dataset).stores
+    if not (stores.folder and (stores.folder / layout.MARKER).exists()):
+        return CacheError(f"a Ray node cannot see {stores.folder}; all nodes must share it")
+    failures: dict[int, FastioError] = {}
+    try:
+        for outcome in fill_on_threads(dataset, rows, threads):
+            failures |= outcome.failures
+        dataset.release_buffers()
+        stores.require_written()
+    except FastioError as error:
+        return error
+    return Outcome(len(rows), failures)

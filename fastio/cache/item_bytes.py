@@ -1,0 +1,88 @@
+"""A dataset's item to bytes and back, without pickle. docs/cache-format.md specifies them."""
+
+import json
+import math
+import struct
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from fastio.errors import SettingError
+from fastio.loading.items import Item, Padding
+
+_SIZE = struct.Struct("<Q")
+_ALIGNMENT = 16
+_PLAIN = (type(None), bool, int, float, str)
+
+
+def encode_item(item: Any) -> bytes:
+    arrays = bytearray()
+    tree = json.dumps(_encode(item, arrays), separators=(",", ":")).encode()
+    tree += b" " * (-(_SIZE.size + len(tree)) % _ALIGNMENT)
+    return b"".join([_SIZE.pack(len(tree)), tree, arrays])
+
+
+def decode_item(payload: bytearray) -> Any:
+    """Its arrays are views of `payload`."""
+    end = _SIZE.size + _SIZE.unpack_from(payload)[0]
+    return _decode(json.loads(payload[_SIZE.size : end]), memoryview(payload)[end:])
+
+
+def _encode(value: Any, arrays: bytearray) -> Any:
+    def place(data: bytes) -> int:
+        arrays.extend(bytes(-len(arrays) % _ALIGNMENT))
+        arrays.extend(data)
+        return len(arrays) - len(data)
+
+    if isinstance(value, torch.Tensor) and value.layout == torch.strided:
+        flat = torch.empty(value.numel(), dtype=value.dtype).copy_(value.detach().reshape(-1))
+        data = flat.view(torch.uint8).numpy().tobytes() if value.numel() else b""
+        return ["tensor", str(value.dtype).removeprefix("torch."), list(value.shape), place(data)]
+    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufc":
+        array = np.asarray(value, value.dtype.newbyteorder("<"))
+        form = "array" if isinstance(value, np.ndarray) else "scalar"
+        return [form, array.dtype.name, list(array.shape), place(array.tobytes())]
+    if isinstance(value, _PLAIN):
+        return value
+    if isinstance(value, bytes):
+        return ["bytes", "uint8", [len(value)], place(value)]
+    if isinstance(value, list | tuple):
+        form = "list" if isinstance(value, list) else "tuple"
+        return [form, [each if type(each) is int else _encode(each, arrays) for each in value]]
+    if isinstance(value, Mapping):
+        pairs = [[_encode(key, arrays), _encode(each, arrays)] for key, each in value.items()]
+        if isinstance(value, Item):
+            return ["item", pairs, dict(value.paddings), dict(value.extents)]
+        return ["dict", pairs]
+    raise SettingError(
+        f"a {type(value).__name__} cannot be cached; items may hold tensors, numeric arrays, "
+        "numbers, strings, bytes and None, in dicts, lists and tuples"
+    )
+
+
+def _decode(node: Any, arrays: memoryview) -> Any:
+    if not isinstance(node, list):
+        return node
+    form, content, *details = node
+    if form in ("list", "tuple"):
+        values = [_decode(each, arrays) if type(each) is list else each for each in content]
+        return values if form == "list" else tuple(values)
+    if form in ("dict", "item"):
+        mapping = {_decode(key, arrays): _decode(each, arrays) for key, each in content}
+        if form == "dict":
+            return mapping
+        item = Item(mapping)
+        item.paddings = {key: Padding(*padding) for key, padding in details[0].items()}
+        item.extents = details[1]
+        return item
+    shape, start = details
+    count = math.prod(shape)
+    if form == "tensor":
+        dtype = getattr(torch, content)
+        if not count:
+            return torch.empty(shape, dtype=dtype)
+        return torch.frombuffer(arrays, dtype=dtype, count=count, offset=start).view(shape)
+    array = np.frombuffer(arrays, content, count, start).reshape(shape)
+    return array if form == "array" else array.tobytes() if form == "bytes" else array[()]

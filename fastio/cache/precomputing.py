@@ -1,0 +1,257 @@
+"""`precompute`."""
+
+import os
+import shutil
+import sys
+import time
+from contextlib import closing
+from numbers import Integral
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from fastio._system import usable_cores
+from fastio.cache import layout
+from fastio.cache.catalogue import SKIPPED, write_catalogue
+from fastio.cache.contents import REVISION
+from fastio.cache.filling import Outcomes, RowNumbers, cache_of, fill_on_ray, fill_on_threads
+from fastio.cache.options import Cache, StoreChoice, absolute_folder
+from fastio.cache.progress import progress as progress_of
+from fastio.cache.progress import size_text
+from fastio.cache.table_arrays import pack_corpus
+from fastio.corpus import Corpus
+from fastio.errors import CacheError, CorpusError, FastioError, SettingError
+from fastio.loading import SpeechDataset
+from fastio.text import Tokenizer
+
+_SAMPLE_ROWS = 64
+_SMALLEST_SAMPLE_STEP = 5
+_FEWEST_JUDGED_ROWS = 1000
+
+
+def precompute(
+    source: Any,
+    out: str | os.PathLike[str],
+    *,
+    store: StoreChoice = "auto",
+    float16: bool = False,
+    check_sources: bool = True,
+    jobs: int | None = None,
+    shard: tuple[int, int] | None = None,
+    ray: str | None = None,
+    on_error: Literal["raise", "skip"] = "skip",
+    max_skipped_fraction: float = 0.5,
+    progress: bool = True,
+    **options: Any,
+) -> dict[str, Any]:
+    """Writes a folder from which `SpeechDataset(out)` trains without the source.
+
+    A second run computes only the rows that are new, changed or were not reached.
+
+    Args:
+        store, float16, check_sources: As for `Cache`.
+        jobs: Computing threads; by default the usable cores, or one for each Ray task.
+        shard: `(i, n)` computes only part `i` of `n`, counted from 0.
+        ray: The address of a Ray cluster to compute on. Its nodes must share the source and `out`.
+        on_error: With `"skip"`, bad rows are listed and left out of the result.
+        progress: Whether to write the estimate and the progress to standard error.
+        options: Those of `SpeechDataset`, such as `features`, `audio` and `tokenizer`.
+
+    Returns:
+        For this shard: the counts `rows`, `computed` and `reused`; `skipped`, a list of causes;
+        `audio_seconds`, `size_bytes` and `seconds`.
+
+    Example:
+        >>> precompute("cv/train.tsv", "cv-cache", features="nemo", tokenizer=Characters())
+        >>> dataset = SpeechDataset("cv-cache")
+    """
+    start = time.monotonic()
+    _check(source, out, jobs, shard, options)
+    folder = absolute_folder(Cache(out).location)
+    dataset = SpeechDataset(
+        source,
+        cache=Cache(folder, store=store, float16=float16, check_sources=check_sources),
+        on_error=on_error,
+        max_skipped_fraction=max_skipped_fraction,
+        **options,
+    )
+    header = {**dataset._builder.describe_outputs(), "revision": REVISION, "float16": bool(float16)}
+    corpus, unusable = _self_contained(dataset)
+    index, count = shard or (0, 1)
+    first, end = (len(dataset) * part // count for part in (index, index + 1))
+    rows = np.setdiff1d(np.arange(first, end), list(unusable))
+
+    run = _Run(dataset, rows, max_skipped_fraction)
+    threads = jobs or (1 if ray else usable_cores())
+    try:
+        # A few rows from all over tell the size, with the encodings that they turn out to need.
+        sample = run.missing[:: max(len(run.missing) // _SAMPLE_ROWS, _SMALLEST_SAMPLE_STEP)]
+        run.follow(fill_on_threads(dataset, sample, jobs or usable_cores()), 0, shown=False)
+        rest = np.setdiff1d(run.missing, sample)
+        run.check_space(folder, sample, rest, shown=progress)
+        if len(rest) and ray:
+            run.follow(fill_on_ray(dataset, rest, threads, ray), len(rest), shown=progress)
+        else:
+            run.follow(fill_on_threads(dataset, rest, threads), len(rest), shown=progress)
+    finally:
+        dataset.release_buffers()
+    run.require_done()
+
+    header["stores"] = [layout.store_name(settings) for settings in run.stores]
+    _write_corpus(folder, header, dataset, corpus, unusable)
+    skipped = run.skipped | {row: cause for row, cause in unusable.items() if first <= row < end}
+    return {
+        "rows": end - first,
+        "computed": len(run.missing) - len(run.skipped),
+        "reused": len(rows) - len(run.missing),
+        "skipped": [skipped[row] for row in sorted(skipped)],
+        "audio_seconds": run.samples(rows) / dataset.sample_rate,
+        "size_bytes": run.size_bytes(rows),
+        "seconds": time.monotonic() - start,
+    }
+
+
+def _check(source: Any, out: Any, jobs: Any, shard: Any, options: dict[str, Any]) -> None:
+    if "cache" in options:
+        raise SettingError("precompute takes its folder as out, not as cache")
+    if jobs is not None and not (isinstance(jobs, Integral) and int(jobs) >= 1):
+        raise SettingError(f"jobs must be 1 or more, got {jobs!r}")
+    if shard is not None:
+        is_pair = isinstance(shard, tuple | list) and len(shard) == 2
+        if not (
+            is_pair and all(isinstance(n, Integral) for n in shard) and 0 <= shard[0] < shard[1]
+        ):
+            raise SettingError(f"a shard is part I of N, with I from 0 to N - 1; got {shard!r}")
+    if isinstance(source, str | os.PathLike) and isinstance(out, str | os.PathLike):
+        same = absolute_folder(source).resolve() == absolute_folder(out).resolve()
+        if same:
+            raise SettingError(f"{out} is the source itself; give the cache a folder of its own")
+
+
+class _Run:
+    """The rows of one shard, and what has become of them."""
+
+    def __init__(self, dataset: SpeechDataset, rows: RowNumbers, max_skipped: float) -> None:
+        self._dataset, self._rows, self._max_skipped = dataset, rows, max_skipped
+        self._cache = cache_of(dataset)
+        self._cache.is_being_precomputed = True
+        self.stores = dataset._builder.cache_filler().stores
+        self.missing = rows[~self._cache.has_rows(self.stores)[rows]]
+        self.skipped: dict[int, str] = {}
+        self._judged = len(rows) - len(self.missing)
+
+    def follow(self, outcomes: Outcomes, total: int, *, shown: bool) -> None:
+        with closing(outcomes), progress_of("Computing", total, shown=shown) as advance:
+            for count, failures in outcomes:
+                self._judged += count
+                for row in sorted(failures):
+                    self._skip(row, failures[row])
+                advance(count)
+
+    def _skip(self, row: int, error: FastioError) -> None:
+        if self._dataset.on_error == "raise":
+            raise error
+        self.skipped[row] = str(error)
+        fewest = min(len(self._dataset), _FEWEST_JUDGED_ROWS)
+        if len(self.skipped) > self._max_skipped * max(self._judged, fewest):
+            raise FastioError(
+                f"{len(self.skipped)} of {self._judged} rows so far were bad, which is over "
+                f"max_skipped_fraction={self._max_skipped:g}. The latest: {error}"
+            ) from error
+        store, keys = self._cache.stores[SKIPPED], self._cache.keys
+        cause = str(error).encode("utf-8", "surrogateescape")
+        if store.read(keys, [row])[0] != [bytearray(cause)]:
+            store.add(keys[row].tolist(), 0, cause)
+
+    def check_space(
+        self, folder: Path, sample: RowNumbers, rest: RowNumbers, *, shown: bool
+    ) -> None:
+        if not len(rest):
+            return
+        stated = self._dataset.corpus._table.column("duration")
+        weights = stated if np.isfinite(stated[self.missing]).all() else np.ones(len(stated))
+        needed = self.size_bytes(sample) * weights[rest].sum() / (weights[sample].sum() or 1)
+        free = shutil.disk_usage(folder).free
+        estimate = f"{len(rest):,} rows need about {size_text(needed)}"
+        if needed > free:
+            raise CacheError(
+                f"{estimate}, but {folder} has {size_text(free)} free. Make room, choose another "
+                "folder, or halve the features with float16"
+            )
+        if shown:
+            print(f"{estimate}; {size_text(free)} are free", file=sys.stderr)
+
+    def require_done(self) -> None:
+        stores = self._cache.stores
+        stores.require_written()
+        stores.refresh(force=True)
+        absent = self._rows[~self._cache.has_rows(self.stores)[self._rows]]
+        if lost := sorted(set(absent.tolist()) - self.skipped.keys()):
+            raise CacheError(
+                f"{len(lost)} rows were computed but are not in {stores.folder}, first "
+                f"{self._dataset.corpus[lost[0]].path}. Its size and time may have been out of "
+                "reach when the run began; run it again"
+            )
+
+    def size_bytes(self, rows: RowNumbers) -> int:
+        keys = self._cache.keys[rows]
+        sizes = [self._cache.stores[each].lengths(keys, in_bytes=True) for each in self.stores]
+        return int(np.maximum(sizes, 0).sum())
+
+    def samples(self, rows: RowNumbers) -> int:
+        lengths = self._cache.stores[self.stores[0]].lengths(self._cache.keys[rows])
+        return int(np.maximum(lengths, 0).sum())
+
+
+def _self_contained(dataset: SpeechDataset) -> tuple[Corpus, dict[int, str]]:
+    """The corpus with the `.npy` files of its extra outputs read in, and the rows that fail."""
+    corpus = dataset.corpus
+    unusable = dict(dataset._tokens.errors) if dataset._tokens else {}
+    extras = dataset._builder.extras
+    columns: dict[str, list[Any]] = {name: [] for name in extras.time_axes}
+    for row in range(len(corpus) if columns else 0):
+        try:
+            values = extras.read(row)
+        except CorpusError as error:
+            if dataset.on_error == "raise":
+                raise
+            unusable[row], values = str(error), {}
+        for name, column in columns.items():
+            column.append(values.get(name))
+    for name, column in columns.items():
+        corpus = corpus.with_column(name, column)
+    return corpus, unusable
+
+
+def _write_corpus(
+    folder: Path,
+    header: dict[str, Any],
+    dataset: SpeechDataset,
+    corpus: Corpus,
+    unusable: dict[int, str],
+) -> None:
+    keep = np.ones(len(corpus), bool)
+    keep[list(unusable)] = False
+    if not keep.any():
+        raise CorpusError(f"no row can be used; the first: {unusable[0]}")
+    described, arrays = pack_corpus(corpus.filter(keep) if unusable else corpus)
+    arrays["keys"] = cache_of(dataset).keys[keep]
+    header = {**header, **described, "left_out": [unusable[row] for row in sorted(unusable)]}
+    if tokens := dataset._tokens:
+        arrays |= {"token_ids": tokens.ids, "token_spans": tokens.spans[keep]}
+        header["pad_id"] = tokens.pad_id
+    write_catalogue(folder, header, arrays)
+    _save_tokenizer(folder / layout.TOKENIZER, dataset.tokenizer)
+
+
+def _save_tokenizer(path: Path, tokenizer: Any) -> None:
+    """The ids are of little use without their vocabulary, and misleading beside an old one."""
+    if path.exists():
+        with open(path, "rb") as file:
+            if b'"fastio-tokenizer"' not in file.read(100):
+                raise CacheError(f"{path} is not fastio's, so it is not overwritten; move it")
+    if isinstance(tokenizer, Tokenizer):
+        tokenizer.save(path)
+    else:
+        path.unlink(missing_ok=True)

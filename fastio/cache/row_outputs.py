@@ -1,0 +1,124 @@
+"""Splits what a batched function returns into rows, each without its padding."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from fastio.errors import SettingError
+from fastio.loading.collation import collate
+from fastio.loading.items import Item, Padding
+
+# Front ends round a batch's width up by less than this many frames.
+_WIDTH_SLACK = 16
+
+
+class RowOutputs:
+    def __init__(self, fn: Callable[[Any], Any], time_axis: int | None) -> None:
+        self._fn = fn
+        self._time_axis = time_axis
+        self._axes: dict[str, int] = {}
+        self._fixed_sizes: dict[str, list[int]] = {}
+        self._is_known_to_repeat = False
+
+    def __call__(self, items: Sequence[Any]) -> list[Item]:
+        """The function's outputs come first in each result, then the item's other keys."""
+        outputs = self._run(items)
+        if not self._is_known_to_repeat:
+            self._require_same(outputs, self._run(items))
+        rows = [Item() for _ in items]
+        paddings: dict[str, Padding] = {}
+        for key, values in outputs.items():
+            lengths = outputs.get(f"{key}_lens")
+            if lengths is not None:
+                paddings[key] = Padding(self._axis_of(key, values, int(lengths.max())))
+            self._require_fixed_sizes(key, values, paddings.get(key))
+            for position, row in enumerate(rows):
+                row[key] = values[position]
+                if lengths is not None:
+                    row[key] = row[key].narrow(paddings[key].axis, 0, int(lengths[position]))
+                elif key.endswith("_lens"):
+                    row[key] = int(row[key])
+        for row, item in zip(rows, items, strict=True):
+            others = item if isinstance(item, Mapping) else {"item": item}
+            own = {
+                key: value for key, value in getattr(item, "paddings", {}).items() if key not in row
+            }
+            extents = {key: row[key].shape[padding.axis] for key, padding in paddings.items()}
+            row.paddings = paddings | own
+            row.extents = extents | {key: item.extents[key] for key in own}
+            row.update(
+                {
+                    key: value
+                    for key, value in others.items()
+                    if key not in outputs and str(key).removesuffix("_lens") not in outputs
+                }
+            )
+        return rows
+
+    def _run(self, items: Sequence[Any]) -> dict[str, torch.Tensor]:
+        with torch.no_grad():
+            result = self._fn(collate(items))
+        if isinstance(result, tuple | list) and len(result) == 2:
+            result = {"features": result[0], "features_lens": result[1]}
+        outputs = {}
+        for key, values in (
+            result if isinstance(result, Mapping) else {"features": result}
+        ).items():
+            if not isinstance(values, torch.Tensor | np.ndarray) or values.shape[:1] != (
+                len(items),
+            ):
+                found = list(values.shape) if hasattr(values, "shape") else type(values).__name__
+                raise SettingError(
+                    f"fn must return a tensor, (tensor, lengths) or a dict of tensors, each with "
+                    f"the batch's {len(items)} rows first; its {key!r} is {found}"
+                )
+            outputs[key] = torch.as_tensor(values).cpu()
+        return outputs
+
+    def _require_same(
+        self, first: dict[str, torch.Tensor], second: dict[str, torch.Tensor]
+    ) -> None:
+        for key, values in first.items():
+            one, other = values.double().nan_to_num(), second[key].double().nan_to_num()
+            # GPUs may sum in another order each time, which is not what this looks for.
+            if one.shape != other.shape or (one - other).norm() > 0.01 * one.norm():
+                raise SettingError(
+                    f"fn gave two different values of {key!r} for one batch, so it must not be "
+                    "cached. Is dropout or augmentation on? Call the model's eval() first"
+                )
+        self._is_known_to_repeat = True
+
+    def _axis_of(self, key: str, values: torch.Tensor, longest: int) -> int:
+        """Counted from the end."""
+        axes = range(1 - values.ndim, 0)
+        if self._time_axis is not None:
+            fitting = [axis for axis in axes if self._time_axis in (axis, axis + values.ndim)]
+        elif key in self._axes:
+            fitting = [self._axes[key]]
+        else:
+            slack = {axis: values.shape[axis] - longest for axis in axes}
+            fitting = (
+                [axis for axis in axes if slack[axis] == 0]
+                or [axis for axis in axes if 0 < slack[axis] < _WIDTH_SLACK]
+                or [axis for axis in axes if slack[axis] > 0]
+            )
+        if len(fitting) != 1 or values.shape[fitting[0]] < longest:
+            raise SettingError(
+                f"fn's {key!r} has shape {list(values.shape)} and lengths up to {longest}; say "
+                "which axis they count with time_axis="
+            )
+        self._axes[key] = fitting[0]
+        return fitting[0]
+
+    def _require_fixed_sizes(self, key: str, values: torch.Tensor, padding: Padding | None) -> None:
+        sizes = list(values.shape[1:])
+        if padding:
+            del sizes[padding.axis]
+        if self._fixed_sizes.setdefault(key, sizes) != sizes:
+            remedy = "pass time_axis=" if padding else f"return its lengths as '{key}_lens'"
+            raise SettingError(
+                f"fn's {key!r} changes shape between batches, so rows would keep their padding; "
+                f"{remedy}"
+            )

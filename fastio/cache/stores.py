@@ -1,0 +1,116 @@
+"""The open stores of one cache, on disk or in memory."""
+
+import os
+import time
+import warnings
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from fastio import _core
+from fastio.batching.ranks import local_world_size
+from fastio.cache import layout
+from fastio.cache.layout import Settings
+from fastio.errors import CacheError, FastioWarning
+
+_MEMORY_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+# Looking for other writers' entries may take a tenth of the time once it is slower than this.
+_QUICK_REFRESH_SECONDS = 0.02
+
+
+class Stores:
+    """Thread-safe. Forked processes share the stores that were open before the fork."""
+
+    def __init__(
+        self, folder: Path | None, *, max_bytes: int | None = None, create: bool = True
+    ) -> None:
+        """Without a folder, the stores are in memory."""
+        self.folder = folder
+        self._max_bytes = max_bytes
+        self._create = create
+        self._arena: _core.Arena | None = None
+        self._open: dict[str, _core.Store] = {}
+        self._next_refresh = 0.0
+        self._warned: set[str] = set()
+        if folder and create:
+            layout.make_cache(folder)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_arena": None, "_open": {}, "_next_refresh": 0.0}
+
+    def __str__(self) -> str:
+        return f"the cache in {self.folder or 'memory'}"
+
+    def __getitem__(self, settings: Settings) -> _core.Store:
+        name = layout.store_name(settings)
+        if name not in self._open and self.folder and self._create:
+            layout.make_store(self.folder, settings)
+        return self.named(name)
+
+    def named(self, name: str) -> _core.Store:
+        if name not in self._open:
+            self._open.setdefault(name, self._opened(name))
+        return self._open[name]
+
+    def refresh(self, *, force: bool = False) -> None:
+        """Learns of what other processes have added."""
+        start = time.monotonic()
+        if force or start >= self._next_refresh:
+            for store in list(self._open.values()):
+                store.refresh()
+            seconds = time.monotonic() - start
+            self._next_refresh = start + 10 * seconds * (seconds > _QUICK_REFRESH_SECONDS)
+
+    def finish_writing(self) -> None:
+        for store in list(self._open.values()):
+            store.finish_writing()
+
+    def write_failure(self) -> str:
+        return next(filter(None, (s.write_failure() for s in list(self._open.values()))), "")
+
+    def require_written(self) -> None:
+        if cause := self.write_failure():
+            raise CacheError(
+                f"cannot write to {self}: {cause}. What was written is kept, and the next run "
+                "goes on from there"
+            )
+
+    def warn_if_unwritten(self) -> None:
+        if cause := self.write_failure():
+            self._warn_once(
+                "write", f"{self} takes no more rows: {cause}. The rest are computed in every epoch"
+            )
+
+    def warn_of_damage(self, causes: Iterable[str]) -> None:
+        for cause in causes:
+            self._warn_once(
+                "damage",
+                f"a cache entry is damaged and will not be used: {cause}. `fastio cache verify` "
+                "finds all such entries",
+            )
+
+    def _warn_once(self, topic: str, message: str) -> None:
+        if topic not in self._warned:
+            self._warned.add(topic)
+            warnings.warn(message, FastioWarning, stacklevel=1)
+
+    def _opened(self, name: str) -> _core.Store:
+        if self.folder:
+            return layout.open_store(self.folder, name)
+        if self._arena is None:
+            max_bytes = int(self._max_bytes or _memory_bytes() // 4 // local_world_size())
+            try:
+                self._arena = _core.Arena(max_bytes)
+            except MemoryError:
+                raise CacheError(f"cannot set aside {max_bytes} bytes; lower max_bytes") from None
+        return _core.Store.in_memory(self._arena)
+
+
+def _memory_bytes() -> int:
+    """Containers often see much more than their limit."""
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    for path in _MEMORY_LIMITS:
+        with suppress(OSError, ValueError):
+            limits.append(int(Path(path).read_text()))
+    return min(limits)

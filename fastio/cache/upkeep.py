@@ -1,0 +1,258 @@
+"""Describes, verifies and prunes a cache folder."""
+
+import errno
+import fcntl
+import os
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastio.cache import layout
+from fastio.cache.catalogue import SKIPPED, read_catalogue
+from fastio.cache.keys import ANY_STAMP, Keys
+from fastio.cache.progress import progress
+from fastio.errors import CacheError
+
+_ENTRY = np.dtype([*layout.RECORD_FIELDS, ("shard", "<u4")])
+_HEADER_BYTES = 8
+_STEP_ENTRIES = 256
+_ABANDONED_AFTER_SECONDS = 3600
+# Other causes, such as a mount that dropped, may pass, so nothing is deleted for them.
+_LASTING_DAMAGE = ("checksum", "cut off", os.strerror(errno.ENOENT))
+
+
+class _StoreFiles:
+    """One store as it is on disk."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        names = {path.stem for path in folder.iterdir() if layout.SHARD_NAME.fullmatch(path.name)}
+        # Before the indexes are read: a shard that is idle now never grows again.
+        self.idle = sorted(name for name in names if self._is_idle(name))
+        self.store = layout.open_store(folder.parent, folder.name)
+        self.entries = np.frombuffer(self.store.records(), _ENTRY)
+        self.shard_names = [name for name, _ in self.store.shards()]
+        self.size_bytes = sum(_size(path) for name in names for path in self.paths(name))
+
+    def paths(self, name: str) -> list[Path]:
+        return [self.folder / f"{name}.index", self.folder / f"{name}.shard"]
+
+    def entries_of(self, name: str) -> NDArray[np.intp]:
+        number = self.shard_names.index(name) if name in self.shard_names else -1
+        return np.flatnonzero(self.entries["shard"].astype(np.int64) == number)
+
+    def is_ours(self, name: str) -> bool:
+        paths = self.paths(name)
+        is_blank = not any(map(_size, paths))
+        return is_blank or any(map(_has_header, paths)) or bool(len(self.entries_of(name)))
+
+    def lost_records(self, name: str) -> int:
+        """Whole records that are not entries. Part of one is only what a killed writer leaves."""
+        written = max(_size(self.paths(name)[0]) - _HEADER_BYTES, 0) // layout.RECORD_BYTES
+        return written - len(self.entries_of(name))
+
+    def damaged_entries(self, description: str) -> dict[int, str]:
+        damage: dict[int, str] = {}
+        numbers = range(len(self.entries))
+        with progress(description, len(numbers)) as advance:
+            for start in numbers[::_STEP_ENTRIES]:
+                step = list(numbers[start : start + _STEP_ENTRIES])
+                damage |= self.store.check(step)
+                advance(len(step))
+        return damage
+
+    def _is_idle(self, name: str) -> bool:
+        index, shard = self.paths(name)
+        try:
+            with open(index, "rb") as file:
+                if len(file.read(_HEADER_BYTES)) < _HEADER_BYTES:
+                    return _is_old(index)  # Its writer may be about to lock it.
+                try:
+                    fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                except OSError as error:  # In use, or the file system has no locks.
+                    return not isinstance(error, BlockingIOError) and _is_old(index)
+        except FileNotFoundError:
+            return shard.exists()
+        return True
+
+
+def describe(folder: Path) -> dict[str, Any]:
+    layout.require_cache(folder)
+    stores = [
+        {
+            "name": files.folder.name,
+            "settings": layout.read_settings(files.folder),
+            "entries": len(files.entries),
+            "shards": len(files.shard_names),
+            "size_bytes": files.size_bytes,
+        }
+        for files in _stores(folder)
+    ]
+    corpus = _describe_corpus(folder) if (folder / layout.CATALOGUE).exists() else None
+    return {"version": layout.VERSION, "stores": stores, "corpus": corpus}
+
+
+def _describe_corpus(folder: Path) -> dict[str, Any]:
+    header, arrays = read_catalogue(folder)
+    keys = arrays["keys"]
+    lengths = np.array([layout.open_store(folder, name).lengths(keys) for name in header["stores"]])
+    is_whole = np.all(lengths >= 0, axis=0)
+    skipped = layout.open_store(folder, layout.store_name(SKIPPED))
+    causes, _ = skipped.read(keys, np.flatnonzero(~is_whole).tolist())
+    outputs = [key for key, _ in header["features"]] + ["audio"] * header["audio"]
+    return {
+        "rows": int(is_whole.sum()),
+        "missing_rows": causes.count(None),
+        "audio_seconds": int(lengths[0][is_whole].sum()) / header["sample_rate"],
+        "sample_rate": header["sample_rate"],
+        "outputs": outputs + ["tokens"] * ("pad_id" in header) + [*dict(header["extra"])],
+        "skipped": header["left_out"] + [os.fsdecode(bytes(cause)) for cause in causes if cause],
+    }
+
+
+def verify(folder: Path) -> tuple[int, list[str]]:
+    """Reads everything. Returns the number of entries, and the faults."""
+    layout.require_cache(folder)
+    count, faults = 0, []
+    for files in _stores(folder):
+        count += len(files.entries)
+        if layout.read_settings(files.folder) is None and files.shard_names:
+            faults.append(f"{files.folder / layout.SETTINGS}: it is damaged or missing")
+        for name in filter(files.is_ours, files.idle):
+            if lost := files.lost_records(name):
+                faults.append(f"{files.paths(name)[0]}: {lost} of its records are damaged")
+            faults += [
+                f"{path}: its header is damaged"
+                for path in files.paths(name)
+                if _size(path) >= _HEADER_BYTES and not _has_header(path)
+            ]
+        faults += files.damaged_entries("Verifying").values()
+    if (folder / layout.CATALOGUE).exists():
+        try:
+            if missing := _describe_corpus(folder)["missing_rows"]:
+                faults.append(f"{folder / layout.CATALOGUE}: {missing} of its rows have no entry")
+        except CacheError as error:
+            faults.append(str(error))
+    return count, faults
+
+
+def prune(folder: Path, *, unused: bool = False, dry_run: bool = False) -> tuple[int, int]:
+    """Drops damaged and superseded entries, and with `unused` all that the precomputed corpus does
+    not need. Returns the entries and bytes that go. Shards that are being written are left alone.
+    """
+    layout.require_cache(folder)
+    with open(folder / layout.MARKER, "rb" if dry_run else "r+b") as marker:
+        try:
+            fcntl.flock(marker, (fcntl.LOCK_SH if dry_run else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise CacheError(f"{folder} is being pruned already") from None
+        except OSError:
+            pass  # The file system has no locks.
+        needed: dict[str, Keys] = {}
+        if unused or (folder / layout.CATALOGUE).exists():
+            header, arrays = read_catalogue(folder)
+            needed = dict.fromkeys([*header["stores"], layout.store_name(SKIPPED)], arrays["keys"])
+        entries, size_bytes = 0, _remove_partial_files(folder, dry_run)
+        for files in _stores(folder):
+            is_kept = _entries_to_keep(files, needed.get(files.folder.name), unused)
+            for name in filter(files.is_ours, files.idle):
+                gone = _rewrite_shard(files, name, is_kept, dry_run)
+                entries, size_bytes = entries + gone[0], size_bytes + gone[1]
+            size_bytes += _remove_partial_files(files.folder, dry_run)
+            if unused and files.folder.name not in needed and not dry_run:
+                _remove_if_empty(files.folder)
+    return entries, size_bytes
+
+
+def _entries_to_keep(
+    files: _StoreFiles, needed: Keys | None, only_needed: bool
+) -> NDArray[np.bool_]:
+    entries = files.entries
+    is_kept = np.zeros(len(entries), bool)
+    if needed is None and only_needed:
+        return is_kept
+    damage = files.damaged_entries("Reading")
+    for cause in damage.values():
+        if not cause.endswith(_LASTING_DAMAGE):
+            raise CacheError(f"cannot read {cause}")
+    wanted = {(key[:2].tobytes(), int(key[2])) for key in ([] if needed is None else needed)}
+    names, stamps = entries["name"].tolist(), entries["stamp"].tolist()
+    seen: set[bytes] = set()
+    for number in np.argsort(entries["written_ns"], kind="stable")[::-1].tolist():
+        if number in damage:
+            continue
+        name = names[number]
+        served = wanted & {(name, stamps[number]), (name, ANY_STAMP)}
+        is_kept[number] = bool(served) or not (only_needed or name in seen)
+        wanted -= served
+        seen.add(name)
+    return is_kept
+
+
+def _rewrite_shard(
+    files: _StoreFiles, name: str, is_kept: NDArray[np.bool_], dry_run: bool
+) -> tuple[int, int]:
+    """What is kept is on disk elsewhere before the shard goes, so a kill loses nothing."""
+    numbers, paths = files.entries_of(name), files.paths(name)
+    kept = numbers[is_kept[numbers]]
+    kept_bytes = int(files.entries["size_bytes"][kept].sum()) + len(kept) * layout.RECORD_BYTES
+    spare_bytes = sum(map(_size, paths)) - kept_bytes - 2 * _HEADER_BYTES * bool(len(kept))
+    if len(kept) == len(numbers) > 0 and not spare_bytes and all(map(_has_header, paths)):
+        return 0, 0
+    lost = files.lost_records(name)
+    if lost > dict(files.store.shards()).get(name, 0) + 1:
+        raise CacheError(f"cannot read all of {paths[0]}")
+    if not dry_run:
+        files.store.copy(kept.tolist())
+        files.store.finish_writing()
+        if cause := files.store.write_failure():
+            raise CacheError(f"cannot rewrite {paths[1]}: {cause}. No sound entry was lost")
+        for path in paths:
+            path.unlink(missing_ok=True)
+    return len(numbers) - len(kept) + lost, max(spare_bytes, 0)
+
+
+def _remove_partial_files(folder: Path, dry_run: bool) -> int:
+    size_bytes = 0
+    for path in folder.iterdir():
+        if layout.PARTIAL_NAME.fullmatch(path.name) and _is_old(path):
+            size_bytes += _size(path)
+            if not dry_run:
+                path.unlink(missing_ok=True)
+    return size_bytes
+
+
+def _remove_if_empty(store_folder: Path) -> None:
+    if os.listdir(store_folder) == [layout.SETTINGS] and layout.read_settings(store_folder):
+        (store_folder / layout.SETTINGS).unlink()
+        with suppress(OSError):
+            store_folder.rmdir()
+
+
+def _stores(folder: Path) -> Iterator[_StoreFiles]:
+    for path in sorted(folder.iterdir()):
+        if layout.STORE_NAME.fullmatch(path.name) and path.is_dir():
+            yield _StoreFiles(path)
+
+
+def _has_header(path: Path) -> bool:
+    with suppress(FileNotFoundError), open(path, "rb") as file:
+        return file.read(_HEADER_BYTES) == layout.HEADERS[path.suffix]
+    return False
+
+
+def _size(path: Path) -> int:
+    with suppress(FileNotFoundError):
+        return path.stat().st_size
+    return 0
+
+
+def _is_old(path: Path) -> bool:
+    with suppress(FileNotFoundError):
+        return time.time() - path.stat().st_mtime > _ABANDONED_AFTER_SECONDS
+    return False

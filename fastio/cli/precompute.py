@@ -1,0 +1,129 @@
+"""`fastio precompute`."""
+
+import json
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from fastio.cli.cache import list_causes
+from fastio.errors import SettingError
+
+
+def precompute(
+    source: Annotated[str, typer.Argument(help="A corpus folder, a manifest or a URL.")],
+    out: Annotated[Path, typer.Option(help="The cache's folder.")],
+    features: Annotated[
+        list[str] | None,
+        typer.Option(help="A preset's name; or KEY=NAME, which may be given several times."),
+    ] = None,
+    audio: Annotated[
+        bool, typer.Option("--audio", help="Batches have the waveform beside the features.")
+    ] = False,
+    sample_rate: Annotated[
+        int | None, typer.Option(help="By default the features', or else the first clip's.")
+    ] = None,
+    phonemes: Annotated[
+        str | None, typer.Option(metavar="LANGUAGE", help="Tokens are phonemes, as in en-us.")
+    ] = None,
+    tokenizer: Annotated[
+        str | None,
+        typer.Option(help="'characters', a tokenizer that fastio saved, or a SentencePiece model."),
+    ] = None,
+    extra: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN", help="A column to add to the batches.")
+    ] = None,
+    min_duration: Annotated[float | None, typer.Option(help="Leave out shorter clips.")] = None,
+    max_duration: Annotated[float | None, typer.Option(help="Leave out longer clips.")] = None,
+    store: Annotated[str, typer.Option(help="What to keep: auto, audio or features.")] = "auto",
+    float16: Annotated[
+        bool, typer.Option("--float16", help="Round the kept features to half precision.")
+    ] = False,
+    jobs: Annotated[
+        int | None, typer.Option(help="Threads. By default the cores, or one for each Ray task.")
+    ] = None,
+    read_ahead: Annotated[
+        int | None, typer.Option(help="Files read at once. By default 64 if they are remote.")
+    ] = None,
+    shard: Annotated[
+        str | None, typer.Option(metavar="I/N", help="Compute only part I of N, counted from 0.")
+    ] = None,
+    ray: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Compute on this Ray cluster.")
+    ] = None,
+    on_error: Annotated[str, typer.Option(help="For a bad row: skip or raise.")] = "skip",
+    check_sources: Annotated[
+        bool, typer.Option(help="Compute a row again if its file's size or time has changed.")
+    ] = True,
+    audio_root: Annotated[
+        str | None, typer.Option(help="The audio's folder, if the manifest's paths are stale.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Decode a corpus once, into a folder that SpeechDataset trains from."""
+    from fastio.cache import precomputing
+    from fastio.cache.progress import size_text
+    from fastio.corpus import Corpus
+
+    options: dict[str, Any] = {
+        "features": _named_features(features or []),
+        "tokenizer": _tokenizer(phonemes, tokenizer),
+        "shard": _shard(shard),
+        "store": store,
+        "on_error": on_error,
+    }
+    summary = precomputing.precompute(
+        Corpus(source, audio_root=audio_root) if audio_root else source,
+        out,
+        audio=audio or None,
+        sample_rate=sample_rate,
+        extra=extra or (),
+        min_duration=min_duration,
+        max_duration=max_duration,
+        float16=float16,
+        jobs=jobs,
+        read_ahead=read_ahead,
+        ray=ray,
+        check_sources=check_sources,
+        **options,
+    )
+    if as_json:
+        print(json.dumps(summary, indent=2))
+        return
+    print(
+        f"{summary['computed']:,} rows computed and {summary['reused']:,} already there, in "
+        f"{summary['seconds']:.1f} s: {summary['audio_seconds'] / 3600:.2f} hours of audio in "
+        f"{size_text(summary['size_bytes'])}"
+    )
+    list_causes("Skipped", summary["skipped"])
+
+
+def _named_features(given: list[str]) -> dict[str, str]:
+    named: dict[str, str] = {}
+    for text in given:
+        key, _, name = text.rpartition("=")
+        if (key := key or "features") in named:
+            raise SettingError(f"two --features are called {key!r}; write each as KEY=NAME")
+        named[key] = name
+    return named
+
+
+def _tokenizer(language: str | None, name: str | None) -> Any:
+    from fastio.text import Characters, Phonemes, SentencePiece, Tokenizer
+
+    if language and name:
+        raise SettingError("--phonemes and --tokenizer both choose the tokens; give one")
+    if name is None:
+        return Phonemes(language) if language else None
+    if name == "characters":
+        return Characters()
+    return Tokenizer.load(name) if name.endswith(".json") else SentencePiece(name)
+
+
+def _shard(text: str | None) -> tuple[int, int] | None:
+    if text is None:
+        return None
+    if not (numbers := re.fullmatch(r"([0-9]+)/([0-9]+)", text)):
+        raise SettingError(f"--shard is I/N, as in 0/8; got {text!r}")
+    return int(numbers[1]), int(numbers[2])
