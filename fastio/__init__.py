@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from fastio.cache.options import Cache
     from fastio.cache.precomputing import precompute
     from fastio.corpus import Corpus
+    from fastio.diagnose.budget import find_budget
+    from fastio.diagnose.recording import monitor
     from fastio.features import Features
     from fastio.loading import Loader, SpeechDataset, collate
     from fastio.text import Characters, Phonemes, SentencePiece
@@ -29,8 +31,10 @@ _MODULE_OF_NAME: dict[str, str] = {
     "SpeechDataset": "fastio.loading",
     "cached": "fastio.cache.any_dataset",
     "collate": "fastio.loading",
+    "find_budget": "fastio.diagnose.budget",
     "load": "fastio.audio.load",
     "precompute": "fastio.cache.precomputing",
+    "monitor": "fastio.diagnose.recording",
 }
 
 _SUBMODULES = ("compat", "errors", "integrations")
@@ -49,7 +53,9 @@ __all__ = [
     "SpeechDataset",
     "cached",
     "collate",
+    "find_budget",
     "load",
+    "monitor",
     "precompute",
 ]
 

@@ -9,6 +9,7 @@ from fastio.cli.bench import bench
 from fastio.cli.cache import cache
 from fastio.cli.inspect import inspect
 from fastio.cli.precompute import precompute
+from fastio.cli.report import report
 from fastio.cli.terminal import printable
 from fastio.errors import FastioError
 
@@ -22,6 +23,7 @@ app.command()(inspect)
 app.command()(precompute)
 app.add_typer(cache, name="cache")
 app.command()(bench)
+app.command()(report)
 
 
 def _show_version(asked: bool) -> None:

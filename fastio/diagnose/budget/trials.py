@@ -1,0 +1,106 @@
+"""Runs the caller's step on chosen rows, and survives its running out of memory."""
+
+import gc
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+
+from fastio.diagnose import host
+from fastio.diagnose.runs import Floats
+
+_OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "_status_alloc_failed")
+# Linux kills a process that exhausts the host; it raises nothing that could be caught.
+_USABLE_HOST_SHARE = 0.8
+
+
+class Trial(NamedTuple):
+    rows: int
+    length: float
+    """The longest row's, in seconds for speech."""
+    tokens: float
+    """The longest second length; 0 without one."""
+    fits: bool
+    seconds: float | None = None
+    peak_bytes: int | None = None
+    """Allocated on the GPU if one is in use, else resident in this process."""
+
+
+class Runner:
+    def __init__(
+        self, step: Callable[[Any], object], build: Callable[[list[int]], Any], lengths: Floats
+    ) -> None:
+        self.trials: list[Trial] = []
+        self.was_stopped_by_host = False
+        self._step = step
+        self._build = build
+        self._lengths = lengths
+        self._host_growth: list[tuple[float, int]] = []
+
+    def shape_of(self, rows: list[int]) -> Trial:
+        longest = self._lengths[:, rows].max(axis=1).tolist()
+        return Trial(len(rows), longest[0], longest[1] if len(longest) > 1 else 0.0, fits=False)
+
+    def run(self, rows: list[int]) -> Trial:
+        trial = self.shape_of(rows)
+        if self._would_exhaust_host(trial):
+            self.was_stopped_by_host = True
+        else:
+            trial = self._attempt(rows, trial)
+            if not trial.fits:
+                # Only now: while it was being handled, the error held the step's tensors.
+                _release_memory()
+        self.trials.append(trial)
+        return trial
+
+    def _attempt(self, rows: list[int], trial: Trial) -> Trial:
+        host.reset_peak_resident_bytes()
+        resident_bytes = host.peak_resident_bytes() or 0
+        if torch.cuda.is_initialized():
+            torch.cuda.reset_peak_memory_stats()
+        try:
+            batch = self._build(rows)
+            _synchronize()
+            start = time.perf_counter()
+            self._step(batch)
+            _synchronize()
+            seconds = time.perf_counter() - start
+        except (RuntimeError, MemoryError) as error:
+            if _is_out_of_memory(error):
+                return trial
+            raise
+        peak_bytes = host.peak_resident_bytes()
+        self._host_growth.append((_size(trial), (peak_bytes or 0) - resident_bytes))
+        if torch.cuda.is_initialized():
+            peak_bytes = torch.cuda.max_memory_allocated()
+        return trial._replace(fits=True, seconds=seconds, peak_bytes=peak_bytes)
+
+    def _would_exhaust_host(self, trial: Trial) -> bool:
+        # The first step also loads libraries and makes the optimizer's state.
+        if len(self._host_growth) < 2 or (memory := host.host_memory()) is None:
+            return False
+        size, growth_bytes = max(self._host_growth[1:])
+        expected_bytes = growth_bytes * _size(trial) / size
+        return expected_bytes > _USABLE_HOST_SHARE * (memory.limit_bytes - memory.used_bytes)
+
+
+def _size(trial: Trial) -> float:
+    return trial.rows * (trial.length or 1)
+
+
+def _is_out_of_memory(error: Exception) -> bool:
+    return isinstance(error, torch.cuda.OutOfMemoryError | MemoryError) or any(
+        words in str(error).lower() for words in _OUT_OF_MEMORY
+    )
+
+
+def _synchronize() -> None:
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+
+
+def _release_memory() -> None:
+    if torch.cuda.is_initialized():
+        gc.collect()
+        torch.cuda.empty_cache()

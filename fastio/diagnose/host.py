@@ -1,0 +1,133 @@
+"""Memory and CPU time, from Linux's /proc and /sys. Elsewhere they are unknown."""
+
+import multiprocessing
+import os
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+_PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
+_CGROUPS = Path("/sys/fs/cgroup")
+
+
+class ProcFile:
+    """Numbers that are read in every step, where opening the file would cost the most."""
+
+    def __init__(self, path: str) -> None:
+        self._descriptor: int | None = None
+        with suppress(OSError):
+            self._descriptor = os.open(path, os.O_RDONLY)
+
+    def __del__(self) -> None:
+        if self._descriptor is not None:
+            os.close(self._descriptor)
+
+    def number(self, position: int) -> int:
+        """0 if it is unknown."""
+        if self._descriptor is None:
+            return 0
+        try:
+            return int(os.pread(self._descriptor, 128, 0).split()[position])
+        except OSError:  # The thread that it describes has ended.
+            return 0
+
+
+class OwnUsage:
+    """This process's memory, and the time that the calling thread has wanted a CPU."""
+
+    def __init__(self, *, all_threads: bool) -> None:
+        self._memory = ProcFile("/proc/self/statm")
+        self._scheduling = ProcFile("/proc/thread-self/schedstat")
+        self._cpu_seconds = time.process_time if all_threads else time.thread_time
+
+    def resident_bytes(self) -> int:
+        return self._memory.number(1) * _PAGE_BYTES
+
+    def busy_seconds(self) -> float:
+        # Time in the run queue counts, or work on a crowded machine would look like waiting.
+        return self._cpu_seconds() + self._scheduling.number(1) * 1e-9
+
+
+class WorkerUsage:
+    """How much of the time a loader's processes were on a CPU or queued for one."""
+
+    def __init__(self, workers: int) -> None:
+        self._workers = workers
+        self._seconds, self._time = _children_busy_seconds(), time.perf_counter()
+
+    def share_since_last(self) -> float | None:
+        before, elapsed = self._seconds, time.perf_counter() - self._time
+        self._seconds, self._time = _children_busy_seconds(), time.perf_counter()
+        if not self._seconds:
+            return None
+        busy = sum(seconds - before.get(child, 0) for child, seconds in self._seconds.items())
+        return min(busy / (self._workers * elapsed), 1.0)
+
+
+def _children_busy_seconds() -> dict[int | None, float]:
+    seconds = {}
+    for child in multiprocessing.active_children():
+        with suppress(OSError), open(f"/proc/{child.pid}/schedstat", "rb", buffering=0) as file:
+            if nanoseconds := sum(map(int, file.read(128).split()[:2])):
+                seconds[child.pid] = nanoseconds * 1e-9
+    return seconds
+
+
+class Memory(NamedTuple):
+    used_bytes: int
+    """Without the page cache, which the kernel gives back when it must."""
+    limit_bytes: int
+
+
+def host_memory() -> Memory | None:
+    """Of the machine or of a control group around this process, whichever has the least left."""
+    found = []
+    with suppress(OSError, KeyError):
+        kilobytes = _named_numbers(Path("/proc/meminfo"))
+        total = kilobytes["MemTotal:"]
+        found.append(Memory((total - kilobytes["MemAvailable:"]) << 10, total << 10))
+    for folder, limit_bytes in _limited_groups():
+        with suppress(OSError):
+            sizes = _named_numbers(folder / "memory.stat")
+            names = ("anon", "shmem") if "anon" in sizes else ("total_rss", "total_shmem")
+            found.append(Memory(sum(sizes.get(name, 0) for name in names), limit_bytes))
+    return min(found, key=lambda each: each.limit_bytes - each.used_bytes, default=None)
+
+
+def peak_resident_bytes() -> int | None:
+    with suppress(OSError, KeyError):
+        return _named_numbers(Path("/proc/self/status"))["VmHWM:"] << 10
+    return None
+
+
+def reset_peak_resident_bytes() -> None:
+    with suppress(OSError):
+        Path("/proc/self/clear_refs").write_text("5")
+
+
+@cache
+def _limited_groups() -> list[tuple[Path, int]]:
+    limited = []
+    for folder in _own_groups():
+        for name in ("memory.max", "memory.limit_in_bytes"):
+            with suppress(OSError, ValueError):  # Without a limit it says "max", or nearly 2^63.
+                if (limit_bytes := int((folder / name).read_text())) < 1 << 60:
+                    limited.append((folder, limit_bytes))
+    return limited
+
+
+def _own_groups() -> Iterator[Path]:
+    with suppress(OSError):
+        for line in Path("/proc/self/cgroup").read_text().splitlines():
+            _, controller, name = line.split(":", 2)
+            if controller in ("", "memory"):
+                group = Path(name.lstrip("/"))
+                yield from (_CGROUPS / controller / each for each in (group, *group.parents))
+
+
+def _named_numbers(path: Path) -> dict[str, int]:
+    rows = (line.split() for line in path.read_text(errors="replace").splitlines())
+    return {row[0]: int(row[1]) for row in rows if len(row) > 1 and row[1].isdigit()}

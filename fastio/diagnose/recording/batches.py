@@ -1,0 +1,82 @@
+"""Rows and padding of any batch, without waiting for a GPU."""
+
+from collections.abc import Mapping
+from math import prod
+from typing import Any, NamedTuple
+
+_LENGTH_SUFFIXES = ("_lens", "_lengths", "_len", "_length")
+_MASK_KEY = "attention_mask"
+
+
+class Padded(NamedTuple):
+    lengths: Any
+    """Each row's length, perhaps still on its way from the GPU."""
+    extents: tuple[int, ...]
+    """The padded tensor's shape after the rows. One of these axes is time."""
+    is_guess: bool = False
+    """Only their place in a tuple suggests that these are lengths; they may be class labels."""
+
+    def sizes(self) -> tuple[int, int] | None:
+        """Positions that hold data, and all positions."""
+        lengths = self.lengths.tolist()
+        if not lengths or type(lengths[0]) is not int:
+            return None
+        longest = max(lengths)
+        width = min([extent for extent in self.extents if extent >= longest], default=0)
+        if not width or (self.is_guess and (width != longest or min(lengths) < 1)):
+            return None
+        return sum(lengths), width * len(lengths)
+
+
+def count_rows(batch: Any, depth: int = 3) -> int | None:
+    if (shape := getattr(batch, "shape", None)) is not None:
+        return int(shape[0]) if isinstance(shape, tuple) and shape else None
+    members = list(batch.values()) if isinstance(batch, Mapping) else batch
+    if not isinstance(members, list | tuple) or not members or not depth:
+        return None
+    if isinstance(members[0], str | int | float) and members is batch:
+        return len(batch)
+    for member in members:
+        if rows := count_rows(member, depth - 1):
+            return rows
+    return None
+
+
+def find_padded(batch: Any) -> Padded | None:
+    """The batch's largest tensor that comes with lengths, or else its attention mask."""
+    if isinstance(batch, Mapping):
+        pairs: list[tuple[Any, Any]] = [
+            (batch.get(key.rpartition("_")[0]), batch[key])
+            for key in batch
+            if isinstance(key, str) and key.endswith(_LENGTH_SUFFIXES)
+        ]
+        if pairs := [pair for pair in pairs if _match(*pair)]:
+            values, lengths = max(pairs, key=lambda pair: prod(pair[0].shape))
+            return Padded(_on_host(lengths), tuple(values.shape)[1:])
+        mask: Any = batch.get(_MASK_KEY)
+        if getattr(mask, "ndim", 0) == 2:
+            return Padded(_on_host((mask != 0).sum(1)), (mask.shape[1],))
+    elif isinstance(batch, list | tuple) and len(batch) > 1 and _match(batch[0], batch[1]):
+        return Padded(_on_host(batch[1]), tuple(batch[0].shape)[1:], is_guess=True)
+    return None
+
+
+def first_id(batch: Any) -> str | None:
+    ids = batch.get("ids") if isinstance(batch, Mapping) else None
+    return ids[0] if isinstance(ids, list) and ids and isinstance(ids[0], str) else None
+
+
+def _match(values: Any, lengths: Any) -> bool:
+    return (
+        getattr(values, "ndim", 0) in (2, 3)
+        and getattr(lengths, "ndim", 0) == 1
+        and values.shape[0] == lengths.shape[0]
+        and hasattr(lengths, "tolist")
+        and not getattr(values, "is_nested", False)
+    )
+
+
+def _on_host(lengths: Any) -> Any:
+    if getattr(lengths, "is_cuda", False):
+        return lengths.to("cpu", non_blocking=True)
+    return lengths

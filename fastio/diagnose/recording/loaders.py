@@ -1,0 +1,63 @@
+"""What a loader can tell of itself."""
+
+import sys
+from numbers import Real
+from typing import Any
+
+_COUNTERS = ("rows", "audio_seconds", "skipped_rows", "cache_hits", "cache_misses")
+
+
+def describe_loader(loader: Any) -> dict[str, Any]:
+    """Settings that stay the same from epoch to epoch, so they also tell runs apart."""
+    sampler = getattr(loader, "batch_sampler", None)
+    batch_size = getattr(loader, "batch_size", None) or getattr(sampler, "batch_size", None)
+    dataset = getattr(loader, "dataset", None)
+    return {
+        "loader": type(loader).__name__,
+        "is_fastio": _is_instance(loader, "fastio.loading", "Loader"),
+        "is_dataloader": _is_instance(loader, "torch.utils.data", "DataLoader"),
+        "dataset": None if dataset is None else type(dataset).__name__,
+        "dataset_rows": length_of(dataset),
+        "batch_size": _integer(batch_size),
+        "epoch_steps": length_of(loader),
+        "workers": _integer(getattr(loader, "num_workers", None)),
+        "persistent_workers": getattr(loader, "persistent_workers", None) is True,
+    }
+
+
+def length_of(value: Any) -> int | None:
+    try:
+        return len(value)
+    except (TypeError, NotImplementedError):
+        return None
+
+
+class StatsReader:
+    """Turns a fastio Loader's totals into what each batch added to them."""
+
+    def __init__(self, loader: Any) -> None:
+        self._stats = loader.stats
+        self._before = self._stats()
+
+    def add_changes(self, step: dict[str, Any]) -> None:
+        before, now = self._before, self._stats()
+        self._before = now
+        for name in _COUNTERS:
+            if change := now.get(name, 0) - before.get(name, 0):
+                step[name] = round(change, 6)
+        if padded_seconds := now["padded_seconds"] - before["padded_seconds"]:
+            step["size"], step["padded_size"] = step["audio_seconds"], round(padded_seconds, 6)
+        earlier = before["stage_seconds"]
+        if stages := now["stage_seconds"]:
+            step["stage_seconds"] = {
+                stage: round(seconds - earlier.get(stage, 0), 6)
+                for stage, seconds in stages.items()
+            }
+
+
+def _integer(value: Any) -> int | None:
+    return int(float(value)) if isinstance(value, Real) else None
+
+
+def _is_instance(value: Any, module: str, name: str) -> bool:
+    return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))

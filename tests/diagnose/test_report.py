@@ -1,0 +1,88 @@
+import json
+from html.parser import HTMLParser
+
+import pytest
+from typer.testing import CliRunner
+
+from fastio import FastioError
+from fastio.cli import app
+from tests.diagnose.loops import steps, write_log
+
+MARKUP = "<img src=x onerror=alert(1)>&amp;[red]\x1b[2J"
+
+
+def report(*arguments):
+    return CliRunner().invoke(app, ["report", *map(str, arguments)], catch_exceptions=False)
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.attributes, self.texts = [], [], []
+        self.feed(path.read_text(encoding="utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+        self.attributes += attributes
+
+    def handle_data(self, text):
+        self.texts.append(text)
+
+    @property
+    def charts(self):
+        return [value for name, value in self.attributes if name == "aria-label"]
+
+
+def test_a_full_page_stands_alone_and_keeps_text_as_text(tmp_path):
+    fields = {"size": 6, "padded_size": 8, "gpu_peak_bytes": 1 << 30, "gpu_utilization": 0.5}
+    epoch = steps(9, 0.2, stage_seconds={MARKUP: 0.3}, first_id=f"{MARKUP}\udcff", **fields)
+    for rank, suffix in enumerate(["", ".rank1"]):
+        write_log(tmp_path / f"{MARKUP}{suffix}.jsonl", [epoch] * 2, rank=rank, world_size=2)
+    outcome = report(tmp_path / f"{MARKUP}.jsonl")
+    assert "[red]" in outcome.stdout
+    assert "\x1b" not in outcome.output
+    page = Page(tmp_path / f"{MARKUP}.html")
+    assert not {"img", "script", "link", "a"} & set(page.tags)
+    assert {MARKUP, f"{MARKUP}.jsonl", f"{MARKUP}\\udcff"} <= set(page.texts)
+    assert page.charts == [
+        "Time per step",
+        "Epochs",
+        "Ranks, per step",
+        "Loader time per batch",
+        "Padding",
+        "Peak GPU memory against batch shape",
+        "Memory",
+        "GPU utilisation",
+    ]
+
+
+@pytest.mark.parametrize("epochs", [[], [steps(1)], [steps(9, 0, 0)], [steps(3, rows=0)] * 3])
+def test_logs_with_next_to_nothing(tmp_path, epochs):
+    assert report(write_log(tmp_path / "run.jsonl", epochs)).exit_code == 0
+    assert not any("nan" in value for _, value in Page(tmp_path / "run.html").attributes)
+
+
+def test_a_long_run_makes_a_small_page(tmp_path):
+    epoch = steps(50, size=6, padded_size=8, resident_bytes=1 << 30)
+    report(write_log(tmp_path / "run.jsonl", [epoch] * 400))
+    assert (tmp_path / "run.html").stat().st_size < 150_000
+
+
+def test_json_and_the_choice_of_run(tmp_path):
+    log = write_log(tmp_path / "run.jsonl", [steps(9, 0.1, busy=1)], run="first")
+    write_log(log, [steps(9)], run="second")
+
+    def kind(*flags):
+        return json.loads(report(log, "--json", "--no-html", *flags).stdout)["findings"][0]["kind"]
+
+    assert (kind(), kind("--run", 1)) == ("not_the_loader", "decoding")
+    assert not (tmp_path / "run.html").exists()
+    with pytest.raises(FastioError, match="no run 3"):
+        kind("--run", 3)
+
+
+def test_only_a_report_is_overwritten(tmp_path):
+    log = write_log(tmp_path / "run.jsonl", [steps(9)])
+    assert report(log).exit_code == report(log).exit_code == 0
+    with pytest.raises(FastioError, match="not a fastio report"):
+        report(log, "--html", log)
