@@ -62,6 +62,7 @@ def test_it_says_when_it_cannot_tell(verdict_of, epochs):
         ({}, {"stage_seconds": {"open": 0.1, "some new stage": 0.2}}, "decoding"),
         ({}, {"stage_seconds": {"open": 0.01, "transfer": 0.2}}, "transfer"),
         ({}, {"stage_seconds": {"open": 0.01}}, "starved"),
+        ({}, {"stage_seconds": {"transfer": 0.01}, "busy": 0}, "storage"),
     ],
 )
 def test_causes_of_waiting(verdict_of, header, fields, kind):

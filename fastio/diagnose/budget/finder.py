@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
@@ -15,14 +16,14 @@ from fastio.diagnose.runs import Floats
 from fastio.diagnose.wording import aligned, duration, memory
 from fastio.errors import FastioWarning, SettingError
 from fastio.loading import Loader, collate
+from fastio.loading.planning import PlanOptions
 from fastio.loading.speech_view import SpeechView
 
 # These decide which rows meet and who builds them, not what a batch of given rows holds.
 _NOT_FOR_TRIALS = frozenset(
     (
-        *NAMES,
-        *("max_batch_seconds", "lengths", "shuffle", "drop_last", "bucket", "weights", "seed"),
-        *("generator", "rank", "world_size", "uneven", "num_workers", "prefetch_factor"),
+        *(field.name for field in fields(PlanOptions)),
+        *("batch_size", "shuffle", "drop_last", "generator", "num_workers", "prefetch_factor"),
         *("persistent_workers", "timeout", "multiprocessing_context"),
     )
 )

@@ -59,37 +59,44 @@ def judge_waiting(timing: Timing) -> Iterator[Finding]:
 
 def cause_of(run: Run, waits: Floats) -> Cause:
     """What the loader was doing while the loop waited so long in each step."""
-    if run.stages:
-        return _cause_from_stages(run, waits)
-    workers = run.header.get("workers") or 0
-    own, theirs = _mean(run["busy"], waits), _mean(_workers_busy(run), waits)
-    if own >= _BUSY:
-        return Cause("decoding", f"The training process was computing for {own:.0%} of that time.")
-    if workers and math.isnan(theirs):
-        return Cause("starved", "The CPU use of its workers could not be read.")
-    busy, who = (theirs, "its workers were") if workers else (own, "the loader was")
-    evidence = f"Meanwhile {who} computing for {busy:.0%} of the time"
-    if busy >= _BUSY:
-        return Cause("decoding", f"{evidence}.")
-    if busy <= _BLOCKED and (workers or run.header.get("is_dataloader")):
-        return Cause("storage", f"{evidence}, and else blocked, which usually means reading.")
-    if busy <= _BLOCKED:
-        return Cause("starved", f"{evidence}, and else waiting for storage or another process.")
-    if math.isnan(busy):
-        return Cause("starved", "The loader's CPU use is not in the log.")
-    return Cause("starved", f"{evidence}, so both storage and CPU work may count.")
-
-
-def _cause_from_stages(run: Run, waits: Floats) -> Cause:
-    # A slow batch that was built in time delayed nothing, so each counts by its wait.
-    stages = run.stages
-    built = np.sum(list(stages.values()), axis=0)
-    if np.minimum(built, waits).sum() < 0.5 * waits.sum():
+    if cause := _cause_from_stages(run, waits):
+        return cause
+    if _times_its_building(run):
         return Cause(
             "starved",
             "The loader's own stages explain under half of it, which leaves a transform or "
             "collate_fn, the sampler, or Python code that holds the GIL.",
         )
+    workers = run.header.get("workers") or 0
+    own, theirs = _mean(run["busy"], waits), _mean(_workers_busy(run), waits)
+    if own >= _BUSY:
+        return Cause("decoding", f"The training process needed a CPU for {own:.0%} of that time.")
+    if workers and math.isnan(theirs):
+        return Cause("starved", "The CPU use of its workers could not be read.")
+    busy, who = (theirs, "its workers") if workers else (own, "the loader")
+    evidence = f"Meanwhile {who} needed a CPU for {busy:.0%} of the time"
+    if busy >= _BUSY:
+        return Cause("decoding", f"{evidence}.")
+    if busy <= _BLOCKED and (workers or run.header.get("is_dataloader")):
+        return Cause("storage", f"{evidence}, and else blocked, which usually means reading.")
+    if busy <= _BLOCKED:
+        return Cause("starved", f"{evidence}, and else waited for storage or another process.")
+    if math.isnan(busy):
+        return Cause("starved", "The loader's CPU use is not in the log.")
+    return Cause("starved", f"{evidence}, so both storage and CPU work may count.")
+
+
+def _times_its_building(run: Run) -> bool:
+    """With a foreign dataset, a fastio Loader can time only the transfer."""
+    return bool(run.stages.keys() - {"transfer"})
+
+
+def _cause_from_stages(run: Run, waits: Floats) -> Cause | None:
+    # A slow batch that was built in time delayed nothing, so each counts by its wait.
+    stages = run.stages
+    built = np.sum(list(stages.values()), axis=0)
+    if np.minimum(built, waits).sum() <= 0.5 * waits.sum():
+        return None
     weights = waits / np.maximum(built, 1e-9)
     blame = {stage: float((seconds * weights).sum()) for stage, seconds in stages.items()}
     total = sum(blame.values()) or 1.0
@@ -143,7 +150,7 @@ def _restarts(timing: Timing, restarts: Floats, lost_seconds: float) -> Finding:
         f"{timing.share(lost_seconds):.0%} of the time, and has only "
         f"{counted(len(run) / len(run.epochs), 'step')} to spread it over."
     )
-    if header.get("is_fastio") and run.stages:
+    if header.get("is_fastio") and _times_its_building(run):
         headline = "The loop is starved at the start of each epoch."
         advice = (
             "Keep one Loader for all epochs, let it plan the batches, and finish each epoch: it "
@@ -190,11 +197,11 @@ def _advice(kind: str, run: Run) -> str:
     if kind == "transfer":
         return "Set pin_memory=True, and leave out of the batch what the step does not use."
     if kind == "starved":
-        if run.stages:
+        if _times_its_building(run):
             return "Time your transform and collate_fn; move heavy work in them to the GPU."
         return "Run it on a local copy of the data: if the wait goes, it was storage."
     more = f"Raise num_workers from {workers:g} towards {cores:g}. " if workers < cores else ""
-    if run.stages:
+    if _times_its_building(run):
         return f"{more}Compute the features once, with cache=FOLDER or fastio precompute."
     return f"{more}Use fastio.SpeechDataset for speech, or fastio.cached for any other dataset."
 
