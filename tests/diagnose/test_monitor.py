@@ -63,6 +63,8 @@ LENGTHS = torch.tensor([10, 5])
         ({"mel": torch.zeros(2, 80, 10), "mel_lens": LENGTHS}, (15, 20)),
         ({"mel": np.zeros((2, 12, 80)), "mel_lengths": LENGTHS.numpy()}, (15, 24)),
         ({"attention_mask": torch.arange(16) < LENGTHS[:, None]}, (15, 32)),
+        ({"attention_mask": np.arange(16384) < 1024 * LENGTHS.numpy()[:, None]}, (15360, 32768)),
+        ({"attention_mask": torch.ones(2, 4, device="meta")}, None),
         ((torch.zeros(2, 10), LENGTHS, torch.zeros(2, 3)), (15, 20)),
         ((torch.zeros(2, 64), LENGTHS), None),
         ((torch.zeros(2, 3, 10, 10), LENGTHS), None),

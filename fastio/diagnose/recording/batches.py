@@ -4,11 +4,15 @@ from collections.abc import Mapping
 from math import prod
 from typing import Any, NamedTuple
 
+import numpy as np
+
 _LENGTH_SUFFIXES = ("_lens", "_lengths", "_len", "_length")
 _MASK_KEY = "attention_mask"
+# A mask over waveforms has millions of entries, so only some of its columns are counted.
+_MAX_MASK_COLUMNS = 1024
 
 
-class Padded(NamedTuple):
+class WithLengths(NamedTuple):
     lengths: Any
     """Each row's length, perhaps still on its way from the GPU."""
     extents: tuple[int, ...]
@@ -26,6 +30,19 @@ class Padded(NamedTuple):
         if not width or (self.is_guess and (width != longest or min(lengths) < 1)):
             return None
         return sum(lengths), width * len(lengths)
+
+
+class WithMask(NamedTuple):
+    ones: Any
+    """Entries that are set, among those `counted`; perhaps still on its way from the GPU."""
+    counted: int
+    positions: int
+
+    def sizes(self) -> tuple[int, int]:
+        return int(self.ones) * self.positions // self.counted, self.positions
+
+
+Padded = WithLengths | WithMask
 
 
 def count_rows(batch: Any, depth: int = 3) -> int | None:
@@ -52,12 +69,12 @@ def find_padded(batch: Any) -> Padded | None:
         ]
         if pairs := [pair for pair in pairs if _match(*pair)]:
             values, lengths = max(pairs, key=lambda pair: prod(pair[0].shape))
-            return Padded(_on_host(lengths), tuple(values.shape)[1:])
+            return WithLengths(_on_host(lengths), tuple(values.shape)[1:])
         mask: Any = batch.get(_MASK_KEY)
-        if getattr(mask, "ndim", 0) == 2:
-            return Padded(_on_host((mask != 0).sum(1)), (mask.shape[1],))
+        if getattr(mask, "ndim", 0) == 2 and _is_within_reach(mask) and all(mask.shape):
+            return _count_mask(mask)
     elif isinstance(batch, list | tuple) and len(batch) > 1 and _match(batch[0], batch[1]):
-        return Padded(_on_host(batch[1]), tuple(batch[0].shape)[1:], is_guess=True)
+        return WithLengths(_on_host(batch[1]), tuple(batch[0].shape)[1:], is_guess=True)
     return None
 
 
@@ -71,12 +88,26 @@ def _match(values: Any, lengths: Any) -> bool:
         getattr(values, "ndim", 0) in (2, 3)
         and getattr(lengths, "ndim", 0) == 1
         and values.shape[0] == lengths.shape[0]
-        and hasattr(lengths, "tolist")
+        and _is_within_reach(lengths)
         and not getattr(values, "is_nested", False)
     )
 
 
-def _on_host(lengths: Any) -> Any:
-    if getattr(lengths, "is_cuda", False):
-        return lengths.to("cpu", non_blocking=True)
-    return lengths
+def _is_within_reach(values: Any) -> bool:
+    """Reading from any other device would wait for it."""
+    if isinstance(values, np.ndarray):
+        return True
+    return getattr(values, "is_cpu", False) or getattr(values, "is_cuda", False)
+
+
+def _count_mask(mask: Any) -> WithMask:
+    rows, width = mask.shape
+    stride = -(-width // _MAX_MASK_COLUMNS)
+    if stride > 1:
+        mask = mask[:, stride // 2 :: stride]
+    ones = np.count_nonzero(mask) if isinstance(mask, np.ndarray) else mask.count_nonzero()
+    return WithMask(_on_host(ones), rows * mask.shape[1], rows * width)
+
+
+def _on_host(values: Any) -> Any:
+    return values.to("cpu", non_blocking=True) if getattr(values, "is_cuda", False) else values

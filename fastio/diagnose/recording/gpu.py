@@ -11,9 +11,11 @@ _MAX_STEPS_IN_FLIGHT = 1024
 
 
 def active_cuda() -> Any:
-    """`torch.cuda` if the program already uses it. Watching must not be what starts it."""
+    """`torch.cuda` if the program uses its current device. Watching must not start a context."""
     cuda = sys.modules.get("torch.cuda")
-    return cuda if cuda is not None and cuda.is_initialized() else None
+    if cuda is None or not cuda.is_initialized():
+        return None
+    return cuda if cuda.memory_stats_as_nested_dict()["reserved_bytes"]["all"]["peak"] else None
 
 
 class _Flight(NamedTuple):

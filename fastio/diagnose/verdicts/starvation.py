@@ -78,9 +78,9 @@ def cause_of(run: Run, waits: Floats) -> Cause:
     if busy >= _BUSY:
         return Cause("decoding", f"{evidence}.")
     if busy <= _BLOCKED and (workers or run.header.get("is_dataloader")):
-        return Cause("storage", f"{evidence}, and else blocked, which usually means reading.")
+        return Cause("storage", f"{evidence}, and spent the rest blocked, as in reading.")
     if busy <= _BLOCKED:
-        return Cause("starved", f"{evidence}, and else waited for storage or another process.")
+        return Cause("starved", f"{evidence}, and spent the rest on storage or another process.")
     if math.isnan(busy):
         return Cause("starved", "The loader's CPU use is not in the log.")
     return Cause("starved", f"{evidence}, so both storage and CPU work may count.")
