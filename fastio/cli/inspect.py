@@ -3,7 +3,6 @@
 import json
 import warnings
 from dataclasses import fields
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -28,7 +27,7 @@ def inspect(
         str | None, typer.Option(help="The reader, if not the one that the content suggests.")
     ] = None,
     audio_root: Annotated[
-        Path | None, typer.Option(help="The audio's folder, if the manifest's paths are stale.")
+        str | None, typer.Option(help="The audio's folder or URL, if the manifest's are stale.")
     ] = None,
     column: Annotated[
         list[str] | None,

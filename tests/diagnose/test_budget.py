@@ -70,7 +70,8 @@ def test_whole_epochs_fit_and_fill_the_memory(name):
     card, lengths = Card(lambda batch: law(*shape(batch)), capacity), pairs(3000)
     options = {"lengths": lengths, "collate_fn": list, "shuffle": True, "seed": 0}
     limits = find_budget(card, lengths, protect=(), **options)
-    assert card.fullest_in_training(Loader(lengths, **options, **limits)) > 0.85
+    fullest = card.fullest_in_training(Loader(lengths, **options, **limits))
+    assert 0.8 < fullest <= (1 if name == "rows" else 0.98)
     if name == "transducer":
         assert 0.9 * capacity < limits["max_batch_cost"] <= capacity
 

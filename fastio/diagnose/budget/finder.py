@@ -58,7 +58,7 @@ def find_budget(
 ) -> FoundLimits:
     """The largest limits under which `step` survives the worst batch of every bucket.
 
-    `step` really runs, some dozens of times. Whatever it changes that is not in `protect` stays
+    `step` really runs, some 20 to 200 times. Whatever it changes that is not in `protect` stays
     changed.
 
     Args:

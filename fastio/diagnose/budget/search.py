@@ -49,10 +49,9 @@ class Search:
             self._find_edge(self._worst_first(band))
 
         for _ in range(_MAX_ROUNDS):
-            limits = self._limits()
-            failed = next(
-                (rows for rows in self._worst_cases(limits) if not self._fits(rows)), None
-            )
+            limits = self._limits(self._headroom)
+            batches = self._worst_cases(limits, fill_to=self._limits(0))
+            failed = next((rows for rows in batches if not self._fits(rows)), None)
             if failed is None:
                 return limits
             self._find_edge(failed, too_many=len(failed))
@@ -61,15 +60,13 @@ class Search:
             "to call, such as a list of losses that still have their graphs"
         )
 
-    def _limits(self) -> Limits:
+    def _limits(self, headroom: float) -> Limits:
         trials = self._runner.trials
         if all(trial.fits for trial in trials):
             return dict(self._given) or {"batch_size": self._lengths.shape[1]}
         limits = dict(self._given)
         for name, limit in fit_limits(trials, self._lengths, self._names).items():
-            limits[name] = min(
-                _rounded(name, limit * (1 - self._headroom)), limits.get(name, limit)
-            )
+            limits[name] = min(_rounded(name, limit * (1 - headroom)), limits.get(name, limit))
         return limits
 
     def _worst_first(self, rows: Ints) -> list[int]:
@@ -126,18 +123,18 @@ class Search:
             return True
         return self._runner.run(rows).fits
 
-    def _worst_cases(self, limits: Limits) -> Iterator[list[int]]:
-        """The largest batch that each bucket can give."""
-        budget = budget_of(limits)
+    def _worst_cases(self, limits: Limits, *, fill_to: Limits) -> Iterator[list[int]]:
+        """The worst batch of each bucket, with rows added to prove that its headroom is there."""
+        budget, fuller = budget_of(limits), budget_of(fill_to)
         if budget.fixed_size:  # Full batches reach across buckets.
             everything = self._worst_first(np.arange(self._lengths.shape[1]))
-            yield everything[: budget.fixed_size]
+            yield everything[: fuller.fixed_size]
             return
         buckets = fit_buckets(self._lengths, budget, shuffle=self._shuffle)
         members = np.split(buckets.rows, np.cumsum(buckets.sizes)[:-1])
         for rows, capacity in zip(members, buckets.capacities.tolist(), strict=True):
-            ordered = self._worst_first(rows)
-            yield ordered[:capacity]
+            longest = self._lengths[:, rows].max(axis=1)
+            yield self._worst_first(rows)[: int(fuller.capacity(longest[0], longest[-1]))]
             if capacity == 1:  # Each row goes alone, so the worst may be any of three.
                 yield [int(rows[self._lengths[-1, rows].argmax()])]
                 yield [int(rows[self._lengths[:, rows].prod(axis=0).argmax()])]
