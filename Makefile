@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 NATIVE := setup.py fastio/_core.pyx $(shell find csrc fastio/_binding -type f)
 
-.PHONY: demo test lint clean
+.PHONY: demo test test-peers lint clean
 
 demo: $(VENV)/built
 	$(BIN)/python examples/quickstart.py $(SOURCE)
@@ -11,6 +11,16 @@ demo: $(VENV)/built
 
 test: $(VENV)/built $(VENV)/test-extra
 	$(BIN)/pytest
+
+# Real trainers and downloaded models. NeMo pins Lightning, so it has an environment of its own.
+test-peers: $(VENV)/built $(VENV)/test-extra $(VENV)/nemo/built
+	$(BIN)/pytest tests/peers --ignore tests/peers/test_nemo.py
+	$(VENV)/nemo/bin/pytest tests/peers/test_nemo.py
+
+$(VENV)/nemo/built: $(VENV)/built
+	$(PYTHON) -m venv $(VENV)/nemo
+	$(VENV)/nemo/bin/pip install --editable . pytest 'nemo-toolkit[asr]==3.0.0'
+	touch $@
 
 lint: $(VENV)/built $(VENV)/test-extra
 	$(BIN)/ruff check .

@@ -28,8 +28,8 @@ class AccelerateLink:
         self.remainder = -1
         self._accelerator = accelerator
         self._was_measured = was_measured
-        if "gather" not in vars(accelerator):
-            accelerator.gather = partial(_gather, accelerator.gather)
+        allow_unequal_gathers(accelerator)
+        if "skip_first_batches" not in vars(accelerator):
             accelerator.skip_first_batches = partial(_skip, accelerator.skip_first_batches)
 
     @contextmanager
@@ -68,6 +68,12 @@ class AccelerateLink:
         return schedulers
 
 
+def allow_unequal_gathers(accelerator: Any) -> None:
+    """Lets this accelerator gather tensors whose number of rows differs between ranks."""
+    if "gather" not in vars(accelerator):
+        accelerator.gather = partial(_gather, accelerator.gather)
+
+
 def _refuse_other_sharding(accelerator: Any, planner: BucketSampler) -> None:
     for name in ("split_batches", "dispatch_batches"):
         if getattr(accelerator, name) and accelerator.num_processes > 1:
@@ -87,7 +93,6 @@ def _skip(skip_first_batches: Any, dataloader: Any, num_batches: int = 0) -> Any
 
 
 def _gather(gather: Any, tensor: Any) -> Any:
-    """`accelerator.gather`, for tensors whose number of rows differs between ranks."""
     from accelerate.utils import recursively_apply
 
     return recursively_apply(partial(_gather_rows, gather), tensor, error_on_other_type=True)

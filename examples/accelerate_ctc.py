@@ -1,0 +1,30 @@
+"""A small CTC model under Accelerate.
+
+Run: python examples/accelerate_ctc.py [CORPUS], or the same with `accelerate launch`
+"""
+
+import torch
+from _corpus import given_or_generated
+from accelerate import Accelerator
+
+import fastio
+
+if __name__ == "__main__":
+    tokenizer = fastio.Characters()
+    source = given_or_generated(clips=32, sample_rate=16000)
+    dataset = fastio.SpeechDataset(source, features="nemo", tokenizer=tokenizer)
+    loader = fastio.Loader(dataset, max_batch_seconds=60, shuffle=True)
+    model = torch.nn.Conv1d(80, tokenizer.vocab_size, 5, padding=2)
+    optimizer = torch.optim.AdamW(model.parameters())
+
+    accelerator = Accelerator()
+    model, optimizer, loader = accelerator.prepare(model, optimizer, loader)
+    for _ in range(2):
+        for batch in loader:
+            scores = model(batch["features"]).permute(2, 0, 1).log_softmax(-1)
+            lengths = batch["features_lens"], batch["tokens_lens"]
+            loss = torch.nn.functional.ctc_loss(scores, batch["tokens"], *lengths)
+            accelerator.backward(loss)
+            optimizer.step()
+            optimizer.zero_grad()
+        accelerator.print(f"loss {loss.item():.2f}")

@@ -1,0 +1,39 @@
+"""The keywords of an `attach` function."""
+
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+from fastio.errors import SettingError
+from fastio.loading import Loader, SpeechDataset
+
+TRAINING_ONLY = frozenset({"augment", "balance", "bucket", "drop_last", "shuffle", "weights"})
+_SET_BY_INTEGRATION = frozenset(
+    {"source", "features", "audio", "sample_rate", "segment_samples", "extra"}
+    | {"dataset", "collate_fn", "transform"}
+)
+
+Options = dict[str, Any]
+
+
+def split_options(options: Mapping[str, Any], *, is_training: bool) -> tuple[Options, Options]:
+    """Those for the `SpeechDataset`, and those for the `Loader`."""
+    for_dataset, for_loader = (
+        inspect.signature(kind).parameters for kind in (SpeechDataset, Loader)
+    )
+    for name in options:
+        if name in _SET_BY_INTEGRATION:
+            raise SettingError(
+                f"{name} follows from the model and its config, so it cannot be given"
+            )
+        if name not in for_dataset and name not in for_loader:
+            raise SettingError(f"{name} is an argument of neither SpeechDataset nor Loader")
+    kept = {k: v for k, v in options.items() if is_training or k not in TRAINING_ONLY}
+    return (
+        {name: value for name, value in kept.items() if name in for_dataset},
+        {name: value for name, value in kept.items() if name not in for_dataset},
+    )
+
+
+def has_budget(options: Mapping[str, Any]) -> bool:
+    return any(name.startswith("max_batch_") and options[name] is not None for name in options)

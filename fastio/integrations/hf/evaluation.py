@@ -1,0 +1,60 @@
+"""Evaluation that gives the same batches, and so the same metrics, on any number of ranks."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+
+from fastio.batching import BucketSampler, IndexBatch
+
+
+class WholeBatches:
+    """One process's batches, dealt out in turn and never split.
+
+    A rank that the last step leaves without a batch repeats one, since every step gathers.
+    """
+
+    def __init__(self, planner: BucketSampler, rank: int, world_size: int) -> None:
+        self._plan = planner.plan(0)
+        steps = -(-len(self._plan) // world_size)
+        self._numbers = range(rank, steps * world_size, world_size)
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    def __iter__(self) -> Iterator[IndexBatch]:
+        return (self._plan[min(number, len(self._plan) - 1)] for number in self._numbers)
+
+    def is_repeat(self, step: int) -> bool:
+        return self._numbers[step] >= len(self._plan)
+
+
+class Evaluation:
+    """Follows one evaluation loop. Accelerate reads its two public attributes."""
+
+    def __init__(self, batches: WholeBatches, gather: Callable[[Any], Any]) -> None:
+        self.end_of_dataloader = False
+        self.remainder = 0
+        self._batches = batches
+        self._gather = gather
+        self._step = -1
+        self._rows_of_loss: int | None = None
+
+    def note_step(self, rows: int | None, *, has_loss: bool) -> None:
+        self._step += 1
+        self.end_of_dataloader = self._step + 1 == len(self._batches)
+        self._rows_of_loss = rows if has_loss else None
+
+    def gather(self, values: Any) -> Any:
+        if self._rows_of_loss is not None:
+            # The loop gathers the loss first, repeated for a batch size that it only assumes.
+            values, self._rows_of_loss = values[:1].repeat(self._rows_of_loss), None
+        return self._gather(_emptied(values) if self._batches.is_repeat(self._step) else values)
+
+
+def _emptied(values: Any) -> Any:
+    from accelerate.utils import recursively_apply
+
+    if isinstance(values, list) and not any(map(torch.is_tensor, values)):
+        return []  # One object for each row, under eval_use_gather_object.
+    return recursively_apply(lambda tensor: torch.atleast_1d(tensor)[:0], values)

@@ -1,0 +1,104 @@
+"""From a processor to a dataset, and from its batches to a model's arguments."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from fastio.errors import SettingError
+from fastio.features import Features
+from fastio.integrations.hf.whisper import WhisperLabels, is_whisper
+from fastio.loading import SpeechDataset
+from fastio.loading.speech_view import SpeechView
+
+IGNORED_LABEL = -100
+
+
+def speech_dataset(
+    source: Any,
+    processor: Any,
+    *,
+    language: str | None = None,
+    task: str | None = None,
+    **options: Any,
+) -> SpeechDataset:
+    """A dataset with the features and labels of a Whisper or wav2vec2 processor.
+
+    Args:
+        language: For Whisper. By default the processor's, or else each row's own.
+        task: For Whisper. By default the processor's, or else `"transcribe"`.
+        options: For `SpeechDataset`.
+    """
+    tokenizer = getattr(processor, "tokenizer", None)
+    if tokenizer is None:
+        raise SettingError(f"{type(processor).__name__} has no tokenizer; pass the whole processor")
+    if is_whisper(tokenizer):
+        tokenizer = WhisperLabels(tokenizer, language, task)
+    elif language or task:
+        raise SettingError("language and task are for Whisper")
+    features = Features.from_transformers(processor)
+    return SpeechDataset(source, features=features, tokenizer=tokenizer, **options)
+
+
+@dataclass(frozen=True)
+class ModelInputs:
+    """A Loader's `transform`: a speech batch as the keyword arguments of a model's `forward`."""
+
+    input_name: str
+    features_key: str
+    time_axis: int | None
+    """Of the features, if the model is to get an attention mask."""
+    start_token: int | None
+    """The model puts it before the labels itself."""
+    other_names: frozenset[str]
+
+    @classmethod
+    def of(cls, model: Any, speech: SpeechView, argument_names: frozenset[str]) -> "ModelInputs":
+        config, name, features = model.config, model.main_input_name, speech.parts[0].features
+        key = name if name in features else "features"
+        if key not in features:
+            raise SettingError(
+                f"the model takes {name!r}, but the dataset has the features {list(features)}; "
+                "build it with fastio.integrations.hf.speech_dataset(source, processor)"
+            )
+        if config.model_type == "whisper":
+            takes_mask = config.apply_spec_augment
+        else:  # Models with a group norm were trained without one, and do worse with it.
+            takes_mask = getattr(config, "feat_extract_norm", None) != "group"
+        time_axis = (-2 if features[key].time_major else -1) if takes_mask else None
+        start_token = getattr(config, "decoder_start_token_id", None)
+        start_token = start_token if config.is_encoder_decoder else None
+        if limit := getattr(config, "max_target_positions", None):
+            _refuse_long_labels(speech, limit + 1)
+        return cls(name, key, time_axis, start_token, argument_names)
+
+    def __call__(self, batch: dict[str, Any]) -> dict[str, Any]:
+        inputs = {name: value for name, value in batch.items() if name in self.other_names}
+        inputs[self.input_name] = values = batch[self.features_key]
+        # In NumPy, whose small operations keep the GIL; see fastio.loading.builder.
+        if self.time_axis is not None:
+            mask = _within(values.shape[self.time_axis], batch[f"{self.features_key}_lens"])
+            inputs["attention_mask"] = torch.from_numpy(mask.astype(np.int64))
+        if "tokens" in batch:
+            tokens = batch["tokens"].numpy()
+            labels = np.where(_within(tokens.shape[1], batch["tokens_lens"]), tokens, IGNORED_LABEL)
+            if self.start_token is not None and (labels[:, :1] == self.start_token).all():
+                labels = labels[:, 1:].copy()
+            inputs["labels"] = torch.from_numpy(labels)
+        return inputs
+
+
+def _within(width: int, lengths: torch.Tensor) -> Any:
+    return np.arange(width) < lengths.numpy()[:, None]
+
+
+def _refuse_long_labels(speech: SpeechView, max_tokens: int) -> None:
+    for part in speech.parts:
+        counts = part.token_counts
+        if counts is not None and len(rows := np.flatnonzero(counts > max_tokens)):
+            raise SettingError(
+                f"{len(rows)} transcript(s) have more tokens than the model's decoder holds, first "
+                f"that of {part.corpus[int(rows[0])].path} with {counts[rows[0]]}; leave them out "
+                f"with max_tokens={max_tokens}"
+            )

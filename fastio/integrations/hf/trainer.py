@@ -1,0 +1,198 @@
+"""`TrainerMixin`."""
+
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import IterableDataset
+
+from fastio.errors import SettingError
+from fastio.integrations.hf.evaluation import Evaluation, WholeBatches
+from fastio.integrations.hf.speech import IGNORED_LABEL, ModelInputs
+from fastio.loading import Loader, collate
+from fastio.loading.accelerating import allow_unequal_gathers
+from fastio.loading.collation import Finisher
+from fastio.loading.planning import PlanOptions
+from fastio.loading.speech_view import SpeechView
+
+_TRAINING_ONLY = ("shuffle", "bucket", "weights", "balance", "drop_last", "lengths", "uneven")
+
+
+class TrainerMixin:
+    """Makes a `Trainer` or `Seq2SeqTrainer` load with fastio. List it first among the bases.
+
+    Args:
+        loader_options: For `fastio.Loader`, over those that follow from `TrainingArguments`. A
+            budget replaces `per_device_train_batch_size` and `per_device_eval_batch_size`.
+        eval_loader_options: For evaluation and prediction, which keep the dataset's order. By
+            default, those of `loader_options` that are not about order.
+
+    Example:
+        >>> class FastTrainer(TrainerMixin, Seq2SeqTrainer): ...
+        >>> FastTrainer(model, args, train_dataset=data, loader_options={"max_batch_seconds": 480})
+    """
+
+    accelerator: Any
+    args: Any
+    data_collator: Any
+    gather_function: Any
+    model: Any
+    processing_class: Any
+
+    def __init__(
+        self,
+        *args: Any,
+        loader_options: Mapping[str, Any] | None = None,
+        eval_loader_options: Mapping[str, Any] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(*args, **kwargs)
+        given = inspect.signature(super().__init__).bind(*args, **kwargs).arguments
+        self._has_own_collator = (given | kwargs).get("data_collator") is not None
+        self.loader_options = dict(loader_options or {})
+        if eval_loader_options is None:
+            options = self.loader_options.items()
+            eval_loader_options = {k: v for k, v in options if k not in _TRAINING_ONLY}
+        elif unordered := eval_loader_options.keys() & {*_TRAINING_ONLY} - {"lengths"}:
+            raise SettingError(f"evaluation keeps every row in order; remove {min(unordered)}")
+        self.eval_loader_options = dict(eval_loader_options)
+        self._evaluation: Evaluation | None = None
+
+    def _get_dataloader(
+        self,
+        dataset: Any,
+        description: str,
+        batch_size: int,
+        sampler_fn: Any = None,
+        is_training: bool = False,
+        dataloader_key: str | None = None,
+    ) -> Loader:
+        """Every `get_*_dataloader` of the Trainer ends here."""
+        if isinstance(dataset, IterableDataset):
+            raise SettingError("TrainerMixin plans by length, so it needs a map-style dataset")
+        chosen = self.loader_options if is_training else self.eval_loader_options
+        options = self._dataset_options(dataset, description, chosen)
+        if not any(name.startswith("max_batch") for name in chosen):
+            options["batch_size"] = batch_size
+        options |= self._worker_options(is_speech=SpeechView.of(dataset) is not None)
+        options["seed"] = self.args.seed if self.args.data_seed is None else self.args.data_seed
+        if not is_training:
+            return self._evaluation_loader(options | chosen)
+        strategy = getattr(self.args, "train_sampling_strategy", "random")
+        if strategy not in ("random", "group_by_length", "sequential"):
+            raise SettingError(
+                f"fastio plans the batches; unset train_sampling_strategy={strategy!r}"
+            )
+        options["shuffle"] = options["bucket"] = strategy != "sequential"
+        options["drop_last"] = self.args.dataloader_drop_last
+        loader: Loader = self.accelerator.prepare(Loader(**options | chosen))
+        return loader
+
+    def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
+        return self.accelerator.skip_first_batches(dataloader, num_batches)
+
+    def evaluation_loop(self, dataloader: Any, *args: Any, **kwargs: Any) -> Any:
+        loop = super().evaluation_loop  # type: ignore[misc]
+        batches = getattr(dataloader, "batch_sampler", None)
+        if not isinstance(batches, WholeBatches):
+            return loop(dataloader, *args, **kwargs)
+        allow_unequal_gathers(self.accelerator)
+        usual = self.gather_function, self.args.average_tokens_across_devices
+        self._evaluation = evaluation = Evaluation(batches, self.gather_function)
+        # Averaging would make a batch's loss depend on the other ranks' batches, repeats included.
+        self.gather_function, self.args.average_tokens_across_devices = evaluation.gather, False
+        self.accelerator.gradient_state._add_dataloader(evaluation)
+        try:
+            return loop(dataloader, *args, **kwargs)
+        finally:
+            self.accelerator.gradient_state._remove_dataloader(evaluation)
+            self.gather_function, self.args.average_tokens_across_devices = usual
+            self._evaluation = None
+
+    def prediction_step(self, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        from transformers.trainer_pt_utils import find_batch_size
+
+        rows = find_batch_size(inputs)
+        outputs = super().prediction_step(model, inputs, *args, **kwargs)  # type: ignore[misc]
+        if self._evaluation:
+            self._evaluation.note_step(rows, has_loss=outputs[0] is not None)
+        return outputs
+
+    def _evaluation_loader(self, options: dict[str, Any]) -> Loader:
+        rank = options.pop("rank", self.args.process_index)
+        world_size = options.pop("world_size", self.args.world_size)
+        planner: Any = Loader(**options, bucket=False, world_size=1).batch_sampler
+        planning = {*vars(PlanOptions()), "batch_size"}
+        options = {name: value for name, value in options.items() if name not in planning}
+        options.setdefault("device", self.accelerator.device)
+        return Loader(**options, batch_sampler=WholeBatches(planner, rank, world_size))
+
+    def _worker_options(self, *, is_speech: bool) -> dict[str, Any]:
+        args = self.args
+        options = {
+            "pin_memory": args.dataloader_pin_memory and torch.cuda.is_available(),
+            "persistent_workers": args.dataloader_persistent_workers,
+            "prefetch_factor": args.dataloader_prefetch_factor,
+        }
+        if args.dataloader_num_workers or not is_speech:  # 0 is the Trainer's default.
+            options["num_workers"] = args.dataloader_num_workers
+        if args.dataloader_num_workers and not is_speech:
+            context = getattr(args, "dataloader_multiprocessing_context", None)
+            options["multiprocessing_context"] = context
+        return options
+
+    def _dataset_options(
+        self, dataset: Any, description: str, chosen: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        trainer: Any = self
+        model = self.accelerator.unwrap_model(self.model)
+        if speech := SpeechView.of(dataset):
+            if self._has_own_collator:
+                return {"dataset": dataset, "collate_fn": self.data_collator}
+            trainer._set_signature_columns_if_needed()
+            inputs = ModelInputs.of(model, speech, frozenset(trainer._signature_columns))
+            return {"dataset": dataset, "collate_fn": Finisher(collate, None, inputs)}
+
+        config, collate_fn = getattr(model, "config", None), self.data_collator
+        names = [getattr(model, "main_input_name", "input_ids")]
+        if config is not None and config.is_encoder_decoder:
+            names += ["labels"] * ("labels" in dataset[0])
+            if not self._has_own_collator and names[0] == "input_ids":
+                # The Trainer's own default cannot pad labels.
+                pad_values = {"input_ids": config.pad_token_id, "labels": IGNORED_LABEL}
+                collate_fn = Finisher(collate, {name: pad_values[name] for name in names}, None)
+        lengths = chosen["lengths"] if "lengths" in chosen else _lengths(dataset, names)
+        if hasattr(dataset, "column_names"):
+            dataset = trainer._remove_unused_columns(dataset, description=description)
+        else:
+            collate_fn = trainer._get_collator_with_removed_columns(collate_fn, description)
+        return {"dataset": dataset, "collate_fn": collate_fn, "lengths": lengths}
+
+
+def _lengths(dataset: Any, names: list[str]) -> Any:
+    """`[N]` for one name and `[N, 2]` for two."""
+    if names[0] not in dataset[0]:
+        raise SettingError(
+            f"the items have no {names[0]!r} to measure; give loader_options and "
+            "eval_loader_options a function as lengths"
+        )
+    if hasattr(dataset, "column_names") and dataset.format["type"] != "custom":
+        import pyarrow.compute
+
+        table = dataset.with_format("arrow")
+        columns = [
+            np.concatenate(
+                [
+                    pyarrow.compute.list_value_length(part[name]).to_numpy()
+                    for part in table.select_columns(name).iter(10_000)
+                ]
+            )
+            for name in names
+        ]
+        lengths = np.stack(columns, axis=1)
+    else:
+        items = (dataset[row] for row in range(len(dataset)))
+        lengths = np.array([[len(item[name]) for name in names] for item in items])
+    return lengths if len(names) == 2 else lengths[:, 0]

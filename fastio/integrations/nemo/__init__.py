@@ -1,0 +1,6 @@
+"""fastio under NeMo's ASR models."""
+
+from fastio.integrations.nemo.attaching import attach
+from fastio.integrations.nemo.front_end import features_of
+
+__all__ = ["attach", "features_of"]

@@ -1,0 +1,98 @@
+"""Training from the cached outputs of a frozen encoder."""
+
+import hashlib
+import os
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import torch
+
+import fastio
+from fastio.errors import SettingError
+from fastio.integrations._options import Options
+from fastio.integrations.nemo.batches import EncodedBatch
+from fastio.loading import Loader, SpeechDataset
+
+
+def refuse_changing_outputs(model: Any, dataset_options: Mapping[str, Any]) -> None:
+    if any(parameter.requires_grad for parameter in model.encoder.parameters()):
+        raise SettingError("encoder_cache needs a frozen encoder; call model.encoder.freeze()")
+    augmentations = {
+        "set model.spec_augmentation = None": model.spec_augmentation is not None,
+        "set model.preprocessor.featurizer.dither = 0": model.preprocessor.featurizer.dither > 0,
+        "pass no augment": bool(dataset_options.get("augment")),
+    }
+    if steps := [step for step, is_on in augmentations.items() if is_on]:
+        raise SettingError(
+            "with encoder_cache, nothing before the encoder can be augmented; to accept that, "
+            + " and ".join(steps)
+        )
+    if (model.cfg.get("interctc") or {}).get("apply_at_layers"):
+        raise SettingError("encoder_cache keeps only the last layer, but interctc needs others")
+
+
+def encoded_loader(
+    model: Any, dataset: SpeechDataset, folder: str | os.PathLike[str], options: Options
+) -> Loader:
+    encoder, was_training = model.encoder, model.encoder.training
+    try:
+        rows = fastio.cached(
+            dataset,
+            folder,
+            key=f"nemo-encoder-{_digest(model)}",
+            fn=partial(_encode, encoder.eval()),
+            time_axis=-1,
+        )
+    finally:
+        encoder.train(was_training)
+
+    # The plan is that of the audio, so budgets keep their units and `balance` its columns.
+    planner = Loader(dataset, **options)
+    shared = ("num_workers", "pin_memory", "prefetch_factor", "timeout", "device")
+    return Loader(
+        rows,
+        batch_sampler=planner.batch_sampler,
+        collate_fn=fastio.collate,
+        transform=EncodedBatch.of,
+        threads=options.get("threads", True),
+        **{name: getattr(planner, name) for name in shared},
+    )
+
+
+def skip_encoder(model: Any, training_step: Callable[..., Any], batch: Any, *args: Any) -> Any:
+    """The model's `training_step`, in which an encoded batch passes the encoder untouched."""
+    if not isinstance(batch, EncodedBatch):
+        return training_step(batch, *args)
+    refuse_changing_outputs(model, {})  # A callback may have thawed the encoder since.
+    model.encoder.forward = lambda audio_signal, length: (audio_signal, length)
+    try:
+        return training_step(batch, *args)
+    finally:
+        del model.encoder.forward
+
+
+def _encode(encoder: Any, batch: Mapping[str, Any]) -> dict[str, torch.Tensor]:
+    """Row by row, since subsampling lets a batch's padding into the last frames of its rows."""
+    weight = next(encoder.parameters())
+    outputs = []
+    with torch.no_grad():
+        for values, frames in zip(batch["features"], batch["features_lens"], strict=True):
+            encoded, length = encoder(
+                audio_signal=values[None, :, :frames].to(weight),
+                length=frames[None].to(weight.device),
+            )
+            outputs.append(encoded[0, :, : int(length)].T.float().cpu())
+    return {
+        "features": torch.nn.utils.rnn.pad_sequence(outputs, batch_first=True).mT,
+        "features_lens": torch.tensor([len(output) for output in outputs]),
+    }
+
+
+def _digest(model: Any) -> str:
+    """Of the encoder's settings and weights. `cached` adds the audio, features and tokens."""
+    digest = hashlib.sha256(str(model.cfg.encoder).encode())
+    for name, tensor in sorted(model.encoder.state_dict().items()):
+        digest.update(f"{name} {tensor.dtype} {list(tensor.shape)}".encode())
+        digest.update(tensor.detach().cpu().reshape(-1).view(torch.uint8).numpy().data)
+    return digest.hexdigest()[:32]

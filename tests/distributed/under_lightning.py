@@ -1,0 +1,123 @@
+"""Scenarios under Lightning's Trainer and Fabric."""
+
+import lightning
+import torch
+from lightning.pytorch.callbacks import BasePredictionWriter, ModelCheckpoint
+from torch.utils.data import DataLoader
+
+import fastio
+from tests.distributed.job import ROWS, digest
+from tests.loading.helpers import rows_of
+
+
+class Recorder(lightning.LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.layer = torch.nn.Linear(1, 1)
+        self.epochs, self.digests, self.validated = {}, [], []
+
+    def training_step(self, batch):
+        self.epochs.setdefault(self.current_epoch, []).append(batch["index"].tolist())
+        self.digests.append(digest(batch))
+        return self.layer(torch.ones(1)).sum()
+
+    def validation_step(self, batch):
+        self.log("rows", float(len(batch["index"])), on_step=True, sync_dist=True, batch_size=1)
+        self.validated.append(batch["index"].tolist())
+
+    def predict_step(self, batch):
+        return batch["index"].tolist()
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), 0.1)
+
+
+def trainer(job, **options):
+    return lightning.Trainer(
+        accelerator="cpu",
+        devices=job.world_size,
+        logger=False,
+        enable_progress_bar=False,
+        enable_model_summary=False,
+        default_root_dir=job.folder,
+        **{"max_epochs": 2, "enable_checkpointing": False, **options},
+    )
+
+
+def run_table(job):
+    seen = {}
+    for name, loader in job.table_loaders().items():
+        model = Recorder()
+        trainer(job).fit(model, loader)
+        seen[name] = {"epochs": list(model.epochs.values()), "length": len(loader)}
+    return seen
+
+
+def run_validation(job):
+    model = Recorder()
+    trainer(job).validate(model, job.loader(shuffle=False), verbose=False)
+    return model.validated
+
+
+def run_resume(job):
+    saver = ModelCheckpoint(
+        job.folder / "lightning", "{step}", every_n_train_steps=1, save_top_k=-1
+    )
+    model, loader = Recorder(), job.loader(max_batch_seconds=10)
+    trainer(job, callbacks=saver, enable_checkpointing=True).fit(model, loader)
+    resumed = []
+    for step in range(1, len(model.digests)):
+        again = Recorder()
+        checkpoint = job.folder / "lightning" / f"step={step}.ckpt"
+        trainer(job).fit(again, job.loader(max_batch_seconds=10, seed=9), ckpt_path=checkpoint)
+        resumed.append(again.digests)
+    return {"expected": model.digests, "resumed": resumed}
+
+
+def add_thousand(batch):
+    return {**batch, "index": batch["index"] + 1000}
+
+
+def run_predict(job):
+    """Lightning always rebuilds these: from attributes, or from the arguments given in a hook."""
+
+    def make():
+        return job.loader(shuffle=False, transform=add_thousand, pad_values={"audio": 1})
+
+    class WithHook(Recorder):
+        def predict_dataloader(self):
+            return make()
+
+    class Writer(BasePredictionWriter):
+        def write_on_epoch_end(self, trainer, module, predictions, batch_indices):
+            assert [[row + 1000 for row in rows] for rows in batch_indices[0]] == predictions
+
+    return [
+        trainer(job, callbacks=Writer("epoch")).predict(Recorder(), make()),
+        trainer(job, callbacks=Writer("epoch")).predict(WithHook()),
+    ]
+
+
+def run_foreign(job):
+    items, seen = [{"index": row} for row in range(ROWS)], []
+    for loader in (
+        DataLoader([{"index": row + 1000} for row in range(ROWS)], 8, shuffle=True),
+        fastio.Loader(items, 8, shuffle=True, transform=add_thousand, threads=True),
+    ):
+        model = Recorder()
+        trainer(job).fit(model, loader)
+        seen.append(list(model.epochs.values()))
+    return seen
+
+
+def run_fabric(job):
+    fabric = lightning.Fabric(accelerator="cpu", devices=job.world_size)
+    fabric.launch()
+    loader = job.loader()
+    wrapped = fabric.setup_dataloaders(loader)
+    epochs, batches = [rows_of(wrapped), []], iter(wrapped)
+    epochs[1] += rows_of(next(batches) for _ in range(3))
+    resumed = job.loader()
+    resumed.load_state_dict(loader.state_dict())
+    epochs[1] += rows_of(fabric.setup_dataloaders(resumed))
+    return {"epochs": epochs, "length": len(wrapped)}
