@@ -147,7 +147,7 @@ def _make_dataset(
     if "tokenizer" not in options:
         chosen["tokenizer"] = _tokenizer(model, records)
     corpus = Corpus.from_records(records)
-    return SpeechDataset(corpus, features=features, audio=True, **chosen | options)
+    return SpeechDataset(corpus, features=features, audio=True, **{**chosen, **options})
 
 
 def _tokenizer(model: Any, records: Samples) -> Any:

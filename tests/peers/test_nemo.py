@@ -179,13 +179,15 @@ def test_encoder_outputs_are_computed_once_for_each_set_of_weights(folder, tmp_p
     model, calls = transducer(folder), []
     model.encoder.freeze()
     model.encoder.pre_encode.register_forward_hook(lambda *_: calls.append(1))
-    for expected_calls in (2, 2):
+    for is_first in (True, False):
         attach(model, data_config(folder, "two"), encoder_cache=tmp_path, max_batch_seconds=30)
+        assert bool(calls) == is_first
+        calls.clear()
         assert len(fit(model)) == 1
-        assert len(calls) == expected_calls
+        assert not calls
     next(model.encoder.parameters()).data += 1
     attach(model, data_config(folder, "two"), encoder_cache=tmp_path)
-    assert len(calls) == 4
+    assert calls
 
 
 def test_an_encoder_cache_needs_a_frozen_encoder_and_no_augmentation(folder, tmp_path):

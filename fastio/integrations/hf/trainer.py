@@ -9,6 +9,7 @@ import torch
 from torch.utils.data import IterableDataset
 
 from fastio.errors import SettingError
+from fastio.integrations._options import TRAINING_ONLY, has_budget
 from fastio.integrations.hf.evaluation import Evaluation, WholeBatches
 from fastio.integrations.hf.speech import IGNORED_LABEL, ModelInputs
 from fastio.loading import Loader, collate
@@ -17,7 +18,7 @@ from fastio.loading.collation import Finisher
 from fastio.loading.planning import PlanOptions
 from fastio.loading.speech_view import SpeechView
 
-_TRAINING_ONLY = ("shuffle", "bucket", "weights", "balance", "drop_last", "lengths", "uneven")
+_ORDER_OPTIONS = TRAINING_ONLY | {"uneven"}
 
 
 class TrainerMixin:
@@ -53,9 +54,12 @@ class TrainerMixin:
         self._has_own_collator = (given | kwargs).get("data_collator") is not None
         self.loader_options = dict(loader_options or {})
         if eval_loader_options is None:
-            options = self.loader_options.items()
-            eval_loader_options = {k: v for k, v in options if k not in _TRAINING_ONLY}
-        elif unordered := eval_loader_options.keys() & {*_TRAINING_ONLY} - {"lengths"}:
+            eval_loader_options = {
+                name: value
+                for name, value in self.loader_options.items()
+                if name not in _ORDER_OPTIONS and (name != "lengths" or callable(value))
+            }
+        elif unordered := eval_loader_options.keys() & _ORDER_OPTIONS:
             raise SettingError(f"evaluation keeps every row in order; remove {min(unordered)}")
         self.eval_loader_options = dict(eval_loader_options)
         self._evaluation: Evaluation | None = None
@@ -74,7 +78,7 @@ class TrainerMixin:
             raise SettingError("TrainerMixin plans by length, so it needs a map-style dataset")
         chosen = self.loader_options if is_training else self.eval_loader_options
         options = self._dataset_options(dataset, description, chosen)
-        if not any(name.startswith("max_batch") for name in chosen):
+        if not has_budget(chosen):
             options["batch_size"] = batch_size
         options |= self._worker_options(is_speech=SpeechView.of(dataset) is not None)
         options["seed"] = self.args.seed if self.args.data_seed is None else self.args.data_seed
@@ -175,8 +179,7 @@ def _lengths(dataset: Any, names: list[str]) -> Any:
     """`[N]` for one name and `[N, 2]` for two."""
     if names[0] not in dataset[0]:
         raise SettingError(
-            f"the items have no {names[0]!r} to measure; give loader_options and "
-            "eval_loader_options a function as lengths"
+            f"the items have no {names[0]!r} to measure; give loader_options a function as lengths"
         )
     if hasattr(dataset, "column_names") and dataset.format["type"] != "custom":
         import pyarrow.compute

@@ -7,6 +7,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, Literal
 
+import fastio
 from fastio.errors import SettingError
 from fastio.integrations._options import split_options
 from fastio.integrations.nemo import configs
@@ -83,9 +84,10 @@ def _make_loader(
     if inputs == "features" or encoder_cache is not None:
         for_dataset["features"] = features_of(model)
         if is_training and (dither := model.preprocessor.featurizer.dither):
-            from fastio.augment import Dither
-
-            for_dataset["augment"] = [*for_dataset.get("augment", ()), Dither(dither)]
+            for_dataset["augment"] = [
+                *for_dataset.get("augment", ()),
+                fastio.augment.Dither(dither),
+            ]
 
     dataset = SpeechDataset(configs.read_corpus(manifests, config), **for_dataset)
     if encoder_cache is not None:

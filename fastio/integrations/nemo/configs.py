@@ -109,7 +109,7 @@ def dataset_options(config: Mapping[str, Any], sample_rate: int) -> Options:
 def loader_options(config: Mapping[str, Any], given: Options, *, is_training: bool) -> Options:
     options: Options = {
         "shuffle": config.get("shuffle", is_training),
-        "bucket": config.get("shuffle", is_training) or not is_training,
+        "bucket": None if is_training else True,
         "drop_last": bool(config.get("drop_last")),
         "pin_memory": bool(config.get("pin_memory")) and torch.cuda.is_available(),
     }

@@ -15,7 +15,8 @@ _ADVICE = "use inputs='audio', without encoder_cache"
 
 def features_of(model: Any) -> Features:
     """What the model's mel spectrogram preprocessor computes for one clip, without dither."""
-    bank, config = getattr(model.preprocessor, "featurizer", None), model.cfg.preprocessor
+    bank: Any = getattr(model.preprocessor, "featurizer", None)
+    config = model.cfg.preprocessor
     if not hasattr(bank, "fb"):
         raise SettingError(f"{type(model.preprocessor).__name__} is not supported; {_ADVICE}")
     normalize = bank.normalize if bank.normalize not in ("NA", "", False) else None
@@ -27,7 +28,7 @@ def features_of(model: Any) -> Features:
         "use_grads": bank.use_grads,
         "nb_augmentation_prob": bank.nb_augmentation_prob > 0,
     }
-    for name in filter(unsupported.get, unsupported):
+    if name := next(filter(unsupported.get, unsupported), None):
         raise SettingError(
             f"the preprocessor's {name}={getattr(bank, name)!r} is not supported; {_ADVICE}"
         )
