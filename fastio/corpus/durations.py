@@ -13,10 +13,10 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from fastio._progress import progress_bar
 from fastio.audio.source import AudioSource
 from fastio.corpus import remembering, remote
 from fastio.corpus.labels import place_names
-from fastio.corpus.progress import progress_bar
 from fastio.corpus.table import Table
 from fastio.errors import AudioError, CorpusError, MissingDependencyError
 from fastio.limits import Limits

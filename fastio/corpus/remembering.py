@@ -2,12 +2,9 @@
 
 import hashlib
 import os
-import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
 
+from fastio._atomic import replacing
 from fastio._system import user_cache_folder
 from fastio.corpus.notices import warn
 
@@ -25,19 +22,6 @@ def cache_path(kind: str, key: str) -> Path:
     return user_cache_folder().absolute() / kind / _digest(os.fsencode(key)).hex()
 
 
-@contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that appears whole or not at all, however many processes write it at once."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_suffix(f".{uuid.uuid4().hex}.partial")
-    try:
-        with open(partial, "wb") as file:
-            yield file
-        os.replace(partial, path)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
 def read_checked(path: Path) -> bytes | None:
     """What `write_checked` wrote, or None."""
     try:
@@ -50,6 +34,7 @@ def read_checked(path: Path) -> bytes | None:
 
 def write_checked(path: Path, data: bytes) -> None:
     try:
+        path.parent.mkdir(parents=True, exist_ok=True)
         with replacing(path) as file:
             file.writelines([_digest(data), data])
     except OSError as error:

@@ -8,9 +8,9 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from fastio._progress import progress_bar
 from fastio.corpus import remembering
 from fastio.corpus.chunks import Options
-from fastio.corpus.progress import progress_bar
 from fastio.errors import CorpusError
 
 TEXT_SUFFIXES = (".txt", ".text", ".lab", ".json", ".cls")

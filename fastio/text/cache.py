@@ -14,7 +14,6 @@ little-endian:
 """
 
 import hashlib
-import os
 import struct
 import time
 import warnings
@@ -26,6 +25,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from fastio._atomic import replacing
 from fastio.errors import FastioWarning
 
 _MAGIC = b"FIOTOKEN"
@@ -114,16 +114,9 @@ class TokenCache:
         content = header + checksum + body
         # Named by content, so that ranks with the same corpus leave one file between them.
         path = self._folder / f"{checksum.hex()[:32]}.tokens"
-        partial = path.with_suffix(f".{os.urandom(8).hex()}.partial")
         self._folder.mkdir(parents=True, exist_ok=True)
-        try:
-            with partial.open("xb") as file:
-                file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
+        with replacing(path) as file:
+            file.write(content)
         self._seen.add(path)
         self._segments[path] = _view(content, len(keys))
         return path

@@ -3,7 +3,7 @@
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 
-from fastio.errors import MissingDependencyError, SettingError
+from fastio.errors import SettingError
 from fastio.text import coqui_cleaners, english
 from fastio.text.base import why_not_text
 
@@ -63,7 +63,7 @@ class Cleaner:
         for row in rows:
             try:
                 cleaned.append(self._clean(texts[row], tags[row]))
-            except MissingDependencyError:
+            except ImportError:  # No fault of this row, so it must not be skipped.
                 raise
             except Exception as error:
                 errors[row] = f"the cleaner failed with {type(error).__name__}: {error}"

@@ -44,6 +44,8 @@ class ForeignTokenizer:
             for text in texts:
                 try:
                     rows.append(self._encode_one(text))
+                except ImportError:  # No fault of this row, so it must not be skipped.
+                    raise
                 except Exception as error:
                     errors[len(rows)] = f"{type(error).__name__}: {error}"
                     rows.append([])

@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
+from fastio._progress import ProgressBar
 from fastio._system import user_cache_folder
 from fastio.errors import FastioWarning, SettingError, TextError
 from fastio.text.base import ROWS_PER_CHUNK, Encode, OnUnknown, tags_of, why_not_text
@@ -19,7 +20,6 @@ from fastio.text.espeak.installation import SOURCES, find_espeak, library_of
 from fastio.text.espeak.modes import SENTENCE_BREAK, Style
 from fastio.text.espeak.voices import VoiceChooser
 from fastio.text.messages import cannot_tokenize, check_choice
-from fastio.text.progress import RowProgress
 from fastio.text.symbols import Symbols, SymbolTokenizer
 from fastio.text.tokens import TokenTable, offsets_of
 from fastio.text.transcription import Transcription
@@ -139,7 +139,7 @@ class Phonemes(SymbolTokenizer):
             if cause := why_not_text(text):
                 raise TextError(f"text {row}: {cannot_tokenize(text, cause)}")
         phonemes: list[str] = []
-        with RowProgress(len(texts)) as progress:
+        with ProgressBar("Tokenizing", len(texts)) as progress:
             transcribe = self._transcription(len(texts) >= _FEWEST_TEXTS_TO_CACHE, progress.advance)
             for start in range(0, len(texts), ROWS_PER_CHUNK):
                 chunk = slice(start, start + ROWS_PER_CHUNK)

@@ -4,10 +4,10 @@
 """
 
 import json
-import os
 from pathlib import Path
 from typing import Any
 
+from fastio._atomic import replacing
 from fastio.errors import SettingError
 
 _FORMAT = "fastio-tokenizer"
@@ -16,12 +16,11 @@ _VERSION = 1
 
 def write_tokenizer(path: Path, kind: str, settings: dict[str, Any]) -> None:
     document = {"format": _FORMAT, "version": _VERSION, "kind": kind, "settings": settings}
-    partial = path.with_name(f".{path.name}.{os.urandom(8).hex()}.partial")
+    content = (json.dumps(document, ensure_ascii=False, indent=1) + "\n").encode()
     try:
-        partial.write_text(json.dumps(document, ensure_ascii=False, indent=1) + "\n", "utf-8")
-        partial.replace(path)
+        with replacing(path) as file:
+            file.write(content)
     except OSError as error:
-        partial.unlink(missing_ok=True)
         raise SettingError(f"cannot save the tokenizer as {path}: {error.strerror}") from error
 
 

@@ -4,11 +4,11 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
+from fastio._progress import ProgressBar
 from fastio.errors import FastioWarning, TextError
 from fastio.text.base import ROWS_PER_CHUNK, Encode, Tokenizer, tags_of, why_not_text
 from fastio.text.foreign import ForeignTokenizer
 from fastio.text.messages import cannot_tokenize, check_choice, unknown_symbols_warning
-from fastio.text.progress import RowProgress
 from fastio.text.tokens import TokenTable, concatenate
 
 __all__ = ["TokenTable", "tokenize_corpus"]
@@ -33,7 +33,7 @@ def tokenize_corpus(
     encoder = tokenizer if isinstance(tokenizer, Tokenizer) else ForeignTokenizer(tokenizer)
 
     tables = []
-    with RowProgress(len(texts)) as progress:
+    with ProgressBar("Tokenizing", len(texts)) as progress:
         encode: Encode = encoder._encode
         if isinstance(encoder, Tokenizer):
             encode = encoder._corpus_encoder(tags, progress.advance)

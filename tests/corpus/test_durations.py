@@ -3,9 +3,8 @@ import os
 import numpy as np
 import pytest
 
-from fastio import Corpus, Limits
+from fastio import Corpus, Limits, _progress
 from fastio.audio import probe
-from fastio.corpus import progress
 from fastio.errors import FastioWarning
 from tests.corpus.helpers import write, write_clip
 
@@ -81,8 +80,10 @@ def test_an_unwritable_cache_only_warns(folder, monkeypatch):
 
 
 def test_progress_shows_only_when_slow(folder, capsys, monkeypatch):
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
+    monkeypatch.setenv("TERM", "xterm")
     for quiet_seconds, is_shown in ((1000, False), (0, True)):
-        monkeypatch.setattr(progress, "QUIET_SECONDS", quiet_seconds)
+        monkeypatch.setattr(_progress, "_QUIET_SECONDS", quiet_seconds)
         assert len(Corpus(folder).durations) == 70
         output = capsys.readouterr()
-        assert ("70/70" in output.err, output.out) == (is_shown, "")
+        assert ("Reading audio headers" in output.err, output.out) == (is_shown, "")

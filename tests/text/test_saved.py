@@ -79,3 +79,6 @@ def test_a_bad_file_is_named(old, new, message, tmp_path):
 def test_saving_where_no_folder_is_names_the_path(tmp_path):
     with pytest.raises(SettingError, match="absent"):
         fastio.Characters().save(tmp_path / "absent/tokenizer.json")
+    (tmp_path / "file").touch()
+    with pytest.raises(SettingError, match="Not a directory"):
+        fastio.Characters().save(tmp_path / "file/tokenizer.json")

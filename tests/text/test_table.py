@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import fastio
+from fastio import _progress
 from fastio.errors import FastioWarning, SettingError, TextError
-from fastio.text import progress
 from fastio.text import table as table_module
 from tests.text.samples import rows_of, tokenize
 
@@ -80,9 +80,19 @@ def test_bad_arguments_are_refused(tokenizer, options):
         tokenize(tokenizer, ["a"], **options)
 
 
+def needs_a_package(text):
+    import no_such_package  # noqa: F401
+
+
+@pytest.mark.parametrize("tokenizer", [needs_a_package, fastio.Characters(cleaner=needs_a_package)])
+def test_a_missing_package_is_not_a_bad_row(tokenizer):
+    with pytest.raises(ImportError, match="no_such_package"):
+        tokenize(tokenizer, ["a"], on_error="skip")
+
+
 @pytest.mark.parametrize(("terminal", "rank"), [("1", "0"), ("1", "1"), ("", "0")])
 def test_the_first_rank_shows_progress_on_a_terminal(terminal, rank, monkeypatch, capsys):
-    monkeypatch.setattr(progress, "_QUIET_SECONDS", 0)
+    monkeypatch.setattr(_progress, "_QUIET_SECONDS", 0)
     monkeypatch.setattr("sys.stderr.isatty", lambda: bool(terminal))
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setenv("LOCAL_RANK", rank)

@@ -13,9 +13,10 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from fastio._atomic import replacing
+from fastio._progress import progress_bar
 from fastio.corpus import embedded, remembering
 from fastio.corpus.chunks import CHUNK_ROWS, Chunk, Options
-from fastio.corpus.progress import progress_bar
 from fastio.errors import CorpusError
 
 _CLIPS_AT_ONCE = 32
@@ -83,8 +84,9 @@ def _unpacked(file: pq.ParquetFile, path: Path, column: str) -> tuple[Path, list
 
     clips = []
     try:
+        store.parent.mkdir(parents=True, exist_ok=True)
         with (
-            remembering.replacing(store) as output,
+            replacing(store) as output,
             progress_bar("Unpacking Parquet audio", file.metadata.num_rows) as advance,
         ):
             for batch in file.iter_batches(_CLIPS_AT_ONCE, columns=[column]):

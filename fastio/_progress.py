@@ -1,9 +1,10 @@
-"""A progress bar that appears only when tokenizing takes a while."""
+"""A progress bar that appears only when the work takes a while."""
 
 import importlib.util
 import os
 import time
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -13,26 +14,27 @@ _QUIET_SECONDS = 1.0
 _REFRESH_SECONDS = 0.1
 
 
-class RowProgress(ExitStack):
+class ProgressBar(ExitStack):
     """Shown on a terminal or in a notebook, by the first rank of each machine."""
 
-    def __init__(self, total_rows: int) -> None:
+    def __init__(self, description: str, total: int) -> None:
         super().__init__()
-        self._total_rows = total_rows
-        self._done_rows = 0
+        self._description = description
+        self._total = total
+        self._done = 0
         self._bar: Progress | None = None
         is_first_rank = os.environ.get("LOCAL_RANK", "0") == "0"
         self._next_refresh = time.monotonic() + (_QUIET_SECONDS if is_first_rank else float("inf"))
 
-    def advance(self, rows: int) -> None:
-        self.reach(self._done_rows + rows)
+    def advance(self, amount: int) -> None:
+        self.reach(self._done + amount)
 
-    def reach(self, done_rows: int) -> None:
-        self._done_rows = done_rows
+    def reach(self, done: int) -> None:
+        self._done = done
         if time.monotonic() >= self._next_refresh:
             self._next_refresh = time.monotonic() + _REFRESH_SECONDS
             self._bar = self._bar or self._start()
-            self._bar.update(self._bar.task_ids[0], completed=done_rows, refresh=True)
+            self._bar.update(self._bar.task_ids[0], completed=done, refresh=True)
 
     def _start(self) -> "Progress":
         from rich.console import Console
@@ -50,7 +52,14 @@ class RowProgress(ExitStack):
             redirect_stdout=False,
             disable=not (console.is_terminal or has_widgets),
         )
-        bar.add_task("Tokenizing", total=self._total_rows)
+        bar.add_task(self._description, total=self._total)
         if not bar.disable:
             self.enter_context(bar)
         return bar
+
+
+@contextmanager
+def progress_bar(description: str, total: int) -> Iterator[Callable[[int], None]]:
+    """Gives a function to call with each amount done."""
+    with ProgressBar(description, total) as bar:
+        yield bar.advance
