@@ -54,6 +54,8 @@ def load(
             rate, clip.samples, frame_offset / rate, num_frames / rate, DEFAULT_LIMITS, torch.inf
         )
         samples = torch.from_numpy(clip.read(first, count, ALL_CHANNELS))
+    if num_frames > 0:  # A lossy decoder may give more than its header promised.
+        samples = samples[:, :num_frames]
     return samples if channels_first else samples.T, rate
 
 

@@ -20,6 +20,19 @@ namespace {
   throw ClipError(std::string("cannot ") + action + " the file: " + cause);
 }
 
+// A whole folder that is missing usually means a manifest that was written on another machine.
+[[noreturn]] void fail_to_open(const std::string& path) {
+  if (errno != ENOENT) fail_with_errno("open");
+  std::string message = "cannot open the file: No such file or directory";
+  const std::string folder = path.substr(0, path.rfind('/') + 1);
+  if (!folder.empty() && access(folder.c_str(), F_OK) != 0) {
+    message +=
+        ". Its folder is missing too; if a manifest gave this path, pass "
+        "Corpus(..., audio_root=FOLDER) with the folder that holds the audio";
+  }
+  throw ClipError(message);
+}
+
 }  // namespace
 
 // Delegating makes the destructor close the file if the body throws.
@@ -34,7 +47,7 @@ ByteSource::ByteSource(const AudioSource& source) : ByteSource() {
     // Without O_NONBLOCK, opening a named pipe would wait for ever.
     descriptor_ = open(source.path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
   } while (descriptor_ < 0 && errno == EINTR);
-  if (descriptor_ < 0) fail_with_errno("open");
+  if (descriptor_ < 0) fail_to_open(source.path);
 
   struct stat status;
   if (fstat(descriptor_, &status) != 0) fail_with_errno("read");

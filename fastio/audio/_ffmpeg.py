@@ -1,5 +1,6 @@
 """M4A, WebM and the other formats that only FFmpeg reads, through PyAV."""
 
+import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from fractions import Fraction
@@ -28,6 +29,11 @@ _FORMATS_WITH_DURATION = {"ape", "matroska", "mov", "tta", "wv"}
 _WARM_UP_SECONDS = 0.5
 # Headers count the encoder's delay and padding in different ways.
 _MAX_SHORTFALL_SECONDS = 0.3
+# Without PyAV such a file is not a bad row, to be skipped: MP4, Matroska, AAC, WMA and others.
+_SIGNATURES = re.compile(
+    rb"....ftyp|\x1a\x45\xdf\xa3|\xff[\xf0\xf1\xf8\xf9]|\x30\x26\xb2\x75|#!AMR|wvpk|RIFF....AVI ",
+    re.DOTALL,
+)
 _NOT_AUDIO = "it is not audio in a known format, or its header is damaged or cut off"
 
 
@@ -143,8 +149,7 @@ def open_with_ffmpeg(content: ClipBytes, limits: Limits, cleanup: ExitStack) -> 
     try:
         av = import_optional("av", package="av", purpose="reading M4A, WebM and similar formats")
     except MissingDependencyError as error:
-        head = content.read_at(0, 8)
-        if head[4:] == b"ftyp" or head.startswith(b"\x1a\x45\xdf\xa3"):  # MP4, Matroska
+        if _SIGNATURES.match(content.read_at(0, 12)):
             raise
         raise AudioError(f"{_NOT_AUDIO}; {error}") from None
     return FfmpegClip(av, content, limits, cleanup)

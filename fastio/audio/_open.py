@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 
 from fastio import _core
 from fastio.audio._bytes import ClipBytes
-from fastio.audio.source import AudioSource
+from fastio.audio.source import AudioSource, describe
 from fastio.errors import AudioError, MissingDependencyError
 from fastio.limits import Limits
 
+_describe = describe
 _LFS_POINTER = b"version https://git-lfs"
 
 
@@ -34,11 +35,11 @@ def open_clip(source: AudioSource, limits: Limits) -> Iterator[OpenClip]:
                 cleanup.callback(native.close)
             yield native or _open_with_library(source, limits, cleanup)
     except MissingDependencyError as error:
-        raise MissingDependencyError(f"{_describe(source)}: {error}") from None
+        raise MissingDependencyError(f"{describe(source)}: {error}") from None
     except (AudioError, OSError) as error:
-        raise AudioError(f"{_describe(source)}: {error}") from error.__cause__
+        raise AudioError(f"{describe(source)}: {error}") from error.__cause__
     except MemoryError:
-        raise AudioError(f"{_describe(source)}: its samples do not fit in memory") from None
+        raise AudioError(f"{describe(source)}: its samples do not fit in memory") from None
 
 
 def _open_with_library(source: AudioSource, limits: Limits, cleanup: ExitStack) -> OpenClip:
@@ -59,7 +60,3 @@ def _open_with_library(source: AudioSource, limits: Limits, cleanup: ExitStack) 
     if clip.samples <= 0:
         raise AudioError("it holds no samples")
     return clip
-
-
-def _describe(source: AudioSource) -> str:
-    return f"{source.path} (at byte {source.start_byte})" if source.start_byte else source.path

@@ -12,3 +12,8 @@ class AudioSource(NamedTuple):
     size_bytes: int = -1
     """-1 reads to the end of the file."""
     data: bytes | None = None
+
+
+def describe(source: AudioSource) -> str:
+    """The clip's name in messages."""
+    return f"{source.path} (at byte {source.start_byte})" if source.start_byte else source.path

@@ -28,11 +28,19 @@ def encoded(samples, format, subtype=None, *, rate=16000, **options):
     return stream.getvalue()
 
 
-def encoded_by_ffmpeg(samples, format, codec, *, rate=48000, **options):
+def encoded_by_ffmpeg(samples, format, codec, *, rate=48000, video=None, **options):
+    """`video` is the codec of a picture track, which comes first."""
     stream = io.BytesIO()
     layout = ["mono", "stereo"][samples.shape[1] - 1]
     with av.open(stream, "w", format, options=options) as container:
+        pictures = container.add_stream(video, 1, width=32, height=32) if video else None
         track = container.add_stream(codec, rate, layout=layout)
+        if codec == "wmav2":  # It has no default.
+            track.bit_rate = 128_000
+        for second in range(len(samples) // rate if video else 0):
+            picture = av.VideoFrame.from_ndarray(np.zeros((32, 32, 3), np.uint8), "rgb24")
+            picture.pts = second
+            container.mux(pictures.encode(picture))
         frame = av.AudioFrame.from_ndarray(samples.reshape(1, -1), "flt", layout)
         frame.sample_rate, frame.pts = rate, 0
         container.mux(track.encode(frame) + track.encode(None))

@@ -1,3 +1,4 @@
+import io
 import socket
 import sys
 
@@ -5,6 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+import fastio
 from fastio.audio.decode import ALL_CHANNELS, decode
 from fastio.audio.probe import probe
 from fastio.audio.source import AudioSource
@@ -59,6 +61,10 @@ def test_joined_ogg_streams_are_read_to_the_end():
         ("webm", "libopus", {"live": "1"}),  # no duration, as a browser records it
         ("mp2", "mp2", {}),
         ("wv", "wavpack", {}),
+        ("asf", "wmav2", {}),
+        ("mp4", "aac", {"video": "mpeg4"}),
+        ("matroska", "aac", {"video": "mpeg4"}),
+        ("avi", "pcm_s16le", {"video": "mpeg4"}),
     ],
 )
 def test_formats_of_ffmpeg(format, codec, options):
@@ -68,9 +74,27 @@ def test_formats_of_ffmpeg(format, codec, options):
     assert probe(in_memory(content)) == pytest.approx((48000, 2, len(SPEECH), 4), rel=0.02)
     for first in [4800, 3 * 48000]:
         segment = decoded(content, offset=first / 48000, duration=0.5)
-        slack = 48 if format == "webm" else 0  # its timestamps are in milliseconds
+        slack = 48 if format in ("webm", "matroska", "asf") else 0  # timestamps in milliseconds
         starts = range(first - slack, first + slack + 1)
         assert min(abs(segment - expected[:, at : at + 24000]).max() for at in starts) < 0.03
+
+
+def amr(header=b"#!AMR\n", frame_type=b"\x3c", frame_bytes=31):
+    """Four seconds. PyAV has no encoder for it, but any bits make a valid frame."""
+    rng = np.random.default_rng(0)
+    return header + b"".join(frame_type + rng.bytes(frame_bytes) for _ in range(200))
+
+
+@pytest.mark.parametrize(
+    ("content", "rate"),
+    [(amr(), 8000), (amr(b"#!AMR-WB\n", b"\x14", 32), 16000)],
+    ids=["narrow", "wide"],
+)
+def test_amr(content, rate):
+    expected = ffmpeg_samples(content)
+    assert_array_equal(decoded(content), expected)
+    assert probe(in_memory(content)) == (rate, 1, 4 * rate, 4)
+    assert_allclose(decoded(content, offset=3), expected[:, 3 * rate :], rtol=0, atol=0.05)
 
 
 @pytest.mark.parametrize(("format", "codec"), [("mp4", "aac"), ("webm", "libopus")])
@@ -80,13 +104,25 @@ def test_cut_off_containers(format, codec):
         decoded(content[: len(content) // 2])
 
 
-def test_without_av_the_error_gives_the_install_command(monkeypatch):
-    content = encoded_by_ffmpeg(SPEECH[:4800], "mp4", "aac")
+@pytest.mark.parametrize(
+    "kind", ["mp4 aac", "webm libopus", "adts aac", "asf wmav2", "wv wavpack", "avi mp2", "amr"]
+)
+def test_without_av_the_error_gives_the_install_command(monkeypatch, tmp_path, kind):
+    content = amr() if kind == "amr" else encoded_by_ffmpeg(SPEECH[:4800], *kind.split())
     monkeypatch.setitem(sys.modules, "av", None)
     with pytest.raises(MissingDependencyError, match=r"^clip: .*pip install av"):
         decoded(content)
     with pytest.raises(AudioError, match=r"^clip: it is not audio.*pip install av"):
         decoded(b"some text" * 20)
+    (tmp_path / "a.wav").write_bytes(content)
+    with pytest.raises(MissingDependencyError):  # It is not a bad row.
+        fastio.SpeechDataset(tmp_path, sample_rate=16000, on_error="skip")[0]
+
+
+def test_compat_load_gives_no_more_than_was_asked():
+    content = encoded_by_ffmpeg(SPEECH[:48000], "mp4", "aac")
+    assert decoded(content).shape[1] > 48000
+    assert fastio.compat.load(io.BytesIO(content), 47990, 10)[0].shape == (2, 10)
 
 
 @pytest.mark.parametrize(
