@@ -7,7 +7,7 @@ import shlex
 import numpy as np
 import pytest
 
-from fastio import Corpus
+from fastio import Corpus, SpeechDataset
 from fastio.audio.probe import probe
 from fastio.errors import AudioError, CorpusError, FastioWarning
 from tests.corpus.helpers import (
@@ -69,6 +69,34 @@ def test_what_the_columns_of_a_file_list_mean(tmp_path, line, speaker, language)
     corpus = Corpus(write(tmp_path / "train.txt", "\n".join(lines)))
     assert summary(corpus) == [(f"c{n}", text, speaker) for n, text in enumerate(texts)]
     assert corpus[0].language == language
+
+
+def three_columns(folder, line):
+    texts = ["Hello there.", "How are you?", "Fine, thanks.", "Good bye now"]
+    for number in range(4):
+        write_clip(folder / f"c{number}.wav")
+    lines = [f"c{n}.wav|" + line.format(n=n + 1, text=text) for n, text in enumerate(texts)]
+    return write(folder / "train.txt", "\n".join(lines)), texts
+
+
+@pytest.mark.parametrize("speaker", ["{n}.00E+02", "{n},10e2", "{n}E+00", "{n}.00"])
+@pytest.mark.parametrize("line", ["%s|{text}", "{text}|%s"])
+def test_speaker_numbers_as_a_spreadsheet_writes_them(tmp_path, speaker, line):
+    path, texts = three_columns(tmp_path, line % speaker)
+    corpus = Corpus(path)
+    assert corpus.texts == texts
+    assert corpus.speakers == [speaker.format(n=n) for n in (1, 2, 3, 4)]
+
+
+def test_a_third_column_never_replaces_the_transcript_silently(tmp_path):
+    path, texts = three_columns(tmp_path, "{text}|{n}.25")
+    with pytest.raises(CorpusError, match="line 1: cannot tell which"):
+        Corpus(path)
+    path, texts = three_columns(tmp_path, "{text}|Take {n}")
+    with pytest.warns(FastioWarning, match="line 1: took 'Take 1' .* not 'Hello there.'"):
+        Corpus(path)
+    assert Corpus(path, format="ljspeech")[0].text == "Take 1"
+    assert Corpus(path, columns={"path": 0, "text": 1}).texts == texts
 
 
 def test_format_settles_a_third_column(tmp_path):
@@ -175,6 +203,17 @@ def test_audio_root_relocates(tmp_path, elsewhere):
     assert [row.path for row in corpus] == [str(root / name) for name in names]
     with pytest.raises(CorpusError, match="not a folder"):
         Corpus(path, audio_root=root / "typo")
+
+
+@pytest.mark.parametrize("name", ["a.wav", "a.mp3"])
+@pytest.mark.parametrize("options", [{}, {"sample_rate": RATE, "read_ahead": 2}])
+def test_the_error_for_a_missing_folder_suggests_audio_root(tmp_path, name, options):
+    for folder, is_suggested in ((tmp_path / "elsewhere", True), (tmp_path, False)):
+        with without_audio():
+            corpus = Corpus.from_records([{"path": folder / name}])
+        with pytest.raises(AudioError, match=f"{name}: .*No such file") as caught:
+            SpeechDataset(corpus, **options)[0]
+        assert ("audio_root=" in str(caught.value)) == is_suggested
 
 
 def test_paths_may_start_from_a_parent_of_the_manifest(tmp_path):

@@ -4,7 +4,8 @@ import operator
 import os
 import re
 from collections.abc import Iterable, Iterator
-from itertools import product
+from difflib import SequenceMatcher
+from itertools import islice, product
 from pathlib import Path
 
 from fastio.corpus import delimited
@@ -13,6 +14,7 @@ from fastio.corpus.chunks import Chunk, Options
 from fastio.corpus.files import USUAL_SUFFIXES, is_audio_name
 from fastio.corpus.layout import find_layout
 from fastio.corpus.locating import search_folders
+from fastio.corpus.notices import warn
 from fastio.errors import CorpusError
 
 AUDIO_FOLDERS = ("wavs", "wav", "audio", "clips", "flac", "mp3")
@@ -21,7 +23,11 @@ _MAX_NAME_LENGTH = 64
 _NAMES_TRIED = 4
 _DIGIT = re.compile(r"\d")
 _WORD = re.compile(r"[\w-]+")
-_NUMBER = re.compile(r"\d+(\.0)?")
+_ROWS_COMPARED = 50
+_CHARACTERS_COMPARED = 200
+# Spreadsheets also write 120 as 120.00 or 1,20E+02.
+_NUMBER = re.compile(r"\d+([.,]0+)?|\d([.,]\d+)?[eE]\+?\d+")
+_FRACTION = re.compile(r"\d+[.,]\d+")
 _LANGUAGE = re.compile(r"[A-Za-z]{2,3}([-_]\w{2,8})?")
 
 
@@ -62,6 +68,8 @@ def _roles(chunk: Chunk, style: str, options: Options) -> dict[str, str]:
             f"{chunk.place(0)}: cannot tell which of the {len(chunk.columns)} columns is the "
             "transcript; give their positions, as in columns={'path': 0, 'speaker': 1, 'text': 2}"
         )
+    if style == "filelist" and meanings == (None, "text"):
+        _warn_unless_respelled(chunk, *columns.values())
     return {"path": path} | {
         role: name for role, name in zip(meanings, columns, strict=True) if role
     }
@@ -74,6 +82,8 @@ def _meanings(columns: list[list[str]], style: str) -> tuple[str | None, ...] | 
             return ("text",) * len(columns)
         case [_, _] if style != "filelist":
             return (None, "text") if style == "ljspeech" else ("speaker", "text")
+        case [first, second] if _are_measures(second) and not _are_measures(first):
+            return None
         case [first, second]:
             return {
                 (False, False): (None, "text"),
@@ -87,6 +97,31 @@ def _meanings(columns: list[list[str]], style: str) -> tuple[str | None, ...] | 
         case [_, second, third] if _are_speakers(third, second):
             return (None, "text", "speaker")
     return None
+
+
+def _are_measures(cells: list[str]) -> bool:
+    """Whether `cells` are durations or scores, which are neither speakers nor transcripts."""
+    fractions = [cell for cell in filter(_FRACTION.fullmatch, cells) if not _NUMBER.fullmatch(cell)]
+    return len(fractions) > len(cells) / 2
+
+
+def _warn_unless_respelled(chunk: Chunk, raw: list[str], normalised: list[str]) -> None:
+    """Only LJSpeech's text before normalisation may be left out without a word."""
+    filled = (row for row in range(len(raw)) if raw[row] and normalised[row])
+    rows = list(islice(filled, _ROWS_COMPARED))
+    unlike = [row for row in rows if not _are_alike(raw[row], normalised[row])]
+    if len(unlike) > len(rows) / 2:
+        row = unlike[0]
+        warn(
+            f"{chunk.place(row)}: took {normalised[row][:60]!r} for the transcript, and not "
+            f"{raw[row][:60]!r}. If that is right, pass format='ljspeech'; if not, give the "
+            "positions, as in columns={'path': 0, 'text': 1}"
+        )
+
+
+def _are_alike(*texts: str) -> bool:
+    first, second = (text[:_CHARACTERS_COMPARED].casefold() for text in texts)
+    return SequenceMatcher(None, first, second, autojunk=False).ratio() > 0.5
 
 
 def _are_speakers(cells: list[str], others: list[str]) -> bool:
