@@ -80,7 +80,61 @@ void from_int16(const int16_t* samples, int64_t count, float* out) {
   for (int64_t i = 0; i < count; ++i) out[i] = samples[i] * 0x1p-15f;
 }
 
-constexpr Converters kConverters = {to_float16, from_float16, to_int16, from_int16};
+#ifdef __AVX2__
+
+// An ordinary store would first read each line of the batch from memory.
+void pad_lines(const float* values, int64_t lines, int64_t count, int64_t width, float pad_value,
+               float* out) {
+  constexpr int kLine = 16;
+  const auto stream = [](__m256 low, __m256 high, float* to) {
+    _mm256_stream_ps(to, low);
+    _mm256_stream_ps(to + kLine / 2, high);
+  };
+  const __m256 padding = _mm256_set1_ps(pad_value);
+  int64_t column = 0;
+  const auto write_singly = [&](float* to, int64_t size) {
+    for (int64_t i = 0; i < size; ++i) {
+      to[i] = column < count ? values[column] : pad_value;
+      if (++column == width) column = 0, values += count;
+    }
+  };
+  float* const end = out + lines * width;
+  const int64_t unaligned = -(reinterpret_cast<uintptr_t>(out) / sizeof(float)) % kLine;
+  const int64_t head = unaligned < end - out ? unaligned : end - out;
+  write_singly(out, head);
+  for (out += head; end - out >= kLine;) {
+    for (; column + kLine <= count; column += kLine, out += kLine) {
+      stream(_mm256_loadu_ps(values + column), _mm256_loadu_ps(values + column + kLine / 2), out);
+    }
+    for (; column >= count && column + kLine <= width; column += kLine, out += kLine) {
+      stream(padding, padding, out);
+    }
+    if (column == width) {
+      column = 0, values += count;
+    } else if (end - out >= kLine) {  // This line of memory spans an edge.
+      alignas(32) float mixed[kLine];
+      write_singly(mixed, kLine);
+      stream(_mm256_load_ps(mixed), _mm256_load_ps(mixed + kLine / 2), out);
+      out += kLine;
+    }
+  }
+  write_singly(out, end - out);
+  _mm_sfence();
+}
+
+#else
+
+void pad_lines(const float* values, int64_t lines, int64_t count, int64_t width, float pad_value,
+               float* out) {
+  for (int64_t line = 0; line < lines; ++line, values += count, out += width) {
+    std::memcpy(out, values, count * sizeof(float));
+    for (int64_t column = count; column < width; ++column) out[column] = pad_value;
+  }
+}
+
+#endif
+
+constexpr Converters kConverters = {to_float16, from_float16, to_int16, from_int16, pad_lines};
 
 }  // namespace
 }  // namespace fastio

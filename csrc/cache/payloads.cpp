@@ -129,6 +129,11 @@ void read_frames(Store& store, const Entry& entry, const FrameRow& row) {
   const uint8_t* const payload = store.read(entry, buffer.scratch);
   const Lines lines(row);
   const int64_t stored = stored_frames * lines.unit, whole = row.frames * lines.unit;
+  if (!is_half && stored == whole) {
+    const auto* values = reinterpret_cast<const float*>(payload);
+    return converters().pad_lines(values, lines.count, whole, lines.stride, row.pad_value,
+                                  row.values);
+  }
   for (int line = 0; line < lines.count; ++line) {
     float* const out = lines[line];
     if (is_half) {

@@ -46,7 +46,8 @@ def name_rows(corpus: Corpus) -> Keys:
     return keys
 
 
-def stamp_rows(corpus: Corpus) -> NDArray[np.uint64]:
+def stamp_rows(corpus: Corpus, *, may_list: bool = True) -> NDArray[np.uint64]:
+    """Listing a remote folder saves requests for a corpus, but would cost them for a batch."""
     stamps = np.empty(len(corpus), np.uint64)
     listing, has_no_file = without_fetchers(corpus), _rows_without_file(corpus)
     urls: dict[str, list[int]] = {}
@@ -67,7 +68,7 @@ def stamp_rows(corpus: Corpus) -> NDArray[np.uint64]:
             tasks = [paths[first::_THREADS] for first in range(min(_THREADS, len(paths)))]
             for task, found in zip(tasks, pool.map(_stamp_files, tasks), strict=True):
                 _assign(stamps, files, task, found, advance)
-        for found_urls in remote.versions(urls):
+        for found_urls in remote.versions(urls, may_list=may_list):
             found = [_stamp_text(version) for version in found_urls.values()]
             _assign(stamps, urls, list(found_urls), found, advance)
     return stamps

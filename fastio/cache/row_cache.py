@@ -74,7 +74,7 @@ class RowCache:
         """Call it before the sources are read. None for a row that must not be stored."""
         keys = [self.keys[row].tolist() for row in rows]
         if keys and self.stores.folder and keys[0][STAMP] == ANY_STAMP:
-            stamps = row_keys.stamp_rows(self._corpus.select(rows)).tolist()
+            stamps = row_keys.stamp_rows(self._corpus.select(rows), may_list=False).tolist()
             for key, stamp in zip(keys, stamps, strict=True):
                 key[STAMP] = stamp
         return [None if key[STAMP] == UNREACHABLE else key for key in keys]

@@ -86,8 +86,8 @@ class Stores:
         for cause in causes:
             self._warn_once(
                 "damage",
-                f"a cache entry is damaged and will not be used: {cause}. `fastio cache verify` "
-                "finds all such entries",
+                f"a cache entry is damaged or gone, and is not used: {cause}. `fastio cache "
+                "verify` finds all such entries",
             )
 
     def _warn_once(self, topic: str, message: str) -> None:

@@ -69,11 +69,12 @@ def list_tree(url: str) -> list[str]:
     return [name[len(folder) :] for name in found if name.startswith(folder) and name[-1] != "/"]
 
 
-def versions(urls: Iterable[str]) -> Iterator[dict[str, str | None]]:
+def versions(urls: Iterable[str], *, may_list: bool = True) -> Iterator[dict[str, str | None]]:
     """In parts, for each URL a text that changes when its object does; None if out of reach."""
+    groups = _group_for_listing(urls) if may_list else [[url] for url in urls]
     pool = ThreadPoolExecutor(DEFAULT_REQUESTS, "fastio-versions")
     try:
-        yield from pool.map(_versions_in_folder, _group_for_listing(urls))
+        yield from pool.map(_versions_in_folder, groups)
     finally:
         pool.shutdown(cancel_futures=True)
 
