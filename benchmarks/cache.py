@@ -184,7 +184,9 @@ class Downloads(StftDataset):
         import fsspec
 
         url = self.corpus[index].path
-        data = fsspec.filesystem(url.partition(":")[0]).cat_file(url)
+        # By default s3fs makes two requests for each object, which would flatter fastio.
+        options = {"max_concurrency": 1} if url.startswith("s3") else {}
+        data = fsspec.filesystem(url.partition(":")[0], **options).cat_file(url)
         return soundfile.read(io.BytesIO(data), dtype="float32")[0]
 
 

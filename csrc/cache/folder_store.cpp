@@ -191,7 +191,6 @@ void FolderStore::append(Record record, const void* payload) {
     writer.settled_bytes = writer.payload_bytes;
   }
   record.start_byte = writer.payload_bytes;
-  record.payload_checksum = crc32c(payload, record.size_bytes);
   record.record_checksum = checksum_of(record);
   writer.payloads.write(record.start_byte, record.size_bytes, payload);
   writer.index.write(writer.index_bytes, sizeof record, &record);

@@ -5,6 +5,8 @@
 #include <chrono>
 #include <cstring>
 
+#include "cache/checksum.h"
+
 namespace fastio {
 
 std::mutex Store::writing_mutex, Store::table_mutex;
@@ -86,7 +88,8 @@ void Store::reject(const Entry& entry, const std::string& cause) {
 void Store::add(const EntryKey& key, int64_t length, Encoding encoding, const void* payload,
                 size_t bytes) {
   const std::chrono::nanoseconds now = std::chrono::system_clock::now().time_since_epoch();
-  commit({key, static_cast<uint64_t>(now.count()), 0, bytes, length, encoding, 0, 0, 0}, payload);
+  const uint64_t written_ns = now.count();
+  commit({key, written_ns, 0, bytes, length, encoding, 0, crc32c(payload, bytes), 0}, payload);
 }
 
 void Store::copy(const Entry& entry) {

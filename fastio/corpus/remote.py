@@ -24,6 +24,9 @@ _PACKAGE_OF_SCHEME = {"s3": "s3fs", "gs": "gcsfs", "http": "aiohttp", "https": "
 _URL = re.compile(f"({'|'.join(_PACKAGE_OF_SCHEME)})://")
 _VERSION_FIELDS = ("ETag", "etag", "Last-Modified", "LastModified", "updated", "Content-MD5")
 _FEWEST_TO_LIST = 4
+_CONNECT_SECONDS, _READ_SECONDS = 5, 30
+
+_refusing_signed_urls: set[str] = set()
 
 
 class RemoteError(OSError):
@@ -59,7 +62,20 @@ def download(path: str) -> AudioSource:
 
 
 def read(url: str) -> bytes:
-    return bytes(_request(url, lambda system: system.cat_file(url)))
+    bucket = url.split("/")[2]
+    is_refusal = False
+    if url.startswith("s3://") and bucket not in _refusing_signed_urls:
+        # The S3 client spends several times longer on a request than on signing one. After any
+        # failure it makes the request itself, since it knows about regions, payers and keys.
+        try:
+            signed = _file_system("s3", os.getpid()).url(url)
+            return bytes(_signed_url_client(os.getpid()).cat_file(signed))
+        except Exception as error:
+            is_refusal = getattr(error, "status", 0) < 500
+    data = bytes(_request(url, lambda system: system.cat_file(url)))
+    if is_refusal:
+        _refusing_signed_urls.add(bucket)
+    return data
 
 
 def list_tree(url: str) -> list[str]:
@@ -148,6 +164,18 @@ def _in_words(error: BaseException) -> str:
 
 
 @functools.cache
+def _signed_url_client(process: int) -> Any:
+    import aiohttp
+    import fsspec
+
+    if fsspec.config.conf.get("s3", {}).get("config_kwargs", {}).get("proxies"):
+        raise RemoteError("only the S3 client knows its proxies")
+    timeout = aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS, sock_read=_READ_SECONDS)
+    client = {"trust_env": True, "auto_decompress": False, "timeout": timeout}
+    return fsspec.filesystem("http", encoded=True, client_kwargs=client, skip_instance_cache=True)
+
+
+@functools.cache
 def _file_system(scheme: str, process: int) -> Any:
     """One for each process, since connections do not survive a fork."""
     purpose = f"reading {scheme}:// paths"
@@ -156,7 +184,12 @@ def _file_system(scheme: str, process: int) -> Any:
     if scheme == "s3":
         # The user's own fsspec settings hold. Left alone, the client has ten connections.
         chosen = fsspec.config.conf.get("s3", {}).get("config_kwargs", {})
-        options["config_kwargs"] = {"max_pool_connections": MAX_CONNECTIONS, **chosen}
+        options["config_kwargs"] = {
+            "max_pool_connections": MAX_CONNECTIONS,
+            "signature_version": "s3v4",
+            **chosen,
+        }
+        options["max_concurrency"] = 1  # Otherwise each download first asks for the size.
     try:
         return fsspec.filesystem(scheme, **options)
     except ImportError:
