@@ -165,9 +165,10 @@ def _in_words(error: BaseException) -> str:
 
 @functools.cache
 def _signed_url_client(process: int) -> Any:
-    import aiohttp
-    import fsspec
-
+    aiohttp, fsspec = (
+        import_optional(name, package=name, purpose="reading s3:// paths")
+        for name in ("aiohttp", "fsspec")
+    )
     if fsspec.config.conf.get("s3", {}).get("config_kwargs", {}).get("proxies"):
         raise RemoteError("only the S3 client knows its proxies")
     timeout = aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS, sock_read=_READ_SECONDS)
