@@ -13,8 +13,8 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, get_worker_info
 
-from fastio.corpus import Corpus
-from fastio.errors import AudioError
+from fastio.audio.source import AudioSource
+from fastio.errors import AudioError, SettingError
 from fastio.features import Features, tables
 
 
@@ -30,15 +30,38 @@ class Task(NamedTuple):
         return self.mel.sample_rate
 
 
+_LOG_MEL_16K = Features.preset(
+    "torchaudio", n_fft=512, win_length=400, hop_length=160, n_mels=80, log="ln", log_floor=1e-5
+)
+_TASKS = [
+    Task("tts", "waveform, linear and mel", *map(Features.preset, ["vits-mel", "vits-linear"])),
+    Task("asr", "80 log-mel", _LOG_MEL_16K, None),
+]
+
+
+def choose_task(name: str) -> Task:
+    for task in _TASKS:
+        if task.name == name:
+            return task
+    raise SettingError(f"the task is tts or asr, got {name!r}")
+
+
+class Clip(NamedTuple):
+    source: AudioSource
+    offset_seconds: float = 0.0
+    crop_seconds: float = -1.0
+    channel: int = -1
+
+
 class StftDataset(Dataset[dict[str, Tensor]]):
-    def __init__(self, corpus: Corpus, task: Task) -> None:
-        self.corpus = corpus
+    def __init__(self, clips: Sequence[Clip | str], task: Task) -> None:
+        self.clips = [Clip(AudioSource(clip)) if isinstance(clip, str) else clip for clip in clips]
         self.task = task
         self.window = torch.from_numpy(tables.window(task.mel)).float()
         self.filters = torch.from_numpy(tables.mel_filters(task.mel)).float()
 
     def __len__(self) -> int:
-        return len(self.corpus)
+        return len(self.clips)
 
     def __getitem__(self, index: int) -> dict[str, Tensor]:
         mel = self.task.mel
@@ -63,26 +86,23 @@ class StftDataset(Dataset[dict[str, Tensor]]):
         return {**item, "spec": spec, "audio": audio} if self.task.linear else item
 
     def read(self, index: int) -> Any:
-        rows = self.corpus.rows([index])
-        path, start_byte, size_bytes, data = rows.sources[0]
+        (path, start_byte, size_bytes, data), offset, crop_seconds, channel = self.clips[index]
         if data is None and size_bytes >= 0:
             with open(path, "rb") as archive:
                 archive.seek(start_byte)
                 data = archive.read(size_bytes)
         try:
             with soundfile.SoundFile(path if data is None else io.BytesIO(data)) as file:
-                rate, crop_seconds = file.samplerate, rows.crop_seconds[0]
-                if rows.offsets[0]:
-                    file.seek(round(rows.offsets[0] * rate))
+                rate = file.samplerate
+                if offset:
+                    file.seek(round(offset * rate))
                 samples = file.read(
                     round(crop_seconds * rate) if crop_seconds >= 0 else -1, "float32"
                 )
         except soundfile.SoundFileError as error:
             raise AudioError(f"{path}: the baseline, soundfile, cannot read it ({error})") from None
         if samples.ndim > 1:
-            samples = (
-                samples.mean(1) if rows.channels[0] < 0 else samples[:, rows.channels[0]].copy()
-            )
+            samples = samples.mean(1) if channel < 0 else samples[:, channel].copy()
         if rate == self.task.sample_rate:
             return samples
         length = math.ceil(len(samples) * (self.task.sample_rate / rate))

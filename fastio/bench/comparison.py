@@ -11,30 +11,15 @@ import torch
 from fastio import _core
 from fastio._system import usable_cores
 from fastio.batching import BucketSampler
-from fastio.bench.baseline import StftDataset, Task, make_loader
+from fastio.bench.baseline import Clip, StftDataset, choose_task, make_loader
 from fastio.corpus import Corpus
-from fastio.errors import FastioError, SettingError
-from fastio.features import Features
+from fastio.errors import FastioError
 from fastio.limits import DEFAULT_LIMITS
 from fastio.loading import Loader, SpeechDataset
 from fastio.loading.outputs import first_clips_rate
 
-_LOG_MEL_16K = Features.preset(
-    "torchaudio", n_fft=512, win_length=400, hop_length=160, n_mels=80, log="ln", log_floor=1e-5
-)
-_TASKS = [
-    Task("tts", "waveform, linear and mel", *map(Features.preset, ["vits-mel", "vits-linear"])),
-    Task("asr", "80 log-mel", _LOG_MEL_16K, None),
-]
 # Two float32 transforms differ by about 1e-4 in the logarithm of quiet bins.
 _TOLERANCE = 5e-3
-
-
-def choose_task(name: str) -> Task:
-    for task in _TASKS:
-        if task.name == name:
-            return task
-    raise SettingError(f"the task is tts or asr, got {name!r}")
 
 
 def compare(
@@ -57,7 +42,10 @@ def compare(
     )
     # Given as a list, so that fastio cannot build any batch before its timed epoch starts.
     batches = [list(batch) for batch in sorted_batches]
-    ours, baseline = Loader(dataset, batch_sampler=batches), StftDataset(corpus, task)
+    ours = Loader(dataset, batch_sampler=batches)
+    rows = corpus.rows(range(len(corpus)))
+    columns = (rows.sources, rows.offsets, rows.crop_seconds, rows.channels)
+    baseline = StftDataset(list(map(Clip, *columns)), task)
 
     note("Checking that both give the same numbers")
     difference = largest_difference(ours, make_loader(baseline, batches, 0))

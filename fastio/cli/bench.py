@@ -29,7 +29,8 @@ def bench(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Time fastio beside torch's DataLoader on the same batches."""
-    from fastio.bench.comparison import choose_task, compare, describe
+    from fastio.bench.baseline import choose_task
+    from fastio.bench.comparison import compare, describe
     from fastio.bench.generated import write_corpus
     from fastio.corpus import Corpus
     from fastio.errors import SettingError

@@ -1,0 +1,236 @@
+"""Each loader, as a function from batches of paths to one that starts an epoch.
+
+A batch is a dict with at least `mel`. Each library is imported only by its own loader, so that it
+counts towards that loader's memory and start-up time alone.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, count
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import torch
+from torch.utils.data import DataLoader
+
+if TYPE_CHECKING:
+    from fastio.bench.baseline import Task
+
+Batches = list[list[str]]
+Epoch = Callable[[], Iterable[dict[str, Any]]]
+
+
+def _numbered(batches: Batches) -> tuple[list[str], list[list[int]]]:
+    rows = count()
+    return list(chain(*batches)), [[next(rows) for _ in batch] for batch in batches]
+
+
+def fastio_loader(batches: Batches, task: "Task", workers: int) -> Epoch:
+    import fastio
+
+    paths, rows = _numbered(batches)
+    features = {"mel": task.mel, **({"spec": task.linear} if task.linear else {})}
+    corpus = fastio.Corpus.from_records({"path": path} for path in paths)
+    dataset = fastio.SpeechDataset(corpus, features=features, audio=bool(task.linear))
+    return fastio.Loader(dataset, batch_sampler=rows, num_workers=workers).__iter__
+
+
+def soundfile_loader(batches: Batches, task: "Task", workers: int) -> Epoch:
+    from fastio.bench.baseline import StftDataset, make_loader
+
+    paths, rows = _numbered(batches)
+    return make_loader(StftDataset(paths, task), rows, workers).__iter__
+
+
+class OwnDataset:
+    """A user's Dataset, written for torchaudio's `load` and transforms."""
+
+    def __init__(self, paths: list[str], task: "Task", load: Callable, transforms: Any) -> None:
+        self.paths, self.task, self.load = paths, task, load
+        mel = task.mel
+        framing = {"n_fft": mel.n_fft, "win_length": mel.win_length, "hop_length": mel.hop_length}
+        if task.linear:
+            import torchaudio
+
+            self.spectrogram = transforms.Spectrogram(power=1.0, **framing)
+            self.to_mel = torchaudio.transforms.MelScale(80, task.sample_rate, n_stft=513)
+        else:
+            self.to_mel = transforms.MelSpectrogram(task.sample_rate, n_mels=80, **framing)
+
+    def __getitem__(self, index: int) -> dict[str, torch.Tensor]:
+        channels, rate = self.load(self.paths[index])
+        audio = channels[0]
+        if rate != self.task.sample_rate:
+            import soxr  # Faster than torchaudio's resampler.
+
+            audio = torch.from_numpy(soxr.resample(audio.numpy(), rate, self.task.sample_rate))
+        item = {"audio": audio, "spec": self.spectrogram(audio)} if self.task.linear else {}
+        return {**item, "mel": self.to_mel(item.get("spec", audio)).clamp_(min=1e-5).log_()}
+
+
+def torchaudio_loader(batches: Batches, task: "Task", workers: int) -> Epoch:
+    import torchaudio
+
+    from fastio.bench.baseline import make_loader
+
+    paths, rows = _numbered(batches)
+    dataset = OwnDataset(paths, task, torchaudio.load, torchaudio.transforms)
+    return make_loader(dataset, rows, workers).__iter__
+
+
+def compat_loader(batches: Batches, task: "Task", workers: int) -> Epoch:
+    from fastio import compat
+    from fastio.bench.baseline import make_loader
+
+    paths, rows = _numbered(batches)
+    return make_loader(OwnDataset(paths, task, compat.load, compat), rows, workers).__iter__
+
+
+def spdl_loader(batches: Batches, task: "Task", workers: int, own_decoder: bool) -> Epoch:
+    import spdl.io
+    from spdl.pipeline import PipelineBuilder
+
+    from fastio.bench.baseline import StftDataset, pad_items
+
+    paths, rows = _numbered(batches)
+    conversion = spdl.io.get_audio_filter_desc(sample_rate=task.sample_rate, sample_fmt="fltp")
+
+    class SpdlDecoding(StftDataset):
+        def read(self, index: int) -> Any:
+            if paths[index].endswith(".wav"):
+                with open(paths[index], "rb") as file:
+                    samples = spdl.io.to_numpy(spdl.io.load_wav(file.read()))
+                return samples[:, 0].astype("float32") / 32768
+            return spdl.io.to_numpy(spdl.io.load_audio(paths[index], filter_desc=conversion))[0]
+
+    dataset = (SpdlDecoding if own_decoder else StftDataset)(paths, task)
+
+    def build(batch: list[int]) -> dict[str, torch.Tensor]:
+        return pad_items([dataset[row] for row in batch])
+
+    def epoch() -> Iterator[dict[str, torch.Tensor]]:
+        stages = PipelineBuilder().add_source(rows)
+        stages = stages.pipe(build, concurrency=workers, output_order="input")
+        pipeline = stages.add_sink(2 * workers).build(num_threads=workers)
+        with pipeline.auto_stop():
+            yield from pipeline
+
+    return epoch
+
+
+class LhotseBatches:
+    """Lhotse's on-the-fly path with its own extractors, which follow Kaldi's recipe."""
+
+    def __init__(self, paths: list[str], task: "Task") -> None:
+        import lhotse
+        from lhotse.dataset import OnTheFlyFeatures
+
+        cuts = [lhotse.Recording.from_file(path).to_cut() for path in paths]
+        rate, mel = task.sample_rate, task.mel
+        self.cuts = [cut if cut.sampling_rate == rate else cut.resample(rate) for cut in cuts]
+        seconds = {"frame_length": (mel.win_length or mel.n_fft) / rate}
+        seconds["frame_shift"] = mel.hop_length / rate
+        if task.linear:
+            from fastio.features.tables import mel_filters
+
+            self.filters = torch.from_numpy(mel_filters(mel)).float().T
+            extractor = lhotse.Spectrogram(lhotse.SpectrogramConfig(sampling_rate=rate, **seconds))
+        else:
+            self.filters = None
+            extractor = lhotse.Fbank(lhotse.FbankConfig(sampling_rate=rate, **seconds))
+        self.extract = OnTheFlyFeatures(extractor, return_audio=bool(task.linear))
+        self.cut_set = lhotse.CutSet.from_cuts
+
+    def __getitem__(self, rows: list[int]) -> dict[str, torch.Tensor]:
+        features, _, *audio = self.extract(self.cut_set(self.cuts[row] for row in rows))
+        if self.filters is None:
+            return {"mel": features.mT}
+        mel = (features @ self.filters).clamp_(min=1e-5).log_()
+        return {"mel": mel.mT, "spec": features, "audio": audio[0]}
+
+
+def lhotse_loader(batches: Batches, task: "Task", workers: int) -> Epoch:
+    paths, rows = _numbered(batches)
+    options = {"num_workers": workers, "persistent_workers": True}
+    return DataLoader(LhotseBatches(paths, task), None, sampler=rows, **options).__iter__
+
+
+def dali_loader(batches: Batches, task: "Task", workers: int) -> Epoch:
+    from nvidia.dali import fn, math, pipeline_def, types
+
+    from fastio.features.tables import window
+
+    paths, mel = list(chain(*batches)), task.mel
+
+    @pipeline_def(batch_size=len(batches[0]), num_threads=workers, device_id=None)
+    def graph() -> tuple[Any, ...]:
+        encoded, _ = fn.readers.file(files=paths, pad_last_batch=True)
+        audio, _ = fn.decoders.audio(encoded, downmix=True, dtype=types.FLOAT)
+        spec = fn.spectrogram(
+            audio,
+            nfft=mel.n_fft,
+            window_length=len(window(mel)),
+            window_step=mel.hop_length,
+            window_fn=window(mel).tolist(),
+            power=int(mel.power),
+        )
+        scale = {"mel_formula": "htk" if mel.htk else "slaney", "normalize": bool(mel.norm)}
+        bands = fn.mel_filter_bank(spec, sample_rate=task.sample_rate, nfilter=80, **scale)
+        outputs = [math.log(math.max(bands, 1e-5)), *([spec, audio] if task.linear else [])]
+        return tuple(fn.pad(output) for output in outputs)
+
+    pipeline = graph()
+
+    def epoch() -> Iterator[dict[str, torch.Tensor]]:
+        for _ in batches:
+            tensors = (torch.from_dlpack(output.as_tensor()) for output in pipeline.run())
+            yield dict(zip(["mel", "spec", "audio"], tensors, strict=False))
+
+    return epoch
+
+
+def coqui_loader(batches: Batches, task: "Task", workers: int) -> Epoch:
+    """Coqui leaves the spectrograms to the training process. Here its workers compute them."""
+    from TTS.tts.configs.vits_config import VitsConfig
+    from TTS.tts.models.vits import VitsDataset
+    from TTS.tts.utils.text.tokenizer import TTSTokenizer
+    from TTS.utils.audio.torch_transforms import spec_to_mel, wav_to_spec
+
+    paths, rows = _numbered(batches)
+    tokenizer, config = TTSTokenizer.init_from_config(VitsConfig())
+    labels = {"text": "a", "speaker_name": "", "language": "en"}
+    samples = [{"audio_file": path, "audio_unique_name": path, **labels} for path in paths]
+    dataset = VitsDataset(config.model_args, samples=samples, tokenizer=tokenizer)
+
+    def collate(items: list[dict[str, Any]]) -> dict[str, Any]:
+        batch = dataset.collate_fn(items)
+        spec = wav_to_spec(batch["waveform"], 1024, 256, 1024, center=False)
+        return {**batch, "spec": spec, "mel": spec_to_mel(spec, 1024, 80, 22050, 0, None)}
+
+    options = {"collate_fn": collate, "num_workers": workers, "persistent_workers": True}
+    return DataLoader(dataset, batch_sampler=rows, **options).__iter__
+
+
+class Entrant(NamedTuple):
+    title: str
+    make: Callable[..., Epoch]
+    settings: list[dict[str, Any]]
+    """Each is tried, and the fastest is measured."""
+    is_peer: bool = True
+    cannot: tuple[str, ...] = ()
+
+
+def entrants(cores: int) -> dict[str, Entrant]:
+    workers = [{"workers": cores}, {"workers": cores + max(cores // 2, 1)}]
+    decoders = [{**setting, "own_decoder": own} for setting in workers for own in (False, True)]
+    return {
+        "fastio": Entrant("fastio", fastio_loader, workers[:1], is_peer=False),
+        "fastio-1": Entrant("fastio, one thread", fastio_loader, [{"workers": 1}], is_peer=False),
+        "compat": Entrant("DataLoader, fastio.compat", compat_loader, workers, is_peer=False),
+        "soundfile": Entrant("DataLoader, soundfile", soundfile_loader, workers),
+        "torchaudio": Entrant("DataLoader, torchaudio", torchaudio_loader, workers),
+        "spdl": Entrant("SPDL", spdl_loader, decoders),
+        "dali": Entrant("DALI on the CPU", dali_loader, workers, cannot=("mp3",)),
+        "lhotse": Entrant("Lhotse", lhotse_loader, workers),
+        "coqui": Entrant(
+            "Coqui's VITS loader", coqui_loader, workers, cannot=("flac", "mp3", "short")
+        ),
+    }
