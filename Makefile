@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 NATIVE := setup.py fastio/_core.pyx $(shell find csrc fastio/_binding -type f)
 
-.PHONY: demo test test-peers lint clean
+.PHONY: demo test test-peers lint sanitize clean
 
 demo: $(VENV)/built
 	$(BIN)/python examples/quickstart.py $(SOURCE)
@@ -26,6 +26,10 @@ lint: $(VENV)/built $(VENV)/test-extra
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+sanitize:
+	$(MAKE) -f tests/native/Makefile SANITIZE=address,undefined
+	$(MAKE) -f tests/native/Makefile SANITIZE=thread
 
 clean:
 	rm -rf $(VENV) build fastio/*.so *.egg-info

@@ -12,20 +12,11 @@ from itertools import chain
 from pathlib import Path
 
 import reporting
-from loaders import Batches, Entrant, entrants
-from measuring import measure
+from loaders import Entrant, entrants
+from measuring import best_setting, measure
 from workloads import WORKLOADS, prepare
 
 from fastio._system import usable_cores
-
-_TUNING_BATCHES = 12
-
-
-def best_setting(entrant: Entrant, batches: Batches, task: str) -> dict:
-    if len(entrant.settings) == 1:
-        return entrant.settings[0]
-    sample = batches[:: max(len(batches) // _TUNING_BATCHES, 1)]
-    return min(entrant.settings, key=lambda s: measure(entrant, s, sample, task)["epoch_seconds"])
 
 
 def check_same_work(shapes: dict[str, list[list[int]]]) -> None:

@@ -16,7 +16,8 @@ def table(workload: dict) -> str:
     best_peer = max((median(rates(workload, e)) for e in entries if e["is_peer"]), default=None)
     lines = [
         f"### {workload['title']}\n",
-        "| loader | audio s per s | range | to best peer | CPU s per audio h | peak MB | first batch, s |",
+        "| loader | audio s per s | range | to best peer "
+        "| CPU s per audio h | peak MB | first batch, s |",
         "|---" * 7 + "|",
     ]
     for entry in entries:

@@ -25,11 +25,11 @@ class Workload(NamedTuple):
 
 WORKLOADS = {
     "wav": Workload(
-        "22 kHz WAV to waveform, linear and mel", "tts", "ljspeech/wavs/*", 22050, "wav", 512
+        "22 kHz WAV to waveform, linear and mel", "tts", "ljspeech/wavs/*", 22050, "wav", 256
     ),
-    "flac": Workload("16 kHz FLAC to log-mel", "asr", "librispeech/**/*.flac", 16000, "flac", 640),
+    "flac": Workload("16 kHz FLAC to log-mel", "asr", "librispeech/**/*.flac", 16000, "flac", 384),
     "mp3": Workload(
-        "48 kHz MP3 to 16 kHz log-mel", "asr", "commonvoice/**/*.mp3", 48000, "mp3", 384
+        "48 kHz MP3 to 16 kHz log-mel", "asr", "commonvoice/**/*.mp3", 48000, "mp3", 256
     ),
     "short": Workload(
         "10,000 one-second WAVs to log-mel", "asr", "librispeech/**/*.flac", 16000, "wav", 10_000, 1
