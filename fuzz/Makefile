@@ -15,7 +15,7 @@ endif
 .SECONDARY:
 
 wav flac cache: %: $(OUT)/fuzz-% | $(OUT)/corpus-%
-	$< -max_total_time=$(SECONDS) -timeout=20 -artifact_prefix=$(OUT)/$*- $(OUT)/corpus-$*
+	$< -max_total_time=$(SECONDS) -timeout=20 -len_control=0 -artifact_prefix=$(OUT)/$*- $(OUT)/corpus-$*
 
 $(OUT)/corpus-cache:
 	mkdir -p $@
