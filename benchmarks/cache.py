@@ -29,8 +29,7 @@ import torch
 from torch.utils.data import DataLoader
 
 import fastio
-from fastio.bench.baseline import StftDataset, make_loader, pad_items
-from fastio.bench.comparison import choose_task
+from fastio.bench.baseline import StftDataset, choose_task, make_loader, pad_items
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
@@ -51,6 +50,10 @@ def copies(source, folder, count, copy=shutil.copyfile):
             line = {"audio_filepath": name, "duration": row.duration, "text": row.text}
             print(json.dumps(line), file=manifest)
     return folder / "manifest.jsonl"
+
+
+def paths_of(corpus):
+    return [row.path for row in corpus]
 
 
 def drain(batches):
@@ -112,7 +115,7 @@ def warm(source, scratch, options):
     for index, item in enumerate(fastio.SpeechDataset(scratch / "cache")):
         np.save(scratch / f"{index}.npy", item["features"].numpy())
     halves = [(np.ones(size // CORES, "u1"), np.ones(size // CORES, "u1")) for _ in range(CORES)]
-    pool, stft, repeats = ThreadPoolExecutor(CORES), StftDataset(corpus, TASK), 8
+    pool, stft, repeats = ThreadPoolExecutor(CORES), StftDataset(paths_of(corpus), TASK), 8
 
     ours = {
         "fastio, cache on disk": fastio.SpeechDataset(scratch / "cache"),
@@ -183,7 +186,7 @@ class Downloads(StftDataset):
     def read(self, index):
         import fsspec
 
-        url = self.corpus[index].path
+        url = self.clips[index].source.path
         # By default s3fs makes two requests for each object, which would flatter fastio.
         options = {"max_concurrency": 1} if url.startswith("s3") else {}
         data = fsspec.filesystem(url.partition(":")[0], **options).cat_file(url)
@@ -220,7 +223,7 @@ def remote(source, scratch, options):
     corpus = fastio.Corpus(f"{root}/{manifest.name}")
     batches = plan(corpus)
     peer = DataLoader(
-        Downloads(corpus, TASK),
+        Downloads(paths_of(corpus), TASK),
         batch_sampler=batches,
         collate_fn=pad_items,
         num_workers=CORES,
