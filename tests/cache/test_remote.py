@@ -148,3 +148,25 @@ def test_network_mounts_are_read_ahead(local, tmp_path, monkeypatch, system, req
     (tmp_path / "mounts").write_text(f"/dev/a / ext4 rw 0 0\ndrive {local} {system} rw 0 0\n")
     monkeypatch.setattr(sources, "_MOUNTS", tmp_path / "mounts")
     assert sources.Sources(fastio.Corpus(local / "train.csv"), None).requests == requests
+
+
+@pytest.fixture
+def s3_corpus(server, monkeypatch):
+    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
+        monkeypatch.setenv(name, "dummy")
+    monkeypatch.delenv("AWS_PROFILE", raising=False)
+    monkeypatch.setenv("AWS_DEFAULT_REGION", "us-east-1")
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    monkeypatch.setitem(fsspec.config.conf, "s3", {"endpoint_url": server.url})
+    remote._file_system.cache_clear()
+    yield "s3://bucket/corpus"
+    remote._file_system.cache_clear()
+
+
+def test_s3_takes_one_request_a_clip_and_then_none(server, s3_corpus, local, folder):
+    corpus = fastio.Corpus(local / "train.csv", audio_root=s3_corpus)
+    dataset = fastio.SpeechDataset(corpus, features="nemo", cache=folder)
+    for downloads in (24, 0):
+        server.requests.clear()
+        assert_same_batches(epoch(dataset, 12)[0], expected_of(local))
+        assert server.requests.total() == downloads
