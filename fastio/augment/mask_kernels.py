@@ -1,0 +1,147 @@
+"""SpecAugment's kernels."""
+
+import math
+
+import numpy as np
+from numba.extending import register_jitable
+from numpy.typing import NDArray
+
+from fastio._jit import kernel
+from fastio.augment.draws import bits, fraction
+
+Values = NDArray[np.float32]
+Integers = NDArray[np.int64]
+Keys = NDArray[np.uint64]
+Settings = tuple[float, int, int, float, bool, float]
+
+_CUBIC = -0.75  # Keys' parameter, as in torch's bicubic interpolation.
+
+register_jitable(bits)
+register_jitable(fraction)
+
+
+@kernel
+def _uniform(key: np.uint64, number: int) -> float:
+    return float(fraction(bits(key, np.uint64(number))))
+
+
+@kernel
+def _draw_spans(key: np.uint64, size: int, width_limit: float, spans: Integers) -> None:
+    for mask in range(len(spans)):
+        width = int(_uniform(key, 2 * mask) * min(width_limit, size))
+        spans[mask, 0] = int(_uniform(key, 2 * mask + 1) * (size - width))
+        spans[mask, 1] = spans[mask, 0] + width
+
+
+@kernel
+def draw_masks(
+    keys: Keys,
+    lengths: Integers,
+    bins: int,
+    settings: Settings,
+    warps: Integers,
+    bin_spans: Integers,
+    frame_spans: Integers,
+) -> None:
+    probability, warp, freq_width, time_width, is_relative, max_fraction = settings
+    warps.fill(0)
+    bin_spans.fill(0)
+    frame_spans.fill(0)
+    for row in range(len(keys)):
+        key, length = keys[row], lengths[row]
+        if _uniform(key, 0) >= probability:
+            continue
+        if warp and length > 2 * warp + 1:
+            warps[row, 0] = warp + 1 + int(_uniform(key, 1) * (length - 2 * warp - 1))
+            warps[row, 1] = warps[row, 0] - warp + int(_uniform(key, 2) * (2 * warp + 1))
+        _draw_spans(bits(key, np.uint64(3)), bins, float(freq_width), bin_spans[row])
+        count, width = frame_spans.shape[1], time_width * length if is_relative else time_width
+        if max_fraction >= 0 and width > 0:
+            count = min(count, math.ceil(max_fraction * length / width))
+            width = min(width, max_fraction * length // max(count, 1))
+        _draw_spans(bits(key, np.uint64(4)), length, width, frame_spans[row, :count])
+
+
+@kernel
+def warp_taps(length: int, frame: int, target: int, sources: Integers, weights: Values) -> None:
+    """The four frames that make up each warped one, and their weights."""
+    for t in range(length):
+        if t < target:
+            first, end, place = 0, frame, (t + 0.5) * frame / target - 0.5
+        else:
+            stretch = (length - frame) / (length - target)
+            first, end, place = frame, length, frame + (t - target + 0.5) * stretch - 0.5
+        below = math.floor(place)
+        for tap in range(4):
+            sources[t, tap] = min(max(below + tap - 1, first), end - 1)
+            x = abs(place - (below + tap - 1))
+            if tap in (1, 2):
+                weights[t, tap] = ((_CUBIC + 2) * x - (_CUBIC + 3)) * x * x + 1
+            else:
+                weights[t, tap] = _CUBIC * (((x - 5) * x + 8) * x - 4)
+
+
+@kernel
+def _warp(values: Values, length: int, time_major: bool, frame: int, target: int) -> None:
+    sources, weights = np.empty((length, 4), np.int64), np.empty((length, 4), np.float32)
+    warp_taps(length, frame, target, sources, weights)
+    if time_major:
+        before = values[:length].copy()
+        for t in range(length):
+            i, j, k, m = sources[t]
+            a, b, c, d = weights[t]
+            for f in range(values.shape[1]):
+                near = b * before[j, f] + c * before[k, f]
+                values[t, f] = near + (a * before[i, f] + d * before[m, f])
+        return
+    at = sources.view(np.uint64)
+    for f in range(len(values)):
+        line = values[f, :length].copy()
+        for t in range(length):
+            near = weights[t, 1] * line[at[t, 1]] + weights[t, 2] * line[at[t, 2]]
+            values[f, t] = near + (weights[t, 0] * line[at[t, 0]] + weights[t, 3] * line[at[t, 3]])
+
+
+@kernel
+def _mean(values: Values, lines: int, columns: int) -> float:
+    total = 0.0
+    for line in range(lines):
+        subtotal = np.float32(0)
+        for column in range(columns):
+            subtotal += values[line, column]
+        total += float(subtotal)
+    return total / (lines * columns)
+
+
+@kernel
+def _fill(values: Values, top: int, bottom: int, left: int, right: int, value: float) -> None:
+    for line in range(top, bottom):
+        for column in range(right - left):
+            values[line, np.uint64(left + column)] = value
+
+
+@kernel
+def draw_and_mask(
+    values: Values,
+    lengths: Integers,
+    time_major: bool,
+    fill: float,
+    keys: Keys,
+    settings: Settings,
+    warps: Integers,
+    bin_spans: Integers,
+    frame_spans: Integers,
+) -> None:
+    """A `fill` of NaN stands for the row's mean."""
+    bins = values.shape[2 if time_major else 1]
+    draw_masks(keys, lengths, bins, settings, warps, bin_spans, frame_spans)
+    line_spans, column_spans = (frame_spans, bin_spans) if time_major else (bin_spans, frame_spans)
+    for row in range(len(lengths)):
+        lines, columns = (lengths[row], bins) if time_major else (bins, lengths[row])
+        if warps[row, 0] != warps[row, 1]:
+            _warp(values[row], lengths[row], time_major, warps[row, 0], warps[row, 1])
+        value = _mean(values[row], lines, columns) if math.isnan(fill) else fill
+        for start, end in line_spans[row]:
+            _fill(values[row], start, end, 0, columns, value)
+        for start, end in column_spans[row]:
+            _fill(values[row], 0, lines, start, end, value)

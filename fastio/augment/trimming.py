@@ -1,0 +1,125 @@
+"""Silence trimming. It is done once, to the corpus, so filters, plans and caches all see it."""
+
+import hashlib
+import math
+import os
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastio._system import usable_cores
+from fastio.audio.decode import decode
+from fastio.augment.base import check_count, check_number
+from fastio.augment.levels import MAX_DB
+from fastio.corpus import Corpus, remembering
+from fastio.corpus.progress import progress_bar
+from fastio.corpus.strings import Strings
+from fastio.corpus.table import Rows
+from fastio.errors import AudioError
+from fastio.limits import Limits
+
+_TASK_ROWS = 8
+_SPAN = np.dtype([("key", "<u8"), ("start", "<f8"), ("seconds", "<f8"), ("is_cut", "?")])
+"""Version 1 of the cache file is an array of these, sorted by key. Key 0 is never stored."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrimSilence:
+    """Cuts off the ends that are over `top_db` below the loudest frame, as `librosa.effects.trim`.
+
+    The dataset measures every clip when it is made, and remembers the result for later runs.
+    """
+
+    top_db: float = 60.0
+    frame_length: int = 2048
+    hop_length: int = 512
+
+    def __post_init__(self) -> None:
+        check_number("top_db", self.top_db, 1, MAX_DB)
+        check_count("hop_length", self.hop_length, 1)
+        check_count("frame_length", self.frame_length, self.hop_length)
+
+
+def trimmed(corpus: Corpus, trim: TrimSilence, sample_rate: int | None, limits: Limits) -> Corpus:
+    """The corpus with narrower rows. An unreadable row stays as it is, to fail when loaded."""
+    spans, table = _spans(corpus, trim, sample_rate, limits), corpus._table
+    offsets, durations = table.column("offset"), table.column("duration")
+    offsets = np.where(spans["is_cut"], np.nan_to_num(offsets) + spans["start"], offsets)
+    # A duration that goes with an offset says what to read, and stays unless the row is cut.
+    is_measured = spans["is_cut"] | (np.isnan(offsets) & ~np.isnan(spans["seconds"]))
+    numbers = {"offset": offsets, "duration": np.where(is_measured, spans["seconds"], durations)}
+    table = replace(table, ids=Strings.of(corpus.ids), numbers={**table.numbers, **numbers})
+    return corpus._derived(table, None)
+
+
+def _spans(
+    corpus: Corpus, trim: TrimSilence, sample_rate: int | None, limits: Limits
+) -> NDArray[np.void]:
+    folders = sorted({root.folder for root in corpus._table.roots})
+    path = remembering.cache_path("trims-v1", repr((trim, sample_rate, folders)))
+    known = np.frombuffer(remembering.read_checked(path) or b"", _SPAN)
+    known_keys = known["key"].copy()
+    measure = partial(_measure, trim=trim, sample_rate=sample_rate, limits=limits)
+    found = np.zeros(len(corpus), _SPAN)
+
+    def fill(first: int) -> int:
+        rows = corpus.rows(range(len(corpus))[first : first + _TASK_ROWS])
+        for position in range(len(rows.ids)):
+            key = _key(rows, position)
+            place = known_keys.searchsorted(np.uint64(key))
+            is_known = place < len(known) and known_keys.item(place) == key
+            found[first + position] = known[place] if is_known else measure(key, rows, position)
+        return len(rows.ids)
+
+    pool = ThreadPoolExecutor(2 * usable_cores(), "fastio-trim")
+    try:
+        with progress_bar("Finding silence", len(corpus)) as advance:
+            for count in pool.map(fill, range(0, len(corpus), _TASK_ROWS)):
+                advance(count)
+    finally:
+        pool.shutdown(cancel_futures=True)
+        spans = np.concatenate([known, found[found["key"] != 0]])
+        _, firsts = np.unique(spans["key"], return_index=True)
+        if len(firsts) > len(known):
+            remembering.write_checked(path, spans[firsts].tobytes())
+    return found
+
+
+def _measure(
+    key: int, rows: Rows, position: int, trim: TrimSilence, sample_rate: int | None, limits: Limits
+) -> tuple[int, float, float, bool]:
+    from fastio.augment.waveform_kernels import loud_span
+
+    crop_seconds = rows.crop_seconds[position]
+    try:
+        samples, rate = decode(
+            rows.sources[position],
+            sample_rate=sample_rate,
+            offset=rows.offsets[position],
+            duration=None if crop_seconds < 0 else crop_seconds,
+            channel=rows.channels[position],
+            limits=limits,
+        )
+    except AudioError:
+        return 0, 0.0, math.nan, False
+    first, end = loud_span(samples, trim.frame_length, trim.hop_length, float(trim.top_db))
+    if first == end:  # Only the frame that is centred on the very end is loud.
+        first = max(end - trim.hop_length, 0)
+    return key, first / rate, (end - first) / rate, end - first < len(samples)
+
+
+def _key(rows: Rows, position: int) -> int:
+    """Changes when the row's audio does. 0 for a file that is missing."""
+    source = rows.sources[position]
+    span = (*source[1:3], rows.offsets[position], rows.crop_seconds[position])
+    digest = hashlib.blake2b(repr((span, rows.channels[position])).encode(), digest_size=8)
+    try:
+        digest.update(
+            os.fsencode(remembering.stamp(source.path)) if source.data is None else source.data
+        )
+    except OSError:
+        return 0
+    return int.from_bytes(digest.digest(), "little")

@@ -1,0 +1,131 @@
+"""The kernels of pitch and energy. Unsigned indices let Numba vectorise the inner loops."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastio._jit import kernel
+
+Samples = NDArray[np.float32]
+Integers = NDArray[np.int64]
+
+# The first dip this deep is the period. Without one, it is the first that is nearly the deepest.
+_CLEAR_DIP, _NEARLY = 0.1, 0.05
+_SILENT_DIFFERENCE = 1e-12
+
+
+@kernel
+def _decimate(clip: Samples, taps: Samples, step: int, result: Samples) -> None:
+    padded = np.zeros(len(clip) + len(taps), np.float32)
+    inner = padded[len(taps) // 2 :]
+    for i in range(len(clip)):
+        inner[i] = clip[i]
+    for i in range((len(clip) + step - 1) // step):
+        total, start = np.float32(0), np.uint64(i * step)
+        for tap in range(len(taps)):
+            total += padded[start + np.uint64(tap)] * taps[tap]
+        result[i] = total
+
+
+@kernel
+def _period(
+    signal: Samples, centre: int, width: int, shortest: int, threshold: float, scratch: Samples
+) -> float:
+    """In samples, or 0 if there is none. Lags up to the scratch's width are tried."""
+    difference, aperiodicity = scratch[0], scratch[1]
+    end, total = len(difference), 0.0
+    for lag in range(1, len(difference)):
+        # Both stretches move outwards, so that every lag describes the frame's centre.
+        early = np.uint64(centre - (width + lag) // 2)
+        late = early + np.uint64(lag)
+        squares = np.float32(0)
+        for i in range(width):
+            change = signal[early + np.uint64(i)] - signal[late + np.uint64(i)]
+            squares += change * change
+        total += float(squares)
+        difference[lag] = squares
+        aperiodicity[lag] = squares * lag / total if total > _SILENT_DIFFERENCE else 1
+        if lag > shortest and aperiodicity[lag - 1] < min(_CLEAR_DIP, aperiodicity[lag]):
+            end = lag + 1
+            break
+
+    deepest = aperiodicity[shortest : end - 1].min()
+    if deepest < threshold:
+        for lag in range(shortest, end - 1):
+            before, here, after = aperiodicity[lag - 1], aperiodicity[lag], aperiodicity[lag + 1]
+            if here <= min(before, after, deepest + _NEARLY):
+                slope = difference[lag - 1] - difference[lag + 1]
+                curve = difference[lag - 1] - 2 * difference[lag] + difference[lag + 1]
+                return float(lag + slope / (2 * curve)) if abs(slope) < 2 * curve else lag
+    return 0.0
+
+
+@kernel
+def track_pitch(
+    samples: Samples,
+    lengths: Integers,
+    low_pass: Samples,
+    step: int,
+    centres: tuple[int, int],
+    search: tuple[float, float, float, float],
+    result: Samples,
+    counts: Integers,
+) -> None:
+    """`centres` is the first frame's and the hop; the search is on every `step`th sample."""
+    rate, fmin, fmax, threshold = search
+    shortest, longest = max(int(rate / fmax), 2), math.ceil(rate / fmin)
+    width = 32 * math.ceil(2 * longest / 32)
+    margin = width + longest
+    scratch = np.empty((2, longest + 2), np.float32)
+    for row in range(len(lengths)):
+        signal = np.zeros(lengths[row] // step + 1 + 2 * margin, np.float32)
+        _decimate(samples[row, : lengths[row]], low_pass, step, signal[margin:])
+        for frame in range(counts[row]):
+            centre = min(max(centres[0] + frame * centres[1], 0), lengths[row])
+            place = margin + (centre + step // 2) // step
+            period = _period(signal, place, width, shortest, threshold, scratch)
+            result[row, frame] = min(max(rate / period, fmin), fmax) if period else 0
+
+
+@kernel
+def _with_edges(clip: Samples, start: int, length: int, repeats_end: int, frame: Samples) -> None:
+    """Samples from `start` on, of a clip that zeros extend to `length`."""
+    period = max(2 * (length - 1 + repeats_end), 1)
+    for i in range(len(frame)):
+        index = start + i
+        if repeats_end >= 0:
+            index %= period
+            index = min(index, period - repeats_end - index)
+        frame[i] = clip[index] if 0 <= index < len(clip) else 0
+
+
+@kernel
+def measure_energy(
+    samples: Samples,
+    lengths: Integers,
+    window: Samples,
+    framing: tuple[int, int, int, int, int],
+    result: Samples,
+    counts: Integers,
+) -> None:
+    """By Parseval's theorem, with the two bins that a one-sided spectrum holds in full."""
+    n_fft, hop_length, left_pad, repeats_end, fixed_length = framing
+    alternating = window.copy()
+    alternating[1::2] *= -1
+    edge = np.empty_like(window)
+    for row in range(len(lengths)):
+        clip = samples[row, : lengths[row]]
+        for number in range(counts[row]):
+            start = number * hop_length - left_pad
+            if 0 <= start <= len(clip) - len(window):
+                frame = clip[start:]
+            else:
+                _with_edges(clip, start, max(len(clip), fixed_length), repeats_end, edge)
+                frame = edge
+            squares = lowest = highest = np.float32(0)
+            for i in range(len(window)):
+                squares += (frame[i] * window[i]) ** 2
+                lowest += frame[i] * window[i]
+                highest += frame[i] * alternating[i]
+            result[row, number] = math.sqrt((n_fft * squares + lowest**2 + highest**2) / 2)

@@ -1,0 +1,111 @@
+"""The torch back end on a padded batch: each row has its own edges, level and statistics."""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from fastio.features.description import Features
+from fastio.features.framing import Framing
+from fastio.features.torch_module import FeaturesModule
+
+Counts = NDArray[np.int64]
+
+
+def frame_counts(features: Features, sample_counts: Counts) -> tuple[Counts, Counts]:
+    """Each row's length, and its extent, which includes the frames that a fixed length adds."""
+    hop_length, count_bias = _hop_and_bias(features)
+    padded = np.maximum(sample_counts, features.fixed_length or 0)
+    extents = (padded + count_bias) // hop_length
+    if features.fixed_length:
+        return np.minimum(extents, -(-sample_counts // hop_length)), extents
+    return extents, extents
+
+
+def padded_width(features: Features, longest_samples: int) -> int:
+    """The frames of a batch whose longest clip has so many samples."""
+    frames = int(frame_counts(features, np.array([longest_samples]))[1][0])
+    return frames + -frames % features.pad_to_multiple
+
+
+def _hop_and_bias(features: Features) -> tuple[int, int]:
+    return (1, 0) if features.n_fft is None else Framing.of(features)[1::2]
+
+
+class BatchFeatures(FeaturesModule):
+    """`FeaturesModule` for rows of different lengths. It never waits for the device."""
+
+    def __init__(self, features: Features) -> None:
+        # These steps come last and are done here, over each row's own frames.
+        super().__init__(features.replace(normalize=None, mean=0.0, std=1.0))
+        self.whole = features
+
+    def forward(self, waveforms: Tensor, lengths: Tensor) -> Tensor:  # type: ignore[override]
+        """Float32 `[B, L]` with zeros after each row's length, to the native padded batch.
+
+        `lengths` is on the same device, and no row is too short or too long for the front end.
+        """
+        features = self.whole
+        hop_length, count_bias = _hop_and_bias(features)
+        counts = (lengths.clamp(min=features.fixed_length or 0) + count_bias) // hop_length
+        width = padded_width(features, waveforms.shape[1])
+        is_valid = torch.arange(width, device=waveforms.device) < counts[:, None]
+        with torch.autocast(waveforms.device.type, enabled=False):
+            signal = signal_under_frames(features, waveforms, lengths)
+            if features.n_fft is None:
+                return signal.where(is_valid, features.pad_value)
+
+            is_valid, counts = is_valid[..., None], counts[:, None, None]
+            frames = signal.unfold(1, Framing.of(features).window_length, hop_length)
+            if features.top_db:  # Silent frames cannot raise a row's maximum.
+                frames = frames * is_valid
+            values = self._transform(frames)
+            if features.normalize:
+                values = values - values[:, :1]  # Keeps a constant bin at exactly zero.
+                values = values - (values * is_valid).sum(1, keepdim=True) / counts
+                squares = (values * is_valid).square().sum(1, keepdim=True)
+                deviation = (squares / (counts - 1).clamp(min=1)).sqrt()
+                values = values / (deviation + features.normalize_eps)
+            if (features.mean, features.std) != (0, 1):
+                values = (values - features.mean) / features.std
+            values = values.where(is_valid, features.pad_value)
+        return (values if features.time_major else values.mT).contiguous()
+
+
+def signal_under_frames(features: Features, waveforms: Tensor, lengths: Tensor) -> Tensor:
+    """The steps on the waveform, then each row's own edges: frame t starts at `t * hop_length`."""
+    lengths, width = lengths[:, None], padded_width(features, waveforms.shape[1])
+    signal = _levelled(features, waveforms, lengths)
+    if features.n_fft is None:
+        return nn.functional.pad(signal, (0, width - signal.shape[1]))
+    if features.fixed_length:
+        signal = nn.functional.pad(signal, (0, features.fixed_length - signal.shape[1]))
+        lengths = torch.full_like(lengths, features.fixed_length)
+
+    window_length, hop_length, left_pad, _ = Framing.of(features)
+    end = (width - 1) * hop_length + window_length - left_pad
+    if features.pad_mode == "constant":
+        signal = nn.functional.pad(signal, (max(left_pad, 0), max(end - signal.shape[1], 0)))
+        return signal[:, max(-left_pad, 0) :][:, : end + left_pad]
+    repeats_end = int(features.pad_mode == "symmetric")
+    period = (2 * (lengths - 1 + repeats_end)).clamp(min=1)
+    index = torch.arange(-left_pad, end, device=signal.device) % period
+    return signal.gather(1, torch.minimum(index, period - repeats_end - index))
+
+
+def _levelled(features: Features, signal: Tensor, lengths: Tensor) -> Tensor:
+    def masked(values: Tensor) -> Tensor:
+        return values * (torch.arange(values.shape[1], device=values.device) < lengths)
+
+    if features.peak:
+        peak = signal.abs().amax(1, keepdim=True)
+        signal = signal * (features.peak / peak.where(peak > 1e-30, features.peak))
+    elif features.standardize_eps:
+        signal = masked(signal - signal.sum(1, keepdim=True) / lengths)
+        variance = signal.square().sum(1, keepdim=True) / lengths
+        signal = signal / (variance + features.standardize_eps).sqrt()
+    if features.scale != 1:
+        signal = signal * features.scale
+    if features.preemphasis and features.preemphasis_scope == "signal":
+        signal = masked(signal - features.preemphasis * nn.functional.pad(signal, (1, -1)))
+    return signal
