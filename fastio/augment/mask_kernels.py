@@ -63,7 +63,7 @@ def draw_masks(
 
 
 @kernel
-def warp_taps(length: int, frame: int, target: int, sources: Integers, weights: Values) -> None:
+def _warp_taps(length: int, frame: int, target: int, sources: Integers, weights: Values) -> None:
     """The four frames that make up each warped one, and their weights."""
     for t in range(length):
         if t < target:
@@ -82,9 +82,20 @@ def warp_taps(length: int, frame: int, target: int, sources: Integers, weights: 
 
 
 @kernel
+def batch_warp_taps(lengths: Integers, warps: Integers, sources: Integers, weights: Values) -> None:
+    """Frames that are not warped, and padding, stand for themselves."""
+    for row in range(len(lengths)):
+        for t in range(sources.shape[1]):
+            for tap in range(4):
+                sources[row, t, tap], weights[row, t, tap] = t, tap == 0
+        if warps[row, 0] != warps[row, 1]:
+            _warp_taps(lengths[row], warps[row, 0], warps[row, 1], sources[row], weights[row])
+
+
+@kernel
 def _warp(values: Values, length: int, time_major: bool, frame: int, target: int) -> None:
     sources, weights = np.empty((length, 4), np.int64), np.empty((length, 4), np.float32)
-    warp_taps(length, frame, target, sources, weights)
+    _warp_taps(length, frame, target, sources, weights)
     if time_major:
         before = values[:length].copy()
         for t in range(length):
