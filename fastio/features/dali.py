@@ -64,7 +64,9 @@ class DaliFeatures:
 
         # On this stream DALI copies the signal and returns its result, both in the stream's order.
         stream = torch.cuda.current_stream(self._device) if signal.is_cuda else None
-        self._pipeline.feed_input("signal", signal, cuda_stream=stream)
+        # Given any tensor without a stream, DALI would start CUDA to find one.
+        data = signal if signal.is_cuda else signal.numpy()
+        self._pipeline.feed_input("signal", data, cuda_stream=stream)
         self._pipeline.feed_input("span", spans)
         (padded,) = self._pipeline.run(stream)
         return torch.from_dlpack(padded.as_tensor())  # type: ignore[attr-defined]
@@ -83,17 +85,17 @@ def _build_pipeline(features: Features, device: torch.device, most_rows: int) ->
         source, types = dali.fn.external_source, dali.types
         signal = source(name="signal", device="gpu" if on_gpu else "cpu", dtype=types.FLOAT, ndim=1)
         span = source(name="span", dtype=types.INT32, ndim=1)
-        rows = dali.fn.slice(signal, start=[0], shape=span, axes=[0])
-        pipeline.set_outputs(_graph(dali, features, rows))
+        pipeline.set_outputs(_graph(dali, features, signal, span))
     pipeline.build()
     return pipeline
 
 
-def _graph(dali: Any, features: Features, signal: Any) -> Any:
+def _graph(dali: Any, features: Features, signal: Any, span: Any) -> Any:
+    """`span` counts the samples under each row's frames."""
     fn, framing = dali.fn, Framing.of(features)
     time_axis = 0 if features.time_major else 1
     values = fn.spectrogram(
-        signal,
+        fn.slice(signal, start=[0], shape=span, axes=[0]),
         nfft=features.n_fft,
         window_length=framing.window_length,
         window_step=framing.hop_length,
@@ -121,7 +123,8 @@ def _graph(dali: Any, features: Features, signal: Any) -> Any:
     if features.top_db:
         values = dali.math.max(values, fn.reductions.max(values) - tables.dynamic_range(features))
     if features.normalize:
-        values = _normalized(dali, values, time_axis, float(features.normalize_eps))
+        frames = (span - framing.window_length) // framing.hop_length + 1
+        values = _normalized(dali, values, frames, time_axis, float(features.normalize_eps))
     if (features.mean, features.std) != (0, 1):
         values = (values - float(features.mean)) / float(features.std)
     return fn.pad(
@@ -132,9 +135,10 @@ def _graph(dali: Any, features: Features, signal: Any) -> Any:
     )
 
 
-def _normalized(dali: Any, values: Any, time_axis: int, epsilon: float) -> Any:
+def _normalized(dali: Any, values: Any, frames: Any, time_axis: int, epsilon: float) -> Any:
     """DALI's `normalize` has its epsilon inside the root, where NeMo's is outside."""
     reductions, over_time = dali.fn.reductions, {"axes": [time_axis], "keep_dims": True}
     values = values - reductions.max(values, **over_time)  # Keeps a constant bin at exactly zero.
-    mean = reductions.mean(values, **over_time)
-    return (values - mean) / (reductions.std_dev(values, mean, ddof=1, **over_time) + epsilon)
+    values = values - reductions.mean(values, **over_time)
+    variance = reductions.sum(values * values, **over_time) / dali.math.max(frames - 1, 1)
+    return values / (dali.math.sqrt(variance) + epsilon)
