@@ -150,12 +150,6 @@ def resample(
 
 
 @kernel
-def cut(samples: Samples, firsts: Integers, counts: Integers, result: Samples) -> None:
-    for row in range(len(firsts)):
-        _copy_scaled(samples[row, firsts[row] : firsts[row] + counts[row]], 1.0, result[row])
-
-
-@kernel
 def loud_span(clip: Samples, frame_length: int, hop_length: int, top_db: float) -> tuple[int, int]:
     """The samples from the first to the last frame within `top_db` of the loudest."""
     powers = np.empty((len(clip) - frame_length % 2) // hop_length + 1)

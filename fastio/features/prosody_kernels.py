@@ -1,14 +1,16 @@
 """The kernels of pitch and energy. Unsigned indices let Numba vectorise the inner loops."""
 
 import math
+from typing import Any
 
 import numpy as np
+from numba import carray
 from numpy.typing import NDArray
 
-from fastio._jit import kernel
+from fastio._jit import callback, kernel
 
 Samples = NDArray[np.float32]
-Integers = NDArray[np.int64]
+Settings = NDArray[np.float64]
 
 # The first dip this deep is the period. Without one, it is the first that is nearly the deepest.
 _CLEAR_DIP, _NEARLY = 0.1, 0.05
@@ -62,30 +64,21 @@ def _period(
 
 
 @kernel
-def track_pitch(
-    samples: Samples,
-    lengths: Integers,
-    low_pass: Samples,
-    step: int,
-    centres: tuple[int, int],
-    search: tuple[float, float, float, float],
-    result: Samples,
-    counts: Integers,
-) -> None:
-    """`centres` is the first frame's and the hop; the search is on every `step`th sample."""
-    rate, fmin, fmax, threshold = search
+def _pitch(clip: Samples, low_pass: Samples, settings: Settings, result: Samples) -> None:
+    """The search is on every `step`th sample."""
+    first_centre, hop_length, step = int(settings[0]), int(settings[1]), int(settings[2])
+    rate, fmin, fmax, threshold = settings[3] / step, settings[4], settings[5], settings[6]
     shortest, longest = max(int(rate / fmax), 2), math.ceil(rate / fmin)
     width = 32 * math.ceil(2 * longest / 32)
     margin = width + longest
     scratch = np.empty((2, longest + 2), np.float32)
-    for row in range(len(lengths)):
-        signal = np.zeros(lengths[row] // step + 1 + 2 * margin, np.float32)
-        _decimate(samples[row, : lengths[row]], low_pass, step, signal[margin:])
-        for frame in range(counts[row]):
-            centre = min(max(centres[0] + frame * centres[1], 0), lengths[row])
-            place = margin + (centre + step // 2) // step
-            period = _period(signal, place, width, shortest, threshold, scratch)
-            result[row, frame] = min(max(rate / period, fmin), fmax) if period else 0
+    signal = np.zeros(len(clip) // step + 1 + 2 * margin, np.float32)
+    _decimate(clip, low_pass, step, signal[margin:])
+    for frame in range(len(result)):
+        centre = min(max(first_centre + frame * hop_length, 0), len(clip))
+        place = margin + (centre + step // 2) // step
+        period = _period(signal, place, width, shortest, threshold, scratch)
+        result[frame] = min(max(rate / period, fmin), fmax) if period else 0
 
 
 @kernel
@@ -101,31 +94,56 @@ def _with_edges(clip: Samples, start: int, length: int, repeats_end: int, frame:
 
 
 @kernel
-def measure_energy(
-    samples: Samples,
-    lengths: Integers,
-    window: Samples,
-    framing: tuple[int, int, int, int, int],
-    result: Samples,
-    counts: Integers,
-) -> None:
+def _energy(clip: Samples, window: Samples, settings: Settings, result: Samples) -> None:
     """By Parseval's theorem, with the two bins that a one-sided spectrum holds in full."""
-    n_fft, hop_length, left_pad, repeats_end, fixed_length = framing
-    alternating = window.copy()
-    alternating[1::2] *= -1
-    edge = np.empty_like(window)
-    for row in range(len(lengths)):
-        clip = samples[row, : lengths[row]]
-        for number in range(counts[row]):
-            start = number * hop_length - left_pad
-            if 0 <= start <= len(clip) - len(window):
-                frame = clip[start:]
-            else:
-                _with_edges(clip, start, max(len(clip), fixed_length), repeats_end, edge)
-                frame = edge
-            squares = lowest = highest = np.float32(0)
-            for i in range(len(window)):
-                squares += (frame[i] * window[i]) ** 2
-                lowest += frame[i] * window[i]
-                highest += frame[i] * alternating[i]
-            result[row, number] = math.sqrt((n_fft * squares + lowest**2 + highest**2) / 2)
+    hop_length, left_pad, repeats_end = int(settings[0]), int(settings[1]), int(settings[2])
+    n_fft, length = settings[3], max(int(settings[4]), len(clip))
+    alternating, edge = window.copy(), window.copy()
+    for i in range(1, len(window), 2):
+        alternating[i] = -window[i]
+    for number in range(len(result)):
+        start = number * hop_length - left_pad
+        if 0 <= start <= len(clip) - len(window):
+            frame = clip[start:]
+        else:
+            _with_edges(clip, start, length, repeats_end, edge)
+            frame = edge
+        squares = lowest = highest = np.float32(0)
+        for i in range(len(window)):
+            weighted = frame[i] * window[i]
+            squares += weighted * weighted
+            lowest += weighted
+            highest += frame[i] * alternating[i]
+        result[number] = math.sqrt((n_fft * squares + lowest**2 + highest**2) / 2)
+
+
+@kernel
+def track(clip: Samples, table: Samples, settings: Settings, result: Samples) -> None:
+    """The first setting is 1 for pitch and 0 for energy."""
+    if settings[0]:
+        _pitch(clip, table, settings[1:], result)
+    else:
+        _energy(clip, table, settings[1:], result)
+
+
+def _track_at_pointers(
+    clip: Any,
+    samples: int,
+    table: Any,
+    table_size: int,
+    settings: Any,
+    setting_count: int,
+    result: Any,
+    frames: int,
+) -> None:
+    track(
+        carray(clip, samples),
+        carray(table, table_size),
+        carray(settings, setting_count),
+        carray(result, frames),
+    )
+
+
+_ARRAYS = ", ".join(f"CPointer(float{bits}), int64" for bits in (32, 32, 64, 32))
+native_track = callback(_track_at_pointers, f"void({_ARRAYS})")
+"""`TrackFunction` of csrc/batch/batch_job.h."""
