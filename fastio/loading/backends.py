@@ -4,7 +4,7 @@ Only the Loader's own threads take this route. Its `dataset` and `collate_fn` st
 DataLoader that a trainer rebuilds from them gives whole batches too.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -43,19 +43,22 @@ def choose_finishing(
     backend: str,
     speech: SpeechView | None,
     options: ShapeOptions,
-    *finishing: Any,
-    has_threaded_batches: bool,
+    collate_fn: Any,
+    pad_values: Mapping[str, float] | None,
+    transform: Callable[[Any], Any] | None,
+    *,
+    threads: bool,
 ) -> tuple[Shaping | None, "Backend | None"]:
-    """`finishing` is the Loader's collate_fn, pad_values and transform."""
+    """What a Loader with these arguments needs; neither, for plain native batches."""
     if backend not in _BACKENDS:
         raise SettingError(f"backend must be one of {_BACKENDS}, got {backend!r}")
     asked = [f"backend={backend!r}"] * (backend != "native") + options.given()
     if not asked:
         return None, None
-    shaping = Shaping.of(speech, options, *finishing, asked_by=asked[0])
+    shaping = Shaping.of(speech, options, collate_fn, pad_values, transform, asked_by=asked[0])
     if backend == "native":
         return shaping, None
-    if not has_threaded_batches:
+    if not threads:
         raise SettingError(f"{asked[0]} needs batches that threads build, not worker processes")
     assert speech is not None
     return shaping, Backend(backend, speech, shaping)
@@ -76,13 +79,24 @@ class Backend:
             dali.import_dali()
         self._masks = _masking(name, speech)
         self._has_audio = speech.parts[0].audio
-        self.speech = replace(speech, parts=[part._without_features() for part in speech.parts])
+        self._speech = replace(speech, parts=[part._without_features() for part in speech.parts])
         self._computers: dict[tuple[str, torch.device], Callable[..., Tensor]] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_computers": {}}
 
-    def collate(self, items: Sequence[Any]) -> _Decoded:
+    def route(self, collate_fn: Any) -> tuple[SpeechView, Callable[[Any], _Decoded]]:
+        """What workers read and how they collate it, in place of the Loader's `collate_fn`."""
+        if collate_fn != self._shaping:
+            raise SettingError(f"with backend={self._name!r}, collate_fn cannot be replaced")
+        return self._speech, self._collate
+
+    def close(self) -> None:
+        self._computers.clear()
+        for part in self._speech.parts:
+            part.release_buffers()
+
+    def _collate(self, items: Any) -> _Decoded:
         """In a worker: all that needs no device."""
         later = {*self._features, *["audio"] * self._has_audio}
         pad_values = {k: value for k, value in self._shaping.pad_values.items() if k not in later}
@@ -98,7 +112,7 @@ class Backend:
             for number, transform, key in self._masks:
                 bins = _bin_count(self._features[key])
                 masks.append(Masks.draw(transform, counts[key], bins, draws.branch(number)))
-        samples = self._shaping.widen(items.facts)  # type: ignore[attr-defined]
+        samples = self._shaping.widen(items.facts)
         return _Decoded(batch, _narrowed(waveforms), lengths, lengths.numpy(), samples, masks)
 
     def compute(self, decoded: _Decoded) -> dict[str, Any]:

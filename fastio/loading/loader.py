@@ -14,14 +14,16 @@ from fastio.batching import BucketSampler
 from fastio.batching.callers import calling_instance
 from fastio.batching.ranks import local_world_size
 from fastio.errors import SettingError
-from fastio.loading import devices, resuming
+from fastio.loading import devices, resuming, transfer
 from fastio.loading.accelerating import AccelerateLink
+from fastio.loading.backends import choose_finishing
 from fastio.loading.balancing import Balance
 from fastio.loading.collation import finishing
 from fastio.loading.delivery import Built, Delivery
 from fastio.loading.planning import Lengths, PlanOptions, plan_batches
 from fastio.loading.processes import ProcessPrefetcher
 from fastio.loading.seeding import StampedBatches
+from fastio.loading.shaping import ShapeOptions
 from fastio.loading.speech_view import SpeechView
 from fastio.loading.stats import Stats
 from fastio.loading.workers import WORKER_ATTRIBUTES, Workers, chooses_threads, start_workers
@@ -33,6 +35,7 @@ class _Default(int):
 
 _ONE, _ZERO, _TWO_GIB = _Default(1), _Default(0), _Default(2 << 30)
 _FIXED_OPTIONS = {*vars(PlanOptions()), "pad_values", "transform", "threads", "backend"}
+_FIXED_OPTIONS |= {*vars(ShapeOptions())}
 
 
 class Loader(DataLoader[Any]):
@@ -61,7 +64,10 @@ class Loader(DataLoader[Any]):
         uneven: Where ranks cannot get equal step counts, `"fill"` repeats rows and `"allow"` not.
         pad_values: Padding by batch key.
         transform: Maps each finished batch, in the worker that built it.
-        device: Where the tensors are delivered.
+        device: Where the tensors are delivered. For a GPU they are copied one batch ahead.
+        backend: `"torch"` or `"dali"` computes the features on `device`, and `transform` there.
+        feature_dtype: `torch.float16` or `torch.bfloat16` for the features; the rest is unchanged.
+        pad_to_seconds, pad_to_tokens: Pad each batch up to a multiple, so that few shapes occur.
         threads: Whether workers are threads rather than processes; by default, only for speech.
         max_prefetch_bytes: Bound on the batches that threads build ahead.
 
@@ -102,7 +108,10 @@ class Loader(DataLoader[Any]):
         pad_values: Mapping[str, float] | None = None,
         transform: Callable[[Any], Any] | None = None,
         device: torch.device | str | int | None = None,
-        backend: Literal["native"] = "native",
+        backend: Literal["native", "torch", "dali"] = "native",
+        feature_dtype: torch.dtype | None = None,
+        pad_to_seconds: float | None = None,
+        pad_to_tokens: int | None = None,
         threads: bool | None = None,
         max_prefetch_bytes: int = _TWO_GIB,
         prefetch_factor: int | None = None,
@@ -110,8 +119,8 @@ class Loader(DataLoader[Any]):
         pin_memory_device: str = "",
         in_order: bool = True,
     ) -> None:
-        if backend != "native":
-            raise SettingError(f"backend must be 'native', got {backend!r}")
+        device = devices.checked_device(device)
+        shapes = ShapeOptions(feature_dtype, pad_to_seconds, pad_to_tokens)
         self._speech = speech = SpeechView.of(dataset)
         options = PlanOptions(
             max_batch_seconds=max_batch_seconds,
@@ -143,10 +152,13 @@ class Loader(DataLoader[Any]):
             num_workers = max(usable_cores() // local_world_size(), 1) if is_parallel else 0
         if speech:
             speech.refuse_idle_pad_values([*(pad_values or ())])
+        self._shaping, self._backend = choose_finishing(
+            backend, speech, shapes, collate_fn, pad_values, transform, threads=self._uses_threads
+        )
 
         planned, self._options = plan_batches(
             dataset,
-            speech,
+            self._shaping.planned(speech) if speech and self._shaping else speech,
             options,
             batch_size=batch_size,
             shuffle=bool(shuffle),
@@ -156,6 +168,8 @@ class Loader(DataLoader[Any]):
         )
         is_batched = planned is not None or batch_size is not None or batch_sampler is not None
         pads = speech is not None or lengths is not None
+        if self._shaping and not is_batched:
+            raise SettingError("a back end and shaping are for batches, but batch_size is None")
         newer_options: dict[str, Any] = {} if in_order else {"in_order": False}  # torch 2.6 on
         super().__init__(
             speech.batched_dataset() if speech else dataset,
@@ -164,8 +178,9 @@ class Loader(DataLoader[Any]):
             sampler,
             batch_sampler if planned is None else planned,
             num_workers,
-            finishing(collate_fn, pad_values, transform, is_batched=is_batched, pads=pads),
-            pin_memory,
+            self._shaping
+            or finishing(collate_fn, pad_values, transform, is_batched=is_batched, pads=pads),
+            pin_memory or devices.is_gpu(device),
             drop_last and planned is None,
             timeout,
             worker_init_fn,
@@ -178,10 +193,10 @@ class Loader(DataLoader[Any]):
         )
 
         # Lightning rebuilds a loader from the attributes that are named after its arguments.
-        vars(self).update(vars(self._options))
+        vars(self).update(vars(self._options), **vars(shapes))
         self.pad_values = pad_values
         self.transform = transform
-        self.device = None if device is None else torch.device(device)
+        self.device = device
         self.backend = backend
         self.threads = threads
         self.max_prefetch_bytes = max_prefetch_bytes
@@ -252,19 +267,18 @@ class Loader(DataLoader[Any]):
         self._workers = self._iterator = None
         for part in self._speech.parts if self._speech else []:
             part.release_buffers()
+        if self._backend:
+            self._backend.close()
 
     def check_worker_number_rationality(self) -> None:
         if not self._uses_threads:  # More threads than cores is how slow storage is hidden.
             super().check_worker_number_rationality()
 
     def _on_device(self, results: Iterator[Built]) -> Iterator[Built]:
-        if (device := self.device) is None:
-            return results
-
-        def move(built: Built) -> Built:
-            return Built(devices.moved(built.batch, device), built.facts)
-
-        return map(move, results)  # Unlike a generator, it goes on after an error.
+        if self._backend:
+            device = self.device or "cpu"
+            return transfer.on_device(results, device, self._backend.compute, self.transform)
+        return results if self.device is None else transfer.on_device(results, self.device)
 
     def _planned_pass(self, planner: BucketSampler) -> Iterator[Built]:
         """A generator, so that a bare `iter()` starts nothing and the epoch is chosen late."""
@@ -294,7 +308,15 @@ class Loader(DataLoader[Any]):
     def _started_workers(self) -> Workers:
         if self._workers is None:
             self._workers = start_workers(
-                self, self._speech, threads=self._uses_threads, max_bytes=self.max_prefetch_bytes
+                self,
+                *(
+                    self._backend.route(self.collate_fn)
+                    if self._backend
+                    else (self._speech, self.collate_fn)
+                ),
+                device=self.device,
+                threads=self._uses_threads,
+                max_bytes=self.max_prefetch_bytes,
             )
         return self._workers
 

@@ -16,12 +16,12 @@ Step = Callable[[Any], Any]
 
 def on_device(
     results: Iterator[Built],
-    device: torch.device,
+    device: torch.device | str,
     compute: Step | None = None,
     finish: Step | None = None,
 ) -> Iterator[Built]:
     """`compute` follows the copy, on its stream. `finish` runs on the caller's, at delivery."""
-    device = devices.with_index(device)
+    device = devices.with_index(torch.device(device))
     route = (_CudaRoute if device.type == "cuda" else _Route)(device, compute, finish)
     if device.type == "cuda":
         return OneAhead(results, route.send, route.receive)

@@ -30,7 +30,7 @@ _PROCESS_OPTIONS = (
     "persistent_workers",
     "pin_memory_device",
 )
-WORKER_ATTRIBUTES = frozenset(_PROCESS_OPTIONS) | {"max_prefetch_bytes"}
+WORKER_ATTRIBUTES = frozenset(_PROCESS_OPTIONS) | {"max_prefetch_bytes", "device"}
 """Workers that were started before one of these changed must not be used again."""
 
 
@@ -61,7 +61,7 @@ class Builder:
     speech: SpeechView | None
     collate_fn: Callable[[Any], Any]
     is_batched: bool
-    pins: bool
+    pins_for: torch.device | None
 
     def __call__(self, indices: Any) -> Built:
         items = self._fetch(indices)
@@ -70,7 +70,7 @@ class Builder:
         if facts is None:
             rows = len(indices) if self.is_batched else 1
             facts = BatchFacts(rows=rows, size_bytes=_size_bytes(batch))
-        return Built(devices.pinned(batch) if self.pins else batch, facts)
+        return Built(devices.pinned(batch, self.pins_for) if self.pins_for else batch, facts)
 
     def _fetch(self, indices: Any) -> Any:
         if not self.is_batched:
@@ -102,7 +102,13 @@ Workers = Inline | Prefetcher | ProcessPrefetcher
 
 
 def start_workers(
-    loader: DataLoader[Any], speech: SpeechView | None, *, threads: bool, max_bytes: int
+    loader: DataLoader[Any],
+    speech: SpeechView | None,
+    collate_fn: Callable[[Any], Any],
+    *,
+    device: torch.device | None,
+    threads: bool,
+    max_bytes: int,
 ) -> Workers:
     # A dataset that is told its epoch cannot be read ahead of being told.
     crosses_epochs = not hasattr(loader.dataset, "set_epoch")
@@ -110,11 +116,11 @@ def start_workers(
         options = {name: getattr(loader, name) for name in _PROCESS_OPTIONS}
         return ProcessPrefetcher(options, crosses_epochs=crosses_epochs)
 
-    pins = loader.pin_memory and torch.cuda.is_available()
-    if loader.pin_memory and not pins:
+    pins_for = devices.pinning_target(device, asked=loader.pin_memory)
+    if loader.pin_memory and not pins_for:
         warnings.warn("pin_memory has no effect without a GPU", FastioWarning, stacklevel=1)
     is_batched = loader.batch_sampler is not None
-    build = Builder(loader.dataset, speech, loader.collate_fn, is_batched, pins)
+    build = Builder(loader.dataset, speech, collate_fn, is_batched, pins_for)
     if not loader.num_workers:
         if loader.timeout:
             raise SettingError("timeout needs num_workers > 0")
