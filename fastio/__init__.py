@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from fastio.diagnose.budget import find_budget
     from fastio.diagnose.recording import monitor
     from fastio.features import Features
+    from fastio.features.prosody import Energy, Pitch
     from fastio.loading import Loader, SpeechDataset, collate
     from fastio.text import Characters, Phonemes, SentencePiece
 
@@ -24,9 +25,11 @@ _MODULE_OF_NAME: dict[str, str] = {
     "Cache": "fastio.cache.options",
     "Characters": "fastio.text",
     "Corpus": "fastio.corpus",
+    "Energy": "fastio.features.prosody",
     "Features": "fastio.features",
     "Loader": "fastio.loading",
     "Phonemes": "fastio.text",
+    "Pitch": "fastio.features.prosody",
     "SentencePiece": "fastio.text",
     "SpeechDataset": "fastio.loading",
     "cached": "fastio.cache.any_dataset",
@@ -37,18 +40,20 @@ _MODULE_OF_NAME: dict[str, str] = {
     "monitor": "fastio.diagnose.recording",
 }
 
-_SUBMODULES = ("compat", "errors", "integrations")
+_SUBMODULES = ("augment", "compat", "errors", "integrations")
 
 __all__ = [
     "BucketSampler",
     "Cache",
     "Characters",
     "Corpus",
+    "Energy",
     "FastioError",
     "Features",
     "Limits",
     "Loader",
     "Phonemes",
+    "Pitch",
     "SentencePiece",
     "SpeechDataset",
     "cached",

@@ -38,10 +38,17 @@ bool attempt(Row& row, Step step) {
 }
 
 void require_usable_length(const Recipe& recipe, int64_t samples) {
-  for (const FrontEnd* front_end : recipe.length_judges) front_end->frame_count(samples);
+  for (const FrontEnd* front_end : recipe.length_judges) {
+    front_end->frame_count(recipe.output_samples(samples));
+  }
 }
 
-void read_row(Row& row, const AudioLimits& limits, float* out) {
+// Features of cached audio are as old as it is, whatever became of its file since.
+const EntryKey& key_to_store(const Row& row) {
+  return row.state == RowState::kCached ? row.audio_entry->record.key : *row.key;
+}
+
+void read_row(Row& row, SampleSpan span, const AudioLimits& limits, float* out) {
   std::unique_ptr<AudioReader> reader = row.reader.take();
   if (!reader) {
     reader = open_audio(row.source, limits);
@@ -50,7 +57,7 @@ void read_row(Row& row, const AudioLimits& limits, float* out) {
       throw ClipError("it changed while it was being read");
     }
   }
-  reader->read(row.span, row.channel, out);
+  reader->read(span, row.channel, out);
 }
 
 }  // namespace
@@ -61,6 +68,12 @@ void Recipe::add(const FrontEnd* front_end, const std::vector<int64_t>& width_mu
     outputs.push_back({front_end, front_end->output_shape(output), width_multiples.at(output),
                        std::make_shared<BufferPool>()});
   }
+}
+
+void Recipe::add_track(const FrontEnd* like, int64_t width_multiple, const Track& track) {
+  length_judges.push_back(like);
+  outputs.push_back({like, {0, false}, width_multiple, std::make_shared<BufferPool>()});
+  outputs.back().track = track;
 }
 
 void HeldReader::hold(std::unique_ptr<AudioReader> reader) {
@@ -126,8 +139,9 @@ void BatchJob::allocate(const std::vector<Row*>& kept) {
     BuiltOutput& built = outputs.emplace_back();
     int64_t longest = 0;
     for (const Row* row : kept) {
-      built.lengths.push_back(output.front_end->sounding_frame_count(row->span.count));
-      built.extents.push_back(output.front_end->frame_count(row->span.count));
+      const int64_t samples = recipe.output_samples(row->span.count);
+      built.lengths.push_back(output.front_end->sounding_frame_count(samples));
+      built.extents.push_back(output.front_end->frame_count(samples));
       longest = std::max(longest, built.extents.back());
     }
     const int64_t multiple = output.width_multiple;
@@ -145,8 +159,33 @@ const float* BatchJob::samples_of(Row& row, Scratch& scratch) {
   }
   const Stopwatch stopwatch(decode_seconds);
   float* decoded = static_cast<float*>(scratch.reserve(row.span.count * sizeof(float)));
-  read_row(row, recipe.limits, decoded);
+  read_row(row, row.span, recipe.limits, decoded);
   return decoded;
+}
+
+SampleSpan BatchJob::cut(const Row& row) const {
+  const int64_t spare = row.span.count - recipe.output_samples(row.span.count);
+  if (spare <= 0) return {0, row.span.count};
+  const int64_t last = spare / recipe.segment_step;
+  const int64_t chosen = std::clamp<int64_t>(row.segment_place * (last + 1), 0, last);
+  return {chosen * recipe.segment_step, recipe.segment_samples};
+}
+
+// Reads only the segment from a file, unless a cache needs the whole clip.
+const float* BatchJob::segment_of(Row& row, Scratch& scratch) {
+  const SampleSpan part = cut(row);
+  thread_local std::vector<float> segment;
+  segment.resize(recipe.segment_samples);
+  if (row.state == RowState::kNative && !row.key) {
+    const Stopwatch stopwatch(decode_seconds);
+    read_row(row, {row.span.first + part.first, part.count}, recipe.limits, segment.data());
+  } else {
+    const float* const samples = samples_of(row, scratch);
+    if (row.key) store_audio(row, samples);
+    std::copy_n(samples + part.first, part.count, segment.begin());
+  }
+  std::fill(segment.begin() + part.count, segment.end(), 0.0f);
+  return segment.data();
 }
 
 FrameRow BatchJob::frame_row(size_t index, int64_t position) const {
@@ -162,16 +201,36 @@ FrameRow BatchJob::frame_row(size_t index, int64_t position) const {
 bool BatchJob::is_served(const Row& row, size_t first_output) const {
   if (row.state != RowState::kCached) return false;
   const auto first = row.entries.begin() + first_output;
-  return std::count(first, first + recipe.outputs[first_output].front_end->output_count(),
-                    nullptr) == 0;
+  return std::count(first, first + recipe.outputs[first_output].group_size(), nullptr) == 0;
+}
+
+void BatchJob::compute(size_t first, const float* samples, int64_t count, int64_t position) {
+  const Stopwatch stopwatch(feature_seconds);
+  const Recipe::Output& output = recipe.outputs[first];
+  if (const Track& track = output.track; track.function) {
+    const FrameRow frames = frame_row(first, position);
+    track.function(samples, count, track.table.data(), track.table.size(), track.settings.data(),
+                   track.settings.size(), frames.values, frames.frames);
+    std::fill(frames.values + frames.frames, frames.values + frames.width, 0.0f);
+    return;
+  }
+  HeadOutput targets[kMaxHeads];
+  for (int head = 0; head < output.group_size(); ++head) {
+    targets[head] = {frame_row(first + head, position).values, outputs[first + head].width};
+  }
+  output.front_end->compute(samples, count, targets);
 }
 
 void BatchJob::fill(Row& row, int64_t position) {
   thread_local Scratch scratch;
-  const float* samples = row.state == RowState::kCached ? nullptr : samples_of(row, scratch);
+  const float* samples = nullptr;
+  if (recipe.segment_samples) {
+    samples = segment_of(row, scratch);
+  } else if (row.state != RowState::kCached) {
+    samples = samples_of(row, scratch);
+  }
   for (size_t first = 0; first < outputs.size();) {
-    const FrontEnd& front_end = *recipe.outputs[first].front_end;
-    const size_t end = first + front_end.output_count();
+    const size_t end = first + recipe.outputs[first].group_size();
     if (is_served(row, first)) {
       const Stopwatch stopwatch(read_seconds);
       for (size_t index = first; index < end; ++index) {
@@ -179,12 +238,7 @@ void BatchJob::fill(Row& row, int64_t position) {
       }
     } else {
       if (!samples) samples = samples_of(row, scratch);
-      const Stopwatch stopwatch(feature_seconds);
-      HeadOutput targets[kMaxHeads];
-      for (size_t index = first; index < end; ++index) {
-        targets[index - first] = {frame_row(index, position).values, outputs[index].width};
-      }
-      front_end.compute(samples, row.span.count, targets);
+      compute(first, samples, recipe.output_samples(row.span.count), position);
     }
     first = end;
   }
@@ -192,13 +246,16 @@ void BatchJob::fill(Row& row, int64_t position) {
   scratch.release_if_large();
 }
 
-void BatchJob::store(Row& row, int64_t position, const float* samples) {
+void BatchJob::store_audio(Row& row, const float* samples) {
+  if (!recipe.audio_store || row.audio_entry || row.is_stored) return;
   const Stopwatch stopwatch(write_seconds);
-  // Features of cached audio are as old as it is, whatever became of its file since.
-  const EntryKey& key = row.state == RowState::kCached ? row.audio_entry->record.key : *row.key;
-  if (recipe.audio_store && !row.audio_entry && !row.is_stored) {
-    write_waveform(*recipe.audio_store, key, samples, row.span.count);
-  }
+  write_waveform(*recipe.audio_store, key_to_store(row), samples, row.span.count);
+}
+
+void BatchJob::store(Row& row, int64_t position, const float* samples) {
+  if (!recipe.segment_samples) store_audio(row, samples);
+  const Stopwatch stopwatch(write_seconds);
+  const EntryKey& key = key_to_store(row);
   for (size_t index = 0; index < outputs.size(); ++index) {
     const Recipe::Output& output = recipe.outputs[index];
     if (!output.store) continue;

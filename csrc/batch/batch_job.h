@@ -15,6 +15,16 @@
 
 namespace fastio {
 
+// Writes one value for each frame of a clip, such as its pitch. Each array comes with its size.
+using TrackFunction = void (*)(const float* clip, int64_t, const float* table, int64_t,
+                               const double* settings, int64_t, float* out, int64_t);
+
+struct Track {
+  TrackFunction function = nullptr;
+  std::vector<float> table;
+  std::vector<double> settings;
+};
+
 // What every batch of a dataset holds.
 struct Recipe {
   struct Output {
@@ -26,10 +36,19 @@ struct Recipe {
     std::shared_ptr<Store> store = nullptr;
     bool float16 = false;
     float pad_value = 0;
+    Track track = {};  // with a function, the front end only counts the frames
+
+    // How many outputs, from this one on, are computed together.
+    int group_size() const { return track.function ? 1 : front_end->output_count(); }
   };
 
   // The front end outlives the recipe. Takes one multiple for each of its outputs.
   void add(const FrontEnd* front_end, const std::vector<int64_t>& width_multiples);
+  void add_track(const FrontEnd* like, int64_t width_multiple, const Track& track);
+  // The samples that the outputs see of a clip of this length.
+  int64_t output_samples(int64_t clip_samples) const {
+    return segment_samples ? segment_samples : clip_samples;
+  }
 
   int sample_rate;
   AudioLimits limits;
@@ -37,6 +56,9 @@ struct Recipe {
   std::vector<const FrontEnd*> length_judges;  // a clip must have a length that each one accepts
   // A recipe with a cache has this store unless every output has one.
   std::shared_ptr<Store> audio_store;
+  // Unless 0, outputs are of a segment, which starts at a multiple of the step and is filled up
+  // with zeros. No output then has a store.
+  int64_t segment_samples = 0, segment_step = 1;
 };
 
 enum class RowState {
@@ -70,6 +92,7 @@ struct Row {
   double offset_seconds = 0;
   double duration_seconds = -1;
   int channel = kChannelMean;
+  double segment_place = 0;  // in [0, 1), among the possible starts
 
   RowState state = RowState::kNeedsSource;
   std::string error;
@@ -102,6 +125,8 @@ struct BatchJob {
   // Builds `outputs` from the rows that have not failed. Returns false, with nothing built, if a
   // row needs the caller, or if one failed and failures are not skipped.
   bool run(bool skip_failures);
+  // The samples of the row's span that its outputs are of.
+  SampleSpan cut(const Row& row) const;
 
   const Recipe& recipe;
   std::vector<Row> rows;
@@ -114,7 +139,10 @@ struct BatchJob {
   void open(Row& row) const;
   void allocate(const std::vector<Row*>& kept);
   void fill(Row& row, int64_t position);
+  void compute(size_t first_output, const float* samples, int64_t count, int64_t position);
   const float* samples_of(Row& row, Scratch& scratch);
+  const float* segment_of(Row& row, Scratch& scratch);
+  void store_audio(Row& row, const float* samples);
   FrameRow frame_row(size_t output, int64_t position) const;
   bool is_served(const Row& row, size_t first_output) const;
   void store(Row& row, int64_t position, const float* samples);

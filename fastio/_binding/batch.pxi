@@ -8,6 +8,15 @@ cdef extern from "batch/batch_job.h" namespace "fastio" nogil:
         void trim()
         size_t idle_bytes()
 
+    ctypedef void (*TrackFunction)(
+        const float*, int64_t, const float*, int64_t, const double*, int64_t, float*, int64_t
+    ) noexcept
+
+    cdef cppclass Track:
+        TrackFunction function
+        vector[float] table
+        vector[double] settings
+
     cdef cppclass RecipeOutput "fastio::Recipe::Output":
         OutputShape shape
         shared_ptr[BufferPool] pool
@@ -22,13 +31,16 @@ cdef extern from "batch/batch_job.h" namespace "fastio" nogil:
         vector[const NativeFrontEnd*] length_judges
         shared_ptr[NativeStore] audio_store
         void add(const NativeFrontEnd*, vector[int64_t]) except +raise_python_error
+        void add_track(const NativeFrontEnd*, int64_t, Track) except +raise_python_error
+        int64_t segment_samples, segment_step
+        int64_t output_samples(int64_t)
 
     cdef enum class RowState:
         kNeedsSource, kCached, kUnopened, kNative, kSupplied, kNeedsDecoder, kNeedsResampling, kFailed
 
     cdef cppclass Row:
         AudioSource source
-        double offset_seconds, duration_seconds
+        double offset_seconds, duration_seconds, segment_place
         int channel
         RowState state
         string error
@@ -48,6 +60,7 @@ cdef extern from "batch/batch_job.h" namespace "fastio" nogil:
         void look_up(size_t, EntryKey) except +raise_python_error
         void supply(size_t, const float*, int64_t) except +raise_python_error
         cbool run(cbool) except +raise_python_error
+        SampleSpan cut(Row&)
         vector[Row] rows
         vector[BuiltOutput] outputs
         double open_seconds, decode_seconds, feature_seconds, read_seconds, write_seconds
@@ -77,6 +90,19 @@ cdef class Recipe:
         self.native.limits = to_audio_limits(limits)
         for front_end, width_multiples in self.front_ends:
             self.native.add(front_end.native.get(), width_multiples)
+
+    def add_track(self, FrontEnd like not None, int64_t width_multiple, function, table, settings):
+        """`function` has the `address` of a TrackFunction."""
+        cdef Track track
+        self.front_ends.append((like, function))
+        track.function = <TrackFunction><size_t>function.address
+        track.table, track.settings = table, settings
+        self.native.add_track(like.native.get(), width_multiple, track)
+
+    def cut_segments(self, int64_t samples, int64_t step):
+        if samples < 1 or step < 1:
+            raise ValueError("a segment and its step need at least one sample")
+        self.native.segment_samples, self.native.segment_step = samples, step
 
     def require_lengths_of(self, Recipe other not None):
         """Fails the clips that are too short or too long for `other`."""
@@ -200,7 +226,20 @@ cdef class BatchJob:
         return samples, row.sample_rate
 
     def sample_counts(self):
-        return [self.row(index).sample_count for index in range(self.native.get().rows.size())]
+        """For each row, the samples that its outputs are of."""
+        return [
+            self.recipe.native.output_samples(self.row(index).sample_count)
+            for index in range(self.native.get().rows.size())
+        ]
+
+    def place_segments(self, places):
+        for index, place in enumerate(places):
+            self.row(index).segment_place = place
+
+    def cut(self, size_t index):
+        """The row's first sample, how many of the clip's it has, and the clip's length."""
+        cdef SampleSpan span = self.native.get().cut(self.row(index)[0])
+        return span.first, span.count, self.row(index).sample_count
 
     def stage_seconds(self):
         cdef NativeBatchJob* job = self.native.get()

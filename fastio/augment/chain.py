@@ -1,11 +1,13 @@
 """A dataset's `augment` list, sorted into its stages."""
 
+import importlib
 import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from fastio.augment.base import FeatureTransform, WaveformTransform
 from fastio.augment.spec_augment import SpecAugment
+from fastio.augment.speed import Speed
 from fastio.augment.trimming import TrimSilence
 from fastio.errors import SettingError
 from fastio.features import Features
@@ -33,11 +35,19 @@ class Chain:
             for n, each in numbered
             if isinstance(each, FeatureTransform)
         ]
+        self.moves_samples = any(isinstance(each, Speed) for each in self.transforms)
         self.longest_stretch = math.prod(each.longest_stretch for _, each in waveform)
 
     @property
     def changes_waveforms(self) -> bool:
         return bool(self.on_clips or self.on_segments)
+
+    def load_kernels(self) -> None:
+        """Before any fork, so that worker processes do not each import Numba in every epoch."""
+        if self.changes_waveforms:
+            importlib.import_module("fastio.augment.waveform_kernels")
+        if any(isinstance(each, SpecAugment) for each in self.transforms):
+            importlib.import_module("fastio.augment.mask_kernels")
 
 
 def _check_order(transforms: tuple[Any, ...]) -> None:

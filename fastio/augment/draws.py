@@ -1,6 +1,6 @@
 """Random numbers as a hash of where they are used, so that no order of work changes them."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -38,6 +38,9 @@ class Draws:
     def branch(self, number: int) -> "Draws":
         """Streams that are independent of these, and of those of any other number."""
         return Draws(bits(self.keys, np.array([number % 2**64], np.uint64)))
+
+    def without(self, positions: Container[int]) -> "Draws":
+        return Draws(self.keys[[at for at in range(len(self.keys)) if at not in positions]])
 
     def uniform(self, number: int, bounds: tuple[float, float] = (0, 1)) -> NDArray[np.float64]:
         """Each row's value number `number`."""

@@ -101,7 +101,7 @@ class Reverb(WaveformTransform):
             return clips
         rows = self.source.rows(draws.below(0, len(self.source))[positions].tolist())
         responses = read(rows._replace(channels=[max(channel, 0) for channel in rows.channels]))
-        for number, position in enumerate(positions):
+        for number, position in enumerate(positions.tolist()):
             clip, response = clips.row(position), responses.row(number)
             direct = int(np.abs(response).argmax())
             if response[direct] == 0:

@@ -1,5 +1,7 @@
 """The torch back end on a padded batch: each row has its own edges, level and statistics."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -50,7 +52,9 @@ class BatchFeatures(FeaturesModule):
         counts = (lengths.clamp(min=features.fixed_length or 0) + count_bias) // hop_length
         width = padded_width(features, waveforms.shape[1])
         is_valid = torch.arange(width, device=waveforms.device) < counts[:, None]
-        with torch.autocast(waveforms.device.type, enabled=False):
+        kind = waveforms.device.type
+        has_autocast = torch.amp.autocast_mode.is_autocast_available(kind)
+        with torch.autocast(kind, enabled=False) if has_autocast else nullcontext():
             signal = signal_under_frames(features, waveforms, lengths)
             if features.n_fft is None:
                 return signal.where(is_valid, features.pad_value)

@@ -56,7 +56,9 @@ class AudioRoute:
         if not chain.changes_waveforms:
             self.reader = self._last = new_stage(outputs, tracks=tracks, segment=segment, **reading)
             return
-        self.reader = new_stage(WAVEFORM_ONLY, segment=None if chain.on_clips else segment, **reading)
+        self.reader = new_stage(
+            WAVEFORM_ONLY, segment=None if chain.on_clips else segment, **reading
+        )
         if segment and chain.on_clips and chain.on_segments:
             self._cutter = new_stage(WAVEFORM_ONLY, segment=segment)
         self._last = new_stage(outputs, tracks=tracks, segment=segment)
@@ -106,7 +108,9 @@ class AudioRoute:
             seconds["features"] += result.stage_seconds["features"]
             return result
 
-        def transform(clips: Waveforms, steps: Sequence[tuple[int, WaveformTransform]]) -> Waveforms:
+        def transform(
+            clips: Waveforms, steps: Sequence[tuple[int, WaveformTransform]]
+        ) -> Waveforms:
             start = time.perf_counter()
             for number, step in steps:
                 clips = step.apply(clips, kept_draws.branch(number), self._read_other)
@@ -115,7 +119,9 @@ class AudioRoute:
 
         clips = transform(self._waveforms(read), chain.on_clips)
         cut = run(self._cutter, clips) if self._cutter else None
-        result = run(self._last, transform(self._waveforms(cut) if cut else clips, chain.on_segments))
+        result = run(
+            self._last, transform(self._waveforms(cut) if cut else clips, chain.on_segments)
+        )
         return read._replace(
             outputs=result.outputs,
             sample_counts=result.sample_counts,

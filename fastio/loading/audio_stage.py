@@ -2,7 +2,7 @@
 
 import time
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,14 +12,17 @@ from fastio import _core
 from fastio.audio._open import _describe as describe
 from fastio.audio.decode import decode
 from fastio.audio.resample import resample
+from fastio.augment.base import Waveforms
 from fastio.cache.contents import Contents
 from fastio.cache.row_cache import RowCache
 from fastio.cache.sources import Sources
 from fastio.corpus.table import Rows
 from fastio.errors import AudioError, FastioError, FastioWarning
 from fastio.features import Features
-from fastio.features.native import build_front_end, group_by_spectrum
+from fastio.features.native import build_front_end, front_end_of, group_by_spectrum
 from fastio.limits import Limits
+from fastio.loading.tracks import Track
+from fastio.loading.variation import Segment
 
 # Files with these endings skip the native attempt. `decode` still goes by their content.
 _LIBRARY_SUFFIXES = (".mp3", ".ogg", ".opus", ".m4a", ".webm")
@@ -31,6 +34,14 @@ class PaddedOutput(NamedTuple):
     extents: list[int]
 
 
+class Cut(NamedTuple):
+    """Where a segment lies in its clip."""
+
+    first: int
+    samples: int
+    clip_samples: int
+
+
 class AudioResult(NamedTuple):
     outputs: dict[str, PaddedOutput]
     sample_counts: list[int]
@@ -38,6 +49,8 @@ class AudioResult(NamedTuple):
     stage_seconds: dict[str, float]
     cache_hits: int
     cache_misses: int
+    cuts: list[Cut]
+    """For the rows that were kept, if they are segments."""
 
 
 class AudioStage:
@@ -50,11 +63,16 @@ class AudioStage:
         limits: Limits,
         *,
         rate_chosen: bool,
-        sources: Sources,
+        sources: Sources | None = None,
         cache: RowCache | None = None,
         contents: Contents | None = None,
+        tracks: Mapping[str, Track] | None = None,
+        segment: Segment | None = None,
     ) -> None:
-        """`contents` are the stores of `cache` that it reads and fills."""
+        """`contents` are the stores of `cache` that it reads and fills.
+
+        Without `sources`, the rows that it is given must have been fetched.
+        """
         groups = group_by_spectrum(outputs)
         front_ends = [
             (
@@ -71,26 +89,44 @@ class AudioStage:
         self._warn_of_resampling = not rate_chosen
         self._sources = sources
         self._cache = cache
+        self._segment = segment
+        if segment:
+            self.recipe.cut_segments(*segment)
+        for key, track in (tracks or {}).items():
+            self._add_track(key, track)
         if cache and contents:
             if contents.audio:
                 self.recipe.keep_audio_in(cache.stores[contents.audio])
             for key, settings in contents.outputs.items():
-                store, pad_value = cache.stores[settings], outputs[key].pad_value
+                store = cache.stores[settings]
+                pad_value = outputs[key].pad_value if key in outputs else 0
                 self.recipe.keep_output_in(
                     self._keys.index(key), store, settings["float16"], pad_value
                 )
 
     def build(
-        self, indices: list[int], rows: Rows, failures: dict[int, FastioError], skip: bool
+        self,
+        indices: list[int],
+        rows: Rows,
+        failures: dict[int, FastioError],
+        skip: bool,
+        places: Sequence[float] = (),
+        clips: Waveforms | None = None,
     ) -> AudioResult:
         """Leaves out the positions in `failures`, and adds to them. Unless `skip`, raises one.
 
         `rows` are those of the sources' listing; their `sources` become what was fetched.
+        `places` say where segments lie. `clips` stand in for the audio of the rows that are left.
         """
         job = _core.BatchJob(self.recipe, rows.offsets, rows.crop_seconds, rows.channels)
         seconds = dict.fromkeys(("open", "read", "decode", "resample"), 0.0)
         for position in failures:
             job.drop(position)
+        if self._segment:
+            job.place_segments(list(places))
+        if clips:
+            for number, position in enumerate(job.rows_without_source()):
+                job.supply(position, clips.row(number))
 
         def fail(position: int, error: FastioError) -> None:
             if not skip:
@@ -122,9 +158,21 @@ class AudioStage:
             hits = len(job.cached_rows())
             misses = len(counts) - hits
             self._cache.report(job.damage(), has_written=misses > 0)
+        segments = range(len(rows.ids) if self._segment else 0)
+        cuts = [Cut(*job.cut(position)) for position in segments if position not in failures]
         return AudioResult(
-            dict(zip(self._keys, outputs, strict=True)), counts, seconds, hits, misses
+            dict(zip(self._keys, outputs, strict=True)), counts, seconds, hits, misses, cuts
         )
+
+    def _add_track(self, key: str, track: Track) -> None:
+        from fastio.features.prosody_kernels import native_track
+
+        like = track.like
+        table, settings = (each.tolist() for each in track.measure.kernel_inputs(like))
+        self.recipe.add_track(
+            front_end_of(like), like.pad_to_multiple, native_track, table, settings
+        )
+        self._keys.append(key)
 
     def _find_audio(
         self,
@@ -141,7 +189,7 @@ class AudioStage:
             for position in missing:
                 fail(position, cache.lost_row(rows.sources[position].path, job.damage_of(position)))
             return []
-        if missing and not self._sources.are_plain_files:
+        if missing and self._sources and not self._sources.are_plain_files:
             start = time.perf_counter()
             fetched = self._sources.fetch([indices[position] for position in missing])
             for position, source in zip(missing, fetched, strict=True):

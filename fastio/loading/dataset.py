@@ -1,7 +1,8 @@
 """`SpeechDataset`."""
 
+import copy
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any, Literal
 
@@ -10,12 +11,15 @@ from numpy.typing import NDArray
 from torch.utils.data import Dataset
 
 from fastio.audio.resample import check_rate
+from fastio.augment.chain import Transform
+from fastio.augment.trimming import trimmed
 from fastio.cache.catalogue import precomputed_rows
 from fastio.cache.options import CacheArgument
 from fastio.cache.row_cache import RowCache
 from fastio.cache.sources import Sources
 from fastio.corpus import Corpus
 from fastio.errors import SettingError
+from fastio.features.prosody import Energy, Pitch
 from fastio.limits import DEFAULT_LIMITS, Limits
 from fastio.loading import outputs
 from fastio.loading.builder import BatchBuilder
@@ -23,6 +27,8 @@ from fastio.loading.extras import ExtraArgument, Extras
 from fastio.loading.items import Item, SpeechItems
 from fastio.loading.selection import Filters, select_rows
 from fastio.loading.skipping import SkipLog, build_or_substitute
+from fastio.loading.tracks import named_tracks
+from fastio.loading.variation import FrameExtrasArgument, Variation, drawing_for
 
 
 class SpeechDataset(Dataset[Item]):
@@ -39,6 +45,14 @@ class SpeechDataset(Dataset[Item]):
             Rows outside these bounds are left out and counted in `filtered_rows`.
         extra: Columns of the corpus to add to the batch. Arrays are padded on their last axis, or
             on the one that a dict gives for their column.
+        pitch, energy: Add these keys, with a value for each frame of the first spectrogram.
+        augment: Transforms from `fastio.augment`. Under a `Loader` they follow its seed and epoch;
+            `dataset[i]` and a plain list of indices draw anew each time, from torch's generator.
+        segment_samples: Cuts so many samples from each clip, starting on a frame, and computes
+            every output from them. A shorter clip is filled up with zeros.
+        segment_start: `"center"` always cuts the same segment, for validation.
+        frame_extras: Columns of per-frame arrays to add, cut in step with the segment. A dict
+            gives each one's hop in samples; the default is the features'.
         cache: A folder, `"memory"` or a `Cache`, which the first epoch fills.
         read_ahead: How many files are read at once, apart from the computing threads. By default
             64 for URLs and network mounts, and none for a local disk.
@@ -67,6 +81,12 @@ class SpeechDataset(Dataset[Item]):
         min_tokens_per_second: float | None = None,
         max_tokens_per_second: float | None = None,
         extra: ExtraArgument | None = None,
+        pitch: bool | Pitch | None = None,
+        energy: bool | Energy | None = None,
+        augment: Transform | Iterable[Transform] = (),
+        segment_samples: int | None = None,
+        segment_start: Literal["random", "center"] = "random",
+        frame_extras: FrameExtrasArgument = (),
         cache: CacheArgument = None,
         read_ahead: int | None = None,
         on_error: Literal["raise", "skip"] = "raise",
@@ -94,13 +114,23 @@ class SpeechDataset(Dataset[Item]):
         self.audio = not self.features if audio is None else audio
         sample_rate = outputs.common_rate(self.features, sample_rate)
 
+        header = precomputed[0].header if precomputed and features is None else {}
+        tracks = named_tracks(self.features, pitch, energy, header)
+        variation = Variation(self.features, augment, segment_samples, segment_start, frame_extras)
+        self.augment, self.segment_samples = variation.chain.transforms, segment_samples
+        if trim := variation.chain.trim:
+            if precomputed:
+                raise SettingError("a precomputed folder cannot be trimmed; trim in precompute")
+            corpus = trimmed(corpus, trim, sample_rate, limits)
+
         filters = Filters(
             min_duration, max_duration, max_tokens, min_tokens_per_second, max_tokens_per_second
         )
         self.corpus, self._tokens, self.filtered_rows = select_rows(
             corpus, filters, tokenizer, on_error
         )
-        outputs.refuse_long_clips(self.corpus, self.features)
+        if not variation.segment:
+            outputs.refuse_long_clips(self.corpus, self.features, variation.chain.longest_stretch)
         self._skip_log = SkipLog(len(self.corpus), max_skipped_fraction)
         self._builder = BatchBuilder(
             self.corpus,
@@ -108,12 +138,15 @@ class SpeechDataset(Dataset[Item]):
             audio=self.audio,
             sample_rate=sample_rate,
             tokens=self._tokens,
-            extras=Extras(self.corpus, extra or ()),
+            extras=Extras(self.corpus, extra or (), also=variation.extra_hops),
             skip_log=self._skip_log if on_error == "skip" else None,
             limits=limits,
             sources=Sources(self.corpus, 0 if precomputed and not read_ahead else read_ahead),
             cache=RowCache.open(self.corpus, cache),
+            tracks=tracks,
+            variation=variation,
         )
+        variation.chain.load_kernels()
 
     def __len__(self) -> int:
         return len(self.corpus)
@@ -122,9 +155,10 @@ class SpeechDataset(Dataset[Item]):
         return build_or_substitute(self.build, [index], len(self))[0]
 
     def __getitems__(self, indices: Sequence[int]) -> Sequence[Item]:
-        if overrides_items(self):
-            return [self[index] for index in indices]
-        return build_or_substitute(self.build, indices, len(self))
+        with drawing_for(indices):
+            if overrides_items(self):
+                return [self[index] for index in indices]
+            return build_or_substitute(self.build, indices, len(self))
 
     def __getstate__(self) -> dict[str, Any]:
         # Worker processes need only its ids, and it may be a lambda.
@@ -135,7 +169,7 @@ class SpeechDataset(Dataset[Item]):
 
     @property
     def sample_rate(self) -> int:
-        return self._builder.audio_stage.sample_rate
+        return self._builder.route.sample_rate
 
     @property
     def skipped_rows(self) -> dict[int, str]:
@@ -149,9 +183,14 @@ class SpeechDataset(Dataset[Item]):
     @cached_property
     def padded_durations(self) -> NDArray[np.float64]:
         """The seconds that each row takes up in a batch, for planning."""
-        durations = self.corpus.durations
+        variation = self._builder.variation
         if self._builder.fixed_seconds:
             return np.full(len(self), self._builder.fixed_seconds)
+        if variation.segment:
+            return np.full(len(self), variation.segment.samples / self.sample_rate)
+        durations = self.corpus.durations
+        if variation.chain.longest_stretch != 1:
+            durations = durations * variation.chain.longest_stretch
         # Unreadable rows go among typical ones, where each takes one row from a batch.
         is_known = np.isfinite(durations)
         typical = np.median(durations[is_known]) if is_known.any() else 1.0
@@ -162,11 +201,19 @@ class SpeechDataset(Dataset[Item]):
         rows, count = [operator.index(index) for index in indices], len(self)
         if not rows or not -count <= min(rows) <= max(rows) < count:
             raise IndexError(f"rows {rows[:8]} are not all among this dataset's {count}")
-        return self._builder.build([row % count for row in rows], counted=counted)
+        rows = [row % count for row in rows]
+        draws = self._builder.variation.draws(indices, rows)
+        return self._builder.build(rows, counted=counted, draws=draws)
 
     def release_buffers(self) -> None:
         """Frees the memory that is kept for later batches, and flushes the cache to its disk."""
         self._builder.release_buffers()
+
+    def _without_features(self) -> "SpeechDataset":
+        """A twin for a back end that computes the features itself."""
+        twin = copy.copy(self)
+        twin._builder = self._builder.without_features()
+        return twin
 
 
 def overrides_items(dataset: SpeechDataset) -> bool:

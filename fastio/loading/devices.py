@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 from collections.abc import Callable, Mapping, MutableMapping
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -83,4 +84,12 @@ def pinned(batch: Any, gpu: torch.device) -> Any:
 
 def moved(batch: Any, device: torch.device) -> Any:
     """Copies on the current stream."""
-    return map_movable(batch, lambda value: value.to(device))
+    return map_movable(batch, lambda value: sent_to(value, device))
+
+
+def sent_to(value: Any, device: torch.device) -> Any:
+    """A blocking copy to a GPU would wait for all the work that is queued there."""
+    if is_gpu(device):
+        with suppress(TypeError):  # Not every `to` takes this argument.
+            return value.to(device, non_blocking=True)
+    return value.to(device)

@@ -16,9 +16,10 @@ ExtraArgument = str | Iterable[str] | Mapping[str, int]
 
 
 class Extras:
-    def __init__(self, corpus: Corpus, extra: ExtraArgument) -> None:
+    def __init__(self, corpus: Corpus, extra: ExtraArgument, also: Iterable[str] = ()) -> None:
         names = [extra] if isinstance(extra, str) else extra
         self.time_axes = dict(names) if isinstance(names, Mapping) else dict.fromkeys(names, -1)
+        self.time_axes |= {name: -1 for name in also if name not in self.time_axes}
         self._corpus = corpus
         for name in self.time_axes:
             corpus.extra_values(name, [])  # Refuses an unknown name.

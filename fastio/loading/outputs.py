@@ -1,5 +1,6 @@
 """Turns a dataset's `features`, `audio` and `sample_rate` arguments into its outputs."""
 
+import math
 from collections.abc import Iterable, Mapping
 
 import numpy as np
@@ -63,16 +64,22 @@ def first_clips_rate(corpus: Corpus, limits: Limits) -> int:
     raise errors[0]
 
 
-def refuse_long_clips(corpus: Corpus, features: Mapping[str, Features]) -> None:
-    """Cutting a clip to a fixed length would leave its transcript wrong."""
+def refuse_long_clips(corpus: Corpus, features: Mapping[str, Features], stretch: float) -> None:
+    """Cutting a clip would leave its transcript wrong. `stretch` is for a change of speed."""
     for key, value in features.items():
         if value.fixed_length is None:
             continue
         seconds = value.fixed_length / value.sample_rate
+        slowed = ""
+        if stretch > 1:
+            seconds, slowed = (
+                math.floor(1000 * seconds / stretch + 1e-6) / 1000,
+                " when slowed down",
+            )
         if len(too_long := np.flatnonzero(corpus.durations > seconds)):
             row = int(too_long[0])
             raise SettingError(
-                f"{len(too_long)} clip(s) exceed the {seconds:g} s that {key!r} holds, first "
-                f"{corpus[row].path} with {corpus.durations[row]:g} s; split them, or leave them "
-                f"out with max_duration={seconds:g}"
+                f"{len(too_long)} clip(s) exceed the {seconds:g} s that {key!r} holds{slowed}, "
+                f"first {corpus[row].path} with {corpus.durations[row]:g} s; split them, or leave "
+                f"them out with max_duration={seconds:g}"
             )

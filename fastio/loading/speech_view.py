@@ -16,6 +16,7 @@ from fastio.errors import SettingError
 from fastio.loading.dataset import SpeechDataset, overrides_items
 from fastio.loading.items import BatchFacts, MergedItems, SpeechItems
 from fastio.loading.skipping import build_or_substitute
+from fastio.loading.variation import drawing_for
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,8 @@ class SpeechView:
 
     def fetch(self, indices: Sequence[int]) -> Sequence[Any]:
         if self.makes_own_items:
-            return [self.dataset[index] for index in indices]
+            with drawing_for(indices):
+                return [self.dataset[index] for index in indices]
         # Substitutes come from this view, so that none is a row held out from it.
         return build_or_substitute(partial(self._build, indices), indices, len(self.dataset))
 

@@ -99,7 +99,7 @@ class _CudaRoute(_Route):
                 if value.layout == torch.strided:
                     value.record_stream(stream)
                 return value
-            return value.to(self._device)  # What the side stream left alone.
+            return devices.sent_to(value, self._device)  # What the side stream left alone.
 
         return super().receive(sent._replace(batch=devices.map_movable(sent.batch, adopt)))
 

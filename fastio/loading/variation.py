@@ -62,7 +62,9 @@ class Variation:
     def draws(self, indices: Sequence[int], rows: list[int]) -> Draws | None:
         """Indices that carry no epoch get new numbers each time, from torch's generator."""
         chain = self.chain
-        if self.is_fixed or (self._is_centred and not (chain.changes_waveforms or chain.on_features)):
+        if self.is_fixed or (
+            self._is_centred and not (chain.changes_waveforms or chain.on_features)
+        ):
             return None
         for source in (indices, _asked_for.get()):
             if isinstance(source, IndexBatch):
@@ -85,8 +87,8 @@ class Variation:
         # Framings differ by a few frames at the edges.
         if not -len(shape) <= axis < len(shape) or abs(shape[axis] - expected) > 8:
             raise SettingError(
-                f"its {name!r} has shape {list(shape)}, but the clip has about {expected} frames of "
-                f"{hop} samples; name the hop in frame_extras, and the time axis in extra"
+                f"its {name!r} has shape {list(shape)}, but the clip has about {expected} frames "
+                f"of {hop} samples; name the hop in frame_extras, and the time axis in extra"
             )
         count = self.segment.samples // hop
         frames = np.moveaxis(values, axis, 0)[first // hop :][:count]
@@ -120,7 +122,7 @@ def _extra_hops(frame_extras: FrameExtrasArgument, feature_hops: list[int]) -> d
         raise SettingError(
             f"the features give no one hop, so pass frame_extras={{{names[0]!r}: SAMPLES}}"
         )
-    return {name: feature_hops[0] for name in names}
+    return dict.fromkeys(names, feature_hops[0]) if names else {}
 
 
 @contextmanager

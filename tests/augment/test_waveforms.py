@@ -1,0 +1,197 @@
+import librosa
+import numpy as np
+import pytest
+import scipy.signal
+import scipy.stats
+import soxr
+import torch
+import torchaudio
+
+import fastio
+from fastio import augment
+from fastio.errors import AudioError, SettingError
+from tests.augment.helpers import decibels, items_of, read, waveforms_of, write
+from tests.loading.helpers import dataset_of
+
+
+def test_a_fixed_gain_is_torchaudios(records):
+    dataset = dataset_of(records, augment=augment.Gain(db=7))
+    for ours, record in zip(waveforms_of(dataset), records, strict=True):
+        expected = torchaudio.functional.gain(torch.from_numpy(read(record)), 7)
+        np.testing.assert_allclose(ours, expected, rtol=1e-6)
+
+
+def test_gains_are_uniform_in_decibels_and_come_with_their_probability(records):
+    dataset = dataset_of(records[:1] * 600, augment=augment.Gain(db=(2, 8), p=0.7))
+    gains = np.array([decibels(each, read(records[0])) for each in waveforms_of(dataset)])
+    assert np.mean(gains > 1) == pytest.approx(0.7, abs=0.06)
+    assert scipy.stats.kstest(gains[gains > 1], "uniform", (2, 6)).pvalue > 0.01
+
+
+def test_peak_normalisation_is_librosas_and_leaves_silence(records, tmp_path):
+    records = [*records, write(tmp_path / "silent.wav", np.zeros(500))]
+    dataset = dataset_of(records, augment=augment.PeakNormalize())
+    for ours, record in zip(waveforms_of(dataset), records, strict=True):
+        np.testing.assert_allclose(ours, 0.95 * librosa.util.normalize(read(record)), rtol=1e-6)
+
+
+def test_a_range_of_peaks_is_uniform_in_decibels(records):
+    dataset = dataset_of(records[:1] * 400, augment=augment.PeakNormalize(peak=(0.01, 1)))
+    peaks = 20 * np.log10([abs(each).max() for each in waveforms_of(dataset)])
+    assert scipy.stats.kstest(peaks, "uniform", (-40, 40)).pvalue > 0.01
+
+
+def test_dither_is_white_gaussian_and_independent_between_rows(tmp_path):
+    silence = write(tmp_path / "silent.wav", np.zeros(50_001))
+    first, second = waveforms_of(dataset_of([silence] * 2, augment=augment.Dither(std=0.01)))
+    assert scipy.stats.kstest(first, "norm", (0, 0.01)).pvalue > 0.01
+    for correlation in (
+        scipy.signal.correlate(first, first)[len(first) :],
+        scipy.signal.correlate(first, second),
+    ):
+        assert abs(correlation).max() < 0.03 * (first @ first)
+
+
+@pytest.mark.parametrize("factor", [0.5, 0.9, 0.937, 1.1, 2])
+def test_speed_agrees_with_soxr_and_torchaudio(tmp_path, factor):
+    time = np.arange(20_000) / 16000
+    tones = sum(0.2 * np.sin(2 * np.pi * hz * time) for hz in (110, 700, 1900))
+    tones *= np.hanning(len(tones))
+    record = write(tmp_path / "tones.wav", tones, 16000)
+    (ours,) = waveforms_of(dataset_of([record], augment=augment.Speed(factors=[factor])))
+    assert len(ours) == int(len(tones) / factor + 1e-6)
+    np.testing.assert_allclose(ours, soxr.resample(tones, factor, 1)[: len(ours)], atol=1e-4)
+    expected = torchaudio.functional.speed(torch.from_numpy(tones), 16000, factor)[0]
+    np.testing.assert_allclose(ours, expected[: len(ours)], atol=2e-3)
+
+
+def test_speeding_up_does_not_alias(tmp_path):
+    tone = np.sin(2 * np.pi * 7400 / 16000 * np.arange(16000)) * np.hanning(16000)
+    record = write(tmp_path / "high.wav", tone, 16000)
+    (ours,) = waveforms_of(dataset_of([record], augment=augment.Speed(factors=[1.1])))
+    assert decibels(ours, tone) < -75
+
+
+def test_speed_draws_each_factor_and_budgets_hold(records):
+    dataset = dataset_of(records * 10, augment=augment.Speed())
+    loader, ratios = fastio.Loader(dataset, max_batch_seconds=5, shuffle=True), []
+    for batch in [*loader, *loader]:
+        assert batch["audio"].numel() <= 5 * 22050
+        ratios += (
+            dataset.corpus.durations[batch["index"].tolist()] * 22050 / batch["audio_lens"].numpy()
+        ).tolist()
+    factors, counts = np.unique(np.round(ratios, 2), return_counts=True)
+    assert factors.tolist() == [0.9, 1.0, 1.1]
+    assert scipy.stats.chisquare(counts).pvalue > 0.01
+    assert loader.stats()["budget_overruns"] == 0
+
+
+def test_a_fixed_length_must_hold_the_slowest_speed(tmp_path):
+    record = write(tmp_path / "long.wav", np.zeros(28 * 16000), 16000)
+    with pytest.raises(SettingError, match=r"long\.wav.*max_duration=27\b"):
+        dataset_of([record], features="whisper", augment=augment.Speed())
+
+
+@pytest.mark.parametrize("snr_db", [-5, 0, 20])
+def test_noise_has_the_snr_that_was_asked_for(records, noises, snr_db):
+    dataset = dataset_of(records, augment=augment.Noise(noises, snr_db=snr_db))
+    for ours, record in zip(waveforms_of(dataset), records, strict=True):
+        noise = ours - read(record)
+        assert decibels(read(record), noise) == pytest.approx(snr_db, abs=0.001)
+        assert abs(decibels(noise[:1000], noise[-1000:])) < 1.5  # It lasts to the end.
+
+
+def test_noise_is_torchaudios_mix_of_a_random_stretch(records, tmp_path):
+    noise = np.random.default_rng(0).normal(0, 0.1, 80_000).astype(np.float32)
+    write(tmp_path / "noise.wav", noise)
+    dataset, starts = dataset_of(records, augment=augment.Noise(tmp_path, snr_db=3)), set()
+    for ours, clean in zip(waveforms_of(dataset), map(read, records), strict=True):
+        starts.add(start := scipy.signal.correlate(noise, ours - clean, "valid").argmax())
+        parts = map(torch.from_numpy, (clean, noise[start : start + len(clean)]))
+        expected = torchaudio.functional.add_noise(*parts, torch.tensor(3.0))
+        np.testing.assert_allclose(ours, expected, atol=1e-5)
+    assert len(starts) == len(records)
+
+
+def test_a_bad_noise_file_is_named_at_once(tmp_path):
+    (tmp_path / "broken.wav").write_bytes(b"not audio at all")
+    with pytest.raises(AudioError, match=r"broken\.wav"):
+        augment.Noise(tmp_path)
+
+
+@pytest.mark.parametrize("length", [1, 300, 9000, 50_000])
+def test_reverb_is_scipys_convolution_at_the_same_power_and_time(records, tmp_path, length):
+    response = np.random.default_rng(0).normal(0, 0.1, (length, 2))
+    response *= np.exp(-5 * np.arange(length) / length)[:, None]
+    response[delay := length // 10, 0] = 1
+    write(tmp_path / "room.wav", response)
+    dataset = dataset_of(records, augment=augment.Reverb(tmp_path))
+    for ours, clean in zip(waveforms_of(dataset), map(read, records), strict=True):
+        expected = scipy.signal.fftconvolve(clean, response[:, 0])[delay : delay + len(clean)]
+        np.testing.assert_allclose(
+            ours, expected / 10 ** (decibels(expected, clean) / 20), atol=1e-5
+        )
+
+
+def test_features_are_those_of_the_transformed_waveform(records, noises):
+    transforms = [augment.Speed(), augment.Noise(noises), augment.Gain()]
+    dataset = dataset_of(records, features="vits-mel", audio=True, energy=True, augment=transforms)
+    for item in items_of(dataset):
+        assert torch.equal(item["features"], fastio.Features.preset("vits-mel")(item["audio"]))
+        assert torch.equal(item["energy"], fastio.Energy()(item["audio"], "vits-mel"))
+
+
+def test_a_users_functions_run_at_both_stages(records):
+    transforms = [
+        augment.OnWaveform(lambda samples, random: samples.flip(0)),
+        augment.OnFeatures(lambda values, random: values.numpy() + random.integers(1, 100)),
+    ]
+    mel = fastio.Features.preset("vits-mel")
+    batch, added = (
+        fastio.collate(
+            dataset_of(records, features=mel, augment=transforms).__getitems__(range(12))
+        ),
+        set(),
+    )
+    for row, length, record in zip(batch["features"], batch["features_lens"], records, strict=True):
+        change = row[:, :length] - mel(read(record)[::-1])
+        added.add(number := round(change[0, 0].item()))
+        assert (change - number).abs().max() < 1e-4
+        assert not row[:, length:].any()
+    assert len(added) > 6
+
+
+@pytest.mark.parametrize(
+    ("function", "cause"),
+    [
+        (lambda samples, random: samples[1:], "same shape"),
+        (lambda samples, random: None, "NoneType"),
+        (lambda samples, random: samples * np.nan, "NaN"),
+    ],
+)
+def test_a_users_function_is_checked(records, function, cause):
+    with pytest.raises(SettingError, match=cause):
+        dataset_of(records, augment=augment.OnWaveform(function))[0]
+
+
+@pytest.mark.parametrize(
+    ("make", "cause"),
+    [
+        (lambda: augment.Gain(db=(3, -3)), "lowest, highest"),
+        (lambda: augment.Gain(p=2), "p must"),
+        (lambda: augment.Speed(factors=1.1), "lists"),
+        (lambda: augment.Speed(factors=[0]), "factors"),
+        (lambda: augment.Dither(std=float("nan")), "std"),
+        (lambda: augment.PeakNormalize(over="file"), "over"),
+        (lambda: augment.SpecAugment(time_width=1.5), "time_width"),
+        (lambda: augment.SpecAugment.preset("espnet"), "nemo, lhotse"),
+        (lambda: [abs], "OnWaveform"),
+        (lambda: [augment.Gain], "instances"),
+        (lambda: [augment.SpecAugment(key="mel"), augment.Gain()], "Gain comes too late"),
+        (lambda: [augment.Gain(), augment.TrimSilence()], "TrimSilence comes too late"),
+        (lambda: [augment.SpecAugment()], r"key= to be one of \['spec', 'mel'\]"),
+    ],
+)
+def test_wrong_settings_are_refused(records, make, cause):
+    with pytest.raises(SettingError, match=cause):
+        dataset_of(records, features={"spec": "vits-linear", "mel": "vits-mel"}, augment=make())

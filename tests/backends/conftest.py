@@ -1,0 +1,3 @@
+from tests.loading.conftest import records
+
+__all__ = ["records"]
