@@ -108,12 +108,13 @@ def add_noise(
 @kernel
 def overlap_add_at_same_power(blocks: Samples, step: int, delay: int, clip: Samples) -> None:
     """Replaces `clip` by the sum of `blocks`, laid `step` apart, from sample `delay` on."""
-    total = np.zeros(len(clip), np.float32)
+    summed = np.zeros(len(clip), np.float32)
     for number in range(len(blocks)):
         start = number * step - delay
-        _add_scaled(blocks[number, max(-start, 0) :], 1.0, total[max(start, 0) :])
-    if (energy := _energy(total)) > 0:
-        _copy_scaled(total, math.sqrt(_energy(clip) / energy), clip)
+        _add_scaled(blocks[number, max(-start, 0) :], 1.0, summed[max(start, 0) :])
+    energy = _energy(summed)
+    if energy > 0:
+        _copy_scaled(summed, math.sqrt(_energy(clip) / energy), clip)
 
 
 @kernel

@@ -21,6 +21,8 @@ def precompute(
     audio: Annotated[
         bool, typer.Option("--audio", help="Batches have the waveform beside the features.")
     ] = False,
+    pitch: Annotated[bool, typer.Option("--pitch", help="Keep each frame's pitch.")] = False,
+    energy: Annotated[bool, typer.Option("--energy", help="Keep each frame's energy.")] = False,
     sample_rate: Annotated[
         int | None, typer.Option(help="By default the features', or else the first clip's.")
     ] = None,
@@ -77,6 +79,8 @@ def precompute(
         Corpus(source, audio_root=audio_root) if audio_root else source,
         out,
         audio=audio or None,
+        pitch=pitch,
+        energy=energy,
         sample_rate=sample_rate,
         extra=extra or (),
         min_duration=min_duration,
