@@ -6,12 +6,15 @@ from typing import Any
 
 from fastio.errors import SettingError
 from fastio.loading import Loader, SpeechDataset
+from fastio.loading.planning import PlanOptions
 
 TRAINING_ONLY = frozenset({"augment", "balance", "bucket", "drop_last", "shuffle", "weights"})
 _SET_BY_INTEGRATION = frozenset(
     {"source", "features", "audio", "sample_rate", "segment_samples", "extra"}
     | {"dataset", "collate_fn", "transform"}
 )
+
+PLANNING = frozenset({*vars(PlanOptions()), "batch_size", "shuffle", "drop_last"})
 
 Options = dict[str, Any]
 
@@ -21,6 +24,7 @@ def split_options(options: Mapping[str, Any], *, is_training: bool) -> tuple[Opt
     for_dataset, for_loader = (
         inspect.signature(kind).parameters for kind in (SpeechDataset, Loader)
     )
+    refuse_device_backend(options)
     for name in options:
         if name in _SET_BY_INTEGRATION:
             raise SettingError(
@@ -33,6 +37,11 @@ def split_options(options: Mapping[str, Any], *, is_training: bool) -> tuple[Opt
         {name: value for name, value in kept.items() if name in for_dataset},
         {name: value for name, value in kept.items() if name not in for_dataset},
     )
+
+
+def refuse_device_backend(options: Mapping[str, Any]) -> None:
+    if options.get("backend", "native") != "native":
+        raise SettingError("the integrations arrange their batches on the CPU; remove backend")
 
 
 def has_budget(options: Mapping[str, Any]) -> bool:

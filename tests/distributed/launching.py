@@ -10,6 +10,7 @@ import soundfile
 from tests.distributed.job import ROWS
 from tests.loading.helpers import write_clips
 
+# Set it to one of these while working on that one.
 FRAMEWORKS = os.environ.get("FASTIO_TEST_FRAMEWORKS", "torch accelerate lightning transformers")
 
 

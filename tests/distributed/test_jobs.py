@@ -89,6 +89,10 @@ def test_accelerate_chooses_the_device(seen):
     assert seen("accelerate.placement")[0] == ["meta", "cpu"]
 
 
+def test_accelerates_saved_state_holds_the_position(seen):
+    assert all(rest == resumed for rest, resumed in seen("accelerate.saved_state"))
+
+
 def test_skip_first_batches_keeps_the_epoch_and_its_end(seen):
     for rank in seen("accelerate.resume"):
         assert rank["resumed"] == rank["expected"][3:]

@@ -79,6 +79,16 @@ def run_resume(job):
     return {"expected": expected, "resumed": skipped + rows_of(loader), "ends": ends}
 
 
+def run_saved_state(job):
+    config = DataLoaderConfiguration(use_stateful_dataloader=True)
+    first, second = (Accelerator(cpu=True, dataloader_config=config) for _ in range(2))
+    batches, resumed = iter(first.prepare(job.loader())), second.prepare(job.loader(seed=4))
+    next(batches)
+    first.save_state(job.folder / f"stateful{job.rank}")
+    second.load_state(job.folder / f"stateful{job.rank}")
+    return [rows_of(batches), rows_of(resumed)]
+
+
 def run_foreign(job):
     seen = []
     for kind in (DataLoader, fastio.Loader):

@@ -9,13 +9,12 @@ import torch
 from torch.utils.data import IterableDataset
 
 from fastio.errors import SettingError
-from fastio.integrations._options import TRAINING_ONLY, has_budget
+from fastio.integrations._options import PLANNING, TRAINING_ONLY, has_budget, refuse_device_backend
 from fastio.integrations.hf.evaluation import Evaluation, WholeBatches
 from fastio.integrations.hf.speech import IGNORED_LABEL, ModelInputs
 from fastio.loading import Loader, collate
 from fastio.loading.accelerating import allow_unequal_gathers
 from fastio.loading.collation import Finisher
-from fastio.loading.planning import PlanOptions
 from fastio.loading.speech_view import SpeechView
 
 _ORDER_OPTIONS = TRAINING_ONLY | {"uneven"}
@@ -77,7 +76,13 @@ class TrainerMixin:
         if isinstance(dataset, IterableDataset):
             raise SettingError("TrainerMixin plans by length, so it needs a map-style dataset")
         chosen = self.loader_options if is_training else self.eval_loader_options
+        refuse_device_backend(chosen)
         options = self._dataset_options(dataset, description, chosen)
+        if "transform" in options and "transform" in chosen:
+            chosen = {
+                **chosen,
+                "transform": Finisher(options["transform"], None, chosen["transform"]),
+            }
         if not has_budget(chosen):
             options["batch_size"] = batch_size
         options |= self._worker_options(is_speech=SpeechView.of(dataset) is not None)
@@ -128,8 +133,7 @@ class TrainerMixin:
         rank = options.pop("rank", self.args.process_index)
         world_size = options.pop("world_size", self.args.world_size)
         planner: Any = Loader(**options, bucket=False, world_size=1).batch_sampler
-        planning = {*vars(PlanOptions()), "batch_size"}
-        options = {name: value for name, value in options.items() if name not in planning}
+        options = {name: value for name, value in options.items() if name not in PLANNING}
         options.setdefault("device", self.accelerator.device)
         return Loader(**options, batch_sampler=WholeBatches(planner, rank, world_size))
 
@@ -157,7 +161,7 @@ class TrainerMixin:
                 return {"dataset": dataset, "collate_fn": self.data_collator}
             trainer._set_signature_columns_if_needed()
             inputs = ModelInputs.of(model, speech, frozenset(trainer._signature_columns))
-            return {"dataset": dataset, "collate_fn": Finisher(collate, None, inputs)}
+            return {"dataset": dataset, "transform": inputs}
 
         config, collate_fn = getattr(model, "config", None), self.data_collator
         names = [getattr(model, "main_input_name", "input_ids")]

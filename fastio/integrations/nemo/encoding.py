@@ -10,9 +10,11 @@ import torch
 
 import fastio
 from fastio.errors import SettingError
-from fastio.integrations._options import Options
+from fastio.integrations._options import PLANNING, Options
 from fastio.integrations.nemo.batches import EncodedBatch
 from fastio.loading import Loader, SpeechDataset
+
+_WORKER_OPTIONS = ("num_workers", "pin_memory", "prefetch_factor", "timeout", "device")
 
 
 def refuse_changing_outputs(model: Any, dataset_options: Mapping[str, Any]) -> None:
@@ -35,6 +37,8 @@ def refuse_changing_outputs(model: Any, dataset_options: Mapping[str, Any]) -> N
 def encoded_loader(
     model: Any, dataset: SpeechDataset, folder: str | os.PathLike[str], options: Options
 ) -> Loader:
+    if unused := options.keys() - PLANNING - {*_WORKER_OPTIONS, "threads"}:
+        raise SettingError(f"{min(unused)} cannot be honoured with encoder_cache")
     encoder, was_training = model.encoder, model.encoder.training
     try:
         rows = fastio.cached(
@@ -49,14 +53,13 @@ def encoded_loader(
 
     # The plan is that of the audio, so budgets keep their units and `balance` its columns.
     planner = Loader(dataset, **options)
-    shared = ("num_workers", "pin_memory", "prefetch_factor", "timeout", "device")
     return Loader(
         rows,
         batch_sampler=planner.batch_sampler,
         collate_fn=fastio.collate,
         transform=EncodedBatch.of,
         threads=options.get("threads", True),
-        **{name: getattr(planner, name) for name in shared},
+        **{name: getattr(planner, name) for name in _WORKER_OPTIONS},
     )
 
 

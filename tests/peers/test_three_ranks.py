@@ -1,4 +1,4 @@
-"""The distributed tests, on two ranks in place of three."""
+"""The distributed tests, on three ranks in place of two."""
 
 import pytest
 
@@ -8,4 +8,4 @@ from tests.distributed.test_jobs import *  # noqa: F403
 
 @pytest.fixture(scope="module")
 def seen(tmp_path_factory):
-    return launch(tmp_path_factory.mktemp("job"), world_size=2)
+    return launch(tmp_path_factory.mktemp("job"), world_size=3)
