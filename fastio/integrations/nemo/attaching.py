@@ -7,7 +7,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, Literal
 
-import fastio
+from fastio.augment import Dither
 from fastio.errors import SettingError
 from fastio.integrations._options import split_options
 from fastio.integrations.nemo import configs
@@ -86,7 +86,7 @@ def _make_loader(
         if is_training and (dither := model.preprocessor.featurizer.dither):
             for_dataset["augment"] = [
                 *for_dataset.get("augment", ()),
-                fastio.augment.Dither(dither),
+                Dither(std=dither),
             ]
 
     dataset = SpeechDataset(configs.read_corpus(manifests, config), **for_dataset)
