@@ -1,6 +1,6 @@
 """Batches in the forms that NeMo's steps take."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
@@ -22,6 +22,10 @@ class FeatureBatch(DALIOutputs):  # type: ignore[misc]
     @classmethod
     def of(cls, batch: Mapping[str, Any]) -> "FeatureBatch":
         return cls(batch["features"], batch["features_lens"], batch["tokens"], batch["tokens_lens"])
+
+    def __iter__(self) -> Iterator[torch.Tensor]:
+        """Lightning finds the batch size of a logged metric with this."""
+        return (self[position] for position in range(len(self)))
 
     def to(self, *args: Any, **kwargs: Any) -> "FeatureBatch":
         """Lightning moves a batch of an unknown type with this."""
