@@ -120,7 +120,7 @@ class Prefetcher:
                 step = taken + len(queue.pending)
                 # Planning millions of rows takes seconds, so it starts well before it is needed.
                 if next_epoch_steps and queue.next_plan is None and 2 * step >= steps:
-                    queue.next_plan = queue.executor.submit(sampler.upcoming_plan)
+                    queue.next_plan = queue.executor.submit(sampler.plan, plan.epoch + 1)
                 if step < steps:
                     queue.submit(plan[step])
                 elif step < steps + next_epoch_steps:
