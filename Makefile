@@ -9,20 +9,20 @@ demo: $(VENV)/built
 	$(BIN)/python examples/quickstart.py $(SOURCE)
 	$(BIN)/fastio bench $(SOURCE)
 
-test: $(VENV)/built $(VENV)/test-extra
+test: $(VENV)/built-for-tests
 	$(BIN)/pytest
 
 # Real trainers and downloaded models. NeMo pins Lightning, so it has an environment of its own.
-test-peers: $(VENV)/built $(VENV)/test-extra $(VENV)/nemo/built
+test-peers: $(VENV)/built-for-tests $(VENV)/nemo/built
 	$(BIN)/pytest tests/peers --ignore tests/peers/test_nemo.py
 	$(VENV)/nemo/bin/pytest tests/peers/test_nemo.py
 
-$(VENV)/nemo/built: $(VENV)/built
+$(VENV)/nemo/built: $(VENV)/built-for-tests
 	$(PYTHON) -m venv $(VENV)/nemo
 	$(VENV)/nemo/bin/pip install --editable . pytest 'nemo-toolkit[asr]==3.0.0'
 	touch $@
 
-lint: $(VENV)/built $(VENV)/test-extra
+lint: $(VENV)/built-for-tests
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -38,9 +38,9 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/built: pyproject.toml $(NATIVE) | $(BIN)/python
-	$(BIN)/pip install --editable .
+	$(BIN)/pip install --no-compile --editable .
 	touch $@
 
-$(VENV)/test-extra: pyproject.toml | $(VENV)/built
-	$(BIN)/pip install --editable '.[test]'
-	touch $@
+$(VENV)/built-for-tests: pyproject.toml $(NATIVE) | $(BIN)/python
+	$(BIN)/pip install --no-compile --editable '.[test]'
+	touch $@ $(VENV)/built

@@ -13,7 +13,6 @@ from fastio.audio.source import AudioSource, describe
 from fastio.errors import AudioError, MissingDependencyError
 from fastio.limits import Limits
 
-_describe = describe
 _LFS_POINTER = b"version https://git-lfs"
 
 

@@ -10,12 +10,12 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
+from fastio._progress import progress_bar
 from fastio._system import usable_cores
 from fastio.audio.decode import decode
 from fastio.augment.base import check_count, check_number
 from fastio.augment.levels import MAX_DB
 from fastio.corpus import Corpus, remembering
-from fastio.corpus.progress import progress_bar
 from fastio.corpus.strings import Strings
 from fastio.corpus.table import Rows
 from fastio.errors import AudioError

@@ -12,6 +12,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from fastio import _core
+from fastio._atomic import replacing
 from fastio.cache.options import absolute_folder
 from fastio.errors import CacheError
 
@@ -111,16 +112,9 @@ def open_store(folder: Path, name: str) -> _core.Store:
 @contextmanager
 def committing(path: Path) -> Iterator[BinaryIO]:
     """A file that appears whole or not at all, also after a power cut."""
-    partial = path.with_name(f".fastio-{os.urandom(16).hex()}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with open(partial, "xb") as file:
+        with replacing(path) as file:
             yield file
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(partial, path)
     except OSError as error:
         raise CacheError(f"cannot write {path}: {error.strerror}") from None
-    finally:
-        with suppress(OSError):
-            partial.unlink()

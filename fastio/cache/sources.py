@@ -10,7 +10,7 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any
 
-from fastio.audio.source import AudioSource
+from fastio.audio.source import AudioSource, describe
 from fastio.corpus import Corpus, remote
 from fastio.errors import SettingError
 
@@ -106,8 +106,7 @@ def _read(corpus: Corpus, row: int, is_segment: bool) -> AudioSource:
             with open(source.path, "rb", buffering=0) as file:
                 data = os.pread(file.fileno(), size, source.start_byte)
             if len(data) == size:
-                name = f"{source.path} (at byte {source.start_byte})" if source.start_byte else None
-                return AudioSource(name or source.path, data=data)
+                return AudioSource(describe(source), data=data)
     return source
 
 

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastio import _core
-from fastio.audio._open import _describe as describe
 from fastio.audio.decode import decode
 from fastio.audio.resample import resample
+from fastio.audio.source import describe
 from fastio.augment.base import Waveforms
 from fastio.cache.contents import Contents
 from fastio.cache.row_cache import RowCache
@@ -130,7 +130,10 @@ class AudioStage:
 
         def fail(position: int, error: FastioError) -> None:
             if not skip:
-                raise error
+                try:
+                    raise error
+                finally:
+                    del error  # A cycle through its traceback would keep the workers alive.
             failures[position] = error
             job.drop(position)
 

@@ -25,13 +25,12 @@ def collate(items: Sequence[Any], *, pad_values: Mapping[str, float] | None = No
     pad_values = pad_values or {}
     if not items:
         raise SettingError("collate needs at least one item")
-    keys = items.batch if isinstance(items, SpeechItems) else items[0]
+    built = items if isinstance(items, SpeechItems) and items.is_untouched else None
+    keys = built.batch if built else items[0]
     for key in pad_values:
         if not isinstance(keys, Mapping) or key not in keys:
             raise SettingError(f"pad_values names {key!r}, which the items do not have")
-    if isinstance(items, SpeechItems):
-        return _repadded(items, pad_values)
-    return _collate_values(items, pad_values, None)
+    return _repadded(built, pad_values) if built else _collate_values(items, pad_values, None)
 
 
 @dataclass(frozen=True)
@@ -57,6 +56,8 @@ def finishing(
     pads: bool,
 ) -> Callable[[Any], Any] | None:
     """The `collate_fn` of a Loader with these options. `pads` makes `collate` the default."""
+    if transform is not None and not callable(transform):
+        raise SettingError(f"transform must be a function of a batch, got {transform!r}")
     if isinstance(collate_fn, Finisher) and collate_fn == Finisher(
         collate_fn.collate_fn, pad_values, transform
     ):

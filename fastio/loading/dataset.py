@@ -95,6 +95,8 @@ class SpeechDataset(Dataset[Item]):
     ) -> None:
         if on_error not in ("raise", "skip"):
             raise SettingError(f"on_error must be 'raise' or 'skip', got {on_error!r}")
+        if audio not in (None, True, False):
+            raise SettingError(f"audio must be True or False, got {audio!r}")
         if not 0 <= max_skipped_fraction <= 1:
             raise SettingError(f"max_skipped_fraction must be 0 to 1, got {max_skipped_fraction!r}")
         self.features = outputs.named_features(features)
@@ -152,7 +154,7 @@ class SpeechDataset(Dataset[Item]):
         return len(self.corpus)
 
     def __getitem__(self, index: int) -> Item:
-        return build_or_substitute(self.build, [index], len(self))[0]
+        return build_or_substitute(self.build, [index], len(self)).data[0]
 
     def __getitems__(self, indices: Sequence[int]) -> Sequence[Item]:
         with drawing_for(indices):

@@ -13,6 +13,33 @@ class Built(NamedTuple):
     facts: BatchFacts | None = None
 
 
+class Failed:
+    """Stands for a batch in a generator, which raising would end, losing the rest of the epoch."""
+
+    def __init__(self, error: BaseException) -> None:
+        self.errors = [error]
+
+
+def raising(results: Iterator[Built | Failed]) -> Iterator[Built]:
+    """Raises each failure in its turn, and can go on afterwards."""
+
+    def unwrap(result: Built | Failed) -> Built:
+        if isinstance(result, Failed):
+            # Taken out, since a cycle through its traceback would keep the workers alive.
+            raise result.errors.pop()
+        return result
+
+    return map(unwrap, results)
+
+
+def next_or_failure(results: Iterator[Built]) -> Built | Failed | None:
+    """None at the end."""
+    try:
+        return next(results, None)
+    except Exception as error:
+        return Failed(error)
+
+
 class Delivery:
     """Hands over batches and counts them.
 

@@ -1,8 +1,9 @@
 """What a `SpeechDataset` returns: a finished batch that can also be read as single items."""
 
-from collections.abc import Mapping, Sequence
+from collections import UserList
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, overload
+from typing import Any, NamedTuple
 
 import torch
 
@@ -68,8 +69,8 @@ class MergedItems(list[Item]):
     facts: BatchFacts
 
 
-class SpeechItems(Sequence[Item]):
-    """`collate` takes `batch` as it is. Any other collate function sees a sequence of items."""
+class SpeechItems(UserList[Item]):
+    """`collate` takes `batch` as it is. Any other collate function sees a list of items."""
 
     def __init__(
         self,
@@ -82,19 +83,38 @@ class SpeechItems(Sequence[Item]):
         self.paddings = paddings
         self.extents = extents
         self.facts = facts
+        self._items: list[Item] | None = None
+
+    @property
+    def is_untouched(self) -> bool:
+        """Whether `batch` still holds: nobody has had the items, to change them."""
+        return self._items is None
+
+    @property
+    def data(self) -> list[Item]:
+        if self._items is None:
+            self._items = [self._item(position) for position in range(self.facts.rows)]
+        return self._items
+
+    @data.setter
+    def data(self, items: list[Item]) -> None:
+        self._items = items
 
     def __len__(self) -> int:
-        return self.facts.rows
+        return self.facts.rows if self._items is None else len(self._items)
 
-    @overload
-    def __getitem__(self, position: int) -> Item: ...
-    @overload
-    def __getitem__(self, position: slice) -> list[Item]: ...
-    def __getitem__(self, position: int | slice) -> Item | list[Item]:
-        positions = range(len(self))
-        if isinstance(position, slice):
-            return [self._item(each) for each in positions[position]]
-        return self._item(positions[position])
+    # UserList would make these results of its subclass, which takes other arguments.
+    def __getitem__(self, position: Any) -> Any:
+        return self.data[position]
+
+    def __add__(self, other: Iterable[Item]) -> Any:
+        return [*self, *other]
+
+    def __radd__(self, other: Iterable[Item]) -> Any:
+        return [*other, *self]
+
+    def copy(self) -> Any:
+        return list(self)
 
     def _item(self, position: int) -> Item:
         item = Item()

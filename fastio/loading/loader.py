@@ -13,13 +13,14 @@ from fastio._system import usable_cores
 from fastio.batching import BucketSampler
 from fastio.batching.callers import calling_instance
 from fastio.batching.ranks import local_world_size
+from fastio.batching.settings import checked_integer
 from fastio.errors import SettingError
 from fastio.loading import devices, resuming, transfer
 from fastio.loading.accelerating import AccelerateLink
 from fastio.loading.backends import choose_finishing
 from fastio.loading.balancing import Balance
 from fastio.loading.collation import finishing
-from fastio.loading.delivery import Built, Delivery
+from fastio.loading.delivery import Built, Delivery, Failed, next_or_failure, raising
 from fastio.loading.planning import Lengths, PlanOptions, plan_batches
 from fastio.loading.processes import ProcessPrefetcher
 from fastio.loading.seeding import StampedBatches
@@ -150,7 +151,9 @@ class Loader(DataLoader[Any]):
         if isinstance(num_workers, _Default):
             is_parallel = speech is not None or self._uses_threads
             num_workers = max(usable_cores() // local_world_size(), 1) if is_parallel else 0
+        checked_integer("max_prefetch_bytes", max_prefetch_bytes, minimum=1)
         if speech:
+            speech.check_parts_agree()
             speech.refuse_idle_pad_values([*(pad_values or ())])
         self._shaping, self._backend = choose_finishing(
             backend, speech, shapes, collate_fn, pad_values, transform, threads=self._uses_threads
@@ -218,7 +221,7 @@ class Loader(DataLoader[Any]):
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
         if self._planner is not None:
-            results = self._planned_pass(self._planner)
+            results = raising(self._planned_pass(self._planner))
         elif self._uses_threads:
             results = self._on_device(self._threaded_pass())
         else:
@@ -280,13 +283,18 @@ class Loader(DataLoader[Any]):
             return transfer.on_device(results, device, self._backend.compute, self.transform)
         return results if self.device is None else transfer.on_device(results, self.device)
 
-    def _planned_pass(self, planner: BucketSampler) -> Iterator[Built]:
+    def _planned_pass(self, planner: BucketSampler) -> Iterator[Built | Failed]:
         """A generator, so that a bare `iter()` starts nothing and the epoch is chosen late."""
         workers, link = self._started_workers(), self._accelerate
         plan, this_pass = planner._begin(self._skipped_steps)
         try:
             with link.running(plan, this_pass.world_size) if link else nullcontext():
-                for built in self._on_device(workers.follow_plan(plan, planner)):
+                results = self._on_device(workers.follow_plan(plan, planner))
+                while (built := next_or_failure(results)) is not None:
+                    if isinstance(built, Failed):
+                        yield built
+                        this_pass.delivered += 1  # Only now: a state saved on the error retries it.
+                        continue
                     this_pass.delivered += 1
                     if this_pass.is_over:
                         self._stats.repeated_rows += plan.repeated_rows
@@ -294,6 +302,7 @@ class Loader(DataLoader[Any]):
                         link.end_of_dataloader = this_pass.is_over
                     yield built
         finally:
+            results = iter(())  # An error's traceback may keep this frame, but not the workers.
             this_pass.was_left = True
 
     def _threaded_pass(self) -> Iterator[Built]:

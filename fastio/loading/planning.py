@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from torch.utils.data import IterableDataset
 
 from fastio.batching import BucketSampler
+from fastio.batching.settings import checked_limit
 from fastio.errors import SettingError
 from fastio.loading.balancing import Balance, balanced_weights
 from fastio.loading.items import BatchFacts
@@ -119,7 +120,8 @@ def _make_sampler(
         raise SettingError("max_batch_length goes with lengths; for speech use max_batch_seconds")
     elif speech and (bucket or options.has_budget):
         with_tokens = options.max_batch_tokens is not None or options.max_batch_cost is not None
-        lengths, max_length = speech.lengths(with_tokens=with_tokens), options.max_batch_seconds
+        max_length = checked_limit("max_batch_seconds", options.max_batch_seconds)
+        lengths = speech.lengths(with_tokens=with_tokens)
     else:
         lengths, max_length = np.ones(len(dataset)), None  # No file need be opened for this.
 

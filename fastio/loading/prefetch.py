@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from fastio._system import usable_cores
 from fastio.batching import BucketSampler
 from fastio.batching.plan import EpochPlan
-from fastio.loading.delivery import Built
+from fastio.loading.delivery import Built, Failed, raising
 
 _END = object()
 
@@ -52,10 +52,12 @@ class _Queue:
         assert plan is not None
         self.pending.append(self.executor.submit(lambda: build(plan.result()[step])))
 
-    def take(self) -> Built:
+    def take(self) -> Built | Failed:
         first, timeout = self.pending.popleft(), self.settings.timeout_seconds
         if timeout and not futures.wait([first], timeout).done:
-            raise RuntimeError(f"Loader timed out after {timeout} seconds")
+            return Failed(RuntimeError(f"Loader timed out after {timeout} seconds"))
+        if error := first.exception():
+            return Failed(error)
         built = first.result()
         size_bytes = built.facts.size_bytes if built.facts else 0
         self._largest_bytes = max(self._largest_bytes or 0, size_bytes)
@@ -93,6 +95,12 @@ class Prefetcher:
 
     def follow(self, index_batches: Iterator[Any]) -> Iterator[Built]:
         """For a caller's sampler, whose next epoch cannot be drawn early without changing it."""
+        return raising(self._follow(index_batches))
+
+    def follow_plan(self, plan: EpochPlan, sampler: BucketSampler) -> Iterator[Built]:
+        return raising(self._follow_plan(plan, sampler))
+
+    def _follow(self, index_batches: Iterator[Any]) -> Iterator[Built | Failed]:
         queue = _Queue(self._settings)
 
         def top_up() -> None:
@@ -111,7 +119,7 @@ class Prefetcher:
             self._running.discard(queue)
             queue.close()
 
-    def follow_plan(self, plan: EpochPlan, sampler: BucketSampler) -> Iterator[Built]:
+    def _follow_plan(self, plan: EpochPlan, sampler: BucketSampler) -> Iterator[Built | Failed]:
         queue = self._unpark(plan)
         steps, next_epoch_steps = len(plan), len(sampler) if self._settings.crosses_epochs else 0
 

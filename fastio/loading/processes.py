@@ -9,7 +9,7 @@ from typing import Any
 from torch.utils.data import DataLoader
 
 from fastio.batching import BucketSampler, EpochPlan, IndexBatch
-from fastio.loading.delivery import Built
+from fastio.loading.delivery import Built, Failed, next_or_failure, raising
 
 
 @dataclass(frozen=True)
@@ -67,16 +67,22 @@ class ProcessPrefetcher:
         self._parked = None
 
     def follow_plan(self, plan: EpochPlan, sampler: BucketSampler) -> Iterator[Built]:
+        return raising(self._follow_plan(plan, sampler))
+
+    def _follow_plan(self, plan: EpochPlan, sampler: BucketSampler) -> Iterator[Built | Failed]:
         crew, self._parked = self._parked, None
         if crew is None or crew.process != os.getpid():
             crew = _Crew(_Feed(plan, sampler if self._crosses_epochs else None), self._options)
         crew.turn_to(plan)
-        handed_on = False
+        handed_on = has_failed = False
         try:
             for step in range(len(plan)):
                 assert crew.results is not None
-                built = next(crew.results)
-                if step + 1 == len(plan) and self._crosses_epochs:
+                built = next_or_failure(crew.results)
+                assert built is not None
+                # After a timeout, torch gives the late batch next, so the crew is a step behind.
+                has_failed |= isinstance(built, Failed)
+                if step + 1 == len(plan) and self._crosses_epochs and not has_failed:
                     # Before the last batch is handed over, as trainers do not ask for another.
                     self._parked, handed_on = crew, True
                     del crew

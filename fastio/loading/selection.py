@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import dataclass, fields
+from numbers import Real
 from typing import Any, Literal
 
 import numpy as np
@@ -58,7 +59,7 @@ def select_rows(
     """
     bounds = filters.given()
     for name, bound in bounds.items():
-        if not bound >= 0:
+        if not (isinstance(bound, Real) and bound >= 0):
             raise SettingError(f"{name} must be zero or more, got {bound!r}")
         if "tokens" in name and tokenizer is None and not _precomputed_tokens(corpus):
             raise SettingError(f"{name} needs a tokenizer")

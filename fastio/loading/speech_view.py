@@ -2,7 +2,9 @@
 
 import copy
 import hashlib
+import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -12,7 +14,7 @@ from numpy.typing import NDArray
 from torch.utils.data import ConcatDataset, Subset
 
 from fastio.batching import IndexBatch
-from fastio.errors import SettingError
+from fastio.errors import AudioError, FastioWarning, SettingError
 from fastio.loading.dataset import SpeechDataset, overrides_items
 from fastio.loading.items import BatchFacts, MergedItems, SpeechItems
 from fastio.loading.skipping import build_or_substitute
@@ -88,6 +90,33 @@ class SpeechView:
                 return [self.dataset[index] for index in indices]
         # Substitutes come from this view, so that none is a row held out from it.
         return build_or_substitute(partial(self._build, indices), indices, len(self.dataset))
+
+    def check_parts_agree(self) -> None:
+        """Rows of several datasets share tensors, so their values must mean the same."""
+        if len(self.parts) == 1:
+            return
+        first, rates = self.parts[0], set()
+        for part in self.parts:
+            if part.features != first.features:
+                raise SettingError("the datasets of a ConcatDataset must have the same features")
+            with suppress(AudioError):  # Its rows will report why.
+                rates.add(part.sample_rate)
+        if len(rates) > 1:
+            raise SettingError(
+                f"the datasets of a ConcatDataset have the rates {sorted(rates)}; "
+                "give them all one sample_rate="
+            )
+        for column in ("speaker", "language"):
+            maps = [getattr(part.corpus, f"{column}_map") for part in self.parts]
+            pairs = {pair for numbering in maps for pair in numbering.items()}
+            if not len(pairs) == len(dict(pairs)) == len({number for _, number in pairs}):
+                warnings.warn(
+                    f"the datasets of this ConcatDataset number their {column}s differently, so "
+                    f"batch[{column!r}] mixes them up; join the corpora with +, or give each "
+                    f"Corpus the same {column}_map=",
+                    FastioWarning,
+                    stacklevel=3,
+                )
 
     def refuse_idle_pad_values(self, keys: Sequence[str]) -> None:
         for part in self.parts:

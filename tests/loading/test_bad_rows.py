@@ -1,3 +1,5 @@
+import contextlib
+import gc
 import os
 from pathlib import Path
 
@@ -11,6 +13,8 @@ from fastio.errors import AudioError
 from tests.loading.helpers import (
     assert_same_batches,
     dataset_of,
+    eventually,
+    loader_threads,
     rows_of,
     vits_dataset,
     write_clips,
@@ -113,3 +117,35 @@ def test_a_transcript_that_cannot_be_tokenized_is_a_bad_row(records):
         dataset_of(rows, tokenizer=tokenizer)
     [batch] = fastio.Loader(dataset_of(rows, tokenizer=tokenizer, on_error="skip"), batch_size=4)
     assert batch["tokens"].tolist() == [[1], [2], [4]]
+
+
+@pytest.mark.parametrize("threads", [True, False])
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("options", [{}, {"sampler": range(8)}, {"device": "cpu"}], ids=str)
+def test_the_epoch_goes_on_after_an_error_that_is_caught(options, workers, threads, tmp_path):
+    records = write_clips(tmp_path, 8)
+    os.unlink(records[2]["path"])
+    loader = fastio.Loader(dataset_of(records), 2, num_workers=workers, threads=threads, **options)
+    for _ in range(2):
+        batches = iter(loader)
+        next(batches)
+        with pytest.raises(AudioError, match=r"clip0-2\.wav"):
+            next(batches)
+        assert rows_of(batches) == [[4, 5], [6, 7]]
+
+
+def test_an_error_stops_the_threads_and_a_state_saved_then_retries_its_batch(tmp_path):
+    records, before = write_clips(tmp_path, 8), loader_threads()
+    loader = fastio.Loader(dataset_of(records), 2)
+    os.rename(records[2]["path"], tmp_path / "away")
+    gc.disable()
+    try:
+        with contextlib.suppress(AudioError):
+            list(loader)
+        assert eventually(lambda: not loader_threads() - before)
+    finally:
+        gc.enable()
+    os.rename(tmp_path / "away", records[2]["path"])
+    resumed = fastio.Loader(dataset_of(records), 2)
+    resumed.load_state_dict(loader.state_dict())
+    assert rows_of(resumed) == [[2, 3], [4, 5], [6, 7]]

@@ -282,3 +282,30 @@ def test_speech_in_worker_processes_gives_the_same_batches_and_totals(records):
     loaders = [budgeted(vits_dataset(records), threads=t, num_workers=1) for t in (True, False)]
     assert_same_batches(*([*loader, *loader] for loader in loaders))
     assert loaders[1].stats()["audio_seconds"] == loaders[0].stats()["audio_seconds"] > 0
+
+
+@pytest.mark.parametrize("kind", [fastio.Loader, DataLoader])
+def test_a_collate_fn_may_change_and_sort_its_items(records, kind):
+    def reversed_and_silent(items):
+        for item in items:
+            item["audio"] = item["audio"] * 0
+        items.sort(key=lambda item: -item["index"])
+        del items[0]
+        return fastio.collate(items)
+
+    batch = next(iter(kind(dataset_of(records), 4, collate_fn=reversed_and_silent)))
+    assert batch["index"].tolist() == [2, 1, 0]
+    assert not batch["audio"].any()
+
+
+def test_concatenated_datasets_must_agree(records):
+    def joined(first, second):
+        parts = [dataset_of(records[:3], **first), dataset_of(records[3:5], **second)]
+        return fastio.Loader(ConcatDataset(parts))
+
+    with pytest.raises(SettingError, match=r"rates \[16000, 22050\]"):
+        joined({}, {"sample_rate": 16000})
+    with pytest.raises(SettingError, match="same features"):
+        joined({"features": "vits-mel"}, {"features": "hifigan"})
+    with pytest.warns(fastio.errors.FastioWarning, match="number their speakers differently"):
+        joined({}, {})

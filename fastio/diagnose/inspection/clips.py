@@ -11,11 +11,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from fastio._progress import progress_bar
 from fastio.audio.decode import ALL_CHANNELS, CHANNEL_MEAN, decode
 from fastio.audio.probe import probe
 from fastio.audio.source import AudioSource
 from fastio.corpus import Corpus
-from fastio.corpus.progress import progress_bar
 from fastio.errors import FastioError
 from fastio.limits import Limits
 

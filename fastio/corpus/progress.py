@@ -1,3 +1,0 @@
-from fastio._progress import progress_bar
-
-__all__ = ["progress_bar"]
