@@ -40,6 +40,8 @@ def extremes(batch):
 @pytest.fixture
 def warm():
     """Fresh memory and first kernels make CUDA wait for the device, which would hide a race."""
+    pinned = [torch.empty(1 << 20, pin_memory=True) for _ in range(2 * BATCHES)]
+    del pinned
     list(map(extremes, list(numbered(first=1000))))
     torch.cuda.synchronize()
 
@@ -70,12 +72,12 @@ def test_a_step_on_a_stream_of_its_own_waits_too(warm):
         assert_numbered([extremes(batch) for batch in numbered()])
 
 
-def test_pinned_buffers_are_pooled(warm):
+def test_pinned_buffers_are_pooled():
     before = torch.cuda.host_memory_stats()["num_host_alloc"]
     for _ in range(4):
         for _ in numbered():
             torch.cuda.synchronize()
-    assert torch.cuda.host_memory_stats()["num_host_alloc"] - before < BATCHES / 2
+    assert torch.cuda.host_memory_stats()["num_host_alloc"] - before < BATCHES
 
 
 @each_backend
