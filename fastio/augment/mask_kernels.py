@@ -93,24 +93,32 @@ def batch_warp_taps(lengths: Integers, warps: Integers, sources: Integers, weigh
 
 
 @kernel
+def _mix(frames: Values, sources: Integers, weights: Values, result: Values) -> None:
+    i, j, k, m = frames[sources[0]], frames[sources[1]], frames[sources[2]], frames[sources[3]]
+    a, b, c, d = weights[0], weights[1], weights[2], weights[3]
+    for f in range(len(result)):
+        result[f] = a * i[f] + b * j[f] + c * k[f] + d * m[f]
+
+
+@kernel
 def _warp(values: Values, length: int, time_major: bool, frame: int, target: int) -> None:
     sources, weights = np.empty((length, 4), np.int64), np.empty((length, 4), np.float32)
     _warp_taps(length, frame, target, sources, weights)
-    if time_major:
-        before = values[:length].copy()
-        for t in range(length):
-            i, j, k, m = sources[t]
-            a, b, c, d = weights[t]
-            for f in range(values.shape[1]):
-                near = b * before[j, f] + c * before[k, f]
-                values[t, f] = near + (a * before[i, f] + d * before[m, f])
-        return
-    at = sources.view(np.uint64)
-    for f in range(len(values)):
-        line = values[f, :length].copy()
-        for t in range(length):
-            near = weights[t, 1] * line[at[t, 1]] + weights[t, 2] * line[at[t, 2]]
-            values[f, t] = near + (weights[t, 0] * line[at[t, 0]] + weights[t, 3] * line[at[t, 3]])
+    # Frames are mixed with their bins side by side, where the loop vectorises.
+    bins = values.shape[1] if time_major else len(values)
+    before, mixed = np.empty((length, bins), np.float32), np.empty(bins, np.float32)
+    for t in range(length):
+        if time_major:
+            for f in range(bins):
+                before[t, f] = values[t, f]
+        else:
+            for f in range(bins):
+                before[t, f] = values[f, t]
+    for t in range(length):
+        _mix(before, sources[t], weights[t], values[t] if time_major else mixed)
+        if not time_major:
+            for f in range(bins):
+                values[f, t] = mixed[f]
 
 
 @kernel
