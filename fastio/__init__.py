@@ -36,8 +36,8 @@ _MODULE_OF_NAME: dict[str, str] = {
     "collate": "fastio.loading",
     "find_budget": "fastio.diagnose.budget",
     "load": "fastio.audio.load",
-    "precompute": "fastio.cache.precomputing",
     "monitor": "fastio.diagnose.recording",
+    "precompute": "fastio.cache.precomputing",
 }
 
 _SUBMODULES = ("augment", "compat", "errors", "integrations")
