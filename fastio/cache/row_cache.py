@@ -79,9 +79,12 @@ class RowCache:
                 key[STAMP] = stamp
         return [None if key[STAMP] == UNREACHABLE else key for key in keys]
 
-    def has_rows(self, stores: Iterable[Settings]) -> NDArray[np.bool_]:
-        """Which rows have an entry in every one of these stores."""
-        found = [self.stores[settings].lengths(self.keys) >= 0 for settings in stores]
+    def has_rows(
+        self, stores: Iterable[Settings], rows: list[int] | None = None
+    ) -> NDArray[np.bool_]:
+        """Which rows, of these or of all, have an entry in every one of the stores."""
+        keys = self.keys if rows is None else self.keys[rows]
+        found = [self.stores[settings].lengths(keys) >= 0 for settings in stores]
         return np.asarray(np.all(found, axis=0))
 
     def report(self, damage: list[str], *, has_written: bool) -> None:

@@ -156,6 +156,15 @@ class BatchBuilder:
 
         return CacheFiller(stage.contents.stores, fill)
 
+    def announce(self, rows: list[int]) -> None:
+        """Starts fetching those of the rows that are far away and not cached."""
+        if self.cache and (contents := self.route.reader.contents):
+            if not self.cache.has_rows(contents.stores, rows).all():
+                self.cache.stores.refresh()  # Another rank may have stored them.
+            is_cached = self.cache.has_rows(contents.stores, rows).tolist()
+            rows = [row for row, cached in zip(rows, is_cached, strict=True) if not cached]
+        self.sources.announce(rows)
+
     def release_buffers(self) -> None:
         if self._route:
             self._route.release_buffers()

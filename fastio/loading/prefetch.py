@@ -23,6 +23,7 @@ class PrefetchSettings(NamedTuple):
     max_bytes: int
     timeout_seconds: float | None
     crosses_epochs: bool
+    announce: Callable[[Any], None] | None
 
 
 class _Queue:
@@ -44,6 +45,8 @@ class _Queue:
         return len(self.pending) < max(min(affordable, self.settings.max_batches), 1)
 
     def submit(self, indices: Any) -> None:
+        if self.settings.announce:
+            self.settings.announce(indices)
         self.pending.append(self.executor.submit(self.settings.build, indices))
 
     def submit_from_next_plan(self, step: int) -> None:

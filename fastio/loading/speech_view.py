@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from torch.utils.data import ConcatDataset, Subset
 
 from fastio.batching import IndexBatch
-from fastio.errors import AudioError, FastioWarning, SettingError
+from fastio.errors import AudioError, FastioError, FastioWarning, SettingError
 from fastio.loading.dataset import SpeechDataset, overrides_items
 from fastio.loading.items import BatchFacts, MergedItems, SpeechItems
 from fastio.loading.skipping import build_or_substitute
@@ -90,6 +90,23 @@ class SpeechView:
                 return [self.dataset[index] for index in indices]
         # Substitutes come from this view, so that none is a row held out from it.
         return build_or_substitute(partial(self._build, indices), indices, len(self.dataset))
+
+    @property
+    def reads_ahead(self) -> bool:
+        builders = (part._builder for part in self.parts)
+        return not self.makes_own_items and any(each.sources.requests for each in builders)
+
+    def announce(self, indices: Sequence[int]) -> None:
+        """Lets slow storage start on a batch that no thread is free to build yet."""
+        with suppress(IndexError, TypeError, FastioError):  # Building the batch reports these.
+            numbers = indices if self.numbers is None else map(self.numbers.item, indices)
+            places = [self._place(int(number)) for number in numbers]
+            for part in {part for part, _ in places}:
+                builder = self.parts[part]._builder
+                if builder.sources.requests and not (
+                    builder.cache and builder.cache.is_only_source
+                ):
+                    builder.announce([row for each, row in places if each == part])
 
     def check_parts_agree(self) -> None:
         """Rows of several datasets share tensors, so their values must mean the same."""

@@ -132,6 +132,7 @@ def start_workers(
         max_bytes=max_bytes,
         timeout_seconds=loader.timeout or None,
         crosses_epochs=crosses_epochs,
+        announce=speech.announce if speech and is_batched and speech.reads_ahead else None,
     )
     return Prefetcher(settings)
 

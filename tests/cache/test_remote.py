@@ -53,6 +53,16 @@ def test_the_first_epoch_overlaps_its_requests_and_the_second_makes_none(server,
     assert not server.requests
 
 
+def test_requests_run_ahead_of_the_threads_that_build_batches(server):
+    dataset = fastio.SpeechDataset(f"{server.corpus}/train.csv", features="nemo")
+    server.delay_seconds, server.most_in_flight = 0.3, 0
+    server.requests.clear()
+    batches = [range(start, start + 2) for start in range(0, 24, 2)]
+    list(fastio.Loader(dataset, batch_sampler=batches, num_workers=1, prefetch_factor=6))
+    assert server.most_in_flight > 2
+    assert server.requests.total() == 24
+
+
 def test_a_later_run_downloads_only_what_changed(server, local, folder):
     def run():
         dataset = fastio.SpeechDataset(f"{server.corpus}/train.csv", features="nemo", cache=folder)
