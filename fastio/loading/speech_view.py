@@ -115,7 +115,7 @@ class SpeechView:
         first, rates = self.parts[0], set()
         for part in self.parts:
             if part.features != first.features:
-                raise SettingError("the datasets of a ConcatDataset must have the same features")
+                raise SettingError("a ConcatDataset's datasets must have the same outputs")
             with suppress(AudioError):  # Its rows will report why.
                 rates.add(part.sample_rate)
         if len(rates) > 1:

@@ -305,7 +305,7 @@ def test_concatenated_datasets_must_agree(records):
 
     with pytest.raises(SettingError, match=r"rates \[16000, 22050\]"):
         joined({}, {"sample_rate": 16000})
-    with pytest.raises(SettingError, match="same features"):
+    with pytest.raises(SettingError, match="same outputs"):
         joined({"features": "vits-mel"}, {"features": "hifigan"})
     with pytest.warns(fastio.errors.FastioWarning, match="number their speakers differently"):
         joined({}, {})
