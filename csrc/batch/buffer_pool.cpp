@@ -11,10 +11,13 @@
 namespace fastio {
 namespace {
 
-constexpr size_t kMaxIdleBytes = 256 << 20;
-constexpr size_t kAlwaysKeptBlocks = 2;
+// Idle blocks were all in use at once, so keeping them does not raise the peak. The bound only has
+// to give memory back after a caller has held on to many batches.
+constexpr size_t kMaxIdleBytes = 1 << 30;
+constexpr size_t kAlwaysKeptBlocks = 4;
 // malloc reuses smaller blocks well, and a mapping each would exhaust the kernel's map count.
 constexpr size_t kSmallestPooledBytes = 256 << 10;
+constexpr size_t kHugePageBytes = 2 << 20;
 // A batch that is kept holds at most this many times its size.
 constexpr size_t kMaxOversize = 8;
 
@@ -32,6 +35,18 @@ void* map_pages(size_t bytes) {
   return memory;
 }
 
+// Keeps the pages that are already faulted in, where the system can. Frees them if it throws.
+void* grow_pages(void* memory, size_t bytes, size_t grown_bytes) {
+  if (memory) {
+#ifdef MREMAP_MAYMOVE
+    void* const grown = mremap(memory, bytes, grown_bytes, MREMAP_MAYMOVE);
+    if (grown != MAP_FAILED) return grown;
+#endif
+    munmap(memory, bytes);
+  }
+  return map_pages(grown_bytes);
+}
+
 std::shared_ptr<float> allocate_small(size_t bytes) {
   void* memory = std::aligned_alloc(64, bytes / 64 * 64 + 64);
   if (!memory) throw std::bad_alloc();
@@ -44,11 +59,10 @@ std::shared_ptr<float> BufferPool::acquire(size_t bytes) {
   if (bytes < kSmallestPooledBytes) return allocate_small(bytes);
   Block block = take_idle(bytes);
   if (block.bytes < bytes) {
-    // Replacing a block that is too small keeps their number at what is in use at once. The
-    // headroom costs nothing until a larger batch touches it.
-    if (block.memory) munmap(block.memory, block.bytes);
-    block.bytes = bytes + bytes / 2;
-    block.memory = map_pages(block.bytes);
+    // Growing a block that is too small keeps their number at what is in use at once.
+    const size_t unit = bytes < kHugePageBytes ? kSmallestPooledBytes : kHugePageBytes;
+    const size_t grown_bytes = (bytes + unit - 1) / unit * unit;
+    block = {grow_pages(block.memory, block.bytes, grown_bytes), grown_bytes};
   }
   const auto release = [block, owner = weak_from_this()](float*) {
     if (const auto pool = owner.lock()) return pool->give_back(block);

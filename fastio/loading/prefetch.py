@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent import futures
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from sys import is_finalizing as _is_exiting
 from typing import Any, NamedTuple
 
@@ -26,12 +27,18 @@ class PrefetchSettings(NamedTuple):
     announce: Callable[[Any], None] | None
 
 
+def _never_preempt() -> None:
+    """Otherwise a worker that is handed a batch may take the training loop's core to build it."""
+    with suppress(AttributeError, OSError):
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))  # This thread alone.
+
+
 class _Queue:
     """Threads, and the batches that they owe, in order. Only the consumer's thread touches it."""
 
     def __init__(self, settings: PrefetchSettings) -> None:
         self.settings = settings
-        self.executor = ThreadPoolExecutor(settings.threads, thread_name_prefix="fastio")
+        self.executor = ThreadPoolExecutor(settings.threads, "fastio", _never_preempt)
         self.process = os.getpid()
         self.pending: deque[Future[Built]] = deque()
         self.next_plan: Future[EpochPlan] | None = None
