@@ -3,6 +3,7 @@
 Run: python benchmarks/waiting.py
 """
 
+import statistics
 import tempfile
 import time
 from collections.abc import Callable
@@ -16,27 +17,28 @@ from fastio.bench.generated import write_corpus
 VITS = {"features": {"spec": "vits-linear", "mel": "vits-mel"}, "audio": True}
 
 
-def run(loader: fastio.Loader, step: Callable[[], None], epochs: int) -> tuple[float, float]:
-    """Seconds in all, and within the step, after one epoch that is not counted."""
-    for _ in loader:
-        step()
+def run(loader: fastio.Loader, step: Callable[[], object]) -> tuple[float, float]:
+    """An epoch's seconds in all, and within the step."""
     start, step_seconds = time.perf_counter(), 0.0
-    for _ in range(epochs):
-        for _ in loader:
-            step_start = time.perf_counter()
-            step()
-            step_seconds += time.perf_counter() - step_start
-    total_seconds = time.perf_counter() - start
-    loader.close()
-    return total_seconds, step_seconds
+    for _ in loader:
+        step_start = time.perf_counter()
+        step()
+        step_seconds += time.perf_counter() - step_start
+    return time.perf_counter() - start, step_seconds
 
 
-def short_epochs(corpus: Path) -> None:
-    dataset = fastio.SpeechDataset(corpus, tokenizer=fastio.Characters(), **VITS)
+def waiting(epochs: list[tuple[float, float]]) -> float:
+    return 1 - sum(step for _, step in epochs) / sum(total for total, _ in epochs)
+
+
+def short_epochs(name: str, dataset: fastio.SpeechDataset) -> None:
     loader = fastio.Loader(dataset, batch_size=128, shuffle=True, seed=0)
-    total_seconds, step_seconds = run(loader, lambda: time.sleep(0.05), epochs=25)
-    waiting = 1 - step_seconds / total_seconds
-    print(f"450 clips, batches of 128, a 50 ms sleep: {waiting:.2%} of the time is spent waiting")
+    epochs = [run(loader, lambda: time.sleep(0.05)) for _ in range(30)]
+    loader.close()
+    print(
+        f"{name}, batches of 128, a 50 ms sleep: {waiting(epochs[1:]):.2%} waiting after the "
+        f"first epoch, {waiting(epochs[10:]):.2%} after the tenth"
+    )
 
 
 def spin(rounds: int) -> float:
@@ -49,18 +51,22 @@ def spin(rounds: int) -> float:
 def busy_consumer(name: str, dataset: fastio.SpeechDataset) -> None:
     rounds = round(20_000 * 0.02 / min(spin(20_000) for _ in range(5)))
     loader = fastio.Loader(dataset, batch_size=16, shuffle=True, seed=0)
-    steps = 3 * len(loader)
-    alone_seconds = sum(spin(rounds) for _ in range(steps))
-    total_seconds, step_seconds = run(loader, lambda: spin(rounds), epochs=3)
+    epochs, slowdowns = [], []
+    for _ in range(6):
+        epochs.append(run(loader, lambda: spin(rounds)))
+        alone_seconds = sum(spin(rounds) for _ in range(len(loader)))
+        slowdowns.append(epochs[-1][1] / alone_seconds - 1)
+    loader.close()
     print(
-        f"{name}, batches of 16, 20 ms of pure Python: {1 - step_seconds / total_seconds:.2%} "
-        f"waiting, and the step is {step_seconds / alone_seconds - 1:.1%} slower"
+        f"{name}, batches of 16, 20 ms of pure Python: {waiting(epochs[1:]):.2%} waiting, "
+        f"and the step is {statistics.median(slowdowns[1:]):.1%} slower"
     )
 
 
 def main(folder: Path) -> None:
     write_corpus(folder / "wav", clips=450, sample_rate=22050)
-    short_epochs(folder / "wav")
+    short_epochs("Waveform, linear and mel", fastio.SpeechDataset(folder / "wav", **VITS))
+    short_epochs("Mel", fastio.SpeechDataset(folder / "wav", features="vits-mel"))
     busy_consumer("WAV", fastio.SpeechDataset(folder / "wav", **VITS))
     (folder / "flac").mkdir()
     for path in (folder / "wav" / "wavs").iterdir():
