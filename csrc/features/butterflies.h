@@ -1,4 +1,4 @@
-// Small forward DFTs, in place and in natural order.
+// Small forward DFTs of complex values, in place and in natural order.
 #pragma once
 
 #include <type_traits>
@@ -10,12 +10,19 @@ namespace fastio {
 namespace {
 
 template <typename Real>
+using Lanes = std::conditional_t<std::is_same_v<Real, float>, Vec, WideVec>;
+
+constexpr double kRootHalf = 0.7071067811865476;
+// Of one and two fifths of a turn.
+constexpr double kCos1 = 0.30901699437494745, kCos2 = -0.8090169943749473;
+constexpr double kSin1 = 0.9510565162951535, kSin2 = 0.5877852522924732;
+
+template <typename Real>
 struct Complex {
-  using Lanes = std::conditional_t<std::is_same_v<Real, float>, Vec, WideVec>;
-  Lanes re, im;
+  Lanes<Real> re, im;
 
   Complex() = default;
-  FASTIO_INLINE Complex(Lanes re, Lanes im) : re(re), im(im) {}
+  FASTIO_INLINE Complex(Lanes<Real> re, Lanes<Real> im) : re(re), im(im) {}
   // GCC would copy the whole struct through the stack, sixteen bytes at a time.
   FASTIO_INLINE Complex(const Complex& other) : re(other.re), im(other.im) {}
   FASTIO_INLINE void operator=(const Complex& other) { re = other.re, im = other.im; }
@@ -62,8 +69,6 @@ FASTIO_INLINE void butterfly(Complex<Real> (&x)[4]) {
 
 template <typename Real>
 FASTIO_INLINE void butterfly(Complex<Real> (&x)[5]) {
-  constexpr Real kCos1 = 0.30901699437494745, kCos2 = -0.8090169943749473;
-  constexpr Real kSin1 = 0.9510565162951535, kSin2 = 0.5877852522924732;
   const Complex<Real> sum14 = x[1] + x[4], difference14 = x[1] - x[4];
   const Complex<Real> sum23 = x[2] + x[3], difference23 = x[2] - x[3];
   const Complex<Real> cosines1 = x[0] + sum14 * kCos1 + sum23 * kCos2;
@@ -82,7 +87,6 @@ FASTIO_INLINE void butterfly(Complex<Real> (&x)[5]) {
 template <typename Real, int Radix, typename In, typename Out>
 FASTIO_INLINE void transform(In in, Out out) {
   if constexpr (Radix == 8) {
-    constexpr Real kRootHalf = 0.7071067811865476;
     Complex<Real> odd[4] = {in(1), in(3), in(5), in(7)};
     butterfly(odd);
     const Complex<Real> turned1 = minus_i(odd[1], odd[1]), turned3 = plus_i(odd[3], odd[3]);

@@ -1,4 +1,4 @@
-// From a clip's samples to windowed frames, one per lane.
+// From a clip's samples to frames, one per lane.
 #pragma once
 
 #include "features/plan.h"
@@ -7,9 +7,9 @@
 namespace fastio {
 namespace {
 
-// Frames are read four samples at a time, so up to three past their end. Those have no weight.
-int64_t tile_span_samples(const SpectrumSettings& settings) {
-  return int64_t{kLanes - 1} * settings.hop_length + settings.window_length + 3;
+// Rows are transposed four at a time, so up to three samples past those that a frame has.
+int64_t tile_span_samples(const KernelPlan& plan) {
+  return int64_t{kLanes - 1} * plan.spectrum.hop_length + plan.rows.count;
 }
 
 // The sample that an index outside [0, length) stands for, or -1 for a zero. Reflection repeats, so
@@ -24,12 +24,13 @@ int64_t fold_index(int64_t index, int64_t length, Edge edge) {
   return index;
 }
 
-// The samples under the tile that starts at `first_frame`: in the clip itself where that is
-// possible, or else prepared in `buffer`.
-const float* tile_samples(const SpectrumSettings& settings, const KernelClip& clip,
-                          int64_t first_frame, float* __restrict buffer) {
+// The first hop of each frame of the tile that starts at `first_frame`: in the clip itself where
+// that is possible, or else prepared in `buffer`.
+const float* tile_samples(const KernelPlan& plan, const KernelClip& clip, int64_t first_frame,
+                          float* __restrict buffer) {
+  const SpectrumSettings& settings = plan.spectrum;
   const int64_t start = first_frame * settings.hop_length - settings.left_pad;
-  const int64_t span = tile_span_samples(settings);
+  const int64_t span = tile_span_samples(plan);
   const float* samples = clip.samples;
   const float bias = clip.bias, gain = clip.gain, preemphasis = settings.signal_preemphasis;
   const bool unchanged = bias == 0 && gain == 1 && preemphasis == 0;
@@ -45,8 +46,8 @@ const float* tile_samples(const SpectrumSettings& settings, const KernelClip& cl
     if (index < 0 || index >= clip.sample_count) return 0.0f;
     return index == 0 ? (samples[0] - bias) * gain : emphasised(index);
   };
-  const int64_t lanes = smaller<int64_t>(kLanes, clip.computed_frames - first_frame);
-  const int64_t used = (lanes - 1) * settings.hop_length + settings.window_length;
+  const int64_t last_frame_start = (clip.computed_frames - 1 - first_frame) * settings.hop_length;
+  const int64_t used = smaller(larger<int64_t>(last_frame_start + settings.window_length, 0), span);
   const int64_t inner_begin = smaller(larger<int64_t>(1 - start, 0), used);
   const int64_t inner_end = larger(smaller(clip.sample_count - start, used), inner_begin);
   for (int64_t i = 0; i < inner_begin; ++i) buffer[i] = anywhere(start + i);
@@ -56,84 +57,72 @@ const float* tile_samples(const SpectrumSettings& settings, const KernelClip& cl
   return buffer;
 }
 
-// The transform reads a tile's samples in an order that the CPU's own prefetcher cannot follow.
-FASTIO_INLINE void prefetch_next_tile(const SpectrumSettings& settings, const KernelClip& clip,
-                                      int64_t frame) {
-  const int64_t start =
-      frame * settings.hop_length - settings.left_pad + tile_span_samples(settings);
-  const int64_t end = smaller(start + int64_t{kLanes} * settings.hop_length, clip.sample_count);
-  for (int64_t i = larger<int64_t>(start, 0); i < end; i += kLineFloats) {
-    __builtin_prefetch(clip.samples + i, 0, 2);
-  }
-}
-
-// Four samples of every frame, still in rows: row r holds those of lanes r, r + 4, ...
-FASTIO_INLINE void load_frame_rows(const float* at, int64_t hop_length, Vec (&rows)[4]) {
-  rows[0] = load_quads(at, 4 * hop_length);
-  rows[1] = load_quads(at + hop_length, 4 * hop_length);
-  rows[2] = load_quads(at + 2 * hop_length, 4 * hop_length);
-  rows[3] = load_quads(at + 3 * hop_length, 4 * hop_length);
-}
-
-// Frames that are windowed and transposed as the transform reads them.
-template <bool FillsTransform>
-struct DirectFrames {
+// Moves each row on by a vector, and puts a tile's samples at its end.
+struct RowFeed {
   const float* samples;
-  const float* window;
   int64_t hop_length;
-  int window_length;
+  Vec* rows;
+  const int *next, *end;
+  // The next tile's samples, which are read in an order that the CPU's prefetcher cannot follow.
+  uintptr_t upcoming;
 
-  FASTIO_INLINE void read(int64_t first_sample, Vec (&out)[4]) const {
-    if (!FillsTransform && first_sample >= window_length) {
-      out[0] = out[1] = out[2] = out[3] = Vec{};
-      return;
+  FASTIO_INLINE void advance_quad(int64_t vectors, int64_t hop) {
+    const int64_t first = *next++;
+    Vec quad[4];
+    const float* const at = samples + first;
+    for (int i = 0; i < 4; ++i) quad[i] = load_quads(at + i * hop, 4 * hop);
+    transpose_quads(quad);
+    Vec* row = rows + first * vectors;
+    for (int i = 0; i < 4; ++i, row += vectors) {
+      for (int64_t kept = 1; kept < vectors; ++kept) row[kept - 1] = row[kept];
+      row[vectors - 1] = quad[i];
     }
-    load_frame_rows(samples + first_sample, hop_length, out);
-    const Vec weights = repeat_quad(window + first_sample);
-    for (Vec& row : out) row *= weights;
-    transpose_quads(out);
-  }
-};
-
-// Frames that prepare_frames has written out.
-struct PreparedFrames {
-  const Vec* samples;
-  const float* window;
-
-  FASTIO_INLINE void read(int64_t first_sample, Vec (&out)[4]) const {
-    for (int i = 0; i < 4; ++i) out[i] = samples[first_sample + i] * window[first_sample + i];
-  }
-};
-
-// Half the lanes of prepared frames, windowed in float64.
-struct WideFrames {
-  const Vec* samples;
-  const double* window;
-  int half;
-
-  FASTIO_INLINE void read(int64_t first_sample, WideVec (&out)[4]) const {
-    for (int i = 0; i < 4; ++i) {
-      const HalfVec narrow = reinterpret_cast<const HalfVec*>(samples + first_sample + i)[half];
-      out[i] = __builtin_convertvector(narrow, WideVec) * window[first_sample + i];
+    for (int line = 0; line < kLanes / 4; ++line, upcoming += kLineFloats * sizeof(float)) {
+      __builtin_prefetch(reinterpret_cast<const void*>(upcoming), 0, 3);
     }
   }
+
+  // What is left to the first pass always has rows of two vectors.
+  FASTIO_INLINE void step(int64_t hop) {
+    if (next < end) advance_quad(2, hop);
+  }
 };
 
-bool needs_prepared_frames(const SpectrumSettings& settings) {
-  return settings.remove_dc || settings.frame_preemphasis != 0 || settings.measure_energy ||
-         settings.wide_fft;
+// Starts making `rows` hold the tile at `frame`, given the one before it unless it is the first.
+RowFeed feed_rows(const KernelPlan& plan, const KernelClip& clip, int64_t frame, float* buffer,
+                  Vec* rows) {
+  const int64_t vectors = plan.rows.vectors[kWidthIndex], hop = plan.spectrum.hop_length;
+  const int* const order = plan.rows.quad_order;
+  for (int64_t last = frame + (vectors - 1) * kLanes, tile = frame ? last : 0;; tile += kLanes) {
+    const int64_t upcoming = (tile + kLanes) * hop - plan.spectrum.left_pad;
+    RowFeed feed = {tile_samples(plan, clip, tile, buffer),
+                    hop,
+                    rows,
+                    order,
+                    order + plan.rows.count / 4,
+                    reinterpret_cast<uintptr_t>(clip.samples) + upcoming * sizeof(float)};
+    if (vectors == 2) {
+      const int* const ready = tile == last ? order + plan.rows.quads_ahead : feed.end;
+      while (feed.next < ready) feed.advance_quad(2, hop);
+    } else {
+      while (feed.next < feed.end) feed.advance_quad(vectors, hop);
+    }
+    if (tile == last) return feed;
+  }
 }
 
-// Kaldi's steps within each frame. Writes n_fft + 4 samples, and returns the frames' energy.
-Vec prepare_frames(const SpectrumSettings& settings, const float* samples, Vec* __restrict frames) {
-  const int length = settings.window_length;
+// Kaldi's steps within each frame. Returns the frames' energy.
+Vec prepare_frames(const KernelPlan& plan, const Vec* rows, Vec* __restrict frames) {
+  const SpectrumSettings& settings = plan.spectrum;
+  const int length = settings.window_length, vectors = plan.rows.vectors[kWidthIndex];
+  for (int first = 0, shift = 0; first < length; first += settings.hop_length, ++shift) {
+    for (int j = 0, count = smaller(settings.hop_length, length - first); j < count; ++j) {
+      frames[first + j] = load(reinterpret_cast<const float*>(rows + j * vectors) + shift);
+    }
+  }
   Vec sum = {};
-  for (int first = 0; first < length; first += 4) {
-    Vec quad[4];
-    load_frame_rows(samples + first, settings.hop_length, quad);
-    transpose_quads(quad);
-    for (int i = 0; i < 4; ++i) frames[first + i] = quad[i];
-    if (first + 4 <= length) sum += (quad[0] + quad[1]) + (quad[2] + quad[3]);
+  for (int i = 0; i + 4 <= length; i += 4) {
+    sum += (frames[i] + frames[i + 1]) + (frames[i + 2] + frames[i + 3]);
   }
   for (int i = length & ~3; i < length; ++i) sum += frames[i];
   const Vec mean = settings.remove_dc ? sum / static_cast<float>(length) : Vec{};
@@ -149,7 +138,6 @@ Vec prepare_frames(const SpectrumSettings& settings, const float* samples, Vec* 
     frames[i] = sample - preemphasis * previous;
     previous = sample;
   }
-  for (int i = length; i < settings.n_fft + 4; ++i) frames[i] = Vec{};
   return energy;
 }
 

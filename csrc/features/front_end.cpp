@@ -34,15 +34,19 @@ double mean_of(const float* samples, int64_t count, Term term) {
   return sums[0] / count;
 }
 
-// The shortest even run of bins that holds all of a filter's weights. A filter over every bin could
-// have none, but no mel filter weighs bin 0.
-Band find_band(const float* filter, int bins) {
-  int first = 0, end = bins;
-  while (first < bins && filter[first] == 0) ++first;
-  while (end > first && filter[end - 1] == 0) --end;
-  if ((end - first) % 2) first > 0 ? --first : ++end;
-  if (end > bins) throw std::invalid_argument("a mel filter covers every bin");
-  return {first, end - first};
+// The shortest runs that hold all the weights of up to kGroupBands filters.
+BandGroup find_bands(const float* filters, int count, int bins) {
+  BandGroup group = {};
+  for (int band = 0; band < count; ++band) {
+    const float* filter = filters + int64_t{band} * bins;
+    int first = 0, end = bins;
+    while (first < bins && filter[first] == 0) ++first;
+    while (end > first && filter[end - 1] == 0) --end;
+    group.first_bins[band] = first;
+    group.bin_count = std::max(group.bin_count, end - first);
+  }
+  for (int& first : group.first_bins) first = std::min(first, bins - group.bin_count);
+  return group;
 }
 
 }  // namespace
@@ -54,27 +58,33 @@ FrontEnd::FrontEnd(const WaveformSettings& waveform, const SpectrumSettings& spe
                    int64_t frame_count_bias, const double* window)
     : waveform_(waveform), frame_count_bias_(frame_count_bias) {
   plan_.spectrum = spectrum;
-  plan_.fft = fft_.emplace(spectrum.n_fft, window, spectrum.window_length).plan();
-  if (spectrum.wide_fft) {
-    plan_.wide_fft = wide_fft_.emplace(spectrum.n_fft, window, spectrum.window_length).plan();
-  }
+  plan_.prepares_frames = prepares_frames(spectrum);
+  plan_.fft = fft_.emplace(spectrum, window).plan();
+  plan_.rows = fft_->rows();
+  if (spectrum.wide_fft) plan_.wide_fft = wide_fft_.emplace(spectrum, window).plan();
 }
 
 void FrontEnd::add_head(const HeadSettings& settings, const float* mel, const float* dct) {
   if (!fft_ || plan_.head_count == kMaxHeads) throw std::logic_error("no room for another head");
-  const int bins = plan_.fft.points + 1;
-  std::vector<Band>& bands = bands_.emplace_back();
+  if (settings.energy_first && !plan_.spectrum.measure_energy) {
+    throw std::logic_error("the spectrum does not measure the energy that a head needs");
+  }
+  const int bins = plan_.spectrum.n_fft / 2 + 1;
+  std::vector<BandGroup>& bands = bands_.emplace_back();
   std::vector<float>& weights = tables_.emplace_back();
-  for (int index = 0; index < settings.mel_count; ++index) {
-    const float* filter = mel + int64_t{index} * bins;
-    const Band band = bands.emplace_back(find_band(filter, bins));
-    weights.insert(weights.end(), filter + band.first_bin,
-                   filter + band.first_bin + band.bin_count);
+  for (int first_band = 0; first_band < settings.mel_count; first_band += kGroupBands) {
+    const float* filters = mel + int64_t{first_band} * bins;
+    const int count = std::min(kGroupBands, settings.mel_count - first_band);
+    const BandGroup group = bands.emplace_back(find_bands(filters, count, bins));
+    for (int bin = 0; bin < group.bin_count; ++bin) {
+      for (int i = 0; i < kGroupBands; ++i) {
+        weights.push_back(i < count ? filters[i * bins + group.first_bins[i] + bin] : 0);
+      }
+    }
   }
   const int input_bins = settings.mel_count ? settings.mel_count : bins;
   const int output_bins = settings.cepstrum_count ? settings.cepstrum_count : input_bins;
   const auto& basis = tables_.emplace_back(dct, dct + settings.cepstrum_count * input_bins);
-  plan_.spectrum.measure_energy |= settings.energy_first;
   plan_.heads[plan_.head_count++] = {settings,     bands.data(), weights.data(),
                                      basis.data(), input_bins,   output_bins};
 }

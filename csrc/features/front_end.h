@@ -57,7 +57,7 @@ class FrontEnd {
   std::optional<FftTables<float>> fft_;
   std::optional<FftTables<double>> wide_fft_;
   std::deque<std::vector<float>> tables_;
-  std::deque<std::vector<Band>> bands_;
+  std::deque<std::vector<BandGroup>> bands_;
   KernelPlan plan_ = {};
 };
 

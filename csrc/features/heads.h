@@ -16,34 +16,56 @@ struct Tiles {
 };
 
 void project_to_mel(const HeadPlan& head, const Vec* spectrum, Vec* __restrict mel) {
-  const float* weight = head.mel_weights;
-  for (int band = 0, bands = head.settings.mel_count; band < bands; ++band) {
-    const Vec* bin = spectrum + head.bands[band].first_bin;
-    const Vec* const end = bin + head.bands[band].bin_count;
-    Vec even = {}, odd = {};
-    for (; bin < end; bin += 2, weight += 2) {
-      even += bin[0] * weight[0];
-      odd += bin[1] * weight[1];
+  const float* weights = head.mel_weights;
+  const BandGroup* group = head.band_groups;
+  for (int band = 0, bands = head.settings.mel_count; band < bands; band += kGroupBands, ++group) {
+    Vec sums[kGroupBands] = {};
+    const Vec* bins[kGroupBands];
+    FASTIO_UNROLL
+    for (int i = 0; i < kGroupBands; ++i) {
+      bins[i] = spectrum + group->first_bins[i];
+      __asm__("" : "+r"(bins[i]));  // GCC would work out one from another in every round.
     }
-    mel[band] = even + odd;
+    for (int64_t bin = 0, count = group->bin_count; bin < count; ++bin, weights += kGroupBands) {
+      FASTIO_UNROLL
+      for (int i = 0; i < kGroupBands; ++i) sums[i] += bins[i][bin] * weights[i];
+    }
+    FASTIO_UNROLL
+    for (int i = 0; i < kGroupBands; ++i) {
+      if (band + i < bands) mel[band + i] = sums[i];
+    }
   }
 }
 
+template <int Count>
+FASTIO_INLINE void log_bins(const HeadSettings& settings, const Vec* from, Vec* to) {
+  Vec x[Count];
+  FASTIO_UNROLL
+  for (int i = 0; i < Count; ++i) {
+    x[i] = maximum(from[i] + settings.log_add, splat(settings.log_floor));
+  }
+  take_logarithms(x);
+  FASTIO_UNROLL
+  for (int i = 0; i < Count; ++i) to[i] = x[i] * settings.log_scale;
+}
+
 // The steps that precede any look at the whole clip. `tile` may be `spectrum` itself.
-void compress_spectrum(const HeadPlan& head, const Vec* spectrum, Vec* tile) {
+FASTIO_NOINLINE void compress_spectrum(const HeadPlan& head, const Vec* spectrum, Vec* tile) {
+  constexpr int kLogsAtOnce = 4;
   const HeadSettings settings = head.settings;
   const int bins = head.input_bins;
   if (settings.mel_count) {
     project_to_mel(head, spectrum, tile);
     spectrum = tile;
   }
+  int bin = 0;
   if (settings.log_scale != 0) {
-    const Vec floor = splat(settings.log_floor);
-    for (int bin = 0; bin < bins; ++bin) {
-      tile[bin] = logarithm(maximum(spectrum[bin] + settings.log_add, floor)) * settings.log_scale;
+    for (; bin + kLogsAtOnce <= bins; bin += kLogsAtOnce) {
+      log_bins<kLogsAtOnce>(settings, spectrum + bin, tile + bin);
     }
+    for (; bin < bins; ++bin) log_bins<1>(settings, spectrum + bin, tile + bin);
   } else if (spectrum != tile) {
-    for (int bin = 0; bin < bins; ++bin) tile[bin] = spectrum[bin];
+    for (; bin < bins; ++bin) tile[bin] = spectrum[bin];
   }
 }
 
@@ -85,7 +107,9 @@ void to_cepstrum(const HeadPlan& head, Vec* tile, Vec* __restrict spare) {
     spare[k] = even + odd;
   }
   if (head.settings.energy_first) {
-    spare[0] = logarithm(maximum(tile[bins], splat(head.settings.energy_floor)));
+    Vec energy[] = {maximum(tile[bins], splat(head.settings.energy_floor))};
+    take_logarithms(energy);
+    spare[0] = energy[0];
   }
   for (int k = 0; k < head.output_bins; ++k) tile[k] = spare[k];
 }

@@ -10,16 +10,17 @@ namespace {
 
 // Where each part of the scratch memory starts, in vectors.
 struct ScratchLayout {
-  int64_t fft_slots, spectrum, frames, samples, spare, tiles[kMaxHeads];
+  int64_t fft_slots, spectrum, frames, rows, samples, spare, tiles[kMaxHeads];
   int64_t total = 0;
 
   ScratchLayout(const KernelPlan& plan, int64_t computed_frames) {
-    const int bins = plan.fft.points + 1;
+    const int bins = plan.spectrum.n_fft / 2 + 1;
     int widest = 0;
-    fft_slots = reserve(2 * fft_slot_count(plan.fft));
+    fft_slots = reserve(2 * plan.fft.slot_count);
     spectrum = reserve(bins);
-    frames = reserve(needs_prepared_frames(plan.spectrum) ? plan.spectrum.n_fft + 4 : 0);
-    samples = reserve(tiles_of(tile_span_samples(plan.spectrum)));
+    frames = reserve(plan.prepares_frames ? plan.spectrum.window_length : 0);
+    rows = reserve(plan.rows.count * plan.rows.vectors[kWidthIndex]);
+    samples = reserve(tiles_of(tile_span_samples(plan)));
     for (int index = 0; index < plan.head_count; ++index) {
       const HeadPlan& head = plan.heads[index];
       const int64_t held = needs_whole_clip(head.settings) ? computed_frames : kChunkFrames;
@@ -54,7 +55,6 @@ int find_linear_head(const KernelPlan& plan) {
 }
 
 bool run(const KernelPlan& plan, const KernelClip& clip, const HeadOutput* outputs, void* memory) {
-  const SpectrumSettings& settings = plan.spectrum;
   const ScratchLayout layout(plan, clip.computed_frames);
   Vec* const scratch = static_cast<Vec*>(memory);
   float* const sample_buffer = reinterpret_cast<float*>(scratch + layout.samples);
@@ -70,12 +70,11 @@ bool run(const KernelPlan& plan, const KernelClip& clip, const HeadOutput* outpu
     const auto tile_of = [&](int index) {
       return tiles[index][(frame - frames_written[index]) / kLanes];
     };
-    const float* samples = tile_samples(settings, clip, frame, sample_buffer);
+    const RowFeed feed = feed_rows(plan, clip, frame, sample_buffer, scratch + layout.rows);
     Vec* spectrum = linear_head < 0 ? scratch + layout.spectrum : tile_of(linear_head);
-    const Vec energy = compute_spectrum(plan, samples, scratch + layout.frames,
-                                        scratch + layout.fft_slots, spectrum);
+    const Vec energy =
+        compute_spectrum(plan, feed, scratch + layout.frames, scratch + layout.fft_slots, spectrum);
     zero_if_finite += spectrum[0] * 0;  // Every sample of a frame reaches its first bin.
-    prefetch_next_tile(settings, clip, frame);
     for (int index = 0; index < plan.head_count; ++index) {
       compress_spectrum(plan.heads[index], spectrum, tile_of(index));
       tile_of(index)[plan.heads[index].input_bins] = energy;

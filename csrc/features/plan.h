@@ -13,32 +13,63 @@ struct Twiddle {
   Real re, im;
 };
 
-// One decimation-in-frequency pass: butterflies over `radix` points that lie `stride` apart.
+// The transform evaluates a frame, read as a polynomial, at the roots of unity. Each pass splits a
+// remainder of that polynomial into `radix` shorter ones. A real remainder gives one real one and
+// complex ones, of which half are mirror images and are never computed.
+
+// A sample of the frame: where it is, in floats, and its window's weight.
 template <typename Real>
-struct FftPass {
-  int radix;
-  int stride;
-  const Twiddle<Real>* twiddles;  // [stride][radix - 1]
+struct Tap {
+  int offset;
+  Real weight;
+};
+
+// Butterflies over `radix` real values that lie `columns` apart. From `first_slot` on, the results
+// are blocks of `columns` + 1 complex slots, whose spare one puts them in different cache sets:
+// the real remainder, then one for each bin of the butterfly up to the middle one.
+template <typename Real>
+struct RealPass {
+  int radix, columns, first_slot;
+  const Twiddle<Real>* roots;  // [radix]
+};
+
+// Butterflies in place over `radix` complex slots that lie `stride` apart, in several groups.
+template <typename Real>
+struct ComplexPass {
+  int radix, stride, group_count;
+  const int* first_slots;         // [group_count]
+  const Twiddle<Real>* twiddles;  // [group_count][radix - 1]
   const Twiddle<Real>* roots;     // [radix]
+  const int* first_bins;          // [group_count] if the results are finished, or null
 };
 
-// Two points of the half-size complex transform, which give bins `bin` and n_fft / 2 - `bin`.
-template <typename Real>
-struct BinPair {
-  int slot, mirror_slot, bin;
-  Twiddle<Real> twiddle;
-};
+// For vectors of 4, 8 and 16 lanes.
+constexpr int kVectorWidths = 3;
 
-// The first pass splits the points into `radix` blocks, which later passes finish one at a time.
+// The framings of most front ends have a first pass of their own.
+enum class FixedShape { kNone, k400Hop160, k512Window400Hop160, k1024Hop256 };
+
 template <typename Real>
 struct FftPlan {
-  int points;               // n_fft / 2
-  const Real* half_window;  // halved for the real transform, then zeros up to n_fft + 4
-  int pass_count;
-  const FftPass<Real>* passes;
-  int block_slots;  // a block's points plus one, so that blocks fall in different cache sets
-  const BinPair<Real>* pairs;  // grouped by the blocks b and radix - b that they read
-  const int* group_ends;       // [radix / 2 + 1]
+  FixedShape shape;
+  int n_fft;
+  int slot_count;  // the last `largest_radix` are spare
+  int largest_radix;
+  const Tap<Real>* taps[kVectorWidths];  // [columns][radix] of the first pass
+  int real_pass_count, complex_pass_count;
+  const RealPass<Real>* real_passes;
+  const ComplexPass<Real>* complex_passes;
+};
+
+// A tile's samples, transposed once for all the frames that share them: row j holds samples j,
+// j + hop, j + 2 hop and so on, so sample s of every frame is one load, s / hop into row s % hop.
+struct SampleRows {
+  int count;  // a multiple of 4
+  int vectors[kVectorWidths];
+  // Rows move on to the next tile four at a time: `quads_ahead` times before the first pass, and
+  // then once for each of its columns, which hides their cache misses behind its arithmetic.
+  const int* quad_order;  // [count / 4], each a first row
+  int quads_ahead;
 };
 
 enum class Edge { kZero, kReflect, kSymmetric };
@@ -59,9 +90,10 @@ struct SpectrumSettings {
   float power_epsilon;
 };
 
-// A mel filter's run of bins. The count is even; weights follow one another band by band.
-struct Band {
-  int first_bin, bin_count;
+// Neighbouring mel filters, summed side by side over runs of equally many bins.
+constexpr int kGroupBands = 4;
+struct BandGroup {
+  int first_bins[kGroupBands], bin_count;
 };
 
 // The steps from a spectrum to one output, in order. Zero turns a step off.
@@ -81,10 +113,10 @@ struct HeadSettings {
 
 struct HeadPlan {
   HeadSettings settings;
-  const Band* bands;
-  const float* mel_weights;
-  const float* dct;  // [cepstrum_count][input_bins]
-  int input_bins;    // before the cepstrum
+  const BandGroup* band_groups;
+  const float* mel_weights;  // for each group, [bin_count][kGroupBands]
+  const float* dct;          // [cepstrum_count][input_bins]
+  int input_bins;            // before the cepstrum
   int output_bins;
 };
 
@@ -92,6 +124,8 @@ constexpr int kMaxHeads = 8;
 
 struct KernelPlan {
   SpectrumSettings spectrum;
+  SampleRows rows;
+  bool prepares_frames;  // The taps then read one vector for each sample, and not the rows.
   FftPlan<float> fft;
   FftPlan<double> wide_fft;
   int head_count;

@@ -13,12 +13,14 @@
 #define FASTIO_INLINE inline __attribute__((always_inline))
 #define FASTIO_INLINE_LAMBDA __attribute__((always_inline))
 #define FASTIO_NOINLINE __attribute__((noinline))
-#define FASTIO_UNROLL _Pragma("GCC unroll 8")
+#define FASTIO_UNROLL _Pragma("GCC unroll 16")
+#define FASTIO_KEEP_LOOP _Pragma("GCC unroll 1")
 
 namespace fastio {
 namespace {
 
 constexpr int kLanes = FASTIO_LANES;
+constexpr int kWidthIndex = kLanes / 8;
 constexpr int kLineFloats = 16;
 
 typedef float Vec __attribute__((vector_size(4 * kLanes)));
@@ -42,7 +44,6 @@ FASTIO_INLINE void store_quads(Vec v, float* at, int64_t step) {
   _mm_storeu_ps(at + 2 * step, _mm512_extractf32x4_ps(v, 2));
   _mm_storeu_ps(at + 3 * step, _mm512_extractf32x4_ps(v, 3));
 }
-FASTIO_INLINE Vec repeat_quad(const float* at) { return _mm512_broadcast_f32x4(_mm_loadu_ps(at)); }
 #define FASTIO_X86(operation) _mm512_##operation
 #elif FASTIO_LANES == 8
 FASTIO_INLINE Vec load_quads(const float* at, int64_t step) {
@@ -52,12 +53,10 @@ FASTIO_INLINE void store_quads(Vec v, float* at, int64_t step) {
   _mm_storeu_ps(at, _mm256_castps256_ps128(v));
   _mm_storeu_ps(at + step, _mm256_extractf128_ps(v, 1));
 }
-FASTIO_INLINE Vec repeat_quad(const float* at) { return load_quads(at, 0); }
 #define FASTIO_X86(operation) _mm256_##operation
 #else
 FASTIO_INLINE Vec load_quads(const float* at, int64_t) { return Vec{at[0], at[1], at[2], at[3]}; }
 FASTIO_INLINE void store_quads(Vec v, float* at, int64_t) { __builtin_memcpy(at, &v, sizeof v); }
-FASTIO_INLINE Vec repeat_quad(const float* at) { return load_quads(at, 0); }
 #define FASTIO_X86(operation) _mm_##operation
 #endif
 
@@ -106,18 +105,32 @@ FASTIO_INLINE void transpose_quads(Vec (&v)[4]) {
   v[3] = join_high(high01, high23);
 }
 
-// Natural logarithm of positive normal numbers, within about one unit in the last place.
-FASTIO_INLINE Vec logarithm(Vec x) {
+// Natural logarithms of positive normal numbers, within about one unit in the last place. Each is
+// one long chain of operations, and the CPU overlaps several only if their steps are interleaved.
+template <int Count>
+FASTIO_INLINE void take_logarithms(Vec (&x)[Count]) {
   constexpr int32_t kRootHalfBits = 0x3F3504F3;
-  // x = mantissa * 2^exponent, with the mantissa between the roots of 1/2 and 2.
-  const IntVec exponent = ((IntVec)x - kRootHalfBits) >> 23;
-  const Vec mantissa = (Vec)((IntVec)x - exponent * (1 << 23));
+  const auto each = [](auto step) FASTIO_INLINE_LAMBDA {
+    FASTIO_UNROLL
+    for (int i = 0; i < Count; ++i) step(i);
+  };
+  Vec octaves[Count], squares[Count], series[Count];
+  each([&](int i) FASTIO_INLINE_LAMBDA {
+    // x = mantissa * 2^exponent, with the mantissa between the roots of 1/2 and 2.
+    const IntVec exponent = ((IntVec)x[i] - kRootHalfBits) >> 23;
+    x[i] = (Vec)((IntVec)x[i] - exponent * (1 << 23));
+    octaves[i] = to_float(exponent);
+  });
   // ln m = 2 atanh(s), and |s| < 0.172, so five terms of the series are enough.
-  const Vec s = (mantissa - 1.0f) / (mantissa + 1.0f), s2 = s * s;
-  const Vec series = 2.0f + s2 * (2.0f / 3 + s2 * (2.0f / 5 + s2 * (2.0f / 7 + s2 * (2.0f / 9))));
+  each([&](int i) FASTIO_INLINE_LAMBDA { x[i] = (x[i] - 1.0f) / (x[i] + 1.0f); });
+  each([&](int i) FASTIO_INLINE_LAMBDA { squares[i] = x[i] * x[i], series[i] = splat(2.0f / 9); });
+  FASTIO_UNROLL
+  for (int term = 7; term > 0; term -= 2) {
+    each([&](int i) FASTIO_INLINE_LAMBDA { series[i] = 2.0f / term + squares[i] * series[i]; });
+  }
   // ln 2 in two parts; the first is short, so that its product with the exponent is exact.
-  const Vec octaves = to_float(exponent);
-  return octaves * 0.69140625f + (octaves * 0.00174093056f + s * series);
+  each([&](int i) FASTIO_INLINE_LAMBDA { x[i] = x[i] * series[i] + octaves[i] * 0.00174093056f; });
+  each([&](int i) FASTIO_INLINE_LAMBDA { x[i] += octaves[i] * 0.69140625f; });
 }
 
 template <typename T>

@@ -110,6 +110,7 @@ void test_later_steps(unsigned steps, int samples) {
   spectrum.signal_preemphasis = 0.5f * next();
   spectrum.frame_preemphasis = 0.5f * (spectrum.remove_dc = next());
   spectrum.power_epsilon = 0.01;
+  spectrum.measure_energy = next();
   const WaveformSettings waveform = {1, 0.9 * next(), 0, 3000 * next()};
   FrontEnd front_end(waveform, spectrum, hop, random_window(length).data());
 
@@ -121,7 +122,7 @@ void test_later_steps(unsigned steps, int samples) {
   mel.log_scale = 1;
   mel.log_floor = mel.energy_floor = 1e-3;
   mel.dynamic_range = 2 * next();
-  mel.cepstrum_count = kCepstra * (mel.energy_first = next());
+  mel.cepstrum_count = kCepstra * (mel.energy_first = spectrum.measure_energy);
   mel.normalize = next();
   mel.normalize_epsilon = 0.1;
   Floats filters = random_floats(kMels * bins, 0, 1);
@@ -141,6 +142,9 @@ void test_later_steps(unsigned steps, int samples) {
 
 int main() {
   for (int n_fft = 2; n_fft <= 64; n_fft += 2) test_spectrum(n_fft, n_fft, 3, 1 + 13 * n_fft);
+  // From many frames over each sample to gaps between frames.
+  for (const int hop : {1, 7, 20, 33, 79, 80, 101}) test_spectrum(96, 80, hop, 50 + 40 * hop);
+  for (const int n_fft : {320, 768, 800, 882}) test_spectrum(n_fft, n_fft, n_fft / 4, 9 * n_fft);
   test_spectrum(400, 400, 160, 5500);
   test_spectrum(512, 400, 160, 5500);
   test_spectrum(1024, 1024, 256, 9000);
