@@ -14,7 +14,7 @@ from fastio.batching import BucketSampler
 from fastio.bench.baseline import Clip, StftDataset, choose_task, make_loader
 from fastio.corpus import Corpus
 from fastio.errors import FastioError
-from fastio.limits import DEFAULT_LIMITS
+from fastio.limits import Limits
 from fastio.loading import Loader, SpeechDataset
 from fastio.loading.outputs import first_clips_rate
 
@@ -29,14 +29,15 @@ def compare(
     clips: int,
     batch_size: int,
     rounds: int,
+    limits: Limits,
     note: Callable[[str], None],
 ) -> dict[str, Any]:
     corpus = corpus.select(np.sort(np.random.default_rng(0).permutation(len(corpus))[:clips]))
     if task_name is None:
-        task_name = "asr" if first_clips_rate(corpus, DEFAULT_LIMITS) <= 16000 else "tts"
+        task_name = "asr" if first_clips_rate(corpus, limits) <= 16000 else "tts"
     task = choose_task(task_name)
     features = {"mel": task.mel, **({"spec": task.linear} if task.linear else {})}
-    dataset = SpeechDataset(corpus, features=features, audio=task.linear is not None)
+    dataset = SpeechDataset(corpus, features=features, audio=task.linear is not None, limits=limits)
     sorted_batches = BucketSampler(
         dataset.padded_durations, batch_size=batch_size, shuffle=False, bucket=True, world_size=1
     )
@@ -112,7 +113,7 @@ def describe(result: dict[str, Any]) -> str:
     lines = [
         f"{result['clips']:,} clips ({result['audio_seconds'] / 3600:.2f} h) to "
         f"{choose_task(result['task']).description}, in batches of {result['batch_size']}",
-        f"{result['cores']} cores, {result['simd']}, files in the page cache; "
+        f"{result['cores']} core(s), {result['simd']}, files in the page cache; "
         f"values differ by at most {result['largest_difference']:.1e}",
         "",
         f"{'':10} {'workers':>7} {'audio s per s':>14}  range",

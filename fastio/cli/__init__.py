@@ -1,6 +1,10 @@
 """The `fastio` command. Commands import their work when they run, to keep `--help` quick."""
 
+import io
+import re
 import sys
+import warnings
+from contextlib import suppress
 from typing import Annotated
 
 import typer
@@ -8,10 +12,10 @@ import typer
 from fastio.cli.bench import bench
 from fastio.cli.cache import cache
 from fastio.cli.inspect import inspect
+from fastio.cli.messages import message_of
 from fastio.cli.precompute import precompute
 from fastio.cli.report import report
-from fastio.cli.terminal import printable
-from fastio.errors import FastioError
+from fastio.errors import FastioError, SettingError
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -28,11 +32,9 @@ app.command()(report)
 
 def _show_version(asked: bool) -> None:
     if asked:
-        from importlib.metadata import version
+        from fastio.cli.version import describe_installation
 
-        from fastio import _core
-
-        print(f"fastio {version('fastio')}, SIMD level {_core.simd_level()}")
+        print(describe_installation())
         raise typer.Exit
 
 
@@ -40,14 +42,48 @@ def _show_version(asked: bool) -> None:
 def _options(
     version: Annotated[
         bool,
-        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+        typer.Option(
+            "--version",
+            callback=_show_version,
+            is_eager=True,
+            help="Show the version, SIMD level and back ends.",
+        ),
     ] = False,
 ) -> None:
     """Fast, exact data loading for speech training."""
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # So a closed pipe or a full disk shows inside the command, and not as Python exits.
+        sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")
     try:
-        app(prog_name="fastio")
+        _refuse_empty(sys.argv[1:])
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            app(prog_name="fastio")
     except (FastioError, OSError) as error:
-        sys.exit(f"fastio: {printable(str(error))}")
+        _drop_unwritable_output()
+        sys.exit(f"fastio: {message_of(error)}")
+
+
+def _refuse_empty(arguments: list[str]) -> None:
+    """An empty path would mean the current folder, and an empty name the default."""
+    for before, argument in zip(["fastio", *arguments], arguments, strict=False):
+        if re.fullmatch(r"(--[a-z0-9-]+=)?", argument):
+            raise SettingError(
+                f"the value after {argument or before} is empty; is a shell variable unset?"
+            )
+
+
+def _show_warning(message: Warning | str, *_where: object, **_output: object) -> None:
+    print(f"fastio: warning: {message_of(message)}", file=sys.stderr)
+
+
+def _drop_unwritable_output() -> None:
+    """Otherwise Python tries to write it again as it exits, and reports that too."""
+    try:
+        print(end="", flush=True)
+    except OSError:
+        with suppress(OSError):
+            sys.stdout.close()

@@ -8,6 +8,10 @@ from typing import Annotated
 
 import typer
 
+from fastio.cli import corpus_flags as flags
+from fastio.errors import SettingError
+from fastio.limits import DEFAULT_LIMITS
+
 
 def bench(
     source: Annotated[
@@ -23,9 +27,12 @@ def bench(
     clips: Annotated[int, typer.Option(min=1, help="Use at most this many clips.")] = 1024,
     batch_size: Annotated[int, typer.Option(min=1)] = 32,
     rounds: Annotated[int, typer.Option(min=1, help="Timed epochs of each loader.")] = 5,
-    audio_root: Annotated[
-        Path | None, typer.Option(help="The audio's folder, if the manifest's paths are stale.")
-    ] = None,
+    format: flags.Format = None,
+    audio_root: flags.AudioRoot = None,
+    column: flags.Column = None,
+    encoding: flags.Encoding = None,
+    allow_commands: flags.AllowCommands = False,
+    limit: flags.Limit = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Time fastio beside torch's DataLoader on the same batches."""
@@ -33,17 +40,26 @@ def bench(
     from fastio.bench.comparison import compare, describe
     from fastio.bench.generated import write_corpus
     from fastio.corpus import Corpus
-    from fastio.errors import SettingError
 
     def note(message: str) -> None:
         print(message, file=sys.stderr)
 
+    flags.check_paths(source)
+    reading = flags.corpus_options(format, audio_root, column, encoding, allow_commands, limit)
+    if reading and source is None:
+        raise SettingError("the flags that say how to read a corpus need a SOURCE")
     with tempfile.TemporaryDirectory(prefix="fastio-bench-") as folder:
         if source is None:
-            if audio_root:
-                raise SettingError("--audio-root needs a SOURCE")
+            sample_rate = choose_task(task or "tts").sample_rate
             note(f"Generating {clips} clips")
-            write_corpus(Path(folder), clips, choose_task(task or "tts").sample_rate)
-        corpus = Corpus(source or folder, audio_root=audio_root)
-        result = compare(corpus, task, clips=clips, batch_size=batch_size, rounds=rounds, note=note)
+            write_corpus(Path(folder), clips, sample_rate)
+        result = compare(
+            Corpus(source or folder, **reading),
+            task,
+            clips=clips,
+            batch_size=batch_size,
+            rounds=rounds,
+            limits=reading.get("limits", DEFAULT_LIMITS),
+            note=note,
+        )
     print(json.dumps(result, indent=2) if as_json else describe(result))

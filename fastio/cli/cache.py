@@ -37,7 +37,8 @@ def info(
             f"{store['name']}: {store['entries']:,} entries, {size_text(store['size_bytes'])}, "
             f"{store['shards']} shard(s)"
         )
-        print(f"  {json.dumps(store['settings'])[:_MAX_SETTINGS_CHARACTERS]}")
+        settings = json.dumps(store["settings"]) if store["settings"] else "Its settings are lost"
+        print(f"  {settings[:_MAX_SETTINGS_CHARACTERS]}")
     if corpus := described["corpus"]:
         print(
             f"Precomputed: {corpus['rows']:,} rows, {corpus['audio_seconds'] / 3600:.2f} hours at "

@@ -7,8 +7,12 @@ from typing import Annotated, Any
 
 import typer
 
+from fastio.cli import corpus_flags as flags
 from fastio.cli.cache import list_causes
 from fastio.errors import SettingError
+from fastio.limits import DEFAULT_LIMITS
+
+_MAX_JOBS = 4096
 
 
 def precompute(
@@ -43,7 +47,10 @@ def precompute(
         bool, typer.Option("--float16", help="Round the kept features to half precision.")
     ] = False,
     jobs: Annotated[
-        int | None, typer.Option(help="Threads. By default the cores, or one for each Ray task.")
+        int | None,
+        typer.Option(
+            max=_MAX_JOBS, help="Threads. By default the cores, or one for each Ray task."
+        ),
     ] = None,
     read_ahead: Annotated[
         int | None, typer.Option(help="Files read at once. By default 64 if they are remote.")
@@ -55,19 +62,30 @@ def precompute(
         str | None, typer.Option(metavar="ADDRESS", help="Compute on this Ray cluster.")
     ] = None,
     on_error: Annotated[str, typer.Option(help="For a bad row: skip or raise.")] = "skip",
+    max_skipped_fraction: Annotated[
+        float, typer.Option(help="Stop once more than this share of the rows is bad.")
+    ] = 0.5,
     check_sources: Annotated[
         bool, typer.Option(help="Compute a row again if its file's size or time has changed.")
     ] = True,
-    audio_root: Annotated[
-        str | None, typer.Option(help="The audio's folder, if the manifest's paths are stale.")
-    ] = None,
+    format: flags.Format = None,
+    audio_root: flags.AudioRoot = None,
+    column: flags.Column = None,
+    encoding: flags.Encoding = None,
+    allow_commands: flags.AllowCommands = False,
+    limit: flags.Limit = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Decode a corpus once, into a folder that SpeechDataset trains from."""
     from fastio.cache import precomputing
+    from fastio.cache.layout import is_cache_folder
     from fastio.cache.progress import size_text
     from fastio.corpus import Corpus
 
+    flags.check_paths(source, out)
+    reading = flags.corpus_options(format, audio_root, column, encoding, allow_commands, limit)
+    if is_cache_folder(source):
+        raise SettingError(f"{source} is a cache already; give the corpus that it was made from")
     options: dict[str, Any] = {
         "features": _named_features(features or []),
         "tokenizer": _tokenizer(phonemes, tokenizer),
@@ -76,7 +94,7 @@ def precompute(
         "on_error": on_error,
     }
     summary = precomputing.precompute(
-        Corpus(source, audio_root=audio_root) if audio_root else source,
+        Corpus(source, **reading) if reading else source,
         out,
         audio=audio or None,
         pitch=pitch,
@@ -89,7 +107,9 @@ def precompute(
         jobs=jobs,
         read_ahead=read_ahead,
         ray=ray,
+        max_skipped_fraction=max_skipped_fraction,
         check_sources=check_sources,
+        limits=reading.get("limits", DEFAULT_LIMITS),
         **options,
     )
     if as_json:
@@ -128,6 +148,6 @@ def _tokenizer(language: str | None, name: str | None) -> Any:
 def _shard(text: str | None) -> tuple[int, int] | None:
     if text is None:
         return None
-    if not (numbers := re.fullmatch(r"([0-9]+)/([0-9]+)", text)):
+    if not (numbers := re.fullmatch(r"([0-9]{1,9})/([0-9]{1,9})", text)):
         raise SettingError(f"--shard is I/N, as in 0/8; got {text!r}")
     return int(numbers[1]), int(numbers[2])

@@ -294,7 +294,7 @@ class Corpus:
 def _checked_folder(audio_root: str | os.PathLike[str] | None) -> Path | None:
     if audio_root is None:
         return None
-    folder = Path(audio_root).expanduser().absolute()
+    folder = Path(os.path.expanduser(audio_root)).absolute()
     if not folder.is_dir():
         raise CorpusError(f"audio_root={str(folder)!r} is not a folder")
     return folder
@@ -305,6 +305,6 @@ def _checked_encoding(encoding: str | None) -> str | None:
         return None
     try:
         b"0000".decode(encoding, "replace")
-    except LookupError:
+    except (LookupError, ValueError):
         raise SettingError(f"encoding={encoding!r} is not a text encoding") from None
     return codecs.lookup(encoding).name

@@ -74,7 +74,7 @@ def read_source(source: Any, format: str | None, options: Options) -> tuple[str,
 
 def _expand(pattern: str) -> Iterator[Path]:
     # Links are kept: in a Hugging Face snapshot, the manifest's target is among unnamed blobs.
-    path = Path(pattern).expanduser().absolute()
+    path = Path(os.path.expanduser(pattern)).absolute()
     if path.exists():
         yield path
     elif numbers := _RANGE.search(pattern):

@@ -41,7 +41,9 @@ class SentencePiece(Tokenizer):
             self._model = model if isinstance(model, bytes) else Path(model).read_bytes()
             self._processor.load_from_serialized_proto(self._model)
         except (OSError, RuntimeError, ValueError) as error:
-            raise SettingError(f"cannot read a SentencePiece model from {name}: {error}") from error
+            # The library's own words for a wrong file are a line of its C++ source.
+            cause = error.strerror if isinstance(error, OSError) else "it is not one, or is damaged"
+            raise SettingError(f"cannot read a SentencePiece model from {name}: {cause}") from error
         if add_bos_eos and min(self._processor.bos_id(), self._processor.eos_id()) < 0:
             raise SettingError(f"the SentencePiece model in {name} has no BOS or no EOS to add")
         self._add_bos_eos = add_bos_eos

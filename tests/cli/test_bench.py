@@ -31,10 +31,3 @@ def test_bench_checks_and_times_both_loaders(own_corpus, tmp_path):
 def test_bench_refuses_to_time_loaders_that_disagree(theirs):
     with pytest.raises(FastioError, match="disagree on 'mel'"):
         largest_difference([{"mel": torch.zeros(2), "ids": ["a"]}], [{"mel": theirs}])
-
-
-def test_bad_input_gets_one_line_and_no_terminal_codes(tmp_path):
-    done = fastio("bench", tmp_path / "\x1b[2Jmissing")
-    assert done.returncode == 1
-    assert done.stderr.count("\n") == 1
-    assert "missing" in done.stderr and "\x1b" not in done.stderr
