@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 NATIVE := setup.py fastio/_core.pyx $(shell find csrc fastio/_binding -type f)
 
-.PHONY: demo test test-peers lint sanitize clean
+.PHONY: demo test test-package test-peers lint sanitize clean
 
 demo: $(VENV)/built
 	$(BIN)/python examples/quickstart.py $(SOURCE)
@@ -11,6 +11,10 @@ demo: $(VENV)/built
 
 test: $(VENV)/built-for-tests
 	$(BIN)/pytest
+
+# The wheel, in a new environment. PINS is "lowest" or requirements, as in torch==2.13.0.
+test-package:
+	tests/package/run $(PYTHON) $(PINS)
 
 # Real trainers and downloaded models. NeMo pins Lightning, so it has an environment of its own.
 test-peers: $(VENV)/built-for-tests $(VENV)/nemo/built
@@ -32,7 +36,7 @@ sanitize:
 	$(MAKE) -f tests/native/Makefile SANITIZE=thread
 
 clean:
-	rm -rf $(VENV) build fastio/*.so *.egg-info
+	rm -rf $(VENV) build dist fastio/*.so *.egg-info
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
