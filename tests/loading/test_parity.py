@@ -66,7 +66,7 @@ def drawn_arguments(case, *, threads):
         "pin_memory": (0.1, True),
         "drop_last": (0.25, True),
         "generator": (0.3, generator),
-        "in_order": (0.2, workers > 1),
+        "in_order": (0.2 * (torch.__version__ >= "2.6"), workers > 1),
         "pin_memory_device": (0.05, "cpu"),
         "timeout": (0.3 * bool(workers), 60),
         "prefetch_factor": (0.4 if workers else 0.03, draw.choice([1, 3])),
