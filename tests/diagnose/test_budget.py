@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from fastio import FastioError, Loader, SpeechDataset, find_budget
+from fastio import FastioError, Loader, SpeechDataset, augment, find_budget
 from fastio.diagnose import host
 from fastio.errors import FastioWarning
 from tests.diagnose.loops import speech_corpus
@@ -53,6 +53,43 @@ def test_a_transducer_on_speech(tmp_path):
     table = limits.table().splitlines()
     assert [line.split()[0] for line in table[:4]] == ["rows", "1", "2", "4"]
     assert table[-1].endswith("does not fit")
+
+
+@pytest.mark.parametrize(
+    ("features", "shapes", "capacity"),
+    [
+        ("nemo", {"pad_to_seconds": 2.0}, 60_000),
+        ("nemo", {"pad_to_tokens": 64}, 60_000),
+        ("whisper", {}, 300_000),
+    ],
+)
+def test_padding_to_fixed_shapes_is_counted(tmp_path, features, shapes, capacity):
+    corpus = speech_corpus(tmp_path, np.linspace(0.3, 1, 40).round(2), rate=16000)
+    dataset = SpeechDataset(corpus, features=features, tokenizer=lambda text: [1] * len(text))
+    card = Card(lambda batch: batch["features"][:, 0].numel() * batch["tokens"].shape[1], capacity)
+    limits = find_budget(card, dataset, protect=(), **shapes)
+    assert card.fullest_in_training(Loader(dataset, shuffle=True, **shapes, **limits)) > 0.75
+
+
+def test_trials_have_the_slowest_speed(tmp_path):
+    corpus = speech_corpus(tmp_path, np.linspace(0.5, 1, 20).round(2))
+    dataset = SpeechDataset(corpus, augment=augment.Speed(factors=(0.8, 1.2, 1.2, 1.2)))
+    card = Card(lambda batch: batch["audio"].numel(), 3.3 * 8000)
+    for seed in range(4):
+        torch.manual_seed(seed)
+        limits = find_budget(card, dataset, protect=())
+        card.fullest_in_training(Loader(dataset, shuffle=True, **limits), epochs=10)
+
+
+@pytest.mark.parametrize(
+    "error", [Exception("[2] CUDA_ERROR_OUT_OF_MEMORY"), RuntimeError("CUFFT_ALLOC_FAILED")]
+)
+def test_other_libraries_may_run_out_of_memory(error):
+    def step(batch):
+        if len(batch) > 8:
+            raise error
+
+    assert find_budget(step, range(99), protect=()) == {"batch_size": 8}
 
 
 LAWS = {

@@ -2,31 +2,21 @@
 
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import fields
 from typing import Any
 
 import numpy as np
 
+from fastio.batching.ordering import Floats
 from fastio.batching.ranks import resolve_ranks
+from fastio.diagnose.budget.batches import TrialBatches
 from fastio.diagnose.budget.fitting import NAMES
 from fastio.diagnose.budget.protection import protecting
 from fastio.diagnose.budget.search import Search
-from fastio.diagnose.budget.trials import Runner, Trial
-from fastio.diagnose.runs import Floats
+from fastio.diagnose.budget.trials import Runner, Trial, reset_peaks
 from fastio.diagnose.wording import aligned, duration, memory
 from fastio.errors import FastioWarning, SettingError
-from fastio.loading import Loader, collate
-from fastio.loading.planning import PlanOptions
+from fastio.loading import Loader
 from fastio.loading.speech_view import SpeechView
-
-# These decide which rows meet and who builds them, not what a batch of given rows holds.
-_NOT_FOR_TRIALS = frozenset(
-    (
-        *(field.name for field in fields(PlanOptions)),
-        *("batch_size", "shuffle", "drop_last", "generator", "num_workers", "prefetch_factor"),
-        *("persistent_workers", "timeout", "multiprocessing_context"),
-    )
-)
 
 
 class FoundLimits(dict[str, Any]):
@@ -88,22 +78,26 @@ def find_budget(
             "find_budget may give each rank other limits, and a step that runs out of memory "
             "leaves the other ranks waiting; run it in a single process and save the result"
         )
-    options = dict(loader_options)
+    options = {name: value for name, value in loader_options.items() if value is not None}
     if callable(measure := options.get("lengths")):
         options["lengths"] = [measure(dataset[index]) for index in range(len(dataset))]
     speech = SpeechView.of(dataset)
-    _check_options(dataset, options, is_planned=bool(speech) or "lengths" in _given(options))
+    _check_options(dataset, options, is_planned=bool(speech) or "lengths" in options)
+    loader = Loader(dataset, **options)  # It refuses now what it would refuse in training.
+    if speech and loader._shaping:
+        speech = loader._shaping.planned(speech)
     lengths = _lengths(dataset, speech, options)
-    length_name = "max_batch_length" if "lengths" in _given(options) else "max_batch_seconds"
+    length_name = "max_batch_length" if "lengths" in options else "max_batch_seconds"
     keywords = {name: length_name if name == "max_batch_length" else name for name in NAMES}
-    given = {name: options[key] for name, key in keywords.items() if key in _given(options)}
+    given = {name: options[key] for name, key in keywords.items() if key in options}
 
-    runner = Runner(step, _batch_builder(dataset, options), lengths)
+    runner = Runner(step, TrialBatches(dataset, speech, options), lengths)
     shuffle = options.get("shuffle") is not False
     search = Search(runner, lengths, given, shuffle=shuffle, headroom=headroom)
     is_single = hasattr(protect, "state_dict")
     with protecting([protect] if is_single else list(protect or ())):
         limits = search.run()
+    reset_peaks()  # Or a monitor would take the trials' peak for that of training.
     if runner.was_stopped_by_host:
         _warn("the limits keep within host memory; larger batches were not tried")
     elif not given and all(trial.fits for trial in runner.trials):
@@ -117,23 +111,18 @@ def _warn(message: str) -> None:
     warnings.warn(message, FastioWarning, stacklevel=3)
 
 
-def _given(options: Mapping[str, Any]) -> set[str]:
-    return {name for name, value in options.items() if value is not None}
-
-
 def _check_options(dataset: Any, options: Mapping[str, Any], *, is_planned: bool) -> None:
-    if samplers := _given(options) & {"sampler", "batch_sampler"}:
+    if samplers := options.keys() & {"sampler", "batch_sampler"}:
         raise SettingError(f"find_budget chooses the batches, so it takes no {samplers.pop()}")
     if is_planned and options.get("drop_last"):
         raise SettingError("drop_last=True cannot be honoured with a budget; remove it")
     if not (hasattr(dataset, "__len__") and len(dataset)):
         raise SettingError("find_budget needs a map-style dataset with at least one row")
-    Loader(dataset, **options)  # It refuses now what it would refuse later.
 
 
 def _lengths(dataset: Any, speech: SpeechView | None, options: Mapping[str, Any]) -> Floats:
-    """`[columns, rows]`."""
-    if "lengths" in _given(options):
+    """`[columns, rows]`, as a Loader plans with them."""
+    if "lengths" in options:
         lengths = np.asarray(options["lengths"], np.float64)
     elif speech:
         has_tokens = all(part.token_counts is not None for part in speech.parts)
@@ -141,18 +130,3 @@ def _lengths(dataset: Any, speech: SpeechView | None, options: Mapping[str, Any]
     else:
         lengths = np.ones(len(dataset))
     return np.ascontiguousarray(np.atleast_2d(lengths.T))
-
-
-def _batch_builder(dataset: Any, options: Mapping[str, Any]) -> Callable[[list[int]], Any]:
-    kept = {name: value for name, value in options.items() if name not in _NOT_FOR_TRIALS}
-    if "lengths" in _given(options) and "collate_fn" not in _given(options):
-        kept["collate_fn"] = collate
-    batches: list[list[int]] = []
-    loader = Loader(dataset, batch_sampler=batches, num_workers=0, **kept)
-
-    def build(rows: list[int]) -> Any:
-        batches[:] = [rows]
-        [batch] = loader
-        return batch
-
-    return build

@@ -10,8 +10,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from fastio.batching.budget import Budget
+from fastio.batching.ordering import Floats
 from fastio.diagnose.budget.trials import Trial
-from fastio.diagnose.runs import Floats
 
 Limits = dict[str, float]
 """By the names of `Budget`."""

@@ -7,10 +7,9 @@ from itertools import cycle, islice
 import numpy as np
 
 from fastio.batching.buckets import fit_buckets
-from fastio.batching.ordering import Ints
+from fastio.batching.ordering import Floats, Ints
 from fastio.diagnose.budget.fitting import NAMES, Limits, budget_of, fit_limits
 from fastio.diagnose.budget.trials import Runner, Trial
-from fastio.diagnose.runs import Floats
 from fastio.errors import FastioError
 
 _BANDS = 4

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 import torch
 
+from fastio.batching.ordering import Floats
 from fastio.diagnose import host
-from fastio.diagnose.runs import Floats
 
-_OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "_status_alloc_failed")
+# The third is Numba's, in which NeMo computes its transducer loss.
+_OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "_out_of_memory", "_alloc_failed")
 # Linux kills a process that exhausts the host; it raises nothing that could be caught.
 _USABLE_HOST_SHARE = 0.8
 
@@ -55,10 +56,8 @@ class Runner:
         return trial
 
     def _attempt(self, rows: list[int], trial: Trial) -> Trial:
-        host.reset_peak_resident_bytes()
+        reset_peaks()
         resident_bytes = host.peak_resident_bytes() or 0
-        if torch.cuda.is_initialized():
-            torch.cuda.reset_peak_memory_stats()
         try:
             batch = self._build(rows)
             _synchronize()
@@ -66,7 +65,7 @@ class Runner:
             self._step(batch)
             _synchronize()
             seconds = time.perf_counter() - start
-        except (RuntimeError, MemoryError) as error:
+        except Exception as error:
             if _is_out_of_memory(error):
                 return trial
             raise
@@ -83,6 +82,12 @@ class Runner:
         size, growth_bytes = max(self._host_growth[1:])
         expected_bytes = growth_bytes * _size(trial) / size
         return expected_bytes > _USABLE_HOST_SHARE * (memory.limit_bytes - memory.used_bytes)
+
+
+def reset_peaks() -> None:
+    host.reset_peak_resident_bytes()
+    if torch.cuda.is_initialized():
+        torch.cuda.reset_peak_memory_stats()
 
 
 def _size(trial: Trial) -> float:
