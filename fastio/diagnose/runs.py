@@ -25,6 +25,7 @@ _HEADER_NUMBERS = (
     "rank",
     "world_size",
     "cores",
+    "local_ranks",
     "workers",
     "batch_size",
     "dataset_rows",

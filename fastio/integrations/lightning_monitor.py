@@ -6,8 +6,8 @@ import weakref
 from typing import TYPE_CHECKING, Any
 
 from fastio._system import import_optional
-from fastio.diagnose.recording.monitoring import Session
 from fastio.diagnose.recording.recorder import EpochRecorder, Sizes
+from fastio.diagnose.recording.session import Session
 from fastio.diagnose.verdicts import Verdict
 
 

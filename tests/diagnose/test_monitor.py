@@ -41,6 +41,17 @@ def test_it_stands_in_for_the_loader(log):
     assert [step["rows"] for step in records(log)] == [3, 3, 3, 1] * 2
 
 
+def test_the_epoch_goes_on_after_an_error_as_a_dataloaders_does(log):
+    batches = iter(monitor(DataLoader([1, 0, 2, 3], collate_fn=lambda row: 6 // row[0]), log=log))
+    assert next(batches) == 6
+    with pytest.raises(ZeroDivisionError):
+        next(batches)
+    assert len(records(log)) == 1
+    assert list(batches) == [3, 2]
+    assert list(batches) == []
+    assert (len(records(log)), len(records(log, "epoch"))) == (3, 1)
+
+
 def test_waits_and_steps_are_kept_apart(log):
     def batches():
         for number in range(4):

@@ -59,6 +59,7 @@ def test_it_says_when_it_cannot_tell(verdict_of, epochs):
         ({"workers": 4}, {"busy": 0}, "starved"),
         ({"is_dataloader": False}, {"busy": 0}, "starved"),
         ({}, {"stage_seconds": {"open": 0.1, "read": 0.1, "decode": 0.15}}, "storage"),
+        ({}, {"stage_seconds": {"decode": 0.05, "write": 0.2}}, "storage"),
         ({}, {"stage_seconds": {"open": 0.1, "some new stage": 0.2}}, "decoding"),
         ({}, {"stage_seconds": {"open": 0.01, "transfer": 0.2}}, "transfer"),
         ({}, {"stage_seconds": {"open": 0.01}}, "starved"),
@@ -67,6 +68,27 @@ def test_it_says_when_it_cannot_tell(verdict_of, epochs):
 )
 def test_causes_of_waiting(verdict_of, header, fields, kind):
     assert verdict_of(steps(20, 0.2, **fields), **header).kinds == [kind]
+
+
+@pytest.mark.parametrize(
+    ("header", "fields", "advised", "not_advised"),
+    [
+        ({"workers": 8, "cores": 64, "local_ranks": 8}, {"decode": 0.2}, "cache=", "num_workers"),
+        ({"workers": 2, "cores": 64, "local_ranks": 8}, {"decode": 0.2}, "towards 8.", "64"),
+        ({"workers": 4}, {"decode": 0.05, "augment": 0.2}, "transforms", "cache="),
+        ({"workers": 4}, {"decode": 0.05, "write": 0.2}, "Put the cache", "cache it"),
+        ({"workers": 4}, {"transfer": 0.2}, "feature_dtype", "pin_memory"),
+    ],
+)
+def test_advice_can_help(verdict_of, header, fields, advised, not_advised):
+    [finding] = verdict_of(steps(20, 0.2, stage_seconds=fields), **header).findings
+    assert advised in finding.advice
+    assert not_advised not in finding.advice
+
+
+def test_a_cache_is_not_advised_to_a_run_that_has_one(verdict_of):
+    [finding] = verdict_of(steps(20, 0.2, stage_seconds={"read": 0.2}, cache_hits=8)).findings
+    assert finding.advice.startswith("Put the cache")
 
 
 def test_only_late_batches_take_the_blame(verdict_of):

@@ -11,7 +11,7 @@ from time import perf_counter
 from typing import Any
 
 from fastio._system import usable_cores
-from fastio.batching.ranks import resolve_ranks
+from fastio.batching.ranks import local_world_size, resolve_ranks
 from fastio.diagnose.host import OwnUsage, WorkerUsage, host_memory
 from fastio.diagnose.log import LogWriter, check_writable, path_of_rank
 from fastio.diagnose.recording import gpu
@@ -145,6 +145,7 @@ class EpochRecorder:
             check_writable(path)
         self._writer = LogWriter(path)
         place = {"rank": rank, "world_size": world_size, "cores": usable_cores()}
+        place["local_ranks"] = local_world_size()
         # Every pass repeats it, so that a log that was moved aside starts whole again.
         self._writer.open_run({**self._names, "started": self._started, **place, **self._loader})
         self._sampled = self._flushed = -_FLUSH_SECONDS

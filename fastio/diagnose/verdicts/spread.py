@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from fastio.diagnose.verdicts.causes import cause_of
 from fastio.diagnose.verdicts.finding import Finding
-from fastio.diagnose.verdicts.starvation import NOTABLE_SHARE, cause_of
+from fastio.diagnose.verdicts.starvation import NOTABLE_SHARE
 from fastio.diagnose.verdicts.timing import Timing
 from fastio.diagnose.wording import duration
 

@@ -1,26 +1,16 @@
-"""Whether the loop waits for data, and for what."""
+"""Whether the loop waits for data."""
 
-import math
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 
-from fastio.diagnose.runs import Floats, Run
+from fastio.diagnose.runs import Floats
+from fastio.diagnose.verdicts.causes import advice_for, cause_of, times_its_building
 from fastio.diagnose.verdicts.finding import Finding
 from fastio.diagnose.verdicts.timing import Timing
 from fastio.diagnose.wording import counted, duration
 
 NOTABLE_SHARE = 0.1
-
-_STORAGE_STAGES = ("open", "read")
-_BUSY, _BLOCKED = 0.6, 0.4
-
-
-class Cause(NamedTuple):
-    kind: str
-    evidence: str
-
 
 _HEADLINES = {
     "storage": "The loop is starved by storage.",
@@ -57,80 +47,6 @@ def judge_waiting(timing: Timing) -> Iterator[Finding]:
         yield _one_stall(timing) if timing.wait_share >= NOTABLE_SHARE else _not_the_loader(timing)
 
 
-def cause_of(run: Run, waits: Floats) -> Cause:
-    """What the loader was doing while the loop waited so long in each step."""
-    if cause := _cause_from_stages(run, waits):
-        return cause
-    if _times_its_building(run):
-        return Cause(
-            "starved",
-            "The loader's own stages explain under half of it, which leaves a transform or "
-            "collate_fn, the sampler, or Python code that holds the GIL.",
-        )
-    workers = run.header.get("workers") or 0
-    own, theirs = _mean(run["busy"], waits), _mean(_workers_busy(run), waits)
-    if own >= _BUSY:
-        return Cause("decoding", f"The training process needed a CPU for {own:.0%} of that time.")
-    if workers and math.isnan(theirs):
-        return Cause("starved", "The CPU use of its workers could not be read.")
-    busy, who = (theirs, "its workers") if workers else (own, "the loader")
-    evidence = f"Meanwhile {who} needed a CPU for {busy:.0%} of the time"
-    if busy >= _BUSY:
-        return Cause("decoding", f"{evidence}.")
-    if busy <= _BLOCKED and (workers or run.header.get("is_dataloader")):
-        return Cause("storage", f"{evidence}, and spent the rest blocked, as in reading.")
-    if busy <= _BLOCKED:
-        return Cause("starved", f"{evidence}, and spent the rest on storage or another process.")
-    if math.isnan(busy):
-        return Cause("starved", "The loader's CPU use is not in the log.")
-    return Cause("starved", f"{evidence}, so both storage and CPU work may count.")
-
-
-def _times_its_building(run: Run) -> bool:
-    """With a foreign dataset, a fastio Loader can time only the transfer."""
-    return bool(run.stages.keys() - {"transfer"})
-
-
-def _cause_from_stages(run: Run, waits: Floats) -> Cause | None:
-    # A slow batch that was built in time delayed nothing, so each counts by its wait.
-    stages = run.stages
-    built = np.sum(list(stages.values()), axis=0)
-    if np.minimum(built, waits).sum() <= 0.5 * waits.sum():
-        return None
-    weights = waits / np.maximum(built, 1e-9)
-    blame = {stage: float((seconds * weights).sum()) for stage, seconds in stages.items()}
-    total = sum(blame.values()) or 1.0
-    kinds = {"storage": 0.0, "decoding": 0.0, "transfer": 0.0}
-    for stage, seconds in blame.items():
-        other = "transfer" if stage == "transfer" else "decoding"
-        kinds["storage" if stage in _STORAGE_STAGES else other] += seconds
-    shares = ", ".join(
-        f"{stage} {blame[stage] / total:.0%}"
-        for stage in sorted(blame, key=blame.__getitem__, reverse=True)
-        if blame[stage] >= 0.01 * total
-    )
-    return Cause(max(kinds, key=kinds.__getitem__), f"The late batches spent it in: {shares}.")
-
-
-def _workers_busy(run: Run) -> Floats:
-    """A sample describes all the steps since the one before."""
-    samples = run["workers_busy"]
-    filled = np.full(len(run), math.nan)
-    for epoch in run.epochs:
-        own = samples[epoch.steps]
-        taken = np.flatnonzero(np.isfinite(own))
-        if len(taken):
-            following = np.searchsorted(taken, np.arange(len(own)))
-            filled[epoch.steps] = own[taken[np.minimum(following, len(taken) - 1)]]
-    return filled
-
-
-def _mean(values: Floats, weights: Floats) -> float:
-    is_known = np.isfinite(values)
-    total = weights[is_known].sum()
-    return float((values * weights)[is_known].sum() / total) if total else math.nan
-
-
 def _restart_seconds(timing: Timing) -> Floats:
     """For the first step of each later epoch, its wait beyond that of the steps after it."""
     seconds = np.zeros(len(timing.wait))
@@ -150,7 +66,7 @@ def _restarts(timing: Timing, restarts: Floats, lost_seconds: float) -> Finding:
         f"{timing.share(lost_seconds):.0%} of the time, and has only "
         f"{counted(len(run) / len(run.epochs), 'step')} to spread it over."
     )
-    if header.get("is_fastio") and _times_its_building(run):
+    if header.get("is_fastio") and times_its_building(run):
         headline = "The loop is starved at the start of each epoch."
         advice = (
             "Keep one Loader for all epochs, let it plan the batches, and finish each epoch: it "
@@ -183,27 +99,8 @@ def _starved(timing: Timing, waits: Floats) -> Finding:
         kind=cause.kind,
         headline=_HEADLINES[cause.kind],
         evidence=evidence,
-        advice=_advice(cause.kind, timing.run),
+        advice=advice_for(cause, timing.run),
     )
-
-
-def _advice(kind: str, run: Run) -> str:
-    workers, cores = run.header.get("workers") or 0, run.header.get("cores") or 0
-    if kind == "storage":
-        return (
-            "Copy the corpus to a local disk, or cache it: SpeechDataset(cache=FOLDER) or "
-            'cache="memory". More workers than cores also hide slow reads.'
-        )
-    if kind == "transfer":
-        return "Set pin_memory=True, and leave out of the batch what the step does not use."
-    if kind == "starved":
-        if _times_its_building(run):
-            return "Time your transform and collate_fn; move heavy work in them to the GPU."
-        return "Run it on a local copy of the data: if the wait goes, it was storage."
-    more = f"Raise num_workers from {workers:g} towards {cores:g}. " if workers < cores else ""
-    if _times_its_building(run):
-        return f"{more}Compute the features once, with cache=FOLDER or fastio precompute."
-    return f"{more}Use fastio.SpeechDataset for speech, or fastio.cached for any other dataset."
 
 
 def _one_stall(timing: Timing) -> Finding:
