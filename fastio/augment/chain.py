@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from fastio.augment.base import FeatureTransform, WaveformTransform
+from fastio.augment.levels import PeakNormalize
 from fastio.augment.spec_augment import SpecAugment
 from fastio.augment.speed import Speed
 from fastio.augment.trimming import TrimSilence
@@ -21,8 +22,7 @@ class Chain:
     """Each transform goes with its place in the list, which picks its random stream."""
 
     def __init__(self, augment: Any, features: Mapping[str, Features]) -> None:
-        is_list = isinstance(augment, Iterable) and not isinstance(augment, str)
-        self.transforms: tuple[Transform, ...] = tuple(augment) if is_list else (augment,)
+        self.transforms = as_transforms(augment)
         _check_order(self.transforms)
         numbered = list(enumerate(self.transforms))
         self.trim = next((each for each in self.transforms if isinstance(each, TrimSilence)), None)
@@ -30,6 +30,12 @@ class Chain:
         last_whole = max((n for n, each in waveform if each.needs_whole_clip), default=-1)
         self.on_clips = [(n, each) for n, each in waveform if n <= last_whole]
         self.on_segments = [(n, each) for n, each in waveform if n > last_whole]
+        if any(isinstance(t, PeakNormalize) and t.over == "segment" for _, t in self.on_clips):
+            name = type(self.transforms[last_whole]).__name__
+            raise SettingError(
+                f"PeakNormalize(over='segment') must come after {name} in augment, since the "
+                "segment is cut only then"
+            )
         self.on_features = [
             (n, each, _target(each, features))
             for n, each in numbered
@@ -48,6 +54,14 @@ class Chain:
             importlib.import_module("fastio.augment.waveform_kernels")
         if any(isinstance(each, SpecAugment) for each in self.transforms):
             importlib.import_module("fastio.augment.mask_kernels")
+
+
+def as_transforms(augment: Any) -> tuple[Transform, ...]:
+    """From none, one or several."""
+    if augment is None:
+        return ()
+    is_list = isinstance(augment, Iterable) and not isinstance(augment, str)
+    return tuple(augment) if is_list else (augment,)
 
 
 def _check_order(transforms: tuple[Any, ...]) -> None:

@@ -123,9 +123,8 @@ def _convolved_blocks(
     blocks[-1, : len(response)] = response  # One call transforms several rows in vector lanes.
     # With a scale to apply, NumPy stays in single precision. The level is restored afterwards.
     spectra = np.fft.rfft(blocks, norm="ortho")
-    return np.fft.irfft(spectra[:-1] * spectra[-1], norm="ortho").astype(
-        np.float32, copy=False
-    ), step
+    convolved = np.fft.irfft(spectra[:-1] * spectra[-1], norm="ortho")
+    return convolved.astype(np.float32, copy=False), step
 
 
 def _readable_corpus(source: Any) -> Corpus:

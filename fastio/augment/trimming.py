@@ -3,6 +3,7 @@
 import hashlib
 import math
 import os
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
@@ -18,7 +19,7 @@ from fastio.augment.levels import MAX_DB
 from fastio.corpus import Corpus, remembering
 from fastio.corpus.strings import Strings
 from fastio.corpus.table import Rows
-from fastio.errors import AudioError
+from fastio.errors import AudioError, FastioWarning
 from fastio.limits import Limits
 
 _TASK_ROWS = 8
@@ -46,6 +47,13 @@ class TrimSilence:
 def trimmed(corpus: Corpus, trim: TrimSilence, sample_rate: int | None, limits: Limits) -> Corpus:
     """The corpus with narrower rows. An unreadable row stays as it is, to fail when loaded."""
     spans, table = _spans(corpus, trim, sample_rate, limits), corpus._table
+    if len(unread := np.flatnonzero(np.isnan(spans["seconds"]))):
+        warnings.warn(
+            f"TrimSilence could not read {len(unread)} row(s), first {corpus[int(unread[0])].path}"
+            "; any that can be read later, as after an outage, will not be trimmed",
+            FastioWarning,
+            stacklevel=3,
+        )
     offsets, durations = table.column("offset"), table.column("duration")
     offsets = np.where(spans["is_cut"], np.nan_to_num(offsets) + spans["start"], offsets)
     # A duration that goes with an offset says what to read, and stays unless the row is cut.

@@ -9,7 +9,7 @@ import torch
 
 import fastio
 from fastio import augment
-from fastio.errors import SettingError
+from fastio.errors import FastioWarning, SettingError
 from tests.augment.helpers import items_of, read, waveforms_of, write
 from tests.loading.helpers import dataset_of, write_clips
 
@@ -156,6 +156,12 @@ def test_trimming_is_librosas_and_the_planner_knows_it(tmp_path):
     corpus = fastio.Corpus.from_records(records)
     assert_trimmed_as_librosa_does(corpus, top_db=40)
     assert_trimmed_as_librosa_does(corpus, top_db=30, frame_length=1023, hop_length=256)
+
+
+def test_a_row_that_could_not_be_trimmed_is_named(tmp_path):
+    rows = [with_silence(tmp_path / "here.wav", 0), {"path": str(tmp_path / "later.wav")}]
+    with pytest.warns(FastioWarning, match=r"1 row.*later\.wav"):
+        dataset_of(rows, augment=augment.TrimSilence())
 
 
 def test_trimming_real_speech(data):

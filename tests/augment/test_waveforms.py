@@ -183,6 +183,7 @@ def test_a_users_function_is_checked(records, function, cause):
         (lambda: augment.Speed(factors=[0]), "factors"),
         (lambda: augment.Dither(std=float("nan")), "std"),
         (lambda: augment.PeakNormalize(over="file"), "over"),
+        (lambda: [augment.PeakNormalize(over="segment"), augment.Speed()], "after Speed"),
         (lambda: augment.SpecAugment(time_width=1.5), "time_width"),
         (lambda: augment.SpecAugment.preset("espnet"), "nemo, lhotse"),
         (lambda: [abs], "OnWaveform"),
