@@ -11,9 +11,8 @@ from fastio.loading.planning import PlanOptions
 TRAINING_ONLY = frozenset({"augment", "balance", "bucket", "drop_last", "shuffle", "weights"})
 _SET_BY_INTEGRATION = frozenset(
     {"source", "features", "audio", "sample_rate", "segment_samples", "extra"}
-    | {"dataset", "collate_fn", "transform"}
+    | {"pitch", "energy", "frame_extras", "dataset", "collate_fn", "transform"}
 )
-
 PLANNING = frozenset({*vars(PlanOptions()), "batch_size", "shuffle", "drop_last"})
 
 Options = dict[str, Any]

@@ -85,9 +85,8 @@ def _make_loader(
         chosen["batch_size"] = config.eval_batch_size if is_eval else config.batch_size
     if workers := config.num_eval_loader_workers if is_eval else config.num_loader_workers:
         chosen["num_workers"] = workers
-    if is_eval:
-        chosen["bucket"] = True
-    else:
+    chosen["bucket"] = True  # Coqui sorts by length, also where it does not shuffle.
+    if not is_eval:
         chosen |= {"shuffle": True, "drop_last": config.drop_last}
         if not for_loader.keys() & {"weights", "balance"}:
             chosen["weights"] = _weights(config, kept)

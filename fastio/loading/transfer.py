@@ -83,6 +83,7 @@ class _CudaRoute(_Route):
     torch returns a pinned buffer to its pool only once the copies from it have ended. The
     caller's stream waits for an event that follows the copy. And each tensor, which belongs to the
     side stream, is marked as used by the caller's, so that freeing it waits for the caller's work.
+    That mark does nothing to DALI's memory, which DALI frees only after a wait for the device.
     """
 
     def send(self, built: Built) -> _Sent:

@@ -151,6 +151,14 @@ def test_the_configs_filters_and_weights_and_the_callers_budget_hold(config):
     assert sorted(n for batch in kept for n in batch["waveform_lens"].tolist()) == lengths[1:5]
 
 
+def test_without_shuffling_batches_still_hold_similar_lengths(config):
+    model = model_of(config)
+    fastio.integrations.coqui.attach(model, config, shuffle=False)
+    loader = model.get_data_loader(config, samples=samples_of(config))
+    lengths = [int(batch["waveform_lens"]) for batch in loader]
+    assert lengths == sorted(lengths, reverse=True)
+
+
 def test_a_tokenizer_that_departs_from_the_config_is_used_itself(config):
     model = model_of(config)
     model.tokenizer.add_blank = False

@@ -94,11 +94,14 @@ def _within(width: int, lengths: torch.Tensor) -> Any:
 
 
 def _refuse_long_labels(speech: SpeechView, max_tokens: int) -> None:
-    for part in speech.parts:
-        counts = part.token_counts
-        if counts is not None and len(rows := np.flatnonzero(counts > max_tokens)):
-            raise SettingError(
-                f"{len(rows)} transcript(s) have more tokens than the model's decoder holds, first "
-                f"that of {part.corpus[int(rows[0])].path} with {counts[rows[0]]}; leave them out "
-                f"with max_tokens={max_tokens}"
-            )
+    columns = [part.token_counts for part in speech.parts]
+    if any(column is None for column in columns):
+        return
+    counts = speech.per_row([column.tolist() for column in columns if column is not None])
+    if len(rows := np.flatnonzero(counts > max_tokens)):
+        paths = speech.per_row([[row.path for row in part.corpus] for part in speech.parts])
+        raise SettingError(
+            f"{len(rows)} transcript(s) have more tokens than the model's decoder holds, first "
+            f"that of {paths[rows[0]]} with {counts[rows[0]]}; leave them out with "
+            f"max_tokens={max_tokens}"
+        )

@@ -7,11 +7,10 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, Literal
 
-from fastio.augment import Dither
 from fastio.errors import SettingError
 from fastio.integrations._options import split_options
 from fastio.integrations.nemo import configs
-from fastio.integrations.nemo.front_end import ModelTokenizer, features_of
+from fastio.integrations.nemo.front_end import ModelTokenizer, features_of, with_dither
 from fastio.loading import Loader, SpeechDataset
 
 
@@ -84,10 +83,7 @@ def _make_loader(
     if inputs == "features" or encoder_cache is not None:
         for_dataset["features"] = features_of(model)
         if is_training and (dither := model.preprocessor.featurizer.dither):
-            for_dataset["augment"] = [
-                *for_dataset.get("augment", ()),
-                Dither(std=dither),
-            ]
+            for_dataset["augment"] = with_dither(for_dataset.get("augment"), dither)
 
     dataset = SpeechDataset(configs.read_corpus(manifests, config), **for_dataset)
     if encoder_cache is not None:

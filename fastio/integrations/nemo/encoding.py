@@ -8,11 +8,11 @@ from typing import Any
 
 import torch
 
-import fastio
+from fastio.cache.any_dataset import cached
 from fastio.errors import SettingError
 from fastio.integrations._options import PLANNING, Options
 from fastio.integrations.nemo.batches import EncodedBatch
-from fastio.loading import Loader, SpeechDataset
+from fastio.loading import Loader, SpeechDataset, collate
 
 _WORKER_OPTIONS = ("num_workers", "pin_memory", "prefetch_factor", "timeout", "device")
 
@@ -41,7 +41,7 @@ def encoded_loader(
         raise SettingError(f"{min(unused)} cannot be honoured with encoder_cache")
     encoder, was_training = model.encoder, model.encoder.training
     try:
-        rows = fastio.cached(
+        rows = cached(
             dataset,
             folder,
             key=f"nemo-encoder-{_digest(model)}",
@@ -56,7 +56,7 @@ def encoded_loader(
     return Loader(
         rows,
         batch_sampler=planner.batch_sampler,
-        collate_fn=fastio.collate,
+        collate_fn=collate,
         transform=EncodedBatch.of,
         threads=options.get("threads", True),
         **{name: getattr(planner, name) for name in _WORKER_OPTIONS},

@@ -6,6 +6,9 @@ from typing import Any
 
 import torch
 
+from fastio.augment import Dither
+from fastio.augment.base import FeatureTransform
+from fastio.augment.chain import Transform, as_transforms
 from fastio.errors import SettingError
 from fastio.features import Features
 
@@ -55,6 +58,14 @@ def features_of(model: Any) -> Features:
     )
     _check_against(model.preprocessor, features)
     return features
+
+
+def with_dither(augment: Any, std: float) -> list[Transform]:
+    """The caller's transforms, with the preprocessor's dither after those of the waveform."""
+    transforms = list(as_transforms(augment))
+    place = sum(not isinstance(each, FeatureTransform) for each in transforms)
+    transforms.insert(place, Dither(std=std))
+    return transforms
 
 
 def _log_settings(bank: Any, guard: float) -> dict[str, Any]:
