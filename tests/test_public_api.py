@@ -1,24 +1,23 @@
 """Programs written against a release must keep working, so public signatures may only grow.
 
-To record additions: python -m tests.test_public_api
+To record additions, list them in docs/api.md and run: python -m tests.test_public_api
 """
 
 import importlib
 import inspect
-import re
+import pkgutil
 from pathlib import Path
 
-from tests.loading.helpers import write_clips
+from tests.docs.api_page import entries
 
 PINNED = Path(__file__).with_name("public_api.txt")
-ROOT = Path(__file__).parents[1]
-MANUAL = " ".join(page.read_text(encoding="utf-8") for page in ROOT.glob("docs/*.md"))
-DOCUMENTED = set(re.findall(r"[.`]([a-z]\w*)", MANUAL))
 MODULES = ["fastio", "fastio.augment", "fastio.compat"]
-INTEGRATIONS = {
-    "fastio.integrations.coqui": ["attach"],
-    "fastio.integrations.hf": ["TrainerMixin", "speech_dataset"],
-    "fastio.integrations.nemo": ["attach", "features_of"],
+MODULES += [f"fastio.integrations.{name}" for name in ("coqui", "hf", "nemo")]
+# Pinned but not on the page: two that take or give inner types, and what tokenizers inherit.
+UNLISTED = {"fastio.Corpus.rows", "fastio.augment.SpecAugment.plan"} | {
+    f"fastio.{kind}.{method}"
+    for kind in ("Characters", "Phonemes", "SentencePiece")
+    for method in ("decode", "load", "save")
 }
 
 
@@ -39,54 +38,32 @@ def parameters(function):
     return [f"{number}:{text}" for number, text in enumerate(positional)] + keywords
 
 
-def describe(name, value):
+def words_of(name):
+    value = pkgutil.resolve_name(name)
     is_error = inspect.isclass(value) and issubclass(value, Exception)
-    yield name, parameters(value) if callable(value) and not is_error else []
-    owners = value.__mro__ if inspect.isclass(value) else []
-    members = {key for o in owners if o.__module__.startswith("fastio") for key in vars(o)}
-    for member in members & DOCUMENTED:
-        attribute = getattr(value, member)
-        if isinstance(attribute, property):
-            yield f"{name}.{member}", []
-        elif inspect.isfunction(attribute) or inspect.ismethod(attribute):
-            yield f"{name}.{member}", parameters(attribute)
+    return set(parameters(value) if callable(value) and not is_error else [])
 
 
-def current_api():
-    names = {module: importlib.import_module(module).__all__ for module in MODULES} | INTEGRATIONS
-    return {
-        entry: set(words)
-        for module, members in names.items()
-        for name in members
-        for entry, words in describe(
-            f"{module}.{name}", getattr(importlib.import_module(module), name)
-        )
-    }
+def pinned_api():
+    lines = (line.split("; ") for line in PINNED.read_text(encoding="utf-8").splitlines())
+    return {name: set(words) for name, *words in lines}
 
 
 def test_no_public_name_argument_or_default_has_changed():
-    current = current_api()
-    for line in PINNED.read_text(encoding="utf-8").splitlines():
-        name, *pinned = line.split("; ")
-        assert name in current
-        assert set(pinned) <= current[name], name
-        assert all("=" in added or "*" in added for added in current[name] - set(pinned)), name
+    for name, pinned in pinned_api().items():
+        assert pinned <= words_of(name), name
+        assert all("=" in added or "*" in added for added in words_of(name) - pinned), name
 
 
-def test_the_readmes_example_runs_and_gives_the_promised_keys(tmp_path, monkeypatch):
-    corpus = tmp_path / "LJSpeech-1.1"
-    (corpus / "wavs").mkdir(parents=True)
-    rows = [f"{Path(row['path']).stem}|{row['text']}\n" for row in write_clips(corpus / "wavs", 3)]
-    (corpus / "metadata.csv").write_text("".join(rows))
-    readme = (ROOT / "README.md").read_text(encoding="utf-8")
-    monkeypatch.chdir(tmp_path)
-    names = {}
-    exec(re.search(r"```python\n(.*?)```", readme, re.S)[1], names)
-    padded = {"spec", "mel", "audio", "tokens"}
-    promised = {*padded, *(f"{key}_lens" for key in padded), "index", "ids", "text"}
-    assert names["batch"].keys() >= promised
+def test_the_api_page_has_every_public_name_and_all_are_pinned():
+    listed = {entry.name for entry in entries()}
+    for module in MODULES:
+        assert {f"{module}.{name}" for name in importlib.import_module(module).__all__} <= listed
+    assert listed <= pinned_api().keys()
+    assert pinned_api().keys() - listed == UNLISTED
 
 
 if __name__ == "__main__":
-    lines = ["; ".join([name, *sorted(words)]) for name, words in sorted(current_api().items())]
+    names = sorted({*pinned_api(), *(entry.name for entry in entries())})
+    lines = ["; ".join([name, *sorted(words_of(name))]) for name in names]
     PINNED.write_text("\n".join(lines) + "\n", encoding="utf-8")

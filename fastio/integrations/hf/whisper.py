@@ -20,7 +20,9 @@ class WhisperLabels(Tokenizer):
 
     def __init__(self, tokenizer: Any, language: str | None, task: str | None) -> None:
         super().__init__("raise")
-        self.pad_id, self.vocab_size = tokenizer.pad_token_id, len(tokenizer)
+        pad_id = tokenizer.pad_token_id
+        self.pad_id = tokenizer.eos_token_id if pad_id is None else pad_id
+        self.vocab_size = len(tokenizer)
         self._tokenizer = tokenizer
         self._is_multilingual = self.vocab_size >= _MULTILINGUAL_VOCAB_SIZE
         if not self._is_multilingual and (language or task):

@@ -1,0 +1,155 @@
+"""What the samples take as given: files in the working folder, and names such as `model`."""
+
+import json
+import math
+import shutil
+from pathlib import Path
+
+import numpy as np
+import soundfile
+import torch
+
+import fastio
+from tests.audio.signals import voice
+
+CLIPS = 24
+TEXT = "hello there"
+
+
+def write_files(folder):
+    """Every corpus that a sample opens."""
+
+    def clip(name, seconds, rate=16000):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        soundfile.write(folder / name, voice(int(seconds * rate), rate=rate), rate)
+
+    def listing(name, lines):
+        (folder / name).write_text("".join(f"{line}\n" for line in lines))
+
+    numbers = range(CLIPS)
+    wavs, chapter = [f"LJSpeech-1.1/wavs/{n}.wav" for n in numbers], "LibriSpeech/test-other/1/2"
+    for n in numbers:
+        clip(wavs[n], 0.5 + n / CLIPS, 22050)
+    for n in range(4):
+        clip(f"{chapter}/1-2-{n}.flac", 1)
+        clip(f"cv/clips/{n}.mp3", 1)
+    clip("musan/noise/hum.wav", 1)
+    clip("talk.flac", 66, 8000)
+
+    listing("LJSpeech-1.1/metadata.csv", (f"{n}|{TEXT}|{TEXT}" for n in numbers))
+    shutil.copytree(folder / "LJSpeech-1.1", folder / "SOURCE")
+    listing(f"{chapter}/1-2.trans.txt", [f"1-2-{n} {TEXT}" for n in range(3)] + ["1-2-3 ?"])
+    header = "client_id\tpath\tsentence\tup_votes\tdown_votes\tage\tlocale"
+    listing("cv/train.tsv", [header, *(f"ann\t{n}.mp3\t{TEXT}\t{n}\t0\t\ten" for n in range(4))])
+    rows = [{"audio_filepath": wavs[n], "text": TEXT, "speaker": n % 3} for n in numbers]
+    listing("train.json", map(json.dumps, rows))
+    listing("takes.csv", ["Take,Says,Speaker", *(f"{wav},{TEXT},ann" for wav in wavs)])
+    listing("list.txt", (f"{wav}|ann|en|{TEXT}" for wav in wavs))
+    for name in ("vctk_train.txt", "vctk_val.txt"):
+        listing(name, (f"{wavs[n]}|{88 + n % 2}|{TEXT}" for n in numbers))
+
+
+def preamble(page):
+    """The names that a page starts with. The working folder has `write_files`' files."""
+    names = {"fastio": fastio, "json": json, "np": np, "Path": Path, "torch": torch}
+    if page == "README.md":
+        return {}
+    names |= _training(most_values=100_000 if page == "diagnosing.md" else math.inf)
+    return names | _trainers() if page == "trainers.md" else names
+
+
+def _training(most_values):
+    """A step runs out of memory beyond `most_values`, for find_budget to find."""
+    tokenizer = fastio.Characters()
+    model = torch.nn.Conv1d(80, tokenizer.vocab_size, 1)
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+    dataset = fastio.SpeechDataset("train.json", features="nemo", tokenizer=tokenizer)
+
+    def train_step(batch):
+        if batch["features"].numel() > most_values:
+            raise torch.cuda.OutOfMemoryError
+        optimizer.zero_grad()
+        model(batch["features"]).square().mean().backward()
+        optimizer.step()
+
+    return {
+        "dataset": dataset,
+        "device": "cpu",
+        "encoder": lambda features, lengths: (model(features), lengths),
+        "epochs": 2,
+        "loader": torch.utils.data.DataLoader(dataset, 4, collate_fn=fastio.collate),
+        "model": model,
+        "optimizer": optimizer,
+        "texts": [{"input_ids": [5] * length} for length in range(1, CLIPS)],
+        "train_step": train_step,
+    }
+
+
+def _trainers():
+    _write_coqui_config()
+    return {"lightning_module": _lightning_module(), **_whisper()}
+
+
+def _lightning_module():
+    import lightning
+
+    class Module(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.layer = torch.nn.Conv1d(80, 1, 1)
+
+        def training_step(self, batch):
+            return self.layer(batch["features"]).square().mean()
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), 0.01)
+
+    return Module()
+
+
+def _whisper():
+    """The real classes, untrained and with a few letters, so that nothing is downloaded."""
+    import transformers
+
+    specials = ["<|endoftext|>", "<|startoftranscript|>", "<|notimestamps|>"]
+    vocabulary = {symbol: n for n, symbol in enumerate([*specials, "Ġ", *sorted(set(TEXT))])}
+    tokenizer = transformers.WhisperTokenizer(vocabulary, [])
+    sizes = {"vocab_size": len(tokenizer), "d_model": 4}
+    for part in ("encoder", "decoder"):
+        sizes |= {f"{part}_{size}": 1 for size in ("layers", "attention_heads", "ffn_dim")}
+    ids = {"pad_token_id": 0, "bos_token_id": 0, "eos_token_id": 0, "decoder_start_token_id": 1}
+    config = transformers.WhisperConfig(**sizes, **ids, begin_suppress_tokens=None)
+    return {
+        "args": transformers.Seq2SeqTrainingArguments(
+            "whisper", max_steps=1, report_to="none", save_strategy="no", use_cpu=True
+        ),
+        "processor": transformers.WhisperProcessor(
+            transformers.WhisperFeatureExtractor(), tokenizer
+        ),
+        "whisper": transformers.WhisperForConditionalGeneration(config),
+    }
+
+
+def _write_coqui_config():
+    """One step of a very small VITS."""
+    from TTS.tts.configs.shared_configs import BaseDatasetConfig
+    from TTS.tts.configs.vits_config import VitsConfig
+
+    corpus = BaseDatasetConfig("ljspeech", path="LJSpeech-1.1", meta_file_train="metadata.csv")
+    config = VitsConfig(datasets=[corpus], output_path="vits", text_cleaner="basic_cleaners")
+    config.update({"epochs": 1, "max_audio_len": 11500, "run_eval": False, "test_delay_epochs": 1})
+    config.model_args.update(
+        {
+            "hidden_channels": 16,
+            "hidden_channels_ffn_text_encoder": 16,
+            "num_layers_text_encoder": 1,
+            "num_layers_posterior_encoder": 1,
+            "num_layers_flow": 1,
+            "upsample_initial_channel_decoder": 32,
+            "resblock_kernel_sizes_decoder": [3],
+            "resblock_dilation_sizes_decoder": [[1, 3, 5]],
+            "periods_multi_period_discriminator": [],
+            "spec_segment_size": 8,
+        }
+    )
+    config.save_json("config.json")
