@@ -50,9 +50,22 @@ const float* tile_samples(const KernelPlan& plan, const KernelClip& clip, int64_
   const int64_t used = smaller(larger<int64_t>(last_frame_start + settings.window_length, 0), span);
   const int64_t inner_begin = smaller(larger<int64_t>(1 - start, 0), used);
   const int64_t inner_end = larger(smaller(clip.sample_count - start, used), inner_begin);
-  for (int64_t i = 0; i < inner_begin; ++i) buffer[i] = anywhere(start + i);
+  // Where one reflection is enough, `i` stands for sample `axis - i`, and the loop vectorises.
+  const auto fill_edge = [&](int64_t begin, int64_t end, int64_t axis) {
+    const int64_t first = smaller(larger(begin, axis - clip.sample_count + 1), end);
+    const int64_t last = larger(smaller(end, axis), first);
+    for (int64_t i = begin; i < first; ++i) buffer[i] = anywhere(start + i);
+    if (settings.edge == Edge::kZero) {
+      for (int64_t i = first; i < last; ++i) buffer[i] = 0;
+    } else {
+      for (int64_t i = first; i < last; ++i) buffer[i] = emphasised(axis - i);
+    }
+    for (int64_t i = last; i < end; ++i) buffer[i] = anywhere(start + i);
+  };
+  const int64_t repeats_end = settings.edge == Edge::kSymmetric;
+  fill_edge(0, inner_begin, -repeats_end - start);
   for (int64_t i = inner_begin; i < inner_end; ++i) buffer[i] = emphasised(start + i);
-  for (int64_t i = inner_end; i < used; ++i) buffer[i] = anywhere(start + i);
+  fill_edge(inner_end, used, 2 * clip.padded_samples - 2 + repeats_end - start);
   for (int64_t i = used; i < span; ++i) buffer[i] = 0;
   return buffer;
 }

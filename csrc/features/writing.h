@@ -66,6 +66,25 @@ void write_bins_first(const HeadPlan& head, Tiles tiles, int64_t first_frame, in
   }
 }
 
+// A clip of one chunk. Its rows are too short for streaming, as most of their lines would be
+// partial.
+void write_short_clip(const HeadPlan& head, Tiles tiles, int64_t, int64_t frames,
+                      const KernelClip& clip, HeadOutput output) {
+  const float* const end = output.values + head.output_bins * output.width;
+  for (int bin = 0; bin < head.output_bins; ++bin) {
+    float* const row = output.values + bin * output.width;
+    // Spare lanes land on what is written next, except at the very end.
+    int64_t frame = 0;
+    for (; frame < frames && end - (row + frame) >= kLanes; frame += kLanes) {
+      store(tiles[frame / kLanes][bin], row + frame);
+    }
+    for (; frame < frames; ++frame) row[frame] = tiles[frame / kLanes][bin][frame % kLanes];
+    if (frames == output.width) continue;
+    fill(row[frames - 1], row + frames, row + clip.frames);
+    fill(head.settings.pad_value, row + clip.frames, row + output.width);
+  }
+}
+
 void write_time_major(const HeadPlan& head, Tiles tiles, int64_t first_frame, int64_t frames,
                       const KernelClip& clip, HeadOutput output) {
   const int64_t bins = head.output_bins;
@@ -95,7 +114,9 @@ void write_time_major(const HeadPlan& head, Tiles tiles, int64_t first_frame, in
 // Writes `frames` frames and, after the clip's last one, the padding.
 void write_tiles(const HeadPlan& head, Tiles tiles, int64_t first_frame, int64_t frames,
                  const KernelClip& clip, HeadOutput output) {
-  const auto write = head.settings.time_major ? write_time_major : write_bins_first;
+  const auto write_rows =
+      clip.computed_frames <= kChunkFrames ? write_short_clip : write_bins_first;
+  const auto write = head.settings.time_major ? write_time_major : write_rows;
   for (int64_t done = 0; done < frames; done += kChunkFrames) {
     write(head, Tiles{tiles[done / kLanes], tiles.stride}, first_frame + done,
           smaller<int64_t>(kChunkFrames, frames - done), clip, output);
