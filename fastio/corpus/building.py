@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastio.corpus import roles as column_roles
-from fastio.corpus.cells import bad_cell, count_absent, read_numbers, read_strings
+from fastio.corpus.cells import bad_cell, count_absent, read_labels, read_numbers, read_strings
 from fastio.corpus.chunks import Chunk, Options
 from fastio.corpus.durations import spans_in_seconds
 from fastio.corpus.extras import GrowingExtra
@@ -99,7 +99,7 @@ class _Builder:
                 self._numbers[name].extend(self._count, np.array(values))
         for kind, places in self._label_places.items():
             if kind in roles:
-                names, positions = read_strings(chunk, roles[kind]).encode_as_dictionary()
+                names, positions = read_labels(chunk, roles[kind])
                 found = place_names((name.strip() for name in names), places)
                 self._labels[kind].extend(self._count, found[positions])
         for name, cells in chunk.columns.items():

@@ -1,5 +1,7 @@
 """Turns a chunk's cells into text and numbers, or says which one is wrong."""
 
+from __future__ import annotations
+
 import math
 import os
 import re
@@ -8,9 +10,9 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
+from fastio.corpus import arrow as pa
 from fastio.corpus.chunks import Chunk, as_list, is_text, present
 from fastio.corpus.strings import Strings
 from fastio.errors import CorpusError
@@ -39,6 +41,17 @@ def read_strings(chunk: Chunk, name: str) -> Strings:
         return Strings.of(texts)  # type: ignore[arg-type]
     except UnicodeEncodeError as error:
         raise bad_cell(chunk, name, texts.index(error.object), "not valid Unicode") from None
+
+
+def read_labels(chunk: Chunk, name: str) -> tuple[list[str], NDArray[np.int32]]:
+    """The distinct values as text, and each row's position among them."""
+    cells = chunk.columns[name]
+    if not isinstance(cells, list) or set(map(type, cells)) != {str}:
+        return read_strings(chunk, name).encode_as_dictionary()
+    places = {label: place for place, label in enumerate(dict.fromkeys(cells))}
+    if not all(map(str.isascii, places)):
+        read_strings(chunk, name)  # Names a row that is not valid Unicode.
+    return list(places), np.fromiter(map(places.__getitem__, cells), np.int32, len(cells))
 
 
 def _text_of(cell: Any) -> str | None:

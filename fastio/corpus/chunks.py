@@ -1,5 +1,7 @@
 """What a reader is given, and what it gives back: rows in chunks, under its own column names."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
@@ -7,9 +9,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
+from fastio.corpus import arrow as pa
 from fastio.limits import DEFAULT_LIMITS, Limits
 
 if TYPE_CHECKING:
@@ -48,7 +50,7 @@ class Chunk:
     """Where in `folder` this format keeps its audio."""
     exact_paths: bool = False
     """The paths were listed from `folder`, so they need neither cleaning nor finding."""
-    fetcher: "Fetcher | None" = None
+    fetcher: Fetcher | None = None
 
     def add(self, role: str, cells: Cells) -> None:
         """Gives `role` to a column of the reader's own making."""

@@ -1,13 +1,15 @@
 """Audio held in the cells of an Arrow table, as Parquet files and `datasets` objects have it."""
 
+from __future__ import annotations
+
 import io
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
+from fastio.corpus import arrow as pa
 from fastio.corpus import roles
 from fastio.corpus.chunks import Chunk, Options
 from fastio.corpus.ids import default_id

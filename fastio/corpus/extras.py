@@ -1,5 +1,7 @@
 """The columns that fastio has no use for itself, kept so that a batch can include them."""
 
+from __future__ import annotations
+
 import json
 import re
 from contextlib import suppress
@@ -8,9 +10,9 @@ from enum import IntEnum
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
+from fastio.corpus import arrow as pa
 from fastio.corpus.chunks import Cells, is_text, present
 from fastio.corpus.strings import GrowingStrings, Indices, Strings
 
@@ -37,11 +39,11 @@ class Extra:
     kinds: NDArray[np.uint8]
 
     @classmethod
-    def blank(cls, count: int) -> "Extra":
+    def blank(cls, count: int) -> Extra:
         return cls(Strings.blank(count), np.zeros(count, np.uint8))
 
     @classmethod
-    def of(cls, cells: Cells) -> "Extra":
+    def of(cls, cells: Cells) -> Extra:
         if not isinstance(cells, list):
             if is_text(cells.type):
                 return cls(Strings.of_arrow(cells), present(cells) * np.uint8(Kind.TEXT))
@@ -69,10 +71,10 @@ class Extra:
             return int(text) if text.strip().lstrip("+-").isdigit() else _decimal(text)
         return json.loads(text) if kind == Kind.JSON else text
 
-    def take(self, rows: Indices) -> "Extra":
+    def take(self, rows: Indices) -> Extra:
         return Extra(self.cells.take(rows), self.kinds[rows])
 
-    def __add__(self, other: "Extra") -> "Extra":
+    def __add__(self, other: Extra) -> Extra:
         return Extra(self.cells + other.cells, np.concatenate([self.kinds, other.kinds]))
 
 

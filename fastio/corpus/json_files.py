@@ -1,5 +1,7 @@
 """JSON lines and JSON documents, as chunks or as records."""
 
+from __future__ import annotations
+
 import json
 import os
 import re
@@ -10,10 +12,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
-import pyarrow.json
-
 from fastio._system import usable_cores
+from fastio.corpus import arrow as pa
 from fastio.corpus.chunks import Chunk, Options, Record, chunk_records
 from fastio.corpus.text import place, read_blocks, read_document, read_head
 from fastio.errors import CorpusError
@@ -88,10 +88,10 @@ def _parse_with_arrow(block: bytes, schema: pa.Schema) -> pa.Table | None:
     if not len(schema) or not block[:64].lstrip().startswith(b"{"):
         return None
     try:
-        table = pyarrow.json.read_json(
+        table = pa.json.read_json(
             pa.BufferReader(block),
-            pyarrow.json.ReadOptions(use_threads=False, block_size=len(block) + 1),
-            pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="error"),
+            pa.json.ReadOptions(use_threads=False, block_size=len(block) + 1),
+            pa.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="error"),
             # Arrow's default pool holds on to tens of megabytes for each thread.
             memory_pool=pa.system_memory_pool(),
         )

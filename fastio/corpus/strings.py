@@ -4,13 +4,16 @@ The conversions work on buffers because pyarrow's own import pandas, which costs
 memory than reading most manifests.
 """
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Iterator, Sequence, Sized
 from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
+
+from fastio.corpus import arrow as pa
 
 Indices = NDArray[np.int64]
 
@@ -26,22 +29,22 @@ class Strings:
     bounds: Indices
 
     @classmethod
-    def of(cls, values: Iterable[str]) -> "Strings":
+    def of(cls, values: Iterable[str]) -> Strings:
         values = list(values)
         if (joined := "".join(values)).isascii():
             return cls(joined.encode(), _bounds_of(values))
         return cls.of_bytes([value.encode("utf-8", _ERRORS) for value in values])
 
     @classmethod
-    def of_bytes(cls, values: Sequence[bytes]) -> "Strings":
+    def of_bytes(cls, values: Sequence[bytes]) -> Strings:
         return cls(b"".join(values), _bounds_of(values))
 
     @classmethod
-    def blank(cls, count: int) -> "Strings":
+    def blank(cls, count: int) -> Strings:
         return cls(b"", np.zeros(count + 1, np.int64))
 
     @classmethod
-    def of_arrow(cls, array: pa.Array) -> "Strings":
+    def of_arrow(cls, array: pa.Array) -> Strings:
         """Nulls become empty strings."""
         if array.null_count == len(array):
             return cls.blank(len(array))
@@ -73,11 +76,11 @@ class Strings:
         data, bounds = self.data, self.bounds.data
         return [data[bounds[row] : bounds[row + 1]].decode("utf-8", _ERRORS) for row in rows]
 
-    def take(self, rows: Indices) -> "Strings":
+    def take(self, rows: Indices) -> Strings:
         indices = pa.Array.from_buffers(pa.int64(), len(rows), [None, pa.py_buffer(rows)])
         return Strings.of_arrow(self.to_arrow().take(indices))
 
-    def __add__(self, other: "Strings") -> "Strings":
+    def __add__(self, other: Strings) -> Strings:
         bounds = np.concatenate([self.bounds, other.bounds[1:] + len(self.data)])
         return Strings(b"".join([self.data, other.data]), bounds)
 

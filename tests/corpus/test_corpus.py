@@ -273,3 +273,13 @@ def test_a_manifest_opens_without_torch_or_pandas(tmp_path):
     modules = subprocess.check_output([sys.executable, "-c", code, path], text=True).split()
     assert "fastio.corpus" in modules
     assert not {"torch", "pandas"} & set(modules)
+
+
+def test_a_file_list_with_speakers_opens_without_pyarrow(tmp_path):
+    write_clip(tmp_path / "a.wav")
+    (tmp_path / "list.txt").write_text("a.wav|7|Some words.\n")
+    code = "import sys, fastio; print(fastio.Corpus(sys.argv[1])[0].speaker, *sys.modules)"
+    output = subprocess.check_output([sys.executable, "-c", code, tmp_path / "list.txt"], text=True)
+    speaker, *modules = output.split()
+    assert speaker == "7"
+    assert "pyarrow" not in modules

@@ -1,14 +1,15 @@
 """`datasets.Dataset` objects. Their audio stays where it is, and is decoded by fastio."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
-
 from fastio.audio.source import AudioSource
+from fastio.corpus import arrow as pa
 from fastio.corpus import embedded
 from fastio.corpus.chunks import CHUNK_ROWS, Chunk, Options, present
 from fastio.errors import CorpusError
