@@ -64,11 +64,15 @@ cdef extern from "audio/memory_file.h" nogil:
 MAX_OVERSHOOT_SECONDS = kMaxOvershootSeconds
 
 
+cdef extern from "Python.h":
+    bytes PyUnicode_EncodeFSDefault(str)
+
+
 cdef int fill_source(AudioSource& target, source) except -1:
     """The caller keeps `source` alive, since `target` points into its bytes."""
     cdef bytes data
     path, start_byte, size_bytes, data = source
-    target.path = <bytes>os.fsencode(path)
+    target.path = PyUnicode_EncodeFSDefault(<str?>path)
     target.start_byte = start_byte
     target.size_bytes = size_bytes
     target.data = NULL

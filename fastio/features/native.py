@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import weakref
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -120,19 +121,32 @@ def build_front_end(group: Iterable[Features]) -> _core.FrontEnd:
 
 
 @functools.lru_cache(maxsize=64)
-def front_end_of(features: Features) -> _core.FrontEnd:
+def _shared_front_end(features: Features) -> _core.FrontEnd:
     return build_front_end([features])
+
+
+_front_ends_by_id: dict[int, _core.FrontEnd] = {}
+
+
+def front_end_of(features: Features) -> _core.FrontEnd:
+    """By identity first, since hashing every field takes as long as a short clip's transform."""
+    if (front_end := _front_ends_by_id.get(id(features))) is None:
+        front_end = _front_ends_by_id[id(features)] = _shared_front_end(features)
+        weakref.finalize(features, _front_ends_by_id.pop, id(features), None)
+    return front_end
 
 
 def compute(features: Features, waveform: Any) -> torch.Tensor:
     import torch
 
     if isinstance(waveform, torch.Tensor):
-        if waveform.device.type != "cpu" or (waveform.requires_grad and torch.is_grad_enabled()):
+        if not waveform.is_cpu or (waveform.requires_grad and torch.is_grad_enabled()):
             raise SettingError(
                 "calling Features works on the CPU and without gradients; use its .module()"
             )
-        waveform = (waveform.float() if waveform.is_floating_point() else waveform).detach().numpy()
+        if waveform.dtype != torch.float32 and waveform.is_floating_point():
+            waveform = waveform.float()
+        waveform = (waveform.detach() if waveform.requires_grad else waveform).numpy()
     samples = np.asarray(waveform)
     if samples.ndim == 0 or samples.dtype.kind != "f":
         raise SettingError(
