@@ -1,7 +1,12 @@
-"""Measures one loader in a fresh process, forked from one that has imported only torch."""
+"""Measures one loader in a new process that has imported only torch.
+
+Not a fork: the pages that it copied from its parent would count as the loader's memory.
+"""
 
 import contextlib
 import multiprocessing
+import subprocess
+import sys
 import time
 import warnings
 from collections.abc import Callable, Iterator
@@ -14,6 +19,7 @@ import torch
 from loaders import Batches, Entrant, Epoch
 
 _WARM_UP_BATCHES = 24
+_TIMED_SECONDS = 1.5
 _SETTLING_SECONDS = 0.2
 _SAMPLING_SECONDS = 0.05
 
@@ -35,21 +41,20 @@ def _pss_bytes() -> int:
 
 
 @contextlib.contextmanager
-def _forked(work: Callable[[Connection], None]) -> Iterator[Connection]:
-    torch.set_num_threads(1)
+def _in_new_process(work: Callable[..., None], *arguments: Any) -> Iterator[Connection]:
+    """Runs `work(pipe, *arguments)` there."""
     pipe, childs_pipe = multiprocessing.Pipe()
-    child = multiprocessing.get_context("fork").Process(target=work, args=[childs_pipe])
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        child.start()
+    descriptor = childs_pipe.fileno()
+    child = subprocess.Popen([sys.executable, __file__, str(descriptor)], pass_fds=[descriptor])
     childs_pipe.close()
     try:
+        pipe.send((work.__name__, arguments))
         yield pipe
     finally:
         for process in _descendants():
             with contextlib.suppress(psutil.Error):
                 process.kill()
-        child.join()
+        child.wait()
 
 
 def _make(entrant: Entrant, setting: dict, batches: Batches, task_name: str) -> Epoch:
@@ -68,37 +73,48 @@ def _time_epochs(epoch: Epoch, shortest_seconds: float) -> dict[str, float]:
     return {"epoch_seconds": seconds / epochs, "cpu_seconds": (_cpu_seconds() - cpu_start) / epochs}
 
 
-def best_setting(entrant: Entrant, batches: Batches, task_name: str) -> dict:
+def _send_best_setting(pipe: Connection, entrant: Entrant, batches: Batches, task: str) -> None:
     def epoch_seconds(setting: dict) -> float:
-        epoch = _make(entrant, setting, batches[:_WARM_UP_BATCHES], task_name)
+        epoch = _make(entrant, setting, batches[:_WARM_UP_BATCHES], task)
         for _ in epoch():
             pass
         return _time_epochs(epoch, 0.5)["epoch_seconds"]
 
+    pipe.send(min(entrant.settings, key=epoch_seconds))
+
+
+def best_setting(entrant: Entrant, batches: Batches, task_name: str) -> dict:
     if len(entrant.settings) == 1:
         return entrant.settings[0]
-    with _forked(lambda pipe: pipe.send(min(entrant.settings, key=epoch_seconds))) as pipe:
+    with _in_new_process(_send_best_setting, entrant, batches, task_name) as pipe:
         return pipe.recv()
+
+
+def _send_measures(
+    pipe: Connection, entrant: Entrant, setting: dict, batches: Batches, task_name: str
+) -> None:
+    pipe.send("idle")
+    pipe.recv()
+    start = time.perf_counter()
+    epoch = _make(entrant, setting, batches, task_name)
+    shapes = []
+    for batch in islice(epoch(), _WARM_UP_BATCHES):
+        if not shapes:
+            pipe.send(time.perf_counter() - start)
+        shapes.append(list(batch["mel"].shape))
+    pipe.send(shapes)
+    pipe.recv()
+    del batch
+    time.sleep(_SETTLING_SECONDS)
+    pipe.send(_time_epochs(epoch, _TIMED_SECONDS))
 
 
 def measure(entrant: Entrant, setting: dict, batches: Batches, task_name: str) -> dict[str, Any]:
     """Memory and start-up come from the first batches, and speed from later, undisturbed epochs."""
-
-    def work(pipe: Connection) -> None:
-        start = time.perf_counter()
-        epoch = _make(entrant, setting, batches, task_name)
-        shapes = []
-        for batch in islice(epoch(), _WARM_UP_BATCHES):
-            if not shapes:
-                pipe.send(time.perf_counter() - start)
-            shapes.append(list(batch["mel"].shape))
-        pipe.send(shapes)
+    with _in_new_process(_send_measures, entrant, setting, batches, task_name) as pipe:
         pipe.recv()
-        time.sleep(_SETTLING_SECONDS)
-        pipe.send(_time_epochs(epoch, 1.0))
-
-    idle_bytes = _pss_bytes()
-    with _forked(work) as pipe:
+        idle_bytes = _pss_bytes()
+        pipe.send("start")
         results = {"first_batch_seconds": pipe.recv()}
         peak_bytes = _pss_bytes()
         while not pipe.poll(_SAMPLING_SECONDS):
@@ -107,3 +123,11 @@ def measure(entrant: Entrant, setting: dict, batches: Batches, task_name: str) -
         results["peak_bytes"] = max(peak_bytes, _pss_bytes()) - idle_bytes
         pipe.send("go")
         return {**results, **pipe.recv()}
+
+
+if __name__ == "__main__":
+    torch.set_num_threads(1)
+    warnings.simplefilter("ignore")
+    parent = Connection(int(sys.argv[1]))
+    name, arguments = parent.recv()
+    globals()[name](parent, *arguments)
