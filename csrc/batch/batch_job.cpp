@@ -121,8 +121,14 @@ void BatchJob::open(Row& row) const {
   row.state = RowState::kNeedsDecoder;
   if (!reader) return;
   row.info = reader->info();
-  row.span = select_span(row.info, row.offset_seconds, row.duration_seconds, recipe.limits);
-  if (row.info.sample_rate == recipe.sample_rate) {
+  row.span = row.file_span =
+      select_span(row.info, row.offset_seconds, row.duration_seconds, recipe.limits);
+  row.resampler = nullptr;
+  for (const ClipResampler* resampler : resamplers) {
+    if (resampler->from_rate() == row.info.sample_rate) row.resampler = resampler;
+  }
+  if (row.resampler) row.span = {0, row.resampler->converted_samples(row.file_span.count)};
+  if (row.resampler || row.info.sample_rate == recipe.sample_rate) {
     require_usable_length(recipe, row.span.count);
     row.reader.hold(std::move(reader));
     row.state = RowState::kNative;
@@ -157,10 +163,18 @@ const float* BatchJob::samples_of(Row& row, Scratch& scratch) {
     const Stopwatch stopwatch(read_seconds);
     return read_waveform(*recipe.audio_store, *row.audio_entry, scratch);
   }
-  const Stopwatch stopwatch(decode_seconds);
-  float* decoded = static_cast<float*>(scratch.reserve(row.span.count * sizeof(float)));
-  read_row(row, row.span, recipe.limits, decoded);
-  return decoded;
+  const int64_t converted_samples = row.resampler ? row.span.count : 0;
+  float* const converted = static_cast<float*>(
+      scratch.reserve((converted_samples + row.file_span.count) * sizeof(float)));
+  float* const decoded = converted + converted_samples;
+  {
+    const Stopwatch stopwatch(decode_seconds);
+    read_row(row, row.file_span, recipe.limits, decoded);
+  }
+  if (!row.resampler) return decoded;
+  const Stopwatch stopwatch(resample_seconds);
+  row.resampler->run(decoded, row.file_span.count, converted);
+  return converted;
 }
 
 SampleSpan BatchJob::cut(const Row& row) const {
@@ -171,12 +185,12 @@ SampleSpan BatchJob::cut(const Row& row) const {
   return {chosen * recipe.segment_step, recipe.segment_samples};
 }
 
-// Reads only the segment from a file, unless a cache needs the whole clip.
+// Reads only the segment from a file, unless a cache or the resampler needs the whole clip.
 const float* BatchJob::segment_of(Row& row, Scratch& scratch) {
   const SampleSpan part = cut(row);
   thread_local std::vector<float> segment;
   segment.resize(recipe.segment_samples);
-  if (row.state == RowState::kNative && !row.key) {
+  if (row.state == RowState::kNative && !row.key && !row.resampler) {
     const Stopwatch stopwatch(decode_seconds);
     read_row(row, {row.span.first + part.first, part.count}, recipe.limits, segment.data());
   } else {

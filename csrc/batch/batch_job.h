@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "audio/clip_resampler.h"
 #include "audio/reader.h"
 #include "batch/buffer_pool.h"
 #include "cache/payloads.h"
@@ -68,7 +69,7 @@ enum class RowState {
   kNative,           // its samples are in the file
   kSupplied,         // its samples are at `supplied`
   kNeedsDecoder,     // the caller decodes it
-  kNeedsResampling,  // the caller resamples `unresampled`
+  kNeedsResampling,  // the job has no resampler for `unresampled`, so the caller converts it
   kFailed,
 };
 
@@ -97,7 +98,9 @@ struct Row {
   RowState state = RowState::kNeedsSource;
   std::string error;
   AudioInfo info = {};
-  SampleSpan span = {};
+  SampleSpan span = {};       // at the recipe's rate
+  SampleSpan file_span = {};  // at the file's
+  const ClipResampler* resampler = nullptr;
   HeldReader reader;
   std::vector<float> unresampled;
   const float* supplied = nullptr;
@@ -129,9 +132,10 @@ struct BatchJob {
   SampleSpan cut(const Row& row) const;
 
   const Recipe& recipe;
+  std::vector<const ClipResampler*> resamplers;  // to the recipe's rate; they outlive the job
   std::vector<Row> rows;
   std::vector<BuiltOutput> outputs;
-  double open_seconds = 0, decode_seconds = 0, feature_seconds = 0;
+  double open_seconds = 0, decode_seconds = 0, resample_seconds = 0, feature_seconds = 0;
   double read_seconds = 0, write_seconds = 0;
   std::vector<std::string> damage;  // the entries that were rejected, and why
 

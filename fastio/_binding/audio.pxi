@@ -47,14 +47,17 @@ cdef extern from "audio/pcm.h" namespace "fastio" nogil:
     void check_finite(const float*, int64_t count) except +raise_python_error
 
 
-cdef extern from "audio/resampler.h" namespace "fastio" nogil:
+cdef extern from "audio/clip_resampler.h" namespace "fastio" nogil:
     cdef struct BlockShape:
         int points
         int margin
 
-    cdef cppclass NativeResampler "fastio::Resampler":
-        NativeResampler(BlockShape, BlockShape, const vector[float]&) except +raise_python_error
-        void run(const float*, int64_t, float*, int64_t) except +raise_python_error
+    cdef cppclass NativeResampler "fastio::ClipResampler":
+        NativeResampler(
+            int, int, BlockShape, BlockShape, const vector[float]&, vector[vector[float]]
+        ) except +raise_python_error
+        int64_t converted_samples(int64_t)
+        void run(const float*, int64_t, float*) except +raise_python_error
 
 
 cdef extern from "audio/memory_file.h" nogil:
@@ -164,16 +167,26 @@ def select_channels(interleaved, int channel):
     return waveform
 
 
-cdef class BlockResampler:
-    """Each shape is `(points, margin)`; see csrc/audio/resampler.h."""
+cdef class ClipResampler:
+    """Each shape is `(points, margin)`; see csrc/audio/clip_resampler.h."""
 
-    cdef unique_ptr[NativeResampler] resampler
+    cdef unique_ptr[NativeResampler] native
 
-    def __cinit__(self, input_shape, output_shape, vector[float] gains):
+    def __cinit__(
+        self,
+        int from_rate,
+        int to_rate,
+        input_shape,
+        output_shape,
+        vector[float] gains,
+        vector[vector[float]] start,
+    ):
         cdef BlockShape source = BlockShape(input_shape[0], input_shape[1])
         cdef BlockShape target = BlockShape(output_shape[0], output_shape[1])
-        self.resampler.reset(new NativeResampler(source, target, gains))
+        self.native.reset(new NativeResampler(from_rate, to_rate, source, target, gains, start))
 
-    def run(self, const float[::1] samples, float[::1] out):
+    def run(self, const float[::1] samples not None, float[::1] out not None):
+        if out.shape[0] != self.native.get().converted_samples(samples.shape[0]):
+            raise ValueError("the result's length does not suit the ratio of the rates")
         with nogil:
-            self.resampler.get().run(&samples[0], samples.shape[0], &out[0], out.shape[0])
+            self.native.get().run(&samples[0], samples.shape[0], &out[0])

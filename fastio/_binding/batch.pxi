@@ -61,9 +61,11 @@ cdef extern from "batch/batch_job.h" namespace "fastio" nogil:
         void supply(size_t, const float*, int64_t) except +raise_python_error
         cbool run(cbool) except +raise_python_error
         SampleSpan cut(Row&)
+        vector[const NativeResampler*] resamplers
         vector[Row] rows
         vector[BuiltOutput] outputs
-        double open_seconds, decode_seconds, feature_seconds, read_seconds, write_seconds
+        double open_seconds, decode_seconds, resample_seconds, feature_seconds
+        double read_seconds, write_seconds
         vector[string] damage
 
 
@@ -176,6 +178,12 @@ cdef class BatchJob:
         self.borrowed.append(samples)
         self.native.get().supply(index, &samples[0], samples.shape[0])
 
+    def resample_with(self, list resamplers):
+        cdef ClipResampler resampler
+        self.borrowed += resamplers
+        for resampler in resamplers:
+            self.native.get().resamplers.push_back(resampler.native.get())
+
     def drop(self, size_t index):
         self.row(index).state = RowState.kFailed
         self.row(index).error.clear()
@@ -247,6 +255,7 @@ cdef class BatchJob:
             "open": job.open_seconds,
             "read": job.read_seconds,
             "decode": job.decode_seconds,
+            "resample": job.resample_seconds,
             "features": job.feature_seconds,
             "write": job.write_seconds,
         }

@@ -1,7 +1,7 @@
 """Sample rate conversion that agrees with librosa's default."""
 
 import math
-from functools import lru_cache
+from functools import lru_cache, partial
 from numbers import Real
 
 import numpy as np
@@ -43,65 +43,48 @@ def resample(samples: NDArray[np.float32], from_rate: int, to_rate: int) -> NDAr
     result = np.empty(
         (*samples.shape[:-1], resampled_length(count, from_rate, to_rate)), np.float32
     )
-    native = _NativeFilter.for_rates(from_rate, to_rate)
+    native = native_resampler(from_rate, to_rate)
     for row, out in zip(np.atleast_2d(samples), np.atleast_2d(result), strict=True):
         if native:
             native.run(row, out)
-            # soxr rounds the length to the nearest, and librosa fills up with silence.
-            filled = int(count / (from_rate / to_rate) + 0.5)
         else:
             converted = _soxr(row, from_rate, to_rate)[: len(out)]
-            filled = len(converted)
-            out[:filled] = converted
-        out[filled:] = 0
+            out[: len(converted)] = converted
+            out[len(converted) :] = 0
     return result
 
 
-class _NativeFilter:
-    """soxr's filter, measured once for a pair of rates and applied by the faster native kernel."""
+@lru_cache(maxsize=32)
+def native_resampler(from_rate: int, to_rate: int) -> _core.ClipResampler | None:
+    """soxr's filter, measured for the faster native kernel; None if no size suits the ratio."""
+    common = math.gcd(from_rate, to_rate)
+    periods = from_rate // common, to_rate // common
+    margin = math.ceil(_FILTER_REACH_SAMPLES / min(periods))
+    # A block is at least eight margins long, so that at most a quarter of it is wasted.
+    block = 8 << (margin - 1).bit_length()
+    has_large_prime = any(pow(2 * 3 * 5 * 7, period, period) for period in periods)
+    if has_large_prime or block * max(periods) > _MAX_BLOCK_POINTS:
+        return None
+    in_shape, out_shape = ((block * period, margin * period) for period in periods)
+    (in_points, in_margin), (out_points, out_margin) = in_shape, out_shape
 
-    @classmethod
-    @lru_cache(maxsize=32)
-    def for_rates(cls, from_rate: int, to_rate: int) -> "_NativeFilter | None":
-        """None where the ratio suits no transform of a reasonable size."""
-        common = math.gcd(from_rate, to_rate)
-        periods = from_rate // common, to_rate // common
-        margin = math.ceil(_FILTER_REACH_SAMPLES / min(periods))
-        # A block is at least eight margins long, so that at most a quarter of it is wasted.
-        block = 8 << (margin - 1).bit_length()
-        has_large_prime = any(pow(2 * 3 * 5 * 7, period, period) for period in periods)
-        if has_large_prime or block * max(periods) > _MAX_BLOCK_POINTS:
-            return None
-        shapes = [(block * period, margin * period) for period in periods]
-        return cls(from_rate, to_rate, *shapes)
+    impulses = np.zeros(3 * in_points, np.float32)
+    impulses[::in_points] = in_points / out_points
+    response = _soxr(impulses, from_rate, to_rate)[out_points : 2 * out_points]
+    gains = np.fft.rfft(response.astype(np.float64)).real.tolist()
+    with_start = partial(_core.ClipResampler, from_rate, to_rate, in_shape, out_shape, gains)
 
-    def __init__(
-        self, from_rate: int, to_rate: int, in_shape: tuple[int, int], out_shape: tuple[int, int]
-    ) -> None:
-        (in_points, in_margin), (out_points, out_margin) = in_shape, out_shape
-        impulses = np.zeros(3 * in_points, np.float32)
-        impulses[::in_points] = in_points / out_points
-        response = _soxr(impulses, from_rate, to_rate)[out_points : 2 * out_points]
-        gains = np.fft.rfft(response.astype(np.float64)).real
-        self._kernel = _core.BlockResampler(in_shape, out_shape, gains.tolist())
-
-        # Where soxr works in stages, each drops what rings before the first sample. That changes
-        # the first few samples by a linear map, which is measured too.
-        reach = math.ceil(_FILTER_REACH_SAMPLES * from_rate / min(from_rate, to_rate))
-        early_impulses = np.eye(reach, 2 * in_margin, dtype=np.float32)
-        ideal = np.empty((reach, out_margin), np.float32)
-        for row in range(reach):
-            self._kernel.run(early_impulses[row], ideal[row])
-        change = _soxr(early_impulses.T, from_rate, to_rate).T[:, :out_margin] - ideal
-        inputs, outputs = np.nonzero(abs(change) > _ROUNDING_NOISE * ideal.max())
-        self._start = change[: inputs.max(initial=-1) + 1, : outputs.max(initial=-1) + 1].copy()
-
-    def run(self, samples: NDArray[np.float32], out: NDArray[np.float32]) -> None:
-        self._kernel.run(samples, out)
-        if self._start.size:
-            start = self._start[: len(samples), : len(out)]
-            # Not `@`: BLAS may start threads, which a fork would lose.
-            out[: start.shape[1]] += np.einsum("i,io->o", samples[: len(start)], start)
+    # Where soxr works in stages, each drops what rings before the first sample. That changes
+    # the first few samples by a linear map, which is measured too.
+    reach = math.ceil(_FILTER_REACH_SAMPLES * from_rate / min(from_rate, to_rate))
+    early_impulses = np.eye(reach, 2 * in_margin, dtype=np.float32)
+    ideal = np.empty((reach, resampled_length(2 * in_margin, from_rate, to_rate)), np.float32)
+    plain = with_start([])
+    for row in range(reach):
+        plain.run(early_impulses[row], ideal[row])
+    change = _soxr(early_impulses.T, from_rate, to_rate).T[:, :out_margin] - ideal[:, :out_margin]
+    inputs, outputs = np.nonzero(abs(change) > _ROUNDING_NOISE * ideal.max())
+    return with_start(change[: inputs.max(initial=-1) + 1, : outputs.max(initial=-1) + 1].tolist())
 
 
 def _soxr(samples: NDArray[np.float32], from_rate: int, to_rate: int) -> NDArray[np.float32]:

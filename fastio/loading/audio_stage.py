@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from fastio import _core
 from fastio.audio.decode import decode
-from fastio.audio.resample import resample
+from fastio.audio.resample import native_resampler, resample
 from fastio.audio.source import describe
 from fastio.augment.base import Waveforms
 from fastio.cache.contents import Contents
@@ -87,6 +87,7 @@ class AudioStage:
         self._keys = [key for group in groups for key in group]
         self._limits = limits
         self._warn_of_resampling = not rate_chosen
+        self._resamplers: dict[int, _core.ClipResampler] = {}
         self._sources = sources
         self._cache = cache
         self._segment = segment
@@ -119,6 +120,7 @@ class AudioStage:
         `places` say where segments lie. `clips` stand in for the audio of the rows that are left.
         """
         job = _core.BatchJob(self.recipe, rows.offsets, rows.crop_seconds, rows.channels)
+        job.resample_with([*self._resamplers.values()])
         seconds = dict.fromkeys(("open", "read", "decode", "resample"), 0.0)
         for position in failures:
             job.drop(position)
@@ -231,6 +233,8 @@ class AudioStage:
                 FastioWarning,
                 stacklevel=1,
             )
+        if is_decoded and (native := native_resampler(rate, self.sample_rate)):
+            self._resamplers[rate] = native  # Later batches then need no Python for this rate.
         job.supply(position, resample(samples, rate, self.sample_rate))
         seconds["decode"] += decoded - start
         seconds["resample"] += time.perf_counter() - decoded

@@ -4,7 +4,7 @@ import pytest
 import soxr
 from numpy.testing import assert_allclose
 
-from fastio.audio.resample import _NativeFilter, resample
+from fastio.audio.resample import native_resampler, resample
 
 NATIVE_PAIRS = [
     *[(rate, 16000) for rate in (8000, 11025, 22050, 24000, 32000, 44100, 48000, 96000)],
@@ -21,7 +21,7 @@ def noise(*shape):
 
 @pytest.mark.parametrize(("from_rate", "to_rate"), [*NATIVE_PAIRS, (35467, 16000), (44100, 100)])
 def test_matches_librosa_from_first_sample_to_last(simd_level, from_rate, to_rate):
-    is_native = _NativeFilter.for_rates(from_rate, to_rate) is not None
+    is_native = native_resampler(from_rate, to_rate) is not None
     assert is_native == ((from_rate, to_rate) in NATIVE_PAIRS)
     for length in [1, 2, 3, 220, 441, 442, 443, 1323, 4801, 150_001]:
         samples = noise(length)

@@ -89,6 +89,22 @@ def test_mixed_formats_rates_and_channels_match_librosa(tmp_path):
         np.testing.assert_allclose(batch["audio"][row, : len(expected)], expected, atol=2e-5)
 
 
+@pytest.mark.parametrize("options", [{}, {"segment_samples": 4000}])
+def test_a_rate_met_before_is_resampled_within_the_native_call(tmp_path, monkeypatch, options):
+    kinds = [(48000, "wav", 1), (44100, "flac", 2), (8000, "wav", 1), (16000, "wav", 1)]
+    records = [
+        write_clips(tmp_path, 1, rate=rate, suffix=suffix, channels=channels, seed=seed)[0]
+        for seed, (rate, suffix, channels) in enumerate(kinds)
+    ]
+    records.append({**records[0], "offset": 0.05, "duration": 0.1})
+    dataset = dataset_of(records, features="nemo", audio=True, **options)
+    loader = fastio.Loader(dataset, batch_size=len(records), num_workers=0)
+    [first] = loader
+    monkeypatch.delattr("fastio.loading.audio_stage.resample")
+    loader.set_epoch(0)
+    assert_same_batches(loader, [first])
+
+
 def test_content_picks_the_decoder(tmp_path):
     samples = np.random.default_rng(0).integers(-9999, 9999, 4000).astype(np.int16)
     soundfile.write(tmp_path / "a.mp3", samples, 16000, format="WAV")

@@ -1,0 +1,25 @@
+// Converts whole clips between two rates, with librosa's length and soxr's edges.
+#pragma once
+
+#include "audio/resampler.h"
+
+namespace fastio {
+
+class ClipResampler {
+ public:
+  // `start` has a row for each of a clip's first samples: what it adds to the first results.
+  ClipResampler(int from_rate, int to_rate, BlockShape input, BlockShape output,
+                const std::vector<float>& gains, std::vector<std::vector<float>> start);
+
+  int from_rate() const { return from_rate_; }
+  int64_t converted_samples(int64_t in_samples) const;
+  // Writes converted_samples(in_samples) samples. Thread-safe.
+  void run(const float* in, int64_t in_samples, float* out) const;
+
+ private:
+  int from_rate_, to_rate_;
+  Resampler blocks_;
+  std::vector<std::vector<float>> start_;
+};
+
+}  // namespace fastio
