@@ -3,9 +3,11 @@
 Run: python benchmarks/soak.py [BATCHES]
 """
 
+import ctypes
 import random
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +17,23 @@ import soundfile
 import fastio
 
 REPORTS = 10
+
+
+class HeapInfo(ctypes.Structure):
+    """glibc's mallinfo2."""
+
+    _fields_ = tuple(
+        (name, ctypes.c_size_t)
+        for name in ("_0", "_1", "_2", "_3", "mapped", "_5", "_6", "used", "_8", "_9")
+    )
+
+
+def heap_bytes() -> int:
+    """What malloc has handed out. RSS also counts the gaps between, which come and go."""
+    report = ctypes.CDLL(None).mallinfo2
+    report.restype = HeapInfo
+    info = report()
+    return info.used + info.mapped
 
 
 def write_clips(folder: Path) -> None:
@@ -31,14 +50,20 @@ def main(folder: Path, batches: int) -> None:
     dataset = fastio.SpeechDataset(folder, features="nemo", audio=True, on_error="skip")
     loader = fastio.Loader(dataset, max_batch_seconds=8, shuffle=True, seed=0)
     process, done, epochs = psutil.Process(), 0, 0
-    print("| batches | epochs | RSS, MB | threads | file descriptors |\n|---|---|---|---|---|")
+    print(
+        "| batches | epochs | RSS, MB | heap, MB | threads | file descriptors |\n"
+        + "|---" * 6
+        + "|"
+    )
     while done < batches:
         epochs += 1
         last_step = random.Random(epochs).randrange(3 * len(loader))  # A third end early.
         for step, _ in enumerate(loader):
             done += 1
             if done % (batches // REPORTS) == 0:
-                usage = (process.memory_info().rss >> 20, process.num_threads(), process.num_fds())
+                time.sleep(0.1)  # Lets the workers finish, and close the files of their batches.
+                usage = [process.memory_info().rss >> 20, heap_bytes() >> 20]
+                usage += [process.num_threads(), process.num_fds()]
                 print(f"| {done:,} | {epochs:,} | {' | '.join(map(str, usage))} |", flush=True)
             if step == last_step:
                 break

@@ -14,6 +14,7 @@ import soundfile
 import fastio
 from fastio.bench.generated import write_corpus
 
+BUSY_EPOCHS = 21
 VITS = {"features": {"spec": "vits-linear", "mel": "vits-mel"}, "audio": True}
 
 
@@ -52,7 +53,7 @@ def busy_consumer(name: str, dataset: fastio.SpeechDataset) -> None:
     rounds = round(20_000 * 0.02 / min(spin(20_000) for _ in range(5)))
     loader = fastio.Loader(dataset, batch_size=16, shuffle=True, seed=0)
     epochs, slowdowns = [], []
-    for _ in range(6):
+    for _ in range(BUSY_EPOCHS):
         epochs.append(run(loader, lambda: spin(rounds)))
         alone_seconds = sum(spin(rounds) for _ in range(len(loader)))
         slowdowns.append(epochs[-1][1] / alone_seconds - 1)
@@ -72,6 +73,9 @@ def main(folder: Path) -> None:
     for path in (folder / "wav" / "wavs").iterdir():
         soundfile.write(folder / "flac" / f"{path.stem}.flac", soundfile.read(path)[0], 16000)
     busy_consumer("FLAC", fastio.SpeechDataset(folder / "flac", features="nemo"))
+    busy_consumer("Resampled WAV", fastio.SpeechDataset(folder / "wav", features="nemo"))
+    cached = fastio.SpeechDataset(folder / "flac", features="nemo", cache=folder / "cache")
+    busy_consumer("Cache", cached)
 
 
 if __name__ == "__main__":
