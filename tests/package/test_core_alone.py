@@ -57,7 +57,7 @@ def test_augmentations_compile_and_repeat(corpus):
         dataset = fastio.SpeechDataset(corpus, features=MEL, augment=augment)
         return next(iter(fastio.Loader(dataset, batch_size=12, seed=0)))["features"]
 
-    steps = fastio.augment.Dither(0.01), fastio.augment.SpecAugment()
+    steps = fastio.augment.Dither(), fastio.augment.SpecAugment()
     assert torch.equal(batch(*steps), batch(*steps))
     assert not torch.equal(batch(*steps), batch())
 
