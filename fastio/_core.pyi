@@ -1,10 +1,13 @@
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+from typing_extensions import Self, disjoint_base
 
 from fastio.audio.source import AudioSource
 from fastio.limits import Limits
+
+__test__: dict[str, str]  # Cython adds it.
 
 # _binding/simd.pxi
 
@@ -18,6 +21,7 @@ def set_simd_level(name: str) -> None: ...
 
 MAX_OVERSHOOT_SECONDS: float
 
+@disjoint_base
 class NativeAudio:
     sample_rate: int
     channels: int
@@ -25,16 +29,17 @@ class NativeAudio:
     def close(self) -> None: ...
     def read(self, first: int, count: int, channel: int) -> NDArray[np.float32]: ...
 
+@disjoint_base
 class ClipResampler:
-    def __init__(
-        self,
+    def __new__(
+        cls,
         from_rate: int,
         to_rate: int,
         input_shape: tuple[int, int],
         output_shape: tuple[int, int],
         gains: list[float],
         start: list[list[float]],
-    ) -> None: ...
+    ) -> Self: ...
     def run(self, samples: NDArray[np.float32], out: NDArray[np.float32]) -> None: ...
 
 def open_audio(source: AudioSource, limits: Limits) -> NativeAudio | None: ...
@@ -49,6 +54,7 @@ def select_channels(interleaved: NDArray[np.float32], channel: int) -> NDArray[n
 
 MAX_HEADS: int
 
+@disjoint_base
 class FrontEnd:
     @staticmethod
     def of_waveform(waveform: dict[str, Any], pad_value: float) -> FrontEnd: ...
@@ -67,14 +73,16 @@ class FrontEnd:
 
 # _binding/cache.pxi
 
-Key = tuple[int, int, int] | list[int]
+_Key: TypeAlias = tuple[int, int, int] | list[int]
 
 def crc32c(data: bytes, previous: int = 0) -> int: ...
 def file_states(paths: list[str]) -> list[tuple[int, int]]: ...
 
+@disjoint_base
 class Arena:
-    def __init__(self, max_bytes: int) -> None: ...
+    def __new__(cls, max_bytes: int) -> Self: ...
 
+@disjoint_base
 class Store:
     @staticmethod
     def in_folder(parent: str, name: str) -> Store: ...
@@ -87,8 +95,8 @@ class Store:
     def read(
         self, keys: NDArray[np.uint64], rows: list[int]
     ) -> tuple[list[bytearray | None], list[str]]: ...
-    def read_waveform(self, key: Key) -> NDArray[np.float32] | None: ...
-    def add(self, key: Key, length: int, payload: bytes) -> None: ...
+    def read_waveform(self, key: _Key) -> NDArray[np.float32] | None: ...
+    def add(self, key: _Key, length: int, payload: bytes) -> None: ...
     def shards(self) -> list[tuple[str, int]]: ...
     def records(self) -> bytearray: ...
     def check(self, numbers: list[int]) -> dict[int, str]: ...
@@ -96,10 +104,14 @@ class Store:
 
 # _binding/batch.pxi
 
+@disjoint_base
+class PooledBytes: ...
+
+@disjoint_base
 class Recipe:
-    def __init__(
-        self, front_ends: list[tuple[FrontEnd, list[int]]], sample_rate: int, limits: Limits
-    ) -> None: ...
+    def __new__(
+        cls, front_ends: list[tuple[FrontEnd, list[int]]], sample_rate: int, limits: Limits
+    ) -> Self: ...
     def add_track(
         self,
         like: FrontEnd,
@@ -115,16 +127,17 @@ class Recipe:
     def trim(self) -> None: ...
     def idle_bytes(self) -> int: ...
 
+@disjoint_base
 class BatchJob:
-    def __init__(
-        self,
+    def __new__(
+        cls,
         recipe: Recipe,
         offsets: list[float],
         crop_seconds: list[float],
         channels: list[int],
-    ) -> None: ...
+    ) -> Self: ...
     def look_up(self, keys: NDArray[np.uint64], rows: list[int]) -> None: ...
-    def store_under(self, index: int, key: Key | None) -> None: ...
+    def store_under(self, index: int, key: _Key | None) -> None: ...
     def set_sources(self, indices: list[int], sources: list[AudioSource]) -> None: ...
     def supply(self, index: int, samples: NDArray[np.float32]) -> None: ...
     def resample_with(self, resamplers: list[ClipResampler]) -> None: ...
