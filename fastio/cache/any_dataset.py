@@ -11,12 +11,12 @@ import torch
 from numpy.typing import NDArray
 from torch.utils.data import DataLoader, Dataset, IterableDataset
 
+from fastio._progress import progress_bar
 from fastio.batching.ranks import resolve_ranks
 from fastio.cache.item_bytes import decode_item, encode_item
 from fastio.cache.keys import STAMP, Keys, stamp_rows
 from fastio.cache.layout import Settings
 from fastio.cache.options import Cache, absolute_folder
-from fastio.cache.progress import progress
 from fastio.cache.row_outputs import RowOutputs
 from fastio.cache.stores import Stores
 from fastio.errors import CacheError, SettingError
@@ -164,7 +164,7 @@ class CachedDataset(Dataset[Any]):
             num_workers=num_workers,
             generator=torch.Generator(),
         )
-        with progress("Caching", len(missing)) as advance:
+        with progress_bar("Caching", len(missing)) as advance:
             for rows, items in zip(batches, loader, strict=True):
                 self._stores.refresh()
                 if store.lengths(self._keys[rows]).min() < 0:

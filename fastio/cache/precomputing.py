@@ -11,14 +11,14 @@ from typing import Any, Literal
 
 import numpy as np
 
+from fastio._progress import progress_bar
 from fastio._system import usable_cores
 from fastio.cache import layout
 from fastio.cache.catalogue import SKIPPED, write_catalogue
 from fastio.cache.contents import REVISION
 from fastio.cache.filling import Outcomes, RowNumbers, cache_of, fill_on_ray, fill_on_threads
 from fastio.cache.options import Cache, StoreChoice, absolute_folder
-from fastio.cache.progress import progress as progress_of
-from fastio.cache.progress import size_text
+from fastio.cache.sizes import size_text
 from fastio.cache.table_arrays import pack_corpus
 from fastio.corpus import Corpus
 from fastio.errors import CacheError, CorpusError, FastioError, SettingError
@@ -142,7 +142,7 @@ class _Run:
         self._judged = len(rows) - len(self.missing)
 
     def follow(self, outcomes: Outcomes, total: int, *, shown: bool) -> None:
-        with closing(outcomes), progress_of("Computing", total, shown=shown) as advance:
+        with closing(outcomes), progress_bar("Computing", total, shown=shown) as advance:
             for count, failures in outcomes:
                 self._judged += count
                 for row in sorted(failures):

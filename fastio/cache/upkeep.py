@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fastio._progress import progress_bar
 from fastio.cache import layout
 from fastio.cache.catalogue import SKIPPED, read_catalogue
 from fastio.cache.keys import ANY_STAMP, Keys
-from fastio.cache.progress import progress
 from fastio.errors import CacheError
 
 _ENTRY = np.dtype([*layout.RECORD_FIELDS, ("shard", "<u4")])
@@ -59,7 +59,7 @@ class _StoreFiles:
     def damaged_entries(self, description: str) -> dict[int, str]:
         damage: dict[int, str] = {}
         numbers = range(len(self.entries))
-        with progress(description, len(numbers)) as advance:
+        with progress_bar(description, len(numbers)) as advance:
             for start in numbers[::_STEP_ENTRIES]:
                 step = list(numbers[start : start + _STEP_ENTRIES])
                 damage |= self.store.check(step)

@@ -23,7 +23,7 @@ def info(
     folder: Folder, as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False
 ) -> None:
     """Show what a cache holds."""
-    from fastio.cache.progress import size_text
+    from fastio.cache.sizes import size_text
     from fastio.cache.upkeep import describe
 
     described = describe(folder)
@@ -72,7 +72,7 @@ def prune(
 ) -> None:
     """Drop damaged entries, older versions of changed files, and what killed runs left."""
     from fastio.cache import upkeep
-    from fastio.cache.progress import size_text
+    from fastio.cache.sizes import size_text
 
     entries, size_bytes = upkeep.prune(folder, unused=unused, dry_run=dry_run)
     print(f"{'Would drop' if dry_run else 'Dropped'} {entries:,} entries, {size_text(size_bytes)}")

@@ -79,7 +79,7 @@ def precompute(
     """Decode a corpus once, into a folder that SpeechDataset trains from."""
     from fastio.cache import precomputing
     from fastio.cache.layout import is_cache_folder
-    from fastio.cache.progress import size_text
+    from fastio.cache.sizes import size_text
     from fastio.corpus import Corpus
 
     flags.check_paths(source, out)

@@ -3,6 +3,7 @@
 import json
 import os
 import pickle
+import re
 import shutil
 
 import numpy as np
@@ -13,6 +14,7 @@ from torch.utils.data import DataLoader
 from typer.testing import CliRunner
 
 import fastio
+from fastio import _progress
 from fastio.cli import app
 from fastio.errors import AudioError, CacheError, FastioError, FastioWarning, SettingError
 from tests.cache.helpers import contents_of, epoch, manifest_of, precompute
@@ -139,6 +141,16 @@ def test_too_little_space_is_reported_first(records, folder, monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda path: type("Usage", (), {"free": 100_000}))
     with pytest.raises(CacheError, match=r"19 rows need about \d\d\d\.\d kB.*100\.0 kB free"):
         precompute(records, folder, features="nemo")
+
+
+@pytest.mark.parametrize("shown", [True, False])
+def test_a_log_gets_the_rate_and_the_time_left(records, folder, monkeypatch, capsys, shown):
+    for name in ("_QUIET_SECONDS", "_REFRESH_SECONDS", "_LOG_EVERY_SECONDS"):
+        monkeypatch.setattr(_progress, name, 0)
+    corpus = fastio.Corpus.from_records(records)
+    fastio.precompute(corpus, folder, progress=shown, check_sources=False)
+    line = r"^Computing: 8 of 19, [\d,.]+ a second, 0:\d\d:\d\d left$"
+    assert bool(re.search(line, capsys.readouterr().err, re.M)) == shown
 
 
 @pytest.mark.parametrize(
