@@ -1,7 +1,9 @@
 """The batch sampler: a planner, and the position in training."""
 
+import os
 import threading
 import warnings
+import weakref
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -104,7 +106,7 @@ class BucketSampler:
         self._loaded: Position | None = None
         self._pass: Pass | None = None
         self._cached_plan: tuple[object, EpochPlan] | None = None
-        self._seed_lock, self._plan_lock = threading.Lock(), threading.Lock()
+        self._make_locks()
 
     def __getstate__(self) -> dict[str, Any]:
         dropped = ["_cached_plan", "_seed_lock", "_plan_lock"]
@@ -114,7 +116,7 @@ class BucketSampler:
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
         vars(self).update(attributes)
-        self._seed_lock, self._plan_lock = threading.Lock(), threading.Lock()
+        self._make_locks()
 
     @property
     def rank(self) -> int:
@@ -226,6 +228,10 @@ class BucketSampler:
         self._next_epoch = self._loaded.epoch
         self._pass = None
 
+    def _make_locks(self) -> None:
+        self._seed_lock, self._plan_lock = threading.Lock(), threading.Lock()
+        _samplers[id(self)] = self
+
     def _read_state(self, state: Mapping[str, Any]) -> tuple[int, Position]:
         return read_state(state, self._fingerprint)
 
@@ -250,6 +256,18 @@ class BucketSampler:
             if self._cached_plan is None or self._cached_plan[0] != arguments:
                 self._cached_plan = (arguments, self._planner.plan(*arguments))
             return self._cached_plan[1]
+
+
+_samplers: weakref.WeakValueDictionary[int, BucketSampler] = weakref.WeakValueDictionary()
+
+
+def _unlock_samplers() -> None:
+    """A thread may be planning the next epoch at a fork, and the child does not get that thread."""
+    for sampler in list(_samplers.values()):
+        sampler._make_locks()
+
+
+os.register_at_fork(after_in_child=_unlock_samplers)
 
 
 def _warn_of_long_rows(lengths: Floats, weights: Floats | None, budget: Budget) -> None:
