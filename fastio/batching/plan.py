@@ -62,6 +62,16 @@ class EpochPlan(Sequence[IndexBatch]):
     def __repr__(self) -> str:
         return f"<EpochPlan of epoch {self.epoch}: {len(self)} batches, {self.row_count} rows>"
 
+    def rest_after(self, steps: int) -> "EpochPlan":
+        """The same plan without its first batches."""
+        return EpochPlan(
+            Batches(self._rows[self._bounds[steps] :], np.diff(self._bounds[steps:])),
+            epoch=self.epoch,
+            seed=self.seed,
+            start_step=self.start_step + steps,
+            repeated_rows=self.repeated_rows,
+        )
+
     def _batch(self, step: int) -> IndexBatch:
         rows = self._rows[self._bounds.item(step) : self._bounds.item(step + 1)]
         return IndexBatch(rows.tolist(), epoch=self.epoch, seed=self.seed)

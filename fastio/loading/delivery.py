@@ -18,6 +18,7 @@ class Failed:
 
     def __init__(self, error: BaseException) -> None:
         self.errors = [error]
+        self.is_interrupt = isinstance(error, KeyboardInterrupt)
 
 
 def raising(results: Iterator[Built | Failed]) -> Iterator[Built]:
@@ -36,7 +37,7 @@ def next_or_failure(results: Iterator[Built]) -> Built | Failed | None:
     """None at the end."""
     try:
         return next(results, None)
-    except Exception as error:
+    except (Exception, KeyboardInterrupt) as error:
         return Failed(error)
 
 

@@ -291,6 +291,14 @@ class Loader(DataLoader[Any]):
             with link.running(plan, this_pass.world_size) if link else nullcontext():
                 results = self._on_device(workers.follow_plan(plan, planner))
                 while (built := next_or_failure(results)) is not None:
+                    if isinstance(built, Failed) and built.is_interrupt:
+                        # It has stopped the workers. If the caller goes on, so does the plan.
+                        rest = plan.rest_after(this_pass.delivered)
+                        results = self._on_device(workers.follow_plan(rest, planner))
+                        this_pass.was_left = True
+                        yield built
+                        this_pass.was_left = False
+                        continue
                     if isinstance(built, Failed):
                         yield built
                         this_pass.delivered += 1  # Only now: a state saved on the error retries it.

@@ -63,8 +63,10 @@ class _Queue:
         self.pending.append(self.executor.submit(lambda: build(plan.result()[step])))
 
     def take(self) -> Built | Failed:
-        first, timeout = self.pending.popleft(), self.settings.timeout_seconds
-        if timeout and not futures.wait([first], timeout).done:
+        first, timeout = self.pending[0], self.settings.timeout_seconds
+        is_late = not (first.done() or futures.wait([first], timeout).done)
+        self.pending.popleft()  # Only now, since Ctrl-C may end the wait.
+        if is_late:
             return Failed(RuntimeError(f"Loader timed out after {timeout} seconds"))
         if error := first.exception():
             return Failed(error)
@@ -121,7 +123,10 @@ class Prefetcher:
         try:
             top_up()
             while queue.pending:
-                built = queue.take()
+                try:
+                    built = queue.take()
+                except KeyboardInterrupt as interrupt:
+                    built = Failed(interrupt)
                 top_up()
                 yield built
                 self._require_usable(queue)

@@ -4,7 +4,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from torch.utils.data import DataLoader
 
@@ -41,11 +41,23 @@ class _Feed:
 class _Crew:
     """A set of workers. They stop when it is dropped."""
 
+    _inherited: ClassVar[list[object]] = []
+
     def __init__(self, feed: _Feed, options: Mapping[str, Any]) -> None:
-        self.process = os.getpid()
+        self._process = os.getpid()
         self.results: Iterator[Built] | None = None
         self._feed = feed
         self._loader = DataLoader(batch_sampler=feed, **options)
+
+    def __del__(self, getpid: Callable[[], int] = os.getpid) -> None:
+        if self._process != getpid():  # Dropping torch's iterator would stop the parent's workers.
+            self._inherited.append(vars(self))
+
+    def is_usable(self) -> bool:
+        """Ctrl-C in a terminal ends workers, also those that wait for the next epoch."""
+        iterator = self._loader._iterator if self.results is None else self.results
+        workers = getattr(iterator, "_workers", ())
+        return self._process == os.getpid() and all(worker.is_alive() for worker in workers)
 
     def turn_to(self, plan: EpochPlan) -> None:
         ahead = self._feed.keys_ahead
@@ -71,7 +83,7 @@ class ProcessPrefetcher:
 
     def _follow_plan(self, plan: EpochPlan, sampler: BucketSampler) -> Iterator[Built | Failed]:
         crew, self._parked = self._parked, None
-        if crew is None or crew.process != os.getpid():
+        if crew is None or not crew.is_usable():
             crew = _Crew(_Feed(plan, sampler if self._crosses_epochs else None), self._options)
         crew.turn_to(plan)
         handed_on = has_failed = False
@@ -80,6 +92,8 @@ class ProcessPrefetcher:
                 assert crew.results is not None
                 built = next_or_failure(crew.results)
                 assert built is not None
+                if isinstance(built, Failed) and built.is_interrupt:
+                    raise built.errors.pop()  # From a terminal, it has ended the workers too.
                 # After a timeout, torch gives the late batch next, so the crew is a step behind.
                 has_failed |= isinstance(built, Failed)
                 if step + 1 == len(plan) and self._crosses_epochs and not has_failed:
