@@ -24,6 +24,8 @@ UNREACHABLE = 1
 # The time goes in waiting for storage, so this is not tied to the number of cores.
 _THREADS = 32
 _STEP_ROWS = 32_768
+# Ctrl-C waits for the tasks that have begun.
+_MAX_TASK_FILES = 64
 
 
 def name_rows(corpus: Corpus) -> Keys:
@@ -65,7 +67,8 @@ def stamp_rows(corpus: Corpus, *, may_list: bool = True) -> NDArray[np.uint64]:
             for row, (path, *_) in zip(rows, listing.rows(rows).sources, strict=True):
                 (urls if remote.is_url(path) else files).setdefault(path, []).append(row)
             paths = list(files)
-            tasks = [paths[first::_THREADS] for first in range(min(_THREADS, len(paths)))]
+            size = min(len(paths) // _THREADS + 1, _MAX_TASK_FILES)
+            tasks = [paths[first : first + size] for first in range(0, len(paths), size)]
             for task, found in zip(tasks, pool.map(_stamp_files, tasks), strict=True):
                 _assign(stamps, files, task, found, advance)
         for found_urls in remote.versions(urls, may_list=may_list):

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from numbers import Integral
@@ -47,8 +47,8 @@ class Sources:
     def fetch(self, rows: Sequence[int]) -> list[AudioSource]:
         if not self.requests:
             return self._corpus.rows(rows).sources
-        readers = self._own_readers()
-        return [future.result() for future in readers.start(rows, keep=False)]
+        futures = self._own_readers().start(rows, keep=False)
+        return [self._result(future, row) for future, row in zip(futures, rows, strict=True)]
 
     def announce(self, rows: Sequence[int]) -> None:
         """Starts on rows that `fetch` will soon be asked for."""
@@ -56,7 +56,15 @@ class Sources:
             self._own_readers().start(rows, keep=True)
 
     def close(self) -> None:
-        self._readers = None
+        readers, self._readers = self._readers, None
+        if readers and readers.process == os.getpid():
+            readers.forget_announced()
+
+    def _result(self, future: Future[AudioSource], row: int) -> AudioSource:
+        try:
+            return future.result()
+        except CancelledError:  # An announced segment of the same recording was forgotten.
+            return self._corpus.rows([row]).sources[0]
 
     def _own_readers(self) -> "_Readers":
         readers = self._readers
@@ -93,6 +101,11 @@ class _Readers:
         for row in list(self._announced)[:-_MAX_ANNOUNCED_ROWS]:
             self._announced.pop(row, None)
         return futures
+
+    def forget_announced(self) -> None:
+        """Otherwise the interpreter could not exit until all of them had been read."""
+        for future in list(self._announced.values()):
+            future.cancel()
 
 
 def _read(corpus: Corpus, row: int, is_segment: bool) -> AudioSource:
