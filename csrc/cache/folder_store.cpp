@@ -151,11 +151,11 @@ FolderStore::Writer::Writer(const std::string& stem)
   index.set_locked(true);
   index.write(0, kHeaderBytes, kIndexHeader);
   payloads.write(0, kHeaderBytes, kShardHeader);
-  payloads.require_spare_space();
 }
 
 void FolderStore::start_shard() {
   finish_shard();
+  File(folder_, O_RDONLY).require_spare_space();  // First, so that no empty pair is left behind.
   const std::string name = random_name();
   writer_ = std::make_unique<Writer>(folder_ + name);
   writer_->shard = shard_number(name);

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastio import _core
 from fastio._atomic import replacing
@@ -39,6 +40,7 @@ RECORD_FIELDS = [
     ("record_checksum", "<u4"),
 ]
 RECORD_BYTES = np.dtype(RECORD_FIELDS).itemsize
+_ENTRY = np.dtype([*RECORD_FIELDS, ("shard", "<u4")])
 
 Settings = Mapping[str, Any]
 """Everything but the clip that decides a store's values, as JSON. Its `kind` is a word."""
@@ -107,6 +109,11 @@ def open_store(folder: Path, name: str) -> _core.Store:
     store = _core.Store.in_folder(str(folder), name)
     store.refresh()
     return store
+
+
+def entries_of(store: _core.Store) -> NDArray[np.void]:
+    """Each entry's record, and the number of its `shard`."""
+    return np.frombuffer(store.records(), _ENTRY)
 
 
 @contextmanager

@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,9 +16,9 @@ from fastio._progress import progress_bar
 from fastio.cache import layout
 from fastio.cache.catalogue import SKIPPED, read_catalogue
 from fastio.cache.keys import ANY_STAMP, Keys
+from fastio.cache.sizes import size_text
 from fastio.errors import CacheError
 
-_ENTRY = np.dtype([*layout.RECORD_FIELDS, ("shard", "<u4")])
 _HEADER_BYTES = 8
 _STEP_ENTRIES = 256
 _ABANDONED_AFTER_SECONDS = 3600
@@ -35,7 +35,7 @@ class _StoreFiles:
         # Before the indexes are read: a shard that is idle now never grows again.
         self.idle = sorted(name for name in names if self._is_idle(name))
         self.store = layout.open_store(folder.parent, folder.name)
-        self.entries = np.frombuffer(self.store.records(), _ENTRY)
+        self.entries = layout.entries_of(self.store)
         self.shard_names = [name for name, _ in self.store.shards()]
         self.size_bytes = sum(_size(path) for name in names for path in self.paths(name))
 
@@ -79,6 +79,18 @@ class _StoreFiles:
         except FileNotFoundError:
             return shard.exists()
         return True
+
+
+class _Shard(NamedTuple):
+    files: _StoreFiles
+    name: str
+    kept: NDArray[np.intp]
+    """The numbers of the entries that outlast pruning."""
+
+    @property
+    def kept_bytes(self) -> int:
+        payload_bytes = int(self.files.entries["size_bytes"][self.kept].sum())
+        return payload_bytes + len(self.kept) * layout.RECORD_BYTES
 
 
 def describe(folder: Path) -> dict[str, Any]:
@@ -158,11 +170,17 @@ def prune(folder: Path, *, unused: bool = False, dry_run: bool = False) -> tuple
             header, arrays = read_catalogue(folder)
             needed = dict.fromkeys([*header["stores"], layout.store_name(SKIPPED)], arrays["keys"])
         entries, size_bytes = 0, _remove_partial_files(folder, dry_run)
-        for files in _stores(folder):
+        stores, shards = list(_stores(folder)), []
+        for files in stores:
             is_kept = _entries_to_keep(files, needed.get(files.folder.name), unused)
             for name in filter(files.is_ours, files.idle):
-                gone = _rewrite_shard(files, name, is_kept, dry_run)
-                entries, size_bytes = entries + gone[0], size_bytes + gone[1]
+                numbers = files.entries_of(name)
+                shards.append(_Shard(files, name, numbers[is_kept[numbers]]))
+        # On a full disk, those with little to copy make room for the others.
+        for shard in sorted(shards, key=lambda shard: shard.kept_bytes):
+            gone = _rewrite_shard(shard, dry_run)
+            entries, size_bytes = entries + gone[0], size_bytes + gone[1]
+        for files in stores:
             size_bytes += _remove_partial_files(files.folder, dry_run)
             if unused and files.folder.name not in needed and not dry_run:
                 _remove_if_empty(files.folder)
@@ -194,24 +212,28 @@ def _entries_to_keep(
     return is_kept
 
 
-def _rewrite_shard(
-    files: _StoreFiles, name: str, is_kept: NDArray[np.bool_], dry_run: bool
-) -> tuple[int, int]:
+def _rewrite_shard(shard: _Shard, dry_run: bool) -> tuple[int, int]:
     """What is kept is on disk elsewhere before the shard goes, so a kill loses nothing."""
+    files, name, kept = shard
     numbers, paths = files.entries_of(name), files.paths(name)
-    kept = numbers[is_kept[numbers]]
-    kept_bytes = int(files.entries["size_bytes"][kept].sum()) + len(kept) * layout.RECORD_BYTES
-    spare_bytes = sum(map(_size, paths)) - kept_bytes - 2 * _HEADER_BYTES * bool(len(kept))
+    spare_bytes = sum(map(_size, paths)) - shard.kept_bytes - 2 * _HEADER_BYTES * bool(len(kept))
     if len(kept) == len(numbers) > 0 and not spare_bytes and all(map(_has_header, paths)):
         return 0, 0
     lost = files.lost_records(name)
     if lost > dict(files.store.shards()).get(name, 0) + 1:
         raise CacheError(f"cannot read all of {paths[0]}")
     if not dry_run:
+        earlier = len(files.store.shards())
         files.store.copy(kept.tolist())
         files.store.finish_writing()
         if cause := files.store.write_failure():
-            raise CacheError(f"cannot rewrite {paths[1]}: {cause}. No sound entry was lost")
+            for copy, _ in files.store.shards()[earlier:]:
+                for path in files.paths(copy):
+                    path.unlink(missing_ok=True)
+            raise CacheError(
+                f"cannot rewrite {paths[1]}, which takes {size_text(shard.kept_bytes)} more for a "
+                f"moment: {cause}. No sound entry was lost"
+            )
         for path in paths:
             path.unlink(missing_ok=True)
     return len(numbers) - len(kept) + lost, max(spare_bytes, 0)

@@ -98,6 +98,18 @@ def test_precompute_stops_when_the_disk_fills_and_resumes(records, tmp_path, fol
     assert contents_of(folder) == contents_of(tmp_path / "whole")
 
 
+def test_prune_on_a_full_disk_frees_what_it_can_and_takes_nothing(records, folder):
+    precompute(records, folder, features="kaldi")
+    precompute(records, folder, jobs=1)
+    precompute(records[:-1], folder)
+    audio = set(folder.glob("audio-*/*"))
+    with pytest.raises(CacheError, match="No sound entry was lost"), full_disk():
+        upkeep.prune(folder, unused=True)
+    assert not list(folder.glob("features-*/*.shard"))
+    assert set(folder.glob("audio-*/*")) == audio
+    assert upkeep.prune(folder, unused=True)[0] == 1
+
+
 def test_two_writers_and_a_pruner(records, tmp_path, folder):
     rows = segments(records, 400)
     precompute(rows[:1], folder, **OUTPUTS)
