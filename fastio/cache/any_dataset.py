@@ -4,17 +4,18 @@ import hashlib
 import operator
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import nullcontext, suppress
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch.utils.data import DataLoader, Dataset, IterableDataset
+from torch.utils.data import DataLoader, Dataset, IterableDataset, Subset
 
 from fastio._progress import progress_bar
 from fastio.batching.ranks import resolve_ranks
 from fastio.cache.item_bytes import decode_item, encode_item
-from fastio.cache.keys import STAMP, Keys, stamp_rows
+from fastio.cache.keys import STAMP, Keys, name_rows, stamp_rows
 from fastio.cache.layout import Settings
 from fastio.cache.options import Cache, absolute_folder
 from fastio.cache.row_outputs import RowOutputs
@@ -58,6 +59,8 @@ def cached(
         raise SettingError(f"key must be a text that names the dataset and fn, got {key!r}")
     if isinstance(dataset, IterableDataset) or not hasattr(dataset, "__len__") or not len(dataset):
         raise SettingError("cached needs a map-style dataset that has rows")
+    if directory == "memory":
+        raise SettingError("cached needs a folder, not memory; for one so named, pass './memory'")
     if time_axis is not None and fn is None:
         raise SettingError("time_axis is for the outputs of fn, which was not given")
     if operator.index(batch_size) < 1:
@@ -74,6 +77,8 @@ def cached(
         keys[:, STAMP] = np.concatenate([_stamps(part) for part in speech.parts])[_numbers(speech)]
         if fn:  # Rows of a length together, so that little padding is computed.
             order = np.argsort(-speech.lengths(with_tokens=False), kind="stable")
+    elif isinstance(dataset, Subset):
+        settings["subset"] = _subset_digest(dataset)
 
     stores = Stores(absolute_folder(Cache(directory).location))
     result = CachedDataset(stores, settings, keys, None if fn else dataset)
@@ -144,7 +149,8 @@ class CachedDataset(Dataset[Any]):
         missing = order[self.lengths[order] < 0]
         if not len(missing):
             return
-        if encode_item(dataset[int(missing[0])]) != encode_item(dataset[int(missing[0])]):
+        first, second = (_bytes_of(dataset[int(missing[0])], self._settings["drop"]) for _ in "12")
+        if first != second:
             raise SettingError(
                 f"row {missing[0]} differs each time it is read, so it must not be cached; cache "
                 "the dataset without its augmentation, and apply that afterwards"
@@ -172,6 +178,15 @@ class CachedDataset(Dataset[Any]):
                         self._add(row, item)
                     self._stores.require_written()
                 advance(len(rows))
+
+
+def _bytes_of(item: Any, dropped: list[str]) -> list[bytes]:
+    """Dropped values count too, as `fn` may read them, unless they have no stored form."""
+    parts = []
+    for key, value in item.items() if isinstance(item, Mapping) else [("item", item)]:
+        with suppress(SettingError) if key in dropped else nullcontext():
+            parts.append(encode_item([key, value]))
+    return parts
 
 
 def _without(item: Any, dropped: list[str]) -> Any:
@@ -213,20 +228,41 @@ def _stamps(dataset: SpeechDataset) -> NDArray[np.uint64]:
     return stamp_rows(dataset.corpus)
 
 
+def _names(dataset: SpeechDataset) -> NDArray[np.uint64]:
+    cache = dataset._builder.cache
+    return (cache.keys if cache else name_rows(dataset.corpus))[:, :STAMP]
+
+
+def _subset_digest(dataset: Any) -> str:
+    """Folds and random splits are often of one size, and easily given one key."""
+    digest = hashlib.sha256()
+    while isinstance(dataset, Subset):
+        indices = dataset.indices
+        digest.update(repr(indices.tolist() if hasattr(indices, "tolist") else [*indices]).encode())
+        dataset = dataset.dataset
+    return digest.hexdigest()
+
+
 def _speech_digest(speech: SpeechView) -> str:
     """fastio knows what its own datasets depend on, so the caller's key need not cover that."""
-    digest = hashlib.sha256(_numbers(speech).astype("<i8").tobytes())
+    numbers, first = _numbers(speech), 0
+    digest = hashlib.sha256(numbers.astype("<i8").tobytes())
     for part in speech.parts:
         if part.on_error == "skip":
             raise SettingError(
                 "cached would keep the substitute of a skipped row for good; leave bad rows out "
                 "of the corpus (precompute does), and use on_error='raise'"
             )
-        corpus, tokens = part.corpus, part._tokens
+        corpus, tokens, builder = part.corpus, part._tokens, part._builder
         labels = [corpus.speakers, corpus.speaker_map, corpus.languages, corpus.language_map]
-        extras = [corpus._table.extras.get(name) for name in part._builder.extras.time_axes]
-        columns = [bytes(extra.cells.data) for extra in extras if extra]
         ids = tokens and [tokens.ids, tokens.spans, tokens.pad_id]
-        outputs = part._builder.describe_outputs()
-        digest.update(encode_item([corpus.fingerprint(), outputs, labels, columns, ids]))
+        outputs, contents = builder.describe_outputs(), builder.route.reader.contents
+        stored = contents.outputs if contents else {}
+        rounded = [key for key in stored if stored[key]["float16"]]
+        clips = [corpus.fingerprint(), _names(part)]
+        digest.update(encode_item([clips, outputs, rounded, labels, ids]))
+        if builder.extras.time_axes:  # Their values, since a cell may only name a file.
+            for row in np.intersect1d(numbers - first, np.arange(len(part))).tolist():
+                digest.update(encode_item(builder.extras.read(row)))
+        first += len(part)
     return digest.hexdigest()

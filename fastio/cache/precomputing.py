@@ -17,11 +17,13 @@ from fastio.cache import layout
 from fastio.cache.catalogue import SKIPPED, write_catalogue
 from fastio.cache.contents import REVISION
 from fastio.cache.filling import Outcomes, RowNumbers, cache_of, fill_on_ray, fill_on_threads
+from fastio.cache.keys import Keys
 from fastio.cache.options import Cache, StoreChoice, absolute_folder
 from fastio.cache.sizes import size_text
 from fastio.cache.table_arrays import pack_corpus
 from fastio.corpus import Corpus
-from fastio.errors import CacheError, CorpusError, FastioError, SettingError
+from fastio.errors import AudioError, CacheError, CorpusError, FastioError, SettingError
+from fastio.features.native import front_end_of
 from fastio.loading import SpeechDataset
 from fastio.text import Tokenizer
 
@@ -78,6 +80,12 @@ def precompute(
     )
     header = {**dataset._builder.describe_outputs(), "revision": REVISION, "float16": bool(float16)}
     corpus, unusable = _self_contained(dataset)
+    unusable |= _stored_but_unfit(dataset)
+    if len(unusable) > max_skipped_fraction * len(dataset):
+        raise FastioError(
+            f"{len(unusable)} of {len(dataset)} rows are bad, which is over "
+            f"max_skipped_fraction={max_skipped_fraction:g}. The first: {unusable[min(unusable)]}"
+        )
     index, count = shard or (0, 1)
     first, end = (len(dataset) * part // count for part in (index, index + 1))
     rows = np.setdiff1d(np.arange(first, end), list(unusable))
@@ -99,7 +107,8 @@ def precompute(
     run.require_done()
 
     header["stores"] = [layout.store_name(settings) for settings in run.stores]
-    _write_corpus(folder, header, dataset, corpus, unusable)
+    keys = cache_of(dataset).settled_keys(run.stores)
+    _write_corpus(folder, header, dataset, corpus, keys, unusable)
     skipped = run.skipped | {row: cause for row, cause in unusable.items() if first <= row < end}
     return {
         "rows": end - first,
@@ -137,7 +146,7 @@ class _Run:
         self._cache = cache_of(dataset)
         self._cache.is_being_precomputed = True
         self.stores = dataset._builder.cache_filler().stores
-        self.missing = rows[~self._cache.has_rows(self.stores)[rows]]
+        self.missing = rows[~self._cache.has_whole_rows(self.stores)[rows]]
         self.skipped: dict[int, str] = {}
         self._judged = len(rows) - len(self.missing)
 
@@ -186,7 +195,7 @@ class _Run:
         stores = self._cache.stores
         stores.require_written()
         stores.refresh(force=True)
-        absent = self._rows[~self._cache.has_rows(self.stores)[self._rows]]
+        absent = self._rows[~self._cache.has_whole_rows(self.stores)[self._rows]]
         if lost := sorted(set(absent.tolist()) - self.skipped.keys()):
             raise CacheError(
                 f"{len(lost)} rows were computed but are not in {stores.folder}, first "
@@ -224,11 +233,30 @@ def _self_contained(dataset: SpeechDataset) -> tuple[Corpus, dict[int, str]]:
     return corpus, unusable
 
 
+def _stored_but_unfit(dataset: SpeechDataset) -> dict[int, str]:
+    """Rows whose audio was stored for other outputs, and is too short or long for these."""
+    cache, builder = cache_of(dataset), dataset._builder
+    lengths = cache.stores[builder.cache_filler().stores[0]].lengths(cache.keys)
+    causes = {}
+    for front_end in map(front_end_of, builder.framings.values()):
+        for samples in np.unique(lengths[lengths >= 0]).tolist():
+            try:
+                front_end.frame_count(samples)
+            except AudioError as error:
+                causes[samples] = str(error)
+    rows = np.flatnonzero(np.isin(lengths, list(causes))).tolist()
+    unfit = {row: f"{dataset.corpus[row].path}: {causes[lengths[row]]}" for row in rows}
+    if unfit and dataset.on_error == "raise":
+        raise AudioError(unfit[rows[0]])
+    return unfit
+
+
 def _write_corpus(
     folder: Path,
     header: dict[str, Any],
     dataset: SpeechDataset,
     corpus: Corpus,
+    keys: Keys,
     unusable: dict[int, str],
 ) -> None:
     keep = np.ones(len(corpus), bool)
@@ -236,7 +264,7 @@ def _write_corpus(
     if not keep.any():
         raise CorpusError(f"no row can be used; the first: {unusable[0]}")
     described, arrays = pack_corpus(corpus.filter(keep) if unusable else corpus)
-    arrays["keys"] = cache_of(dataset).keys[keep]
+    arrays["keys"] = keys[keep]
     header = {**header, **described, "left_out": [unusable[row] for row in sorted(unusable)]}
     if tokens := dataset._tokens:
         arrays |= {"token_ids": tokens.ids, "token_spans": tokens.spans[keep]}

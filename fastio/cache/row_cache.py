@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from fastio import _core
 from fastio.cache import keys as row_keys
+from fastio.cache import layout
 from fastio.cache.catalogue import Catalogue, precomputed_rows
 from fastio.cache.contents import Contents, choose_contents
 from fastio.cache.keys import ANY_STAMP, STAMP, UNREACHABLE, Keys
@@ -61,29 +62,51 @@ class RowCache:
         job.look_up(self.keys, rows)
         if not job.rows_without_source():
             return []
-        self.stores.refresh()
+        self.stores.refresh(force=self.is_only_source)  # Pruning may have moved an entry.
         job.look_up(self.keys, rows)
         missing = job.rows_without_source()
-        if not self.is_only_source:
-            keys = self.keys_for_writing([rows[position] for position in missing])
-            for position, key in zip(missing, keys, strict=True):
-                job.store_under(position, key)
+        if self.is_only_source or not missing:
+            return missing
+        stamps = [self.keys.item(row, STAMP) for row in rows]
+        if self.stores.folder and stamps[missing[0]] == ANY_STAMP:
+            # What is computed needs its file's stamp, and may be joined only to entries with that.
+            keys = self.keys[rows]
+            unchecked = self._corpus.select([rows[position] for position in missing])
+            keys[missing, STAMP] = row_keys.stamp_rows(unchecked, may_list=False)
+            job.look_up(keys, range(len(rows)))
+            missing, stamps = job.rows_without_source(), keys[:, STAMP].tolist()
+        for position in missing:
+            if stamps[position] == UNREACHABLE:
+                job.store_under(position, None)
         return missing
 
-    def keys_for_writing(self, rows: Sequence[int]) -> list[list[int] | None]:
-        """Call it before the sources are read. None for a row that must not be stored."""
-        keys = [self.keys[row].tolist() for row in rows]
-        if keys and self.stores.folder and keys[0][STAMP] == ANY_STAMP:
-            stamps = row_keys.stamp_rows(self._corpus.select(rows), may_list=False).tolist()
-            for key, stamp in zip(keys, stamps, strict=True):
-                key[STAMP] = stamp
-        return [None if key[STAMP] == UNREACHABLE else key for key in keys]
+    def settled_keys(self, stores: Sequence[Settings]) -> Keys:
+        """The keys, with ANY_STAMP left only where the stores have no state of the row in common.
 
-    def has_rows(
-        self, stores: Iterable[Settings], rows: list[int] | None = None
-    ) -> NDArray[np.bool_]:
-        """Which rows, of these or of all, have an entry in every one of the stores."""
-        keys = self.keys if rows is None else self.keys[rows]
+        Otherwise it becomes the newest such state, so that later entries cannot change the row.
+        """
+        open_rows = np.flatnonzero(self.keys[:, STAMP] == ANY_STAMP)
+        if not len(open_rows):
+            return self.keys
+        entries = np.sort(layout.entries_of(self.stores[stores[0]]), order="written_ns")
+        names = np.frombuffer(entries["name"].tobytes(), "<u8").reshape(-1, 2)
+        entries = entries[self._have(stores, np.column_stack([names, entries["stamp"]]))]
+        newest = dict(zip(entries["name"].tolist(), entries["stamp"].tolist(), strict=True))
+        keys = self.keys.copy()
+        stamps = (newest.get(keys[row, :STAMP].tobytes(), ANY_STAMP) for row in open_rows)
+        keys[open_rows, STAMP] = np.fromiter(stamps, np.uint64)
+        return keys
+
+    def has_rows(self, stores: Iterable[Settings], rows: list[int]) -> NDArray[np.bool_]:
+        """Which of these rows have an entry in every one of the stores."""
+        return self._have(stores, self.keys[rows])
+
+    def has_whole_rows(self, stores: Sequence[Settings]) -> NDArray[np.bool_]:
+        """For all rows, whether every store has an entry for one and the same state."""
+        keys = self.settled_keys(stores)
+        return self._have(stores, keys) & (keys[:, STAMP] != ANY_STAMP)
+
+    def _have(self, stores: Iterable[Settings], keys: Keys) -> NDArray[np.bool_]:
         found = [self.stores[settings].lengths(keys) >= 0 for settings in stores]
         return np.asarray(np.all(found, axis=0))
 

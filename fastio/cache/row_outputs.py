@@ -120,5 +120,5 @@ class RowOutputs:
             remedy = "pass time_axis=" if padding else f"return its lengths as '{key}_lens'"
             raise SettingError(
                 f"fn's {key!r} changes shape between batches, so rows would keep their padding; "
-                f"{remedy}"
+                f"{remedy}, and change key, since the earlier batches are stored"
             )
