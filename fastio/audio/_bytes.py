@@ -29,6 +29,7 @@ class ClipBytes(io.RawIOBase):
         file = os.fstat(self._descriptor)
         self.size = file.st_size - self._start if source.size_bytes < 0 else source.size_bytes
         self.identity = (source, file.st_ino, file.st_size, file.st_mtime_ns, file.st_ctime_ns)
+        self._state = (file.st_size, file.st_mtime_ns)
         if self.size == file.st_size:
             self.whole_file = self._descriptor
 
@@ -45,6 +46,13 @@ class ClipBytes(io.RawIOBase):
                 raise OSError("the file was cut off while it was being read")
             content += part
         return content
+
+    def require_unchanged(self) -> None:
+        """For a library that reads `whole_file`, and takes an early end for the real one."""
+        if self.whole_file is not None:
+            file = os.fstat(self.whole_file)
+            if (file.st_size, file.st_mtime_ns) != self._state:
+                raise OSError("the file changed while it was being read")
 
     def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
         content = self.read_at(self._position, len(buffer))

@@ -47,8 +47,8 @@ def open_soundfile(content: ClipBytes) -> soundfile.SoundFile:
 
 
 class SndfileClip:
-    def __init__(self, file: soundfile.SoundFile) -> None:
-        self._file = file
+    def __init__(self, file: soundfile.SoundFile, content: ClipBytes) -> None:
+        self._file, self._content = file, content
         self.sample_rate: int = file.samplerate
         self.channels: int = file.channels
         self.samples: int = file.frames
@@ -59,6 +59,7 @@ class SndfileClip:
             interleaved = self._file.read(count, "float32", always_2d=True)
         except soundfile.LibsndfileError as error:
             raise AudioError(f"the file is damaged: {error.error_string}") from error
+        self._content.require_unchanged()
         # MPEG audio that gets here is in a WAV file or of free bit rate; its length is a guess.
         is_guess = self._file.subtype.startswith("MPEG") and len(interleaved) > 0
         if len(interleaved) < count and not is_guess:
@@ -90,7 +91,7 @@ def open_with_sndfile(content: ClipBytes, cleanup: ExitStack) -> SndfileClip | N
     if file.frames == _UNKNOWN_LENGTH or file.subtype in ("MPEG_LAYER_I", "MPEG_LAYER_II"):
         return None
     _check_whole(file, head)
-    return SndfileClip(file)
+    return SndfileClip(file, content)
 
 
 def _is_one_ogg_stream(head: bytes, content: ClipBytes) -> bool:
