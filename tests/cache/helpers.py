@@ -38,20 +38,23 @@ def manifest_of(records, folder):
     return folder / "manifest.jsonl"
 
 
-def entries_of(folder):
+def entries_of(folder, skip_damaged=False):
     """(store, name, stamp, length, encoding, payload), read as docs/cache-format.md says."""
     entries = []
     for path in folder.glob("*/*.index"):
         index = path.read_bytes()[8:]
         records = index[: len(index) // 72 * 72]
-        payloads = path.with_suffix(".shard").read_bytes() if records else b""
+        shard = path.with_suffix(".shard")
+        payloads = shard.read_bytes() if shard.exists() else b""
         seed = _core.crc32c(path.parent.name.encode())
         for number, fields in enumerate(struct.iter_unpack("<16s4Qq4I", records)):
             name, stamp, _, start, size, length, encoding, _, of_payload, of_record = fields
             payload = payloads[start : start + size]
-            assert _core.crc32c(records[72 * number :][:68], seed) == of_record
-            assert _core.crc32c(payload) == of_payload
-            entries.append((path.parent.name, name, stamp, length, encoding, payload))
+            checksums = _core.crc32c(records[72 * number :][:68], seed), _core.crc32c(payload)
+            if checksums == (of_record, of_payload):
+                entries.append((path.parent.name, name, stamp, length, encoding, payload))
+            else:
+                assert skip_damaged, f"record {number} of {path}"
     return sorted(entries)
 
 

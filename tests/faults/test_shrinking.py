@@ -1,0 +1,168 @@
+"""A file that is cut off or removed while it is in use: an error, or else all of the data."""
+
+import io
+import os
+import shutil
+import tarfile
+import threading
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+import soundfile
+
+import fastio
+from fastio.audio import _sndfile
+from fastio.audio._open import open_clip
+from fastio.errors import AudioError, CacheError, CorpusError, FastioError
+from fastio.limits import DEFAULT_LIMITS
+from tests.loading.helpers import assert_same_batches
+
+NOISE = np.random.default_rng(0).uniform(-0.4, 0.4, (6, 16000))
+
+
+def encoded(row, suffix):
+    file = io.BytesIO()
+    soundfile.write(file, NOISE[row], 16000, format=suffix.upper())
+    return file.getvalue()
+
+
+def write_corpus(folder, kind):
+    """The dataset, and the file that its last row needs."""
+    container, _, suffix = kind.rpartition("-")
+    clips = [encoded(row, "wav" if suffix == "npy" else suffix) for row in range(6)]
+    if container == "tar":
+        with tarfile.open(path := folder / "shard.tar", "w") as archive:
+            for row, clip in enumerate(clips):
+                member = tarfile.TarInfo(f"{row}.{suffix}")
+                member.size = len(clip)
+                archive.addfile(member, io.BytesIO(clip))
+        return fastio.Corpus(path), path
+    if container == "parquet":
+        pq.write_table(pa.table({"audio": clips}), folder / "rows.parquet")
+        corpus = fastio.Corpus(folder / "rows.parquet")
+        return corpus, Path(corpus[5].path)  # The audio is read from an unpacked copy.
+    records = []
+    for row, clip in enumerate(clips):
+        (path := folder / f"{row}.audio").write_bytes(clip)
+        np.save(folder / f"{row}.npy", NOISE[row])
+        records.append({"path": str(path), "text": "a", "noise": str(folder / f"{row}.npy")})
+    return fastio.Corpus.from_records(records), folder / "5.npy" if suffix == "npy" else path
+
+
+def loader_of(corpus, kind, **options):
+    extra = ["noise"] if kind == "npy" else None
+    dataset = fastio.SpeechDataset(corpus, sample_rate=16000, extra=extra, **options)
+    return fastio.Loader(dataset, 1, num_workers=1, prefetch_factor=1)
+
+
+def cut(path):
+    os.truncate(path, path.stat().st_size * 5 // 7)
+
+
+KINDS = ["wav", "flac", "mp3", "ogg", "tar-flac", "tar-mp3", "parquet-flac", "npy"]
+
+
+@pytest.mark.parametrize("fault", [cut, os.remove])
+@pytest.mark.parametrize(
+    ("kind", "read_ahead"), [*((kind, 0) for kind in KINDS), ("wav", 2), ("tar-mp3", 2)]
+)
+def test_in_mid_epoch(tmp_path, kind, fault, read_ahead):
+    corpus, path = write_corpus(tmp_path, kind)
+    expected = list(loader_of(corpus, kind))
+    batches = iter(loader_of(corpus, kind, read_ahead=read_ahead))
+    delivered = [next(batches)]
+    fault(path)
+    with pytest.raises(FastioError, match=path.name):
+        delivered.extend(batches)
+    assert_same_batches(delivered, expected[: len(delivered)])
+
+
+@pytest.mark.parametrize("kind", KINDS[:-1])
+def test_between_the_header_and_the_samples(tmp_path, kind):
+    corpus, path = write_corpus(tmp_path, kind)
+    [source] = corpus.rows([5]).sources
+    with pytest.raises(AudioError, match=path.name), open_clip(source, DEFAULT_LIMITS) as clip:
+        os.truncate(path, source.start_byte + 1000)
+        clip.read(0, clip.samples, -1)
+
+
+def test_an_ogg_file_just_before_its_decoder_measures_it(tmp_path, monkeypatch):
+    soundfile.write(path := tmp_path / "clip.ogg", NOISE.ravel(), 16000)
+    open_soundfile = _sndfile.open_soundfile
+    monkeypatch.setattr(_sndfile, "open_soundfile", lambda clip: cut(path) or open_soundfile(clip))
+    with pytest.raises(AudioError, match=r"clip\.ogg: the file changed"):
+        fastio.load(path)
+
+
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "ogg"])
+def test_at_any_moment(tmp_path, kind):
+    corpus, path = write_corpus(tmp_path, kind)
+    dataset, content = loader_of(corpus, kind).dataset, path.read_bytes()
+    expected, is_over = fastio.collate([dataset[5]]), threading.Event()
+
+    def cut_and_restore():
+        chance = np.random.default_rng(0)
+        with open(path, "r+b", buffering=0) as file:
+            while not is_over.wait(chance.uniform(0, 0.001)):
+                # An MP3 may lose its last frame unnoticed, as some encoders count one too many.
+                size = file.truncate(chance.integers(len(content) * 5 // 7))
+                is_over.wait(chance.uniform(0, 0.0005))
+                os.pwrite(file.fileno(), content[size:], size)
+
+    thread, whole, failed = threading.Thread(target=cut_and_restore), 0, 0
+    thread.start()
+    try:
+        while min(whole, failed) < 30:
+            assert thread.is_alive() and whole + failed < 200_000
+            try:
+                assert_same_batches([fastio.collate([dataset[5]])], [expected])
+                whole += 1
+            except FastioError:
+                failed += 1
+    finally:
+        is_over.set()
+        thread.join()
+
+
+def test_a_parquet_file_while_it_is_unpacked(tmp_path, monkeypatch):
+    path = tmp_path / "rows.parquet"
+    pq.write_table(pa.table({"audio": [encoded(0, "wav")] * 100}), path, row_group_size=10)
+    batches = pq.ParquetFile.iter_batches
+
+    def cut_first(*arguments, **options):
+        cut(path)
+        return batches(*arguments, **options)
+
+    monkeypatch.setattr(pq.ParquetFile, "iter_batches", cut_first)
+    with pytest.raises(CorpusError, match=r"rows\.parquet"):
+        fastio.Corpus(path)
+
+
+@pytest.mark.filterwarnings("ignore:a cache entry is damaged")
+@pytest.mark.parametrize("fault", [cut, os.remove])
+@pytest.mark.parametrize("kind", ["precomputed", "fn"])
+def test_a_cache_that_has_no_source(tmp_path, kind, fault):
+    corpus, folder = write_corpus(tmp_path, "wav")[0], tmp_path / "cache"
+    if kind == "fn":
+        dataset = fastio.cached(list(NOISE), folder, key="a", fn=lambda batch: -batch)
+    else:
+        fastio.precompute(corpus, folder, progress=False)
+        dataset = fastio.SpeechDataset(folder)
+    fault(next(folder.glob("*/*.shard")))
+    with pytest.raises(CacheError, match=r"\.shard"):
+        list(fastio.Loader(dataset, num_workers=1, threads=True))
+
+
+@pytest.mark.filterwarnings("ignore::fastio.errors.FastioWarning")
+@pytest.mark.parametrize("steps", [0, 2, 6])
+def test_a_cache_folder_that_is_removed_in_training(tmp_path, steps):
+    corpus, folder = write_corpus(tmp_path, "wav")[0], tmp_path / "cache"
+    expected, loader = list(loader_of(corpus, "wav")), loader_of(corpus, "wav", cache=folder)
+    batches = iter(loader)
+    delivered = [next(batches) for _ in range(steps)]
+    shutil.rmtree(folder)
+    assert_same_batches([*delivered, *batches, *loader], expected * 2)
+    loader.close()
