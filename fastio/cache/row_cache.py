@@ -73,7 +73,7 @@ class RowCache:
             keys = self.keys[rows]
             unchecked = self._corpus.select([rows[position] for position in missing])
             keys[missing, STAMP] = row_keys.stamp_rows(unchecked, may_list=False)
-            job.look_up(keys, range(len(rows)))
+            job.look_up(keys, list(range(len(rows))))
             missing, stamps = job.rows_without_source(), keys[:, STAMP].tolist()
         for position in missing:
             if stamps[position] == UNREACHABLE:
@@ -104,7 +104,7 @@ class RowCache:
     def has_whole_rows(self, stores: Sequence[Settings]) -> NDArray[np.bool_]:
         """For all rows, whether every store has an entry for one and the same state."""
         keys = self.settled_keys(stores)
-        return self._have(stores, keys) & (keys[:, STAMP] != ANY_STAMP)
+        return np.asarray(self._have(stores, keys) & (keys[:, STAMP] != ANY_STAMP))
 
     def _have(self, stores: Iterable[Settings], keys: Keys) -> NDArray[np.bool_]:
         found = [self.stores[settings].lengths(keys) >= 0 for settings in stores]
