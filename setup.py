@@ -21,7 +21,8 @@ COMMON_FLAGS = [
 ]
 # A source named *_LEVEL.cpp gets that level's instructions, and only runs where the CPU has them.
 AVX2_FLAGS = ["-mavx2", "-mfma", "-mbmi", "-mbmi2", "-mlzcnt", "-mmovbe", "-mpclmul"]
-LEVEL_FLAGS = {"avx2": AVX2_FLAGS, "avx512": [*AVX2_FLAGS, "-mavx512f", "-mavx512vl"]}
+AVX512_FLAGS = [*AVX2_FLAGS, "-mavx512f", "-mavx512vl", "-mtune=skylake-avx512"]
+LEVEL_FLAGS = {"avx2": AVX2_FLAGS, "avx512": AVX512_FLAGS}
 IS_X86 = platform.machine().lower() in ("x86_64", "amd64")
 HEADERS = sorted(str(path) for path in Path("csrc").rglob("*.h"))
 

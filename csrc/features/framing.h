@@ -91,7 +91,7 @@ struct RowFeed {
       row[vectors - 1] = quad[i];
     }
     for (int line = 0; line < kLanes / 4; ++line, upcoming += kLineFloats * sizeof(float)) {
-      __builtin_prefetch(reinterpret_cast<const void*>(upcoming), 0, 3);
+      __builtin_prefetch(reinterpret_cast<const void*>(upcoming), 0, kIntoL2);
     }
   }
 

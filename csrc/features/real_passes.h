@@ -35,7 +35,7 @@ struct FixedFrames : WindowedFrames<float> {
     const int64_t sample = q * columns;
     if (sample >= WindowLength) return Vec{};
     const float* const row = samples + (column + sample % Hop) * 2 * kLanes;
-    return load(row + sample / Hop) * taps[column * radix + q].weight;
+    return load_shifted(row, sample / Hop) * taps[column * radix + q].weight;
   }
 };
 
@@ -63,6 +63,15 @@ FASTIO_NOINLINE void even_real_pass(const RealPass<Real>& pass, const Input& sou
   Lanes<Real>* const middles = &blocks[Radix / 2 * step].re;
   for (int64_t column = 0; column < columns; ++column) {
     input.start_column();
+    if (FixedColumns) {
+      // The blocks outgrow the L1 cache, and a store that misses it holds up those after it.
+      FASTIO_UNROLL
+      for (int k = 1; k < Radix / 2; ++k) {
+        const Complex<Real>* const ahead = blocks + k * step + column + 2;
+        __builtin_prefetch(&ahead->re, 0, kIntoL1);
+        __builtin_prefetch(&ahead->im, 0, kIntoL1);
+      }
+    }
     real_transform<Real, Radix>(
         [&](int q) FASTIO_INLINE_LAMBDA { return input.read(column, q, Radix, columns); },
         [&](int k, Complex<Real> x) FASTIO_INLINE_LAMBDA { blocks[k * step + column] = x; },

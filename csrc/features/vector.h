@@ -22,6 +22,8 @@ namespace {
 constexpr int kLanes = FASTIO_LANES;
 constexpr int kWidthIndex = kLanes / 8;
 constexpr int kLineFloats = 16;
+// Localities for __builtin_prefetch.
+constexpr int kIntoL1 = 3, kIntoL2 = 2;
 
 typedef float Vec __attribute__((vector_size(4 * kLanes)));
 // In float64, a tile is transformed in two halves.
@@ -91,6 +93,16 @@ FASTIO_INLINE Vec load(const float* at) {
   Vec v;
   __builtin_memcpy(&v, at, sizeof v);
   return v;
+}
+
+// load(pair + shift), where `pair` is two aligned vectors and `shift` a constant.
+FASTIO_INLINE Vec load_shifted(const float* pair, int shift) {
+#if FASTIO_LANES == 16
+  // At this width, every such load would straddle two cache lines.
+  const IntVec lanes = IntVec{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15} + shift;
+  if (shift) return _mm512_permutex2var_ps(load(pair), (__m512i)lanes, load(pair + kLanes));
+#endif
+  return load(pair + shift);
 }
 
 FASTIO_INLINE void store(Vec v, float* at) { __builtin_memcpy(at, &v, sizeof v); }
