@@ -4,14 +4,15 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent import futures
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from concurrent.futures import Future
+from functools import partial
 from sys import is_finalizing as _is_exiting
 from typing import Any, NamedTuple
 
 from fastio._system import usable_cores
 from fastio.batching import BucketSampler
 from fastio.batching.plan import EpochPlan
+from fastio.loading.crew import Crew
 from fastio.loading.delivery import Built, Failed, raising
 
 _END = object()
@@ -27,18 +28,13 @@ class PrefetchSettings(NamedTuple):
     announce: Callable[[Any], None] | None
 
 
-def _never_preempt() -> None:
-    """Otherwise a worker that is handed a batch may take the training loop's core to build it."""
-    with suppress(AttributeError, OSError):
-        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))  # This thread alone.
-
-
 class _Queue:
     """Threads, and the batches that they owe, in order. Only the consumer's thread touches it."""
 
     def __init__(self, settings: PrefetchSettings) -> None:
         self.settings = settings
-        self.executor = ThreadPoolExecutor(settings.threads, "fastio", _never_preempt)
+        # Fewer threads leave a core free anyway, and more are there to wait for storage.
+        self.crew = Crew(settings.threads, has_reserve=1 < settings.threads == usable_cores())
         self.process = os.getpid()
         self.pending: deque[Future[Built]] = deque()
         self.next_plan: Future[EpochPlan] | None = None
@@ -54,16 +50,18 @@ class _Queue:
     def submit(self, indices: Any) -> None:
         if self.settings.announce:
             self.settings.announce(indices)
-        self.pending.append(self.executor.submit(self.settings.build, indices))
+        self.pending.append(self.crew.submit(partial(self.settings.build, indices)))
 
     def submit_from_next_plan(self, step: int) -> None:
         # The plan was queued first, so a thread that waits for it cannot starve it.
         build, plan = self.settings.build, self.next_plan
         assert plan is not None
-        self.pending.append(self.executor.submit(lambda: build(plan.result()[step])))
+        self.pending.append(self.crew.submit(lambda: build(plan.result()[step])))
 
     def take(self) -> Built | Failed:
         first, timeout = self.pending[0], self.settings.timeout_seconds
+        middle = self.pending[len(self.pending) // 2]
+        self.crew.set_hurry(not (first.done() and middle.done()))
         is_late = not (first.done() or futures.wait([first], timeout).done)
         self.pending.popleft()  # Only now, since Ctrl-C may end the wait.
         if is_late:
@@ -80,7 +78,7 @@ class _Queue:
         if _is_exiting is None or _is_exiting():  # The threads have ended, and modules are None.
             return
         if self.process == os.getpid():  # A forked child has the objects but not the threads.
-            self.executor.shutdown(wait=wait, cancel_futures=True)
+            self.crew.shut_down(wait=wait)
 
 
 class Prefetcher:
@@ -143,7 +141,7 @@ class Prefetcher:
                 step = taken + len(queue.pending)
                 # Planning millions of rows takes seconds, so it starts well before it is needed.
                 if next_epoch_steps and queue.next_plan is None and 2 * step >= steps:
-                    queue.next_plan = queue.executor.submit(sampler.plan, plan.epoch + 1)
+                    queue.next_plan = queue.crew.submit(partial(sampler.plan, plan.epoch + 1))
                 if step < steps:
                     queue.submit(plan[step])
                 elif step < steps + next_epoch_steps:

@@ -1,0 +1,68 @@
+import threading
+
+import pytest
+
+import fastio
+from fastio.loading.crew import Crew
+
+PATIENCE_SECONDS = 30
+
+
+@pytest.fixture
+def crew():
+    crew = Crew(2, has_reserve=True)
+    yield crew
+    crew.shut_down(wait=True)
+
+
+def test_the_reserve_works_only_in_a_hurry(crew):
+    crew.set_hurry(False)
+    second_has_run = threading.Event()
+    first = crew.submit(lambda: second_has_run.wait(PATIENCE_SECONDS))
+    crew.submit(second_has_run.set)
+    assert not second_has_run.wait(0.2)
+    crew.set_hurry(True)
+    assert first.result()
+
+
+def test_every_task_runs_once_however_the_hurry_changes(crew):
+    ran, futures = [], []
+    for number in range(5000):
+        crew.set_hurry(number % 7 < 3)
+        futures.append(crew.submit(lambda number=number: ran.append(number) or number))
+    crew.set_hurry(False)
+    assert [future.result(PATIENCE_SECONDS) for future in futures] == list(range(5000))
+    assert sorted(ran) == list(range(5000))
+
+
+def test_shutting_down_cancels_what_has_not_started(crew):
+    crew.set_hurry(False)
+    started, release = threading.Event(), threading.Event()
+    running = crew.submit(lambda: started.set() or release.wait(PATIENCE_SECONDS))
+    waiting = crew.submit(int)
+    started.wait(PATIENCE_SECONDS)
+    crew.shut_down(wait=False)
+    release.set()
+    assert waiting.cancelled()
+    assert running.result()
+
+
+def test_a_loader_calls_its_reserve_before_it_waits(monkeypatch):
+    monkeypatch.setattr("fastio.loading.prefetch.usable_cores", lambda: 2)
+    built = [threading.Event() for _ in range(20)]
+
+    class StuckUntilTheNextRow:
+        def __len__(self):
+            return len(built)
+
+        def __getitem__(self, row):
+            assert row != 12 or built[13].wait(PATIENCE_SECONDS)
+            built[row].set()
+            return row
+
+    rows = []
+    for batch in fastio.Loader(StuckUntilTheNextRow(), num_workers=2, threads=True):
+        rows.append(batch.item())
+        if len(rows) < 9:  # A slow step, so that the queue is full and the reserve rests.
+            built[len(rows) + 3].wait(PATIENCE_SECONDS)
+    assert rows == list(range(20))
