@@ -51,7 +51,7 @@ def main(folder: Path, batches: int) -> None:
     loader = fastio.Loader(dataset, max_batch_seconds=8, shuffle=True, seed=0)
     process, done, epochs = psutil.Process(), 0, 0
     print(
-        "| batches | epochs | RSS, MB | heap, MB | threads | file descriptors |\n"
+        "| batches | epochs | RSS, MiB | heap, MiB | threads | file descriptors |\n"
         + "|---" * 6
         + "|"
     )
