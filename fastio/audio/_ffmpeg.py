@@ -85,9 +85,10 @@ class FfmpegClip:
 
     def _open(self) -> tuple[Any, Any]:
         self._content.seek(0)
-        container = self._av.open(
-            self._content, "r", container_options=dict(_OPTIONS), metadata_errors="replace"
-        )
+        # Before version 19, which dropped this option, a tag that is not UTF-8 would raise.
+        is_strict = int(self._av.__version__.split(".")[0]) < 19
+        tags = {"metadata_errors": "replace"} if is_strict else {}
+        container = self._av.open(self._content, "r", container_options=dict(_OPTIONS), **tags)
         self._cleanup.enter_context(container)
         if not container.streams.audio:
             raise AudioError("it has no audio stream")

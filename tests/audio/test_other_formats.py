@@ -46,6 +46,13 @@ def test_formats_of_libsndfile(format, subtype):
         decoded(content[: len(content) * 3 // 4])
 
 
+def test_a_tag_that_is_not_utf_8_is_no_fault():
+    content = encoded_by_ffmpeg(SPEECH, "mp4", "aac")
+    assert b"Lavf" in content  # The encoder's tag.
+    in_latin_1 = content.replace(b"Lavf", "café".encode("latin-1"))
+    assert_array_equal(decoded(in_latin_1), ffmpeg_samples(content))
+
+
 def test_joined_ogg_streams_are_read_to_the_end():
     content = encoded(voice(32_000), "OGG") + encoded(voice(48_000), "OGG")
     assert decoded(content).shape[1] == pytest.approx(80_000, abs=1000)
