@@ -67,7 +67,8 @@ def drawn_arguments(case, *, threads):
         "drop_last": (0.25, True),
         "generator": (0.3, generator),
         "in_order": (0.2 * (torch.__version__ >= "2.6"), workers > 1),
-        "pin_memory_device": (0.05, "cpu"),
+        # The DataLoader of torch 2.4 itself fails on this value.
+        "pin_memory_device": (0.05 * (torch.__version__ >= "2.9"), "cpu"),
         "timeout": (0.3 * bool(workers), 60),
         "prefetch_factor": (0.4 if workers else 0.03, draw.choice([1, 3])),
         "persistent_workers": (0.4 if workers else 0.03, True),
