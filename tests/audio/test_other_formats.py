@@ -2,6 +2,7 @@ import io
 import socket
 import sys
 
+import av
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -128,7 +129,8 @@ def test_without_av_the_error_gives_the_install_command(monkeypatch, tmp_path, k
 
 def test_compat_load_gives_no_more_than_was_asked():
     content = encoded_by_ffmpeg(SPEECH[:48000], "mp4", "aac")
-    assert decoded(content).shape[1] > 48000
+    trims_padding = int(av.__version__.split(".")[0]) >= 19
+    assert trims_padding or decoded(content).shape[1] > 48000
     assert fastio.compat.load(io.BytesIO(content), 47990, 10)[0].shape == (2, 10)
 
 
