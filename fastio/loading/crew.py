@@ -43,13 +43,12 @@ class Crew:
         future: Future[T] = Future()
         self._tasks.append((future, task))
         self._regulars.call(self._work)
-        self.set_hurry(self._is_hurried)
+        self._call_reserve_if_needed()
         return future
 
     def set_hurry(self, is_hurried: bool) -> None:
         self._is_hurried = is_hurried
-        if is_hurried and self._reserve and self._tasks:
-            self._reserve.call(self._help)
+        self._call_reserve_if_needed()
 
     def shut_down(self, *, wait: bool) -> None:
         """Tasks that have not started are cancelled."""
@@ -58,6 +57,10 @@ class Crew:
                 self._tasks.pop()[0].cancel()
         for team in filter(None, [self._regulars, self._reserve]):
             team.executor.shutdown(wait=wait, cancel_futures=True)
+
+    def _call_reserve_if_needed(self) -> None:
+        if self._is_hurried and self._reserve and self._tasks:
+            self._reserve.call(self._help)
 
     def _work(self) -> None:
         while self._run_next():
