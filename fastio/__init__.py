@@ -9,15 +9,15 @@ from fastio.limits import Limits
 if TYPE_CHECKING:
     from fastio.audio.load import load
     from fastio.batching import BucketSampler
-    from fastio.cache.any_dataset import cached
     from fastio.cache.options import Cache
-    from fastio.cache.precomputing import precompute
     from fastio.corpus import Corpus
     from fastio.diagnose.budget import find_budget
     from fastio.diagnose.recording import monitor
     from fastio.features import Features
     from fastio.features.prosody import Energy, Pitch
     from fastio.loading import Loader, SpeechDataset, collate
+    from fastio.precomputing.cached import cached
+    from fastio.precomputing.precompute import precompute
     from fastio.text import Characters, Phonemes, SentencePiece
 
 _MODULE_OF_NAME: dict[str, str] = {
@@ -32,12 +32,12 @@ _MODULE_OF_NAME: dict[str, str] = {
     "Pitch": "fastio.features.prosody",
     "SentencePiece": "fastio.text",
     "SpeechDataset": "fastio.loading",
-    "cached": "fastio.cache.any_dataset",
+    "cached": "fastio.precomputing.cached",
     "collate": "fastio.loading",
     "find_budget": "fastio.diagnose.budget",
     "load": "fastio.audio.load",
     "monitor": "fastio.diagnose.recording",
-    "precompute": "fastio.cache.precomputing",
+    "precompute": "fastio.precomputing.precompute",
 }
 
 _SUBMODULES = ("augment", "compat", "errors", "integrations")

@@ -8,15 +8,11 @@ from pathlib import Path
 
 PACKAGE = Path(__file__).parents[1] / "fastio"
 
-# The two exceptions that docs/architecture.md names. These drive a dataset, so they count as a
-# part of their own, above `loading`.
-CACHE_FILLERS = {"any_dataset", "filling", "item_bytes", "precomputing", "row_outputs"}
 OPENS_A_CACHE = ("corpus.corpus", "cache")
 
 
 def part_of(module):
-    part, _, rest = module.partition(".")
-    return "cache fillers" if part == "cache" and rest.split(".")[0] in CACHE_FILLERS else part
+    return module.partition(".")[0]
 
 
 def imports_of(path):

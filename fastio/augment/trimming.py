@@ -16,11 +16,12 @@ from fastio._system import usable_cores
 from fastio.audio.decode import decode
 from fastio.augment.base import check_count, check_number
 from fastio.augment.levels import MAX_DB
-from fastio.corpus import Corpus, remembering
+from fastio.corpus import Corpus
 from fastio.corpus.strings import Strings
 from fastio.corpus.table import Rows
 from fastio.errors import AudioError, FastioWarning
 from fastio.limits import Limits
+from fastio.storage import user_cache
 
 _TASK_ROWS = 8
 _SPAN = np.dtype([("key", "<u8"), ("start", "<f8"), ("seconds", "<f8"), ("is_cut", "?")])
@@ -67,8 +68,8 @@ def _spans(
     corpus: Corpus, trim: TrimSilence, sample_rate: int | None, limits: Limits
 ) -> NDArray[np.void]:
     folders = sorted({root.folder for root in corpus._table.roots})
-    path = remembering.cache_path("trims-v1", repr((trim, sample_rate, folders)))
-    known = np.frombuffer(remembering.read_checked(path) or b"", _SPAN)
+    path = user_cache.cache_path("trims-v1", repr((trim, sample_rate, folders)))
+    known = np.frombuffer(user_cache.read_checked(path) or b"", _SPAN)
     known_keys = known["key"].copy()
     measure = partial(_measure, trim=trim, sample_rate=sample_rate, limits=limits)
     found = np.zeros(len(corpus), _SPAN)
@@ -92,7 +93,7 @@ def _spans(
         spans = np.concatenate([known, found[found["key"] != 0]])
         _, firsts = np.unique(spans["key"], return_index=True)
         if len(firsts) > len(known):
-            remembering.write_checked(path, spans[firsts].tobytes())
+            user_cache.write_checked(path, spans[firsts].tobytes())
     return found
 
 
@@ -126,7 +127,7 @@ def _key(rows: Rows, position: int) -> int:
     digest = hashlib.blake2b(repr((span, rows.channels[position])).encode(), digest_size=8)
     try:
         digest.update(
-            os.fsencode(remembering.stamp(source.path)) if source.data is None else source.data
+            os.fsencode(user_cache.stamp(source.path)) if source.data is None else source.data
         )
     except OSError:
         return 0

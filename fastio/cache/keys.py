@@ -11,7 +11,8 @@ from fastio import _core
 from fastio._progress import progress_bar
 from fastio.audio.source import AudioSource
 from fastio.cache.sources import without_fetchers
-from fastio.corpus import Corpus, remote
+from fastio.corpus import Corpus
+from fastio.storage import remote
 
 Keys = NDArray[np.uint64]
 """`[rows, 3]`: the two halves of a name, and a stamp."""

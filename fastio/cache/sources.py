@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from fastio.audio.source import AudioSource, describe
-from fastio.corpus import Corpus, remote
+from fastio.corpus import Corpus
 from fastio.errors import SettingError
+from fastio.storage import remote
 
 _MOUNTS = Path("/proc/self/mounts")
 _NETWORK_SYSTEMS = re.compile(r"fuse(\..+)?|nfs4?|cifs|smb3|9p|ceph|lustre|gpfs|beegfs|wekafs")

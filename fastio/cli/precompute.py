@@ -77,10 +77,10 @@ def precompute(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Decode a corpus once, into a folder that SpeechDataset trains from."""
-    from fastio.cache import precomputing
     from fastio.cache.layout import is_cache_folder
     from fastio.cache.sizes import size_text
     from fastio.corpus import Corpus
+    from fastio.precomputing.precompute import precompute as fill_cache
 
     flags.check_paths(source, out)
     reading = flags.corpus_options(format, audio_root, column, encoding, allow_commands, limit)
@@ -93,7 +93,7 @@ def precompute(
         "store": store,
         "on_error": on_error,
     }
-    summary = precomputing.precompute(
+    summary = fill_cache(
         Corpus(source, **reading) if reading else source,
         out,
         audio=audio or None,

@@ -22,7 +22,6 @@ from fastio.corpus.durations import measure_durations
 from fastio.corpus.extras import Extra
 from fastio.corpus.formats.records import Records
 from fastio.corpus.mirroring import mirroring
-from fastio.corpus.remote import is_url
 from fastio.corpus.roles import check_column_map, find_column
 from fastio.corpus.sources import read_source
 from fastio.corpus.strings import Indices
@@ -30,6 +29,7 @@ from fastio.corpus.table import Rows, Table
 from fastio.corpus.utterance import Utterance
 from fastio.errors import CorpusError, SettingError
 from fastio.limits import DEFAULT_LIMITS, Limits
+from fastio.storage.remote import is_url
 
 _STEP_ROWS = 8192
 

@@ -15,11 +15,11 @@ from numpy.typing import NDArray
 
 from fastio._progress import progress_bar
 from fastio.audio.source import AudioSource
-from fastio.corpus import remembering, remote
 from fastio.corpus.labels import place_names
 from fastio.corpus.table import Table
 from fastio.errors import AudioError, CorpusError, MissingDependencyError
 from fastio.limits import Limits
+from fastio.storage import remote, user_cache
 
 # The time goes in waiting for storage, so this is not tied to the number of cores.
 _THREADS = 16
@@ -63,7 +63,7 @@ def _headers(table: Table, rows: NDArray[np.intp], limits: Limits) -> NDArray[np
     with progress_bar("Reading audio headers", len(rows)) as advance:
         for folder, number in folders.items():
             if (mine := folder_of_row == number).any():
-                cache = remembering.cache_path("durations-v1", folder)
+                cache = user_cache.cache_path("durations-v1", folder)
                 found[mine] = _through_cache(table, rows[mine], cache, limits, advance)
     return found
 
@@ -134,7 +134,7 @@ def _key(source: AudioSource) -> int:
     if source.data is not None:
         return 0
     try:
-        stamp = remembering.stamp(source.path)
+        stamp = user_cache.stamp(source.path)
     except OSError:
         return 0
     return _hashed(f"{stamp}\0{source.start_byte}\0{source.size_bytes}")
@@ -153,10 +153,10 @@ def _hashed(text: str) -> int:
 
 
 def _load(path: Path) -> NDArray[np.void]:
-    data = remembering.read_checked(path)
+    data = user_cache.read_checked(path)
     return np.frombuffer(data or b"", _ENTRY)
 
 
 def _save(path: Path, entries: NDArray[np.void]) -> None:
     _, first = np.unique(entries["key"], return_index=True)
-    remembering.write_checked(path, entries[first].tobytes())
+    user_cache.write_checked(path, entries[first].tobytes())

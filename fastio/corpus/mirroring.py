@@ -12,10 +12,10 @@ from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from fastio.corpus import remote
 from fastio.corpus.strings import Strings
 from fastio.corpus.table import Root, Table
 from fastio.errors import CorpusError
+from fastio.storage import remote
 
 _MANIFEST_SUFFIXES = ("", ".csv", ".gz", ".json", ".jsonl", ".lab", ".list", ".scp", ".tsv", ".txt")
 _SHARD_SUFFIXES = (".parquet", ".tar", ".tar.gz", ".tgz")

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fastio._progress import progress_bar
-from fastio.corpus import remembering
 from fastio.corpus.chunks import Options
 from fastio.errors import CorpusError
+from fastio.storage import user_cache
 
 TEXT_SUFFIXES = (".txt", ".text", ".lab", ".json", ".cls")
 _THREADS = 4
@@ -40,8 +40,8 @@ def index_shards(shards: list[Path], options: Options) -> Iterator[list[Member]]
 
 def _index(shard: Path, options: Options) -> list[Member]:
     try:
-        cache = remembering.cache_path("tar-index-v1", remembering.stamp(shard))
-        if (stored := remembering.read_checked(cache)) is not None:
+        cache = user_cache.cache_path("tar-index-v1", user_cache.stamp(shard))
+        if (stored := user_cache.read_checked(cache)) is not None:
             return [Member(*fields) for fields in json.loads(stored)]
         members = list(_scan(shard, options))
     except OSError as error:
@@ -51,7 +51,7 @@ def _index(shard: Path, options: Options) -> list[Member]:
             f"{shard} is damaged, cut off or not an uncompressed tar file ({error}); only those "
             "can be read in place, so decompress it first if it is compressed"
         ) from None
-    remembering.write_checked(cache, json.dumps(members).encode())
+    user_cache.write_checked(cache, json.dumps(members).encode())
     return members
 
 

@@ -12,8 +12,8 @@ from torch.utils.data import DataLoader
 
 import fastio
 from fastio.cache import sources
-from fastio.corpus import remote
 from fastio.errors import AudioError, CorpusError, MissingDependencyError
+from fastio.storage import remote
 from tests.cache.helpers import epoch
 from tests.cache.object_server import ObjectServer
 from tests.loading.helpers import assert_same_batches

@@ -15,9 +15,10 @@ import pyarrow.parquet as pq
 
 from fastio._atomic import replacing
 from fastio._progress import progress_bar
-from fastio.corpus import embedded, remembering
+from fastio.corpus import embedded
 from fastio.corpus.chunks import CHUNK_ROWS, Chunk, Options
 from fastio.errors import CorpusError
+from fastio.storage import user_cache
 
 _CLIPS_AT_ONCE = 32
 
@@ -74,10 +75,10 @@ def _chunks(file: pq.ParquetFile, path: Path, options: Options) -> Iterator[Chun
 
 
 def _unpacked(file: pq.ParquetFile, path: Path, column: str) -> tuple[Path, list[_Clip]]:
-    index = remembering.cache_path("parquet-audio-v1", f"{remembering.stamp(path)}\0{column}")
+    index = user_cache.cache_path("parquet-audio-v1", f"{user_cache.stamp(path)}\0{column}")
     # Errors about a clip name this file, so it carries the name of the one that the user knows.
     store = index.with_name(f"{index.name}-{path.stem[:100]}.audio")
-    if (stored := remembering.read_checked(index)) is not None and store.is_file():
+    if (stored := user_cache.read_checked(index)) is not None and store.is_file():
         clips = [_Clip(*fields) for fields in json.loads(stored)]
         if store.stat().st_size == sum(max(clip.size, 0) for clip in clips):
             return store, clips
@@ -104,5 +105,5 @@ def _unpacked(file: pq.ParquetFile, path: Path, column: str) -> tuple[Path, list
             f"cannot unpack the audio of {path} into {store.parent} ({error.strerror}); set "
             "FASTIO_CACHE_DIR to a folder with room for it"
         ) from None
-    remembering.write_checked(index, json.dumps(clips).encode())
+    user_cache.write_checked(index, json.dumps(clips).encode())
     return store, clips

@@ -8,11 +8,11 @@ from typing import Any
 
 import torch
 
-from fastio.cache.any_dataset import cached
 from fastio.errors import SettingError
 from fastio.integrations._options import PLANNING, Options
 from fastio.integrations.nemo.batches import EncodedBatch
 from fastio.loading import Loader, SpeechDataset, collate
+from fastio.precomputing.cached import cached
 
 _WORKER_OPTIONS = ("num_workers", "pin_memory", "prefetch_factor", "timeout", "device")
 

@@ -14,16 +14,16 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset, Subset
 
 from fastio._progress import progress_bar
 from fastio.batching.ranks import resolve_ranks
-from fastio.cache.item_bytes import decode_item, encode_item
 from fastio.cache.keys import STAMP, Keys, name_rows, stamp_rows
 from fastio.cache.layout import Settings
 from fastio.cache.options import Cache, absolute_folder
-from fastio.cache.row_outputs import RowOutputs
 from fastio.cache.stores import Stores
 from fastio.errors import CacheError, SettingError
 from fastio.loading import SpeechDataset
 from fastio.loading.items import Item
 from fastio.loading.speech_view import SpeechView
+from fastio.precomputing.item_bytes import decode_item, encode_item
+from fastio.precomputing.row_outputs import RowOutputs
 
 _ODD_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 

@@ -16,7 +16,6 @@ from fastio._system import usable_cores
 from fastio.cache import layout
 from fastio.cache.catalogue import SKIPPED, write_catalogue
 from fastio.cache.contents import REVISION
-from fastio.cache.filling import Outcomes, RowNumbers, cache_of, fill_on_ray, fill_on_threads
 from fastio.cache.keys import Keys
 from fastio.cache.options import Cache, StoreChoice, absolute_folder
 from fastio.cache.sizes import size_text
@@ -25,6 +24,7 @@ from fastio.corpus import Corpus
 from fastio.errors import AudioError, CacheError, CorpusError, FastioError, SettingError
 from fastio.features.native import front_end_of
 from fastio.loading import SpeechDataset
+from fastio.precomputing.filling import Outcomes, RowNumbers, cache_of, fill_on_ray, fill_on_threads
 from fastio.text import Tokenizer
 
 _SAMPLE_ROWS = 64

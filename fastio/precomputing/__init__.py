@@ -1,0 +1,1 @@
+"""All that drives a dataset to fill a cache: `precompute` and `cached`."""

@@ -1,0 +1,1 @@
+"""Bytes of files, URLs and archive members, and the user's cache folder."""
