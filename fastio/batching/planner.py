@@ -1,17 +1,17 @@
-"""Plans as a pure function of the seed, position, rank and world size."""
+"""Computes an epoch's batches as a pure function of the seed, position, rank and world size."""
 
 from functools import cached_property
 
 import numpy as np
 
 from fastio.batching.budget import full_batches
-from fastio.batching.dealing import Batches, Deal, dealt_count
-from fastio.batching.layouts import Layout, choose_layout, tightest_layout
+from fastio.batching.epoch import EpochPlan
+from fastio.batching.grouping import Grouping, choose_grouping, tightest_grouping
 from fastio.batching.ordering import Floats, permutation
-from fastio.batching.plan import EpochPlan
 from fastio.batching.settings import Settings
+from fastio.batching.sharding import Batches, Sharding, sharded_count
 from fastio.batching.state import Position
-from fastio.batching.weighting import WeightedSlots
+from fastio.batching.weights import WeightedSlots
 from fastio.errors import SettingError
 
 
@@ -21,13 +21,13 @@ class Planner:
         self.row_count: int = lengths.shape[1]
         self._slots = None if weights is None else WeightedSlots(lengths, weights)
         self._lengths = lengths if self._slots is None else self._slots.lengths
-        self._usual_layout = choose_layout(self._lengths, settings)
+        self._usual_grouping = choose_grouping(self._lengths, settings)
 
     def step_count(self, rank: int, world_size: int) -> int:
-        batch_count = self._layout(world_size).batch_count
+        batch_count = self._grouping(world_size).batch_count
         if batch_size := self._size_to_keep:
             batch_count = self.row_count // batch_size
-        count = dealt_count(batch_count, self.row_count, world_size, self.settings)
+        count = sharded_count(batch_count, self.row_count, world_size, self.settings)
         return len(range(rank, count, world_size))
 
     def plan(self, seed: int, position: Position, rank: int, world_size: int) -> EpochPlan:
@@ -35,15 +35,15 @@ class Planner:
         earlier, start_step = position.under(world_size)
         batches = self._batches(seed, epoch, earlier[0][0] if earlier else world_size)
         for number, (earlier_world_size, steps) in enumerate(earlier):
-            deal = self._deal(batches, earlier_world_size, steps, (seed, epoch, number))
-            batches = deal.rest_after(steps)
-        deal = self._deal(batches, world_size, start_step, (seed, epoch, len(earlier)))
+            sharding = self._shard(batches, earlier_world_size, steps, (seed, epoch, number))
+            batches = sharding.rest_after(steps)
+        sharding = self._shard(batches, world_size, start_step, (seed, epoch, len(earlier)))
         return EpochPlan(
-            deal.share_of(rank, start_step),
+            sharding.share_of(rank, start_step),
             epoch=epoch,
             seed=seed,
             start_step=start_step,
-            repeated_rows=deal.repeated_rows,
+            repeated_rows=sharding.repeated_rows,
         )
 
     @property
@@ -52,21 +52,21 @@ class Planner:
         return self.settings.budget.fixed_size if self.settings.drop_last else None
 
     @cached_property
-    def _tightest_layout(self) -> Layout:
-        return tightest_layout(self._lengths, self.settings.budget)
+    def _tightest_grouping(self) -> Grouping:
+        return tightest_grouping(self._lengths, self.settings.budget)
 
-    def _layout(self, world_size: int) -> Layout:
-        """The usual layout, unless only tighter packing can give equal steps without repeats."""
-        usual = self._usual_layout
+    def _grouping(self, world_size: int) -> Grouping:
+        """The usual grouping, unless only tighter packing can give equal steps without repeats."""
+        usual = self._usual_grouping
         too_few_rows = usual.batch_count + -usual.batch_count % world_size > self.row_count
         if too_few_rows and self.settings.bucket and not self.settings.budget.fixed_size:
             steps = -(-usual.batch_count // world_size)
-            if self._tightest_layout.batch_count <= (steps - 1) * world_size:
-                return self._tightest_layout
+            if self._tightest_grouping.batch_count <= (steps - 1) * world_size:
+                return self._tightest_grouping
         return usual
 
     def _batches(self, seed: int, epoch: int, world_size: int) -> Batches:
-        batches = self._layout(world_size).batches(seed, epoch)
+        batches = self._grouping(world_size).batches(seed, epoch)
         rows, sizes = batches.rows, batches.sizes
         if (batch_size := self._size_to_keep) and (surplus := len(rows) % batch_size):
             # The short batch holds the shortest rows, which must not be the ones to go every time.
@@ -79,12 +79,12 @@ class Planner:
             rows = self._slots.draw(seed, epoch)[rows]
         return Batches(rows, sizes)
 
-    def _deal(
+    def _shard(
         self, batches: Batches, world_size: int, steps_done: int, stream: tuple[int, ...]
-    ) -> Deal:
-        deal = Deal(batches, world_size, self.settings, stream)
-        if steps_done > deal.step_count:
+    ) -> Sharding:
+        sharding = Sharding(batches, world_size, self.settings, stream)
+        if steps_done > sharding.step_count:
             raise SettingError(
-                f"cannot start after step {steps_done}: the epoch has {deal.step_count} steps"
+                f"cannot start after step {steps_done}: the epoch has {sharding.step_count} steps"
             )
-        return deal
+        return sharding

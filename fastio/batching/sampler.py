@@ -13,9 +13,9 @@ from numpy.typing import ArrayLike
 
 from fastio.batching.budget import Budget
 from fastio.batching.callers import calling_instance
+from fastio.batching.epoch import EpochPlan, IndexBatch
 from fastio.batching.ordering import Floats
 from fastio.batching.passes import Pass
-from fastio.batching.plan import EpochPlan, IndexBatch
 from fastio.batching.planner import Planner
 from fastio.batching.ranks import check_ranks, has_process_group, resolve_ranks
 from fastio.batching.settings import (

@@ -28,7 +28,7 @@ _DIGESTS = ("lengths", "weights")
 class Position:
     epoch: int
     progress: tuple[tuple[int, int], ...] = ()
-    """(world size, steps done), oldest first. Each deals out what the one before it left."""
+    """(world size, steps done), oldest first. Each shards what the one before it left."""
 
     def after(self, steps: int, world_size: int) -> "Position":
         if steps == 0:

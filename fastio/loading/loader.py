@@ -15,10 +15,10 @@ from fastio.batching.callers import calling_instance
 from fastio.batching.ranks import local_world_size
 from fastio.batching.settings import checked_integer
 from fastio.errors import SettingError
-from fastio.loading import devices, resuming, transfer
+from fastio.loading import devices, transfer
 from fastio.loading.accelerating import AccelerateLink
 from fastio.loading.backends import choose_finishing
-from fastio.loading.balancing import Balance
+from fastio.loading.balance import Balance
 from fastio.loading.collation import finishing
 from fastio.loading.delivery import Built, Delivery, Failed, next_or_failure, raising
 from fastio.loading.planning import Lengths, PlanOptions, plan_batches
@@ -26,6 +26,7 @@ from fastio.loading.processes import ProcessPrefetcher
 from fastio.loading.seeding import StampedBatches
 from fastio.loading.shaping import ShapeOptions
 from fastio.loading.speech_view import SpeechView
+from fastio.loading.state import load_state, save_state
 from fastio.loading.stats import Stats
 from fastio.loading.workers import WORKER_ATTRIBUTES, Workers, chooses_threads, start_workers
 
@@ -253,11 +254,11 @@ class Loader(DataLoader[Any]):
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the batches delivered so far: small, and the same on all ranks."""
-        return resuming.save_state(self._planner, self._speech)
+        return save_state(self._planner, self._speech)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Makes the next pass go on from a saved position."""
-        resuming.load_state(self._planner, self._speech, state)
+        load_state(self._planner, self._speech, state)
 
     def stats(self) -> dict[str, Any]:
         """Totals over the batches delivered so far; docs/loader.md lists them."""

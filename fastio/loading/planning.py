@@ -12,7 +12,7 @@ from torch.utils.data import IterableDataset
 from fastio.batching import BucketSampler
 from fastio.batching.settings import checked_limit
 from fastio.errors import SettingError
-from fastio.loading.balancing import Balance, balanced_weights
+from fastio.loading.balance import Balance, balanced_weights
 from fastio.loading.items import BatchFacts
 from fastio.loading.seeding import SharedSeed
 from fastio.loading.speech_view import SpeechView

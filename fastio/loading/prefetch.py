@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 from fastio._system import usable_cores
 from fastio.batching import BucketSampler
-from fastio.batching.plan import EpochPlan
-from fastio.loading.crew import Crew
+from fastio.batching.epoch import EpochPlan
 from fastio.loading.delivery import Built, Failed, raising
+from fastio.loading.thread_pool import ThreadPool
 
 _END = object()
 
@@ -34,7 +34,7 @@ class _Queue:
     def __init__(self, settings: PrefetchSettings) -> None:
         self.settings = settings
         # Fewer threads leave a core free anyway, and more are there to wait for storage.
-        self.crew = Crew(settings.threads, has_reserve=1 < settings.threads == usable_cores())
+        self.pool = ThreadPool(settings.threads, has_reserve=1 < settings.threads == usable_cores())
         self.process = os.getpid()
         self.pending: deque[Future[Built]] = deque()
         self.next_plan: Future[EpochPlan] | None = None
@@ -50,18 +50,18 @@ class _Queue:
     def submit(self, indices: Any) -> None:
         if self.settings.announce:
             self.settings.announce(indices)
-        self.pending.append(self.crew.submit(partial(self.settings.build, indices)))
+        self.pending.append(self.pool.submit(partial(self.settings.build, indices)))
 
     def submit_from_next_plan(self, step: int) -> None:
         # The plan was queued first, so a thread that waits for it cannot starve it.
         build, plan = self.settings.build, self.next_plan
         assert plan is not None
-        self.pending.append(self.crew.submit(lambda: build(plan.result()[step])))
+        self.pending.append(self.pool.submit(lambda: build(plan.result()[step])))
 
     def take(self) -> Built | Failed:
         first, timeout = self.pending[0], self.settings.timeout_seconds
         middle = self.pending[len(self.pending) // 2]
-        self.crew.set_hurry(not (first.done() and middle.done()))
+        self.pool.set_hurry(not (first.done() and middle.done()))
         is_late = not (first.done() or futures.wait([first], timeout).done)
         self.pending.popleft()  # Only now, since Ctrl-C may end the wait.
         if is_late:
@@ -78,7 +78,7 @@ class _Queue:
         if _is_exiting is None or _is_exiting():  # The threads have ended, and modules are None.
             return
         if self.process == os.getpid():  # A forked child has the objects but not the threads.
-            self.crew.shut_down(wait=wait)
+            self.pool.shut_down(wait=wait)
 
 
 class Prefetcher:
@@ -141,7 +141,7 @@ class Prefetcher:
                 step = taken + len(queue.pending)
                 # Planning millions of rows takes seconds, so it starts well before it is needed.
                 if next_epoch_steps and queue.next_plan is None and 2 * step >= steps:
-                    queue.next_plan = queue.crew.submit(partial(sampler.plan, plan.epoch + 1))
+                    queue.next_plan = queue.pool.submit(partial(sampler.plan, plan.epoch + 1))
                 if step < steps:
                     queue.submit(plan[step])
                 elif step < steps + next_epoch_steps:

@@ -38,7 +38,7 @@ class _Feed:
             yield from plan
 
 
-class _Crew:
+class _WorkerGroup:
     """A set of workers. They stop when it is dropped."""
 
     _inherited: ClassVar[list[object]] = []
@@ -73,7 +73,7 @@ class ProcessPrefetcher:
         """`options` are DataLoader's, but for those that choose the batches."""
         self._options = {**options, "collate_fn": _CollateWithFacts(options["collate_fn"])}
         self._crosses_epochs = crosses_epochs
-        self._parked: _Crew | None = None
+        self._parked: _WorkerGroup | None = None
 
     def close(self) -> None:
         self._parked = None
@@ -82,27 +82,29 @@ class ProcessPrefetcher:
         return raising(self._follow_plan(plan, sampler))
 
     def _follow_plan(self, plan: EpochPlan, sampler: BucketSampler) -> Iterator[Built | Failed]:
-        crew, self._parked = self._parked, None
-        if crew is None or not crew.is_usable():
-            crew = _Crew(_Feed(plan, sampler if self._crosses_epochs else None), self._options)
-        crew.turn_to(plan)
+        group, self._parked = self._parked, None
+        if group is None or not group.is_usable():
+            group = _WorkerGroup(
+                _Feed(plan, sampler if self._crosses_epochs else None), self._options
+            )
+        group.turn_to(plan)
         handed_on = has_failed = False
         try:
             for step in range(len(plan)):
-                assert crew.results is not None
-                built = next_or_failure(crew.results)
+                assert group.results is not None
+                built = next_or_failure(group.results)
                 assert built is not None
                 if isinstance(built, Failed) and built.is_interrupt:
                     raise built.errors.pop()  # From a terminal, it has ended the workers too.
-                # After a timeout, torch gives the late batch next, so the crew is a step behind.
+                # After a timeout, torch gives the late batch next, so the group is a step behind.
                 has_failed |= isinstance(built, Failed)
                 if step + 1 == len(plan) and self._crosses_epochs and not has_failed:
                     # Before the last batch is handed over, as trainers do not ask for another.
-                    self._parked, handed_on = crew, True
-                    del crew
+                    self._parked, handed_on = group, True
+                    del group
                 yield built
         finally:
             if not handed_on:
-                crew.results = None
+                group.results = None
                 if self._options["persistent_workers"]:
-                    self._parked = crew
+                    self._parked = group

@@ -30,7 +30,7 @@ class _Team:
             calls.append(self.executor.submit(loop))
 
 
-class Crew:
+class ThreadPool:
     """Starts tasks in the order given. One thread may be a reserve, which works only in a hurry."""
 
     def __init__(self, threads: int, *, has_reserve: bool) -> None:

@@ -6,7 +6,7 @@ from typing import overload
 
 import numpy as np
 
-from fastio.batching.dealing import Batches
+from fastio.batching.sharding import Batches
 
 
 class IndexBatch(list[int]):

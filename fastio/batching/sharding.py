@@ -1,4 +1,4 @@
-"""Deals batches to ranks. Neighbours, whose lengths are alike, make up one step."""
+"""Shards batches across ranks. Batches of neighbouring lengths make up one step."""
 
 import heapq
 from dataclasses import dataclass
@@ -42,7 +42,7 @@ class Batches:
         return Batches(self.rows, np.concatenate([self.sizes[:-among_last], *cut]))
 
 
-def dealt_count(batch_count: int, row_count: int, world_size: int, settings: Settings) -> int:
+def sharded_count(batch_count: int, row_count: int, world_size: int, settings: Settings) -> int:
     """Batches on all ranks together, once they have been split, repeated or dropped."""
     if settings.drop_last:
         return batch_count - batch_count % world_size
@@ -50,14 +50,14 @@ def dealt_count(batch_count: int, row_count: int, world_size: int, settings: Set
     return equal if settings.uneven == "fill" else min(equal, row_count)
 
 
-class Deal:
+class Sharding:
     """The batches of every rank at every step. `stream` seeds the order of the steps."""
 
     def __init__(
         self, batches: Batches, world_size: int, settings: Settings, stream: tuple[int, ...]
     ) -> None:
         batch_count, row_count = len(batches.sizes), len(batches.rows)
-        count = dealt_count(batch_count, row_count, world_size, settings)
+        count = sharded_count(batch_count, row_count, world_size, settings)
         if count < batch_count:
             order = np.arange(batch_count)
             if settings.shuffle:
@@ -91,7 +91,7 @@ class Deal:
         return self._batches.take(numbers)
 
     def rest_after(self, steps: int) -> Batches:
-        """What is left after so many steps, without repeats, in its order before dealing."""
+        """What is left after so many steps, without repeats, in its order before sharding."""
         pending = np.ones(self.step_count, dtype=bool)
         pending[self._steps[:steps]] = False
         of_batch = np.repeat(pending, self._world_size)[: len(self._batches.sizes)]

@@ -3,45 +3,45 @@ import threading
 import pytest
 
 import fastio
-from fastio.loading.crew import Crew
+from fastio.loading.thread_pool import ThreadPool
 
 PATIENCE_SECONDS = 30
 
 
 @pytest.fixture
-def crew():
-    crew = Crew(2, has_reserve=True)
-    yield crew
-    crew.shut_down(wait=True)
+def pool():
+    pool = ThreadPool(2, has_reserve=True)
+    yield pool
+    pool.shut_down(wait=True)
 
 
-def test_the_reserve_works_only_in_a_hurry(crew):
-    crew.set_hurry(False)
+def test_the_reserve_works_only_in_a_hurry(pool):
+    pool.set_hurry(False)
     second_has_run = threading.Event()
-    first = crew.submit(lambda: second_has_run.wait(PATIENCE_SECONDS))
-    crew.submit(second_has_run.set)
+    first = pool.submit(lambda: second_has_run.wait(PATIENCE_SECONDS))
+    pool.submit(second_has_run.set)
     assert not second_has_run.wait(0.2)
-    crew.set_hurry(True)
+    pool.set_hurry(True)
     assert first.result()
 
 
-def test_every_task_runs_once_however_the_hurry_changes(crew):
+def test_every_task_runs_once_however_the_hurry_changes(pool):
     ran, futures = [], []
     for number in range(5000):
-        crew.set_hurry(number % 7 < 3)
-        futures.append(crew.submit(lambda number=number: ran.append(number) or number))
-    crew.set_hurry(False)
+        pool.set_hurry(number % 7 < 3)
+        futures.append(pool.submit(lambda number=number: ran.append(number) or number))
+    pool.set_hurry(False)
     assert [future.result(PATIENCE_SECONDS) for future in futures] == list(range(5000))
     assert sorted(ran) == list(range(5000))
 
 
-def test_shutting_down_cancels_what_has_not_started(crew):
-    crew.set_hurry(False)
+def test_shutting_down_cancels_what_has_not_started(pool):
+    pool.set_hurry(False)
     started, release = threading.Event(), threading.Event()
-    running = crew.submit(lambda: started.set() or release.wait(PATIENCE_SECONDS))
-    waiting = crew.submit(int)
+    running = pool.submit(lambda: started.set() or release.wait(PATIENCE_SECONDS))
+    waiting = pool.submit(int)
     started.wait(PATIENCE_SECONDS)
-    crew.shut_down(wait=False)
+    pool.shut_down(wait=False)
     release.set()
     assert waiting.cancelled()
     assert running.result()

@@ -6,33 +6,33 @@ import numpy as np
 
 from fastio.batching.buckets import fit_buckets
 from fastio.batching.budget import Budget, even_batches, full_batches
-from fastio.batching.dealing import Batches
 from fastio.batching.ordering import Floats, Ints, longest_first, permutation, permutation_within
 from fastio.batching.settings import Settings
+from fastio.batching.sharding import Batches
 
 _TRIAL_PERMUTATIONS = 3
 _MAX_ATTEMPTS = 100
 
 
-class Layout(Protocol):
+class Grouping(Protocol):
     batch_count: int
 
     def batches(self, seed: int, epoch: int) -> Batches: ...
 
 
-def choose_layout(lengths: Floats, settings: Settings) -> Layout:
+def choose_grouping(lengths: Floats, settings: Settings) -> Grouping:
     row_count = lengths.shape[1]
     if row_count == 0 or not (settings.bucket or settings.shuffle):
         return InOrder(lengths, settings.budget, np.arange(row_count))
     if not settings.bucket:
         return Permuted(lengths, settings.budget)
     if not settings.shuffle and len(lengths) == 1:
-        return tightest_layout(lengths, settings.budget)
+        return tightest_grouping(lengths, settings.budget)
     return Bucketed(lengths, settings.budget, shuffle=settings.shuffle)
 
 
-def tightest_layout(lengths: Floats, budget: Budget) -> Layout:
-    """For one column of lengths, no layout has fewer batches."""
+def tightest_grouping(lengths: Floats, budget: Budget) -> Grouping:
+    """For one column of lengths, no grouping has fewer batches."""
     return InOrder(lengths, budget, longest_first(lengths[0]))
 
 
