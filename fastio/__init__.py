@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from fastio import _hooks
 from fastio.errors import FastioError
 from fastio.limits import Limits
 
@@ -77,3 +78,16 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return sorted(__all__)
+
+
+def _open_precomputed(source: Any) -> Any:
+    from fastio.cache.layout import is_cache_folder
+
+    if not is_cache_folder(source):
+        return None
+    from fastio.cache.catalogue import open_table
+
+    return open_table(source, {"speaker": None, "language": None})
+
+
+_hooks.TABLE_OPENERS.append(_open_precomputed)

@@ -8,8 +8,6 @@ from pathlib import Path
 
 PACKAGE = Path(__file__).parents[1] / "fastio"
 
-OPENS_A_CACHE = ("corpus.corpus", "cache")
-
 
 def part_of(module):
     return module.partition(".")[0]
@@ -31,7 +29,7 @@ def imported_parts():
         module = ".".join(path.relative_to(PACKAGE).with_suffix("").parts)
         for package, _, name in (each.partition(".") for each in imports_of(path)):
             target = part_of(name or "__init__")
-            if package == "fastio" and (module, target) != OPENS_A_CACHE:
+            if package == "fastio":
                 parts[part_of(module)] |= {target} - {part_of(module)}
     return parts
 

@@ -1,5 +1,9 @@
 """The flags of every command that reads a corpus."""
 
+import functools
+import inspect
+import json
+from collections.abc import Callable
 from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, Any
@@ -23,6 +27,11 @@ Column = Annotated[
         "May be repeated.",
     ),
 ]
+SpeakerMap = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help='Each speaker\'s number, as JSON: {"ann": 0, "bob": 1}.'),
+]
+LanguageMap = Annotated[Path | None, typer.Option(metavar="FILE", help="The same for languages.")]
 Encoding = Annotated[
     str | None, typer.Option(help="For a manifest that is not UTF-8, UTF-16 or UTF-32.")
 ]
@@ -38,13 +47,33 @@ Limit = Annotated[
 ]
 
 
+def reads_corpus(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command the flags of `corpus_options`, whose result it takes as `reading`."""
+    shared = inspect.signature(corpus_options).parameters
+
+    @functools.wraps(command)
+    def with_flags(**given: Any) -> None:
+        reading = corpus_options(**{name: given.pop(name) for name in shared})
+        command(**given, reading=reading)
+
+    own = [
+        each for name, each in inspect.signature(command).parameters.items() if name != "reading"
+    ]
+    parameters = [each.replace(kind=each.KEYWORD_ONLY) for each in (*own, *shared.values())]
+    with_flags.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    with_flags.__annotations__ = {each.name: each.annotation for each in parameters}
+    return with_flags
+
+
 def corpus_options(
-    format: str | None,
-    audio_root: str | None,
-    column: list[str] | None,
-    encoding: str | None,
-    allow_commands: bool,
-    limit: list[str] | None,
+    format: Format = None,
+    audio_root: AudioRoot = None,
+    column: Column = None,
+    encoding: Encoding = None,
+    allow_commands: AllowCommands = False,
+    limit: Limit = None,
+    speaker_map: SpeakerMap = None,
+    language_map: LanguageMap = None,
 ) -> dict[str, Any]:
     """The arguments of `Corpus` that the user gave."""
     check_paths(audio_root)
@@ -52,6 +81,8 @@ def corpus_options(
         "format": format,
         "audio_root": audio_root,
         "columns": {role: name or None for role, name in _pairs("--column", column).items()},
+        "speaker_map": speaker_map and _numbering("--speaker-map", speaker_map),
+        "language_map": language_map and _numbering("--language-map", language_map),
         "encoding": encoding,
         "allow_commands": allow_commands,
         "limits": _limits(_pairs("--limit", limit)) if limit else None,
@@ -76,6 +107,17 @@ def _pairs(flag: str, values: list[str] | None) -> dict[str, str]:
             raise SettingError(f"{flag} takes NAME=VALUE, once for each name; got {given!r}")
         pairs[name] = value
     return pairs
+
+
+def _numbering(flag: str, path: Path) -> dict[str, int]:
+    check_paths(path)
+    try:
+        numbering = json.loads(path.expanduser().read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise SettingError(f"{flag}: {path} is not JSON: {error}") from None
+    if not isinstance(numbering, dict) or not numbering:
+        raise SettingError(f'{flag}: {path} must hold names with numbers, as in {{"ann": 0}}')
+    return numbering
 
 
 def _limits(given: dict[str, str]) -> Limits:

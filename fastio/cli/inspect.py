@@ -2,7 +2,7 @@
 
 import json
 import warnings
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -15,6 +15,7 @@ from fastio.limits import DEFAULT_LIMITS
 _FOUND_FAULTS = 3  # 1 is a corpus that does not open, and 2 a wrong flag.
 
 
+@flags.reads_corpus
 def inspect(
     source: Annotated[list[str], typer.Argument(help="A corpus folder or manifest, or several.")],
     batch_size: Annotated[
@@ -23,23 +24,18 @@ def inspect(
     max_batch_seconds: Annotated[
         float | None, typer.Option(help="Budget on rows x longest clip.")
     ] = None,
-    format: flags.Format = None,
-    audio_root: flags.AudioRoot = None,
-    column: flags.Column = None,
-    encoding: flags.Encoding = None,
-    allow_commands: flags.AllowCommands = False,
-    limit: flags.Limit = None,
     threads: Annotated[
         int | None, typer.Option(min=1, help="Files read at once; by default twice the cores.")
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with every fault.")] = False,
+    *,
+    reading: dict[str, Any],
 ) -> None:
     """Decode a whole corpus; show what it holds, its faults and how it would batch."""
     from fastio.corpus import Corpus
     from fastio.diagnose.inspection import describe, inspect_corpus
 
     flags.check_paths(*source)
-    reading = flags.corpus_options(format, audio_root, column, encoding, allow_commands, limit)
     with warnings.catch_warnings(record=True) as caught:
         corpus = Corpus(source[0] if len(source) == 1 else source, **reading)
         result = inspect_corpus(

@@ -14,7 +14,7 @@ from typing import Any, overload
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fastio.cache.layout import is_cache_folder
+from fastio import _hooks
 from fastio.corpus.arrays import load_array
 from fastio.corpus.building import build_table
 from fastio.corpus.chunks import Options
@@ -72,14 +72,12 @@ class Corpus:
         limits: Limits = DEFAULT_LIMITS,
     ) -> None:
         numberings = {"speaker": speaker_map, "language": language_map}
-        if is_cache_folder(source):
-            from fastio.cache.catalogue import open_table
-
+        if (stored := _hooks.open_stored_table(source)) is not None:
             if format or audio_root or columns or encoding:
                 raise SettingError(
                     f"{source} is a cache, so format, audio_root, columns and encoding cannot apply"
                 )
-            self._table = open_table(source, numberings)
+            self._table = stored.renumbered(numberings, str(source))
         else:
             with mirroring() as mirror:
                 is_remote = isinstance(audio_root, str) and is_url(audio_root)
@@ -124,6 +122,11 @@ class Corpus:
     def __repr__(self) -> str:
         filtered = f", {self._filtered_rows} filtered out" if self._filtered_rows else ""
         return f"<Corpus of {len(self)} utterances{filtered}>"
+
+    @property
+    def table(self) -> Table:
+        """The columns behind the rows. For fastio's other folders; not part of the public API."""
+        return self._table
 
     @property
     def durations(self) -> NDArray[np.float64]:
@@ -192,13 +195,19 @@ class Corpus:
             for value, root in zip(values, roots, strict=True)
         ]
 
+    def with_table(self, table: Table, durations: NDArray[np.float64] | None = None) -> "Corpus":
+        """A copy with other rows, and their `durations` if known. Not part of the public API."""
+        derived = copy.copy(self)
+        derived._table, derived._durations = table, durations
+        return derived
+
     def with_column(self, name: str, values: Iterable[Any]) -> "Corpus":
         """A copy with an extra column of numbers, strings, arrays or paths of `.npy` files."""
         cells = list(values)
         if len(cells) != len(self):
             raise SettingError(f"{len(cells)} values for {name!r}, but {len(self)} rows")
         table = replace(self._table, extras={**self._table.extras, name: Extra.of(cells)})
-        return self._derived(table, self._durations)
+        return self.with_table(table, self._durations)
 
     def select(self, indices: ArrayLike) -> "Corpus":
         """These rows, in this order."""
@@ -209,7 +218,7 @@ class Corpus:
             self._checked([int(rows.min()), int(rows.max())])
         chosen: Indices = np.where(rows < 0, rows + len(self), rows).astype(np.int64)
         durations = None if self._durations is None else self._durations[chosen]
-        return self._derived(self._table.take(chosen), durations)
+        return self.with_table(self._table.take(chosen), durations)
 
     def filter(self, keep: Callable[[Utterance], object] | ArrayLike) -> "Corpus":
         """The rows for which a predicate, or a boolean mask, is true."""
@@ -251,7 +260,7 @@ class Corpus:
         durations = None
         if self._durations is not None and other._durations is not None:
             durations = np.concatenate([self._durations, other._durations])
-        joined = self._derived(self._table + other._table, durations)
+        joined = self.with_table(self._table + other._table, durations)
         joined._filtered_rows += other._filtered_rows
         return joined
 
@@ -285,10 +294,7 @@ class Corpus:
             raise IndexError(f"row {wrong} is outside a corpus of {count} rows")
         return [index % count for index in indices] if lowest < 0 else indices
 
-    def _derived(self, table: Table, durations: NDArray[np.float64] | None) -> "Corpus":
-        derived = copy.copy(self)
-        derived._table, derived._durations = table, durations
-        return derived
+    _derived = with_table
 
 
 def _checked_folder(audio_root: str | os.PathLike[str] | None) -> Path | None:

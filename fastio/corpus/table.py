@@ -12,6 +12,10 @@ from fastio.corpus.extras import Extra
 from fastio.corpus.ids import default_id
 from fastio.corpus.labels import Labels
 from fastio.corpus.strings import Indices, Strings
+from fastio.errors import SettingError
+
+Numberings = Mapping[str, Mapping[str, int] | None]
+"""The caller's `speaker_map` and `language_map`, under "speaker" and "language"."""
 
 ABSENT: dict[str, np.generic] = {
     "root": np.int32(0),
@@ -151,6 +155,17 @@ class Table:
             languages=self.languages and self.languages.take(rows),
             extras={name: extra.take(rows) for name, extra in self.extras.items()},
         )
+
+    def renumbered(self, numberings: Numberings, source: str) -> "Table":
+        """With the caller's speaker and language maps, where there are any."""
+        labels = {"speaker": self.speakers, "language": self.languages}
+        for kind, chosen in numberings.items():
+            if chosen is None:
+                continue
+            if (column := labels[kind]) is None:
+                raise SettingError(f"{kind}_map was given, but {source} names no {kind}s")
+            labels[kind] = Labels.numbered(kind, column.names, column.positions, chosen)
+        return replace(self, speakers=labels["speaker"], languages=labels["language"])
 
     def __add__(self, other: "Table") -> "Table":
         counts = len(self), len(other)
