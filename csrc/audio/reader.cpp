@@ -33,7 +33,8 @@ int64_t skip_id3_tags(const ByteSource& bytes, HeaderWindow& window) {
 
 }  // namespace
 
-std::unique_ptr<AudioReader> open_audio(const AudioSource& source, const AudioLimits& limits) {
+std::unique_ptr<AudioReader> open_audio(const AudioSource& source, const AudioLimits& limits,
+                                        [[maybe_unused]] int wanted_rate) {
   ByteSource bytes(source);
   if (bytes.size() == 0) throw ClipError("the file is empty");
   HeaderWindow window;

@@ -40,12 +40,18 @@ class AudioReader {
   virtual ~AudioReader() = default;
   virtual AudioInfo info() const = 0;
   // Writes exactly span.count finite samples of a channel, or of kChannelMean or kAllChannels.
+  // It may be called several times, with spans in any order.
   virtual void read(SampleSpan span, int channel, float* out) = 0;
+  // Whether info() or the samples would differ had open_audio been given no `wanted_rate`.
+  virtual bool follows_wanted_rate() const { return false; }
 };
 
 // Reads the header only, and holds one file descriptor and no large buffer. The content picks the
 // decoder; null means that no native decoder covers it.
-std::unique_ptr<AudioReader> open_audio(const AudioSource& source, const AudioLimits& limits);
+// `wanted_rate` is the rate that the caller will resample to, or 0. A reader may then decode at
+// that rate and report it in info(), or leave out the bands that resampling would remove.
+std::unique_ptr<AudioReader> open_audio(const AudioSource& source, const AudioLimits& limits,
+                                        int wanted_rate = 0);
 
 // Manifests round their times, so a span may end this far past the recording (as in Kaldi).
 constexpr double kMaxOvershootSeconds = 0.5;

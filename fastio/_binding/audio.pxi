@@ -30,7 +30,7 @@ cdef extern from "audio/reader.h" namespace "fastio" nogil:
     const double kMaxOvershootSeconds
 
     unique_ptr[AudioReader] native_open_audio "fastio::open_audio"(
-        const AudioSource&, const AudioLimits&
+        const AudioSource&, const AudioLimits&, int wanted_rate
     ) except +raise_python_error
     SampleSpan native_select_span "fastio::select_span"(
         const AudioInfo&, double offset, double duration, const AudioLimits&, double overshoot
@@ -118,13 +118,13 @@ cdef class NativeAudio:
         return waveform
 
 
-def open_audio(source, limits):
+def open_audio(source, limits, int wanted_rate=0):
     cdef AudioSource native_source
     fill_source(native_source, source)
     cdef AudioLimits native_limits = to_audio_limits(limits)
     cdef NativeAudio audio = NativeAudio()
     with nogil:
-        audio.reader = native_open_audio(native_source, native_limits)
+        audio.reader = native_open_audio(native_source, native_limits, wanted_rate)
     if not audio.reader:
         return None
     cdef AudioInfo info = audio.reader.get().info()

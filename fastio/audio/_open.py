@@ -26,11 +26,14 @@ class OpenClip(Protocol):
 
 
 @contextmanager
-def open_clip(source: AudioSource, limits: Limits) -> Iterator[OpenClip]:
-    """Opens `source`, and puts its name to any failure inside the block."""
+def open_clip(source: AudioSource, limits: Limits, wanted_rate: int = 0) -> Iterator[OpenClip]:
+    """Opens `source`, and puts its name to any failure inside the block.
+
+    A caller that will resample to `wanted_rate` says so, since some decoders then do less work.
+    """
     try:
         with ExitStack() as cleanup:
-            if (native := _core.open_audio(source, limits)) is not None:
+            if (native := _core.open_audio(source, limits, wanted_rate)) is not None:
                 cleanup.callback(native.close)
             yield native or _open_with_library(source, limits, cleanup)
     except MissingDependencyError as error:

@@ -31,7 +31,7 @@ def decode(
     """
     if sample_rate is not None:
         sample_rate = check_rate(sample_rate, limits)
-    with open_clip(source, limits) as clip:
+    with open_clip(source, limits, sample_rate or 0) as clip:
         if duration is not None and duration < 0:
             raise AudioError(f"the duration {duration} s is negative")
         seconds = -1.0 if duration is None else duration
