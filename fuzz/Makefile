@@ -1,4 +1,5 @@
-# From the repository's root, with fastio built: make -f fuzz/Makefile wav|flac|cache [SECONDS=600]
+# From the repository's root, with fastio built: make -f fuzz/Makefile TARGET [SECONDS=600]
+# Each fuzz/TARGET.cpp is a target.
 # Needs clang and its sanitizer runtimes. The corpus and any findings stay in $(OUT).
 SECONDS ?= 600
 PYTHON ?= python
@@ -6,15 +7,17 @@ OUT ?= build/fuzz
 
 FLAGS = -std=c++17 -O1 -g -Icsrc -DFUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION \
 	-fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all
-SOURCES = $(wildcard csrc/audio/*.cpp csrc/cache/*.cpp) csrc/simd_level.cpp
+SOURCES = $(shell find csrc/audio csrc/cache -name '*.cpp') csrc/simd_level.cpp
+HEADERS = $(shell find csrc fuzz -name '*.h')
+TARGETS = $(basename $(notdir $(wildcard fuzz/*.cpp)))
 ifneq ($(shell uname -m),x86_64)
-SOURCES := $(filter-out %_avx2.cpp,$(SOURCES))
+SOURCES := $(filter-out %_avx2.cpp %_avx512.cpp,$(SOURCES))
 endif
 
-.PHONY: wav flac cache
+.PHONY: $(TARGETS)
 .SECONDARY:
 
-wav flac cache: %: $(OUT)/fuzz-% | $(OUT)/corpus-%
+$(TARGETS): %: $(OUT)/fuzz-% | $(OUT)/corpus-%
 	$< -max_total_time=$(SECONDS) -timeout=20 -len_control=0 -artifact_prefix=$(OUT)/$*- $(OUT)/corpus-$*
 
 $(OUT)/corpus-cache:
@@ -27,6 +30,7 @@ $(OUT)/fuzz-%: $(OUT)/fuzz/%.o $(SOURCES:%.cpp=$(OUT)/%.o)
 	clang++ $(FLAGS) $^ -o $@
 
 $(OUT)/%_avx2.o: FLAGS += -march=haswell
-$(OUT)/%.o: %.cpp $(wildcard csrc/*.h csrc/*/*.h fuzz/*.h)
+$(OUT)/%_avx512.o: FLAGS += -march=skylake-avx512
+$(OUT)/%.o: %.cpp $(HEADERS)
 	@mkdir -p $(@D)
 	clang++ $(FLAGS) -c $< -o $@

@@ -33,6 +33,8 @@ namespace {
   throw ClipError(message);
 }
 
+int64_t nanoseconds(timespec time) { return time.tv_sec * uint64_t{1'000'000'000} + time.tv_nsec; }
+
 }  // namespace
 
 // Delegating makes the destructor close the file if the body throws.
@@ -59,13 +61,22 @@ ByteSource::ByteSource(const AudioSource& source) : ByteSource() {
                     " bytes do not hold the clip that starts at byte " + std::to_string(start_));
   }
   size_ = source.size_bytes < 0 ? status.st_size - start_ : source.size_bytes;
+  path_ = source.path;
+#ifdef __APPLE__
+  const timespec modified = status.st_mtimespec, changed = status.st_ctimespec;
+#else
+  const timespec modified = status.st_mtim, changed = status.st_ctim;
+#endif
+  stamp_ = {int64_t(status.st_ino), status.st_size, nanoseconds(modified), nanoseconds(changed), start_, size_};
 }
 
 ByteSource::ByteSource(ByteSource&& other) noexcept
     : descriptor_(std::exchange(other.descriptor_, -1)),
       data_(other.data_),
       start_(other.start_),
-      size_(other.size_) {}
+      size_(other.size_),
+      path_(std::move(other.path_)),
+      stamp_(other.stamp_) {}
 
 ByteSource::~ByteSource() {
   if (descriptor_ >= 0) close(descriptor_);

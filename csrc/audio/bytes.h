@@ -3,10 +3,26 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
+#include <optional>
+#include <string>
 
 #include "audio/reader.h"
 
 namespace fastio {
+
+// Equal only for the same unchanged bytes of a file. A copy that keeps the size and the time of
+// modification still gets a new time of change.
+struct FileStamp {
+  int64_t inode;
+  int64_t file_bytes;
+  int64_t modified_ns;
+  int64_t changed_ns;
+  int64_t start_byte;
+  int64_t size_bytes;
+
+  bool operator==(const FileStamp& other) const { return !std::memcmp(this, &other, sizeof other); }
+};
 
 class ByteSource {
  public:
@@ -16,6 +32,9 @@ class ByteSource {
   ~ByteSource();
 
   int64_t size() const { return size_; }
+  const std::string& path() const { return path_; }
+  // The state of the file when it was opened; none for bytes in memory.
+  const std::optional<FileStamp>& stamp() const { return stamp_; }
   // Copies exactly `count` bytes, or throws.
   void read(int64_t position, int64_t count, uint8_t* out) const;
 
@@ -26,6 +45,8 @@ class ByteSource {
   const uint8_t* data_ = nullptr;
   int64_t start_ = 0;
   int64_t size_ = 0;
+  std::string path_;
+  std::optional<FileStamp> stamp_;
 };
 
 // Serves a header's many small reads from one system call.

@@ -60,6 +60,10 @@ cdef extern from "audio/clip_resampler.h" namespace "fastio" nogil:
         void run(const float*, int64_t, float*) except +raise_python_error
 
 
+cdef extern from "audio/seek_table.h" nogil:
+    void native_set_seek_table_store "fastio::set_seek_table_store"(const string&, int64_t)
+
+
 cdef extern from "audio/memory_file.h" nogil:
     const void* native_open_memory_file "fastio::open_memory_file"(const uint8_t*, int64_t)
 
@@ -142,6 +146,10 @@ def select_span(int rate, int64_t samples, double offset, double duration, limit
 
 def check_audio_format(int64_t sample_rate, int channels, limits):
     check_format(sample_rate, channels, to_audio_limits(limits))
+
+
+def set_seek_table_store(bytes folder not None, int64_t memory_bytes):
+    native_set_seek_table_store(folder, memory_bytes)
 
 
 def open_memory_file(bytes content not None):

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastio import _core
+from fastio.audio import decoders
 from fastio.audio._bytes import ClipBytes
 from fastio.audio.source import AudioSource, describe
 from fastio.errors import AudioError, MissingDependencyError
@@ -31,6 +32,7 @@ def open_clip(source: AudioSource, limits: Limits, wanted_rate: int = 0) -> Iter
 
     A caller that will resample to `wanted_rate` says so, since some decoders then do less work.
     """
+    decoders.configure()
     try:
         with ExitStack() as cleanup:
             if (native := _core.open_audio(source, limits, wanted_rate)) is not None:
