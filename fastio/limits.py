@@ -4,6 +4,8 @@ from dataclasses import dataclass, fields
 
 from fastio.errors import SettingError
 
+_ALWAYS_UNPACKED_BYTES = 64 << 20
+
 
 @dataclass(frozen=True, kw_only=True)
 class Limits:
@@ -17,11 +19,20 @@ class Limits:
     """One line of a manifest."""
     max_decompressed_bytes: int = 16 << 30
     """A compressed manifest, once unpacked."""
+    max_compression_ratio: float = 250
+    """Unpacked bytes for each stored byte of a file that unpacks to more than 64 MiB."""
+    max_array_bytes: int = 1 << 30
+    """One `.npy` array of an extra column."""
 
     def __post_init__(self) -> None:
         for field in fields(self):
             if not (value := getattr(self, field.name)) > 0:
                 raise SettingError(f"Limits.{field.name} must be positive, got {value!r}")
+
+    def unpacked_bytes(self, stored_bytes: int) -> int:
+        """The most that a compressed file of this size may unpack to."""
+        in_proportion = max(_ALWAYS_UNPACKED_BYTES, stored_bytes * self.max_compression_ratio)
+        return int(min(in_proportion, self.max_decompressed_bytes))
 
 
 DEFAULT_LIMITS = Limits()

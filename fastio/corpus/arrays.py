@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from fastio.corpus.table import Root
 from fastio.errors import CorpusError
+from fastio.limits import DEFAULT_LIMITS, Limits
 
 _IN_SHARD = re.compile(r"(.+)#(\d+):.*\.npy")
 
@@ -19,7 +20,7 @@ def name_in_shard(shard: str, start_byte: int, member: str) -> str:
     return f"{shard}#{start_byte}:{member}"
 
 
-def load_array(written: str, root: Root) -> NDArray[Any]:
+def load_array(written: str, root: Root, limits: Limits = DEFAULT_LIMITS) -> NDArray[Any]:
     """A relative path starts from the manifest's folder, else from where the audio's paths do."""
     name = os.path.expanduser(written.replace("\\", "/"))
     in_shard = _IN_SHARD.fullmatch(name)
@@ -35,8 +36,14 @@ def load_array(written: str, root: Root) -> NDArray[Any]:
             )
             shape, _, dtype = read_header(file)
             # NumPy allocates what the header claims before it reads anything.
-            if math.prod(shape) * dtype.itemsize > os.fstat(file.fileno()).st_size - file.tell():
+            size = math.prod(shape) * dtype.itemsize
+            if size > os.fstat(file.fileno()).st_size - file.tell():
                 raise ValueError(f"it is too short for its shape {shape}")
+            if size > limits.max_array_bytes:
+                raise CorpusError(
+                    f"{path} holds {size} bytes for one row, more than {limits.max_array_bytes}; "
+                    "if that is intended, pass limits=Limits(max_array_bytes=...)"
+                )
             file.seek(start)
             return npy.read_array(file, allow_pickle=False)
     except OSError as error:

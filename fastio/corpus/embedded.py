@@ -9,11 +9,17 @@ from typing import Any
 
 import numpy as np
 
+from fastio.audio.probe import probe
+from fastio.audio.source import AudioSource
 from fastio.corpus import arrow as pa
 from fastio.corpus import roles
-from fastio.corpus.chunks import Chunk, Options
+from fastio.corpus.cells import parse_number
+from fastio.corpus.chunks import Chunk, Options, as_list
 from fastio.corpus.ids import default_id
-from fastio.errors import CorpusError, SettingError
+from fastio.errors import AudioError, CorpusError, MissingDependencyError, SettingError
+
+_CLIPS_PROBED = 4
+_SPAN_SLACK_SECONDS = 0.1
 
 
 def audio_column(schema: pa.Schema, source: str, options: Options) -> str | None:
@@ -88,6 +94,64 @@ def attach_audio(chunk: Chunk, column: str, paths: list[Any], ids: list[str]) ->
     chunk.columns[column] = paths
     if "id" not in chunk.roles:
         chunk.add("id", ids)
+
+
+def span_fields(schema: pa.Schema, column: str) -> dict[str, str]:
+    """The fields of the audio's own object that say which of its samples a row has, by role."""
+    kind = schema.field(column).type
+    found = roles.recognise(field.name for field in kind) if pa.types.is_struct(kind) else {}
+    crops = "offset" in found or "end" in found
+    wanted = ("offset", "end", "duration", "channel") if crops else ("channel",)
+    return {role: name for role, name in found.items() if role in wanted}
+
+
+def attach_span(chunk: Chunk, cells: pa.ChunkedArray, fields: dict[str, str]) -> None:
+    values = dict(zip((field.name for field in cells.type), cells.flatten(), strict=True))
+    for role, name in fields.items():
+        chunk.add(role, values[name].to_pylist())
+
+
+def refuse_unused_spans(
+    chunk: Chunk, source_of: Callable[[int], AudioSource], options: Options
+) -> None:
+    """A span or channel beside embedded audio mostly tells where the clip was cut from.
+
+    The headers of a few clips show whether it may instead pick a part of them.
+    """
+    used = roles.assign(chunk.columns, chunk.roles, options.columns)
+    named = roles.recognise(name for name in chunk.columns if name[:1] != "<")
+    unused = {
+        role: named[role]
+        for role in ("offset", "end", "channel")
+        if role in named and role not in used and role not in options.columns
+    }
+    if not unused:
+        return
+    columns = {"duration": named.get("duration"), **unused}
+    fits, picks = True, None
+    for row in range(0, len(chunk), max(1, len(chunk) // _CLIPS_PROBED)):
+        try:
+            clip = probe(source_of(row), limits=options.limits)
+        except (AudioError, MissingDependencyError):  # Loading the row raises it again.
+            continue
+        start, end, duration, channel = (
+            parse_number(as_list(chunk.columns[name][row : row + 1])[0]) if name else np.nan
+            for name in map(columns.get, ("offset", "end", "duration", "channel"))
+        )
+        if np.isnan(end):
+            end = clip.seconds if np.isnan(start + duration) else start + duration
+        start = 0.0 if np.isnan(start) else start
+        fits = fits and start < end <= clip.seconds + _SPAN_SLACK_SECONDS
+        if end - start < clip.seconds - _SPAN_SLACK_SECONDS or (
+            clip.channels > 1 and channel < clip.channels
+        ):
+            picks = row
+    if fits and picks is not None:
+        raise CorpusError(
+            f"{chunk.place(picks)}: {' and '.join(map(repr, unused.values()))} may pick a part of "
+            f"the embedded audio, or tell where it was cut from. Pass columns={unused} for that "
+            f"part, or columns={dict.fromkeys(unused)} for all of it"
+        )
 
 
 def refuse_audio_root(source: str, options: Options) -> None:

@@ -69,6 +69,115 @@ def test_a_cut_off_shard_is_refused(tmp_path, kept_bytes):
         Corpus(path)
 
 
+def shard_of(path, *members):
+    """A number among the members' contents is the seed of a clip."""
+    with tarfile.open(path / "s.tar", "w") as archive:
+        for name, content in members:
+            data = content.encode() if isinstance(content, str) else encoded(0.25, content)
+            entry = tarfile.TarInfo(name)
+            entry.size = len(data)
+            archive.addfile(entry, io.BytesIO(data))
+    return path / "s.tar"
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        "001.wav 001.txt 002.wav 002.txt 001.wav 001.txt",
+        "001.txt 001.wav 002.txt 002.wav 001.txt 001.wav",
+        "001.wav 001.txt 001.wav 001.txt 001.wav 001.txt",
+        "001.wav 001.txt 002.wav 002.json 001.flac 001.txt",
+        "a.wav b.wav c.wav a.txt b.txt c.txt",
+        "a.wav a.txt a.1.wav a.1.txt a.2.wav a.2.txt",
+        "a.wav.data a.txt b.flac.bytes b.json c.WAV c.wav.txt",
+        "x/a.wav x/a.txt y/a.wav y/a.txt __index__ a.audio.wav a.meta.json",
+    ],
+)
+def test_each_clip_of_a_shard_gets_its_own_text(tmp_path, names):
+    seeds, texts = iter(range(3)), iter("xyz")
+    contents = {"txt": lambda: next(texts), "json": lambda: json.dumps({"text": next(texts)})}
+    members = [
+        (name, "" if name == "__index__" else contents.get(name.split(".")[-1], seeds.__next__)())
+        for name in names.split()
+    ]
+    corpus = Corpus(shard_of(tmp_path, *members))
+    assert corpus.texts == ["x", "y", "z"]
+    check_audio(corpus, [0, 1, 2])
+
+
+def test_members_that_fit_two_clips_are_refused(tmp_path):
+    shard = shard_of(
+        tmp_path, ("a.wav", 0), ("b.wav", 1), ("a.wav", 2), ("b.txt", ""), ("a.txt", "")
+    )
+    with pytest.raises(CorpusError, match="next to one another"):
+        Corpus(shard)
+    shard_of(tmp_path, ("a.wav", 0), ("a.txt", "old"), ("b.wav", 1), ("a.txt", "new"))
+    with pytest.raises(CorpusError, match=r"'a\.txt' twice"):
+        Corpus(shard)
+    shard_of(tmp_path, ("a.ref.wav", 0), ("a.said.wav", 1), ("a.other", 2), ("a.txt", "words"))
+    with pytest.raises(CorpusError, match=r"columns=\{'path': 'ref\.wav'\}"):
+        Corpus(shard)
+    for ending, seed in (("said.wav", 1), ("other", 2)):
+        corpus = Corpus(shard, columns={"path": ending})
+        assert corpus.texts == ["words"]
+        check_audio(corpus, [seed])
+
+
+def embedding(kind, folder, audio, **fields):
+    """One row of embedded audio, in a shard, a Parquet file or a dataset."""
+    if kind == "shard":
+        return write_tar(folder / "s.tar", {"a.wav": audio, "a.json": json.dumps(fields)})
+    table = pa.Table.from_pylist([{"audio": audio, **fields}])
+    pq.write_table(table, folder / "a.parquet")
+    return folder / "a.parquet" if kind == "parquet" else datasets.Dataset(table)
+
+
+@pytest.mark.parametrize("kind", ["shard", "parquet", "dataset"])
+def test_a_span_that_fits_into_embedded_audio_is_never_ignored(tmp_path, kind):
+    source = embedding(kind, tmp_path, encoded(1), text="a", start_time=0.25, end_time=0.5)
+    span = {"offset": "start_time", "end": "end_time"}
+    with pytest.raises(CorpusError, match=f"Pass columns={span} for that part"):
+        Corpus(source)
+    np.testing.assert_array_equal(heard(Corpus(source, columns=span), 0), samples(1)[2000:4000])
+    np.testing.assert_array_equal(heard(Corpus(source, columns=dict.fromkeys(span)), 0), samples(1))
+    for fields in ({"offset": 0.5, "duration": 1}, {"start": 0, "end": 1}, {"channel": 1}):
+        source = embedding(kind, tmp_path, encoded(1), text="a", **fields)
+        np.testing.assert_array_equal(heard(Corpus(source), 0), samples(1))
+    with pytest.raises(CorpusError, match="'channel' may pick"):
+        Corpus(embedding(kind, tmp_path, encoded(1, channels=2), text="a", channel=1))
+
+
+@pytest.mark.parametrize("kind", ["parquet", "dataset"])
+@pytest.mark.parametrize("is_embedded", [True, False])
+def test_a_span_inside_the_audio_object_is_honoured(tmp_path, kind, is_embedded):
+    path = write_clip(tmp_path / "a.wav", 1)
+    audio = {"bytes": path.read_bytes() if is_embedded else None, "path": str(path)}
+    source = embedding(kind, tmp_path, audio | {"start_time": 0.25, "end_time": 0.5}, text="a")
+    np.testing.assert_array_equal(heard(Corpus(source), 0), samples(1)[2000:4000])
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        lambda: {"audio": pa.array([bytes(1 << 20) + bytes([n]) for n in range(70)])},
+        lambda: {"audio": pa.DictionaryArray.from_arrays([0] * 700, [bytes(1 << 20)])},
+        lambda: {"path": pa.DictionaryArray.from_arrays([0] * 700, ["a" * (1 << 20)])},
+    ],
+)
+def test_a_small_parquet_file_that_unpacks_to_much_is_refused(tmp_path, cells):
+    path = tmp_path / "a.parquet"
+    pq.write_table(pa.table(cells()), path, compression="zstd", store_schema=False)
+    with pytest.raises(CorpusError, match=r"unpacks to more than .*max_compression_ratio"):
+        Corpus(path)
+
+
+def test_an_array_past_the_limit_is_refused_unread(tmp_path):
+    np.lib.format.open_memmap(tmp_path / "a.npy", "w+", np.float32, (2 << 30,))  # Sparse.
+    corpus = Corpus.from_records([{"path": write_clip(tmp_path / "a.wav"), "text": "a"}])
+    with pytest.raises(CorpusError, match="max_array_bytes"):
+        corpus.with_column("vector", [str(tmp_path / "a.npy")])[0]["vector"]
+
+
 def test_a_compressed_shard_is_refused(tmp_path):
     with pytest.raises(CorpusError, match="decompress it"):
         Corpus(write_tar(tmp_path / "s.tar.gz", {"a.wav": encoded(0.25)}, "w:gz"))

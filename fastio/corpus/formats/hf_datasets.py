@@ -12,6 +12,7 @@ from fastio.audio.source import AudioSource
 from fastio.corpus import arrow as pa
 from fastio.corpus import embedded
 from fastio.corpus.chunks import CHUNK_ROWS, Chunk, Options, present
+from fastio.corpus.formats.hf_features import apply_features
 from fastio.errors import CorpusError
 
 NAME = "the dataset"
@@ -70,7 +71,15 @@ def read(dataset: Any, options: Options) -> Iterator[Chunk]:
             if fetcher is not None:
                 chunk.fetcher = fetcher
                 chunk.add("start_byte", list(range(len(dataset))[rows]))
+            if spans := embedded.span_fields(schema, column):
+                embedded.attach_span(chunk, audio[rows].column(0), spans)
+            embedded.refuse_unused_spans(chunk, partial(_source, audio, paths, first), options)
+        apply_features(chunk, schema, options)
         yield chunk
+
+
+def _source(audio: Any, paths: list[str], first: int, row: int) -> AudioSource:
+    return _Cells(audio).fetch(paths[row], first + row)
 
 
 def _survey(audio: Any) -> tuple[list[str | None], bool]:

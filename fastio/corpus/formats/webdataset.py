@@ -1,11 +1,14 @@
 """WebDataset shards: `KEY.flac` with `KEY.txt`, `KEY.json` or `KEY.NAME.npy`, in plain tar."""
 
-from collections import defaultdict
+import re
+from collections import Counter, defaultdict
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from fastio.corpus import json_files, roles
+from fastio.audio.source import AudioSource
+from fastio.corpus import embedded, json_files
 from fastio.corpus.arrays import name_in_shard
 from fastio.corpus.chunks import Chunk, Options, Record, chunk_records
 from fastio.corpus.files import is_audio_name
@@ -15,6 +18,8 @@ from fastio.corpus.text import decode
 from fastio.errors import CorpusError
 
 _CLIP = "<clip>"
+_RAW_BYTES = re.compile(r"\.(data|bytes|bin)$", re.I)
+_METADATA = re.compile(r"__[^/]*__($|/)")
 
 
 def read_all(shards: list[Path], options: Options) -> Iterator[Chunk]:
@@ -22,39 +27,131 @@ def read_all(shards: list[Path], options: Options) -> Iterator[Chunk]:
         records = _records(shard, members, options)
         for chunk in chunk_records(records, shard.parent, exact_paths=options.audio_root is None):
             clips: list[Member] = chunk.columns.pop(_CLIP)
-            chunk.roles = roles.recognise_for_whole_clips(chunk.columns)
-            chunk.add("path", [shard.name] * len(clips))
+            column = options.columns.get("path") or "<path>"
+            embedded.attach_audio(chunk, column, [shard.name] * len(clips), list(map(_stem, clips)))
+            _fill_texts(chunk)
             chunk.add("start_byte", [clip.start for clip in clips])
             chunk.add("size_bytes", [clip.size for clip in clips])
-            if "id" not in chunk.roles:
-                chunk.add("id", [clip.name.rpartition(".")[0] for clip in clips])
+            embedded.refuse_unused_spans(chunk, partial(_source, shard, clips), options)
             yield chunk
 
 
+def _source(shard: Path, clips: list[Member], row: int) -> AudioSource:
+    return AudioSource(str(shard), clips[row].start, clips[row].size)
+
+
+def _fill_texts(chunk: Chunk) -> None:
+    """Some samples of a shard may have their transcript in `KEY.json`, and others in `KEY.txt`."""
+    column = (chunk.roles or {}).get("text", "txt")
+    if column != "txt" and "txt" in chunk.columns:
+        pairs = zip(chunk.columns[column], chunk.columns["txt"], strict=True)
+        chunk.columns[column] = [other if text is None else text for text, other in pairs]
+
+
+def _stem(clip: Member) -> str:
+    return _RAW_BYTES.sub("", clip.name).rpartition(".")[0] or clip.name
+
+
+def _is_audio(member: Member) -> bool:
+    return is_audio_name(_RAW_BYTES.sub("", member.name))
+
+
 def _records(shard: Path, members: list[Member], options: Options) -> Iterator[Record]:
-    clips = [member for member in members if is_audio_name(member.name)]
-    if not clips:
-        raise CorpusError(f"{shard} holds no audio files")
-    # A key ends at the name's first dot, but people do put dots in the names of clips.
-    keys = {key for clip in clips for key in _keys(clip.name)}
-    fields: dict[str, dict[str, Any]] = defaultdict(dict)
+    members = [member for member in members if not _METADATA.match(member.name)]
+    ending = options.columns.get("path")
+    is_clip = [m.name.endswith(f".{ending}") if ending else _is_audio(m) for m in members]
+    if not any(is_clip):
+        endings = dict.fromkeys(m.name.rpartition("/")[2].partition(".")[2] for m in members)
+        raise CorpusError(
+            f"{shard} holds no {ending or 'audio'} files; if one of the endings "
+            f"{list(endings)[:8]} is the audio's, pass columns={{'path': ENDING}}"
+        )
+    for clip, fields in _samples(shard, members, is_clip).items():
+        row = _row(shard, fields, options)
+        yield f"{shard}, member {members[clip].name!r}", row | {_CLIP: members[clip]}
+
+
+def _samples(
+    shard: Path, members: list[Member], is_clip: list[bool]
+) -> dict[int, dict[str, Member]]:
+    """For the position of each clip, the other members that belong to it, by their endings.
+
+    A key ends at the name's first dot, but people do put dots in the names of clips, and `tar`
+    does not keep a sample's members together. So a member goes with the clip that shares most of
+    its name, and only where that name comes again, with the one in its own run of members.
+    """
+    samples: dict[int, dict[str, Member]] = {n: {} for n in range(len(members)) if is_clip[n]}
+    keys_of_clips = {key for clip in samples for key in _keys(members[clip].name)}
+    key_of_field = {
+        position: next(filter(keys_of_clips.__contains__, _keys(member.name)), "")
+        for position, member in enumerate(members)
+        if not (is_clip[position] or _is_audio(member))
+    }
+    used_keys = set(key_of_field.values())
+    runs = _runs(members)
+    nearest: dict[str, list[int]] = defaultdict(list)
+    further: dict[str, list[int]] = defaultdict(list)
+    in_run: dict[tuple[str, int], list[int]] = defaultdict(list)
+    for clip in samples:
+        for rank, key in enumerate(filter(used_keys.__contains__, _keys(members[clip].name))):
+            (further if rank else nearest)[key].append(clip)
+            in_run[key, runs[clip]].append(clip)
+
     strays = []
-    for member in members:
-        if not is_audio_name(member.name):
-            if key := next((key for key in _keys(member.name) if key in keys), None):
-                fields[key] |= _fields(shard, member, member.name[len(key) + 1 :], options)
-            else:
-                strays.append(member.name)
+    for position, key in key_of_field.items():
+        member = members[position]
+        if not (clips := nearest[key] or further[key]):
+            strays.append(member.name)
+            continue
+        if len(clips) > 1 and len({_stem(members[clip]) for clip in clips[:2]}) == 1:
+            clips = in_run.get((key, runs[position]), clips)
+        if len(clips) > 1:
+            raise _ambiguous(shard, member, [members[clip].name for clip in clips], key)
+        if samples[clips[0]].setdefault(member.name[len(key) + 1 :], member) is not member:
+            raise CorpusError(f"{shard} holds {member.name!r} twice for one clip; remove one")
     warn_left_out(shard, strays, "members that belong to no clip")
-    for clip in clips:
-        row = {name: v for key in _keys(clip.name)[::-1] for name, v in fields[key].items()}
-        yield f"{shard}, member {clip.name!r}", row | {_CLIP: clip}
+    return samples
+
+
+def _runs(members: list[Member]) -> list[int]:
+    """Numbers the samples as WebDataset does. A name that comes again starts a new one."""
+    runs, run, last_key = [], 0, None
+    names: set[str] = set()
+    for member in members:
+        key = (_keys(member.name) or [member.name])[-1]
+        if key != last_key or member.name in names:
+            run, last_key, names = run + 1, key, set()
+        names.add(member.name)
+        runs.append(run)
+    return runs
+
+
+def _ambiguous(shard: Path, member: Member, clips: list[str], key: str) -> CorpusError:
+    remedy = (
+        "write the members of each sample next to one another"
+        if clips[0] == clips[1]
+        else f"choose one, as in columns={{'path': {clips[0][len(key) + 1 :]!r}}}"
+    )
+    return CorpusError(
+        f"{shard}: {member.name!r} may belong to {clips[0]!r} or to {clips[1]!r}; {remedy}"
+    )
 
 
 def _keys(name: str) -> list[str]:
     """The name up to each of its dots, longest first."""
     start = name.rfind("/") + 1
     return [name[:end] for end in range(len(name) - 1, start, -1) if name[end] == "."]
+
+
+def _row(shard: Path, members: dict[str, Member], options: Options) -> dict[str, Any]:
+    """A field that two members give keeps its name in `KEY.json`, and elsewhere gains a prefix."""
+    given = {ending: _fields(shard, member, ending, options) for ending, member in members.items()}
+    counts = Counter(name for fields in given.values() for name in fields)
+    return {
+        name if counts[name] == 1 or ending == "json" else f"{ending}.{name}": value
+        for ending, fields in given.items()
+        for name, value in fields.items()
+    }
 
 
 def _fields(shard: Path, member: Member, ending: str, options: Options) -> dict[str, Any]:
@@ -67,4 +164,6 @@ def _fields(shard: Path, member: Member, ending: str, options: Options) -> dict[
     text = decode(member.content.encode("latin-1"), where, options)
     if kind.lower() == "json":
         return json_files.parse_row(text, where)
-    return {name or ("txt" if kind.lower() == "lab" else kind): " ".join(text.strip().splitlines())}
+    if not name or is_audio_name(f".{name}"):  # `a.wav.txt` is the transcript of `a.wav`.
+        name = "txt" if kind.lower() == "lab" else kind.lower()
+    return {name: " ".join(text.strip().splitlines())}

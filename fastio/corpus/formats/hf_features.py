@@ -1,0 +1,28 @@
+"""The features that `datasets` notes in an Arrow schema, also that of its Parquet files."""
+
+from __future__ import annotations
+
+import json
+
+from fastio.corpus import arrow as pa
+from fastio.corpus import roles
+from fastio.corpus.cells import bad_cell
+from fastio.corpus.chunks import Chunk, Options, as_list
+
+
+def apply_features(chunk: Chunk, schema: pa.Schema, options: Options) -> None:
+    """Takes the names of classes, and the rate to decode at, from what `datasets` has noted."""
+    try:
+        features = dict(json.loads((schema.metadata or {})[b"huggingface"])["info"]["features"])
+    except (KeyError, TypeError, ValueError):
+        return
+    for role, column in roles.assign(chunk.columns, chunk.roles, options.columns).items():
+        feature = features.get(column)
+        if not isinstance(feature, dict):
+            continue
+        if role in ("text", "speaker", "language") and feature.get("_type") == "ClassLabel":
+            names = dict(enumerate(feature["names"])) | {-1: None, None: None}
+            numbers = as_list(chunk.columns[column])
+            if wrong := [row for row, number in enumerate(numbers) if number not in names]:
+                raise bad_cell(chunk, column, wrong[0], "which is not the number of a class")
+            chunk.columns[column] = [names[number] for number in numbers]
