@@ -6,7 +6,7 @@ from typing import Any
 
 from fastio.errors import SettingError
 from fastio.loading import Loader, SpeechDataset
-from fastio.loading.planning import PlanOptions
+from fastio.loading.sampling import PlanOptions
 
 TRAINING_ONLY = frozenset({"augment", "balance", "bucket", "drop_last", "shuffle", "weights"})
 _SET_BY_INTEGRATION = frozenset(

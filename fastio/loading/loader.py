@@ -21,8 +21,8 @@ from fastio.loading.backends import choose_finishing
 from fastio.loading.balance import Balance
 from fastio.loading.collation import finishing
 from fastio.loading.delivery import Built, Delivery, Failed, next_or_failure, raising
-from fastio.loading.planning import Lengths, PlanOptions, plan_batches
 from fastio.loading.processes import ProcessPrefetcher
+from fastio.loading.sampling import Lengths, PlanOptions, plan_batches
 from fastio.loading.seeding import StampedBatches
 from fastio.loading.shaping import ShapeOptions
 from fastio.loading.speech_view import SpeechView

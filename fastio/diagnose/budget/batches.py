@@ -6,7 +6,7 @@ from typing import Any
 
 from fastio.augment import Speed
 from fastio.loading import Loader, collate
-from fastio.loading.planning import PlanOptions
+from fastio.loading.sampling import PlanOptions
 from fastio.loading.speech_view import SpeechView
 
 # These decide which rows meet and who builds them, not what a batch of given rows holds.
