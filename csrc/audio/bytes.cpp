@@ -67,7 +67,8 @@ ByteSource::ByteSource(const AudioSource& source) : ByteSource() {
 #else
   const timespec modified = status.st_mtim, changed = status.st_ctim;
 #endif
-  stamp_ = {int64_t(status.st_ino), status.st_size, nanoseconds(modified), nanoseconds(changed), start_, size_};
+  stamp_ = {int64_t(status.st_ino), status.st_size, nanoseconds(modified),
+            nanoseconds(changed),   start_,         size_};
 }
 
 ByteSource::ByteSource(ByteSource&& other) noexcept

@@ -57,7 +57,8 @@ class FlacReader final : public AudioReader {
       : bytes_(std::move(bytes)),
         info_(stream.audio),
         bits_(stream.bits),
-        first_frame_byte_(stream.first_frame_byte) {
+        first_frame_byte_(stream.first_frame_byte),
+        states_length_(stream.audio.samples > 0) {
     const int64_t audio_bytes = bytes_.size() - first_frame_byte_;
     if (audio_bytes == 0) throw ClipError("it holds no samples");
     if (info_.samples == 0) info_.samples = count_samples();
@@ -68,6 +69,7 @@ class FlacReader final : public AudioReader {
   }
 
   AudioInfo info() const override { return info_; }
+  bool states_length() const override { return states_length_; }
 
   void read(SampleSpan span, int channel, float* out) override {
     check_channel(channel, info_.channels);
@@ -220,6 +222,7 @@ class FlacReader final : public AudioReader {
   AudioInfo info_;
   const int bits_;
   const int64_t first_frame_byte_;
+  bool states_length_;
 };
 
 }  // namespace

@@ -7,6 +7,7 @@
 
 #include "audio/bytes.h"
 #include "audio/flac.h"
+#include "audio/mixdown.h"
 #include "audio/wav.h"
 #include "error.h"
 
@@ -31,16 +32,21 @@ int64_t skip_id3_tags(const ByteSource& bytes, HeaderWindow& window) {
   }
 }
 
-}  // namespace
-
-std::unique_ptr<AudioReader> open_audio(const AudioSource& source, const AudioLimits& limits,
-                                        [[maybe_unused]] int wanted_rate) {
+std::unique_ptr<AudioReader> open_reader(const AudioSource& source, const AudioLimits& limits,
+                                         [[maybe_unused]] int wanted_rate) {
   ByteSource bytes(source);
   if (bytes.size() == 0) throw ClipError("the file is empty");
   HeaderWindow window;
   const int64_t start = skip_id3_tags(bytes, window);
   if (auto reader = open_wav(bytes, window, start, limits)) return reader;
   return open_flac(bytes, window, start, limits);
+}
+
+}  // namespace
+
+std::unique_ptr<AudioReader> open_audio(const AudioSource& source, const AudioLimits& limits,
+                                        int wanted_rate) {
+  return with_mixdown_check(open_reader(source, limits, wanted_rate));
 }
 
 SampleSpan select_span(const AudioInfo& info, double offset_seconds, double duration_seconds,

@@ -44,6 +44,8 @@ class AudioReader {
   virtual void read(SampleSpan span, int channel, float* out) = 0;
   // Whether info() or the samples would differ had open_audio been given no `wanted_rate`.
   virtual bool follows_wanted_rate() const { return false; }
+  // False if nothing in the file promises its length, so that a cut would go unnoticed.
+  virtual bool states_length() const { return true; }
 };
 
 // Reads the header only, and holds one file descriptor and no large buffer. The content picks the

@@ -65,8 +65,12 @@ bool SeekFile::write(const std::string& path, const FileStamp& stamp, const Scan
   const int64_t count = scan.points.size();
   // With this size the head and a block are about equally long, and their sum is least.
   const int64_t step = std::max<int64_t>(kMinBlockPoints, std::sqrt(count / 2));
-  const Head head{kMagic, stamp, scan.points[0], scan.facts.size(),
-                  uint64_t((count + step - 1) / step), uint64_t(step + 1)};
+  const Head head{kMagic,
+                  stamp,
+                  scan.points[0],
+                  scan.facts.size(),
+                  uint64_t((count + step - 1) / step),
+                  uint64_t(step + 1)};
   std::vector<int64_t> words(sizeof head / kWordBytes);
   std::memcpy(words.data(), &head, sizeof head);
   words.insert(words.end(), scan.facts.begin(), scan.facts.end());

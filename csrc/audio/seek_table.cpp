@@ -75,7 +75,8 @@ class Store {
       }
       stride_ *= 2;
       used_bytes_ = 0;
-      for (auto& [_, table] : tables_) used_bytes_ += size_of(*(table.scan = thinned(*table.scan, 2)));
+      for (auto& [_, table] : tables_)
+        used_bytes_ += size_of(*(table.scan = thinned(*table.scan, 2)));
     }
   }
 
@@ -150,7 +151,8 @@ SeekTable::SeekTable(const ByteSource& bytes, const char* kind, const std::funct
   if (!may_keep || in_memory_->seconds < kMinKeptSeconds) return;
   const double stride = in_memory_->points.size() / (in_memory_->seconds * kKeptPointsPerSecond);
   in_memory_ = thinned(*in_memory_, std::max(1.0, stride));
-  if (path.empty() || !SeekFile::write(path, stamp, *in_memory_)) store.keep(key, stamp, *in_memory_);
+  if (path.empty() || !SeekFile::write(path, stamp, *in_memory_))
+    store.keep(key, stamp, *in_memory_);
 }
 
 const std::vector<int64_t>& SeekTable::facts() const {

@@ -27,10 +27,16 @@ struct WavFormat {
 
 class WavReader final : public AudioReader {
  public:
-  WavReader(ByteSource bytes, AudioInfo info, PcmEncoding encoding, int64_t data_start)
-      : bytes_(std::move(bytes)), info_(info), encoding_(encoding), data_start_(data_start) {}
+  WavReader(ByteSource bytes, AudioInfo info, PcmEncoding encoding, int64_t data_start,
+            bool states_length)
+      : bytes_(std::move(bytes)),
+        info_(info),
+        encoding_(encoding),
+        data_start_(data_start),
+        states_length_(states_length) {}
 
   AudioInfo info() const override { return info_; }
+  bool states_length() const override { return states_length_; }
 
   void read(SampleSpan span, int channel, float* out) override {
     check_channel(channel, info_.channels);
@@ -68,6 +74,7 @@ class WavReader final : public AudioReader {
   AudioInfo info_;
   PcmEncoding encoding_;
   int64_t data_start_;
+  bool states_length_;
 };
 
 bool has_id(const uint8_t* bytes, const char* id) { return std::memcmp(bytes, id, 4) == 0; }
@@ -104,7 +111,8 @@ class WavParser {
     const int64_t samples = data_bytes / (format_->encoding->bytes * format_->channels);
     if (samples == 0) throw ClipError("it holds no samples");
     const AudioInfo info{static_cast<int>(format_->sample_rate), format_->channels, samples};
-    return std::make_unique<WavReader>(std::move(bytes_), info, *format_->encoding, data_start_);
+    return std::make_unique<WavReader>(std::move(bytes_), info, *format_->encoding, data_start_,
+                                       uint64_t(data_bytes) == claimed_bytes_);
   }
 
  private:

@@ -26,7 +26,7 @@ cdef extern from "audio/reader.h" namespace "fastio" nogil:
         AudioInfo info()
         void read(SampleSpan, int channel, float* out) except +raise_python_error
 
-    const int kAllChannels
+    const int kAllChannels, kChannelMean
     const double kMaxOvershootSeconds
 
     unique_ptr[AudioReader] native_open_audio "fastio::open_audio"(
@@ -45,6 +45,12 @@ cdef extern from "audio/pcm.h" namespace "fastio" nogil:
 
     const PcmKernels& pcm_kernels()
     void check_finite(const float*, int64_t count) except +raise_python_error
+
+
+cdef extern from "audio/mixdown.h" namespace "fastio" nogil:
+    void check_mixdown(
+        const float*, int64_t samples, int channels, const float* mean
+    ) except +raise_python_error
 
 
 cdef extern from "audio/clip_resampler.h" namespace "fastio" nogil:
@@ -172,6 +178,9 @@ def select_channels(interleaved, int channel):
         with nogil:
             pcm_kernels().select(&stored[0, 0], samples, channels, channel, &out[0], samples)
     check_finite(&out[0], out.shape[0])
+    if channels > 1 and channel == kChannelMean:
+        with nogil:
+            check_mixdown(&stored[0, 0], samples, channels, &out[0])
     return waveform
 
 
