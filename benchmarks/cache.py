@@ -194,7 +194,7 @@ class Downloads(StftDataset):
 
 
 def serve(root, pipe):
-    from tests.cache.object_server import ObjectServer
+    from tests.storage.object_server import ObjectServer
 
     with ObjectServer(root, LATENCY_SECONDS).running() as server:
         pipe.send(server.url)

@@ -23,6 +23,8 @@ class Limits:
     """Unpacked bytes for each stored byte of a file that unpacks to more than 64 MiB."""
     max_array_bytes: int = 1 << 30
     """One `.npy` array of an extra column."""
+    max_window_bytes: int = 512 << 20
+    """Shards that a rank shuffles together. Two windows lie in temporary files at a time."""
 
     def __post_init__(self) -> None:
         for field in fields(self):

@@ -33,7 +33,7 @@ class Mirror:
         if not (isinstance(source, str) and remote.is_url(source)):
             return source
         try:
-            if remote.can_list(source) and (names := remote.list_tree(source)):
+            if remote.can_list(source) and (names := list(remote.list_tree(source))):
                 return self._copy_folder(source, names)
             address = source if remote.can_list(source) else source.partition("?")[0]
             parent, _, name = address.rpartition("/")
@@ -41,7 +41,7 @@ class Mirror:
             if not name or parent.endswith("/"):
                 raise remote.RemoteError("there is no folder to list; give a manifest's URL")
             path = self.folder(parent) / name
-            path.write_bytes(remote.read(source))
+            path.write_bytes(remote.read(source)[0])
         except remote.RemoteError as error:
             raise CorpusError(f"{source}: {error}") from None
         return path
@@ -92,7 +92,7 @@ class Mirror:
             manifests += [name] * (PurePosixPath(name).suffix.lower() in _MANIFEST_SUFFIXES)
 
         def copy(name: str) -> None:
-            (folder / name).write_bytes(remote.read(f"{url.rstrip('/')}/{name}"))
+            (folder / name).write_bytes(remote.read(f"{url.rstrip('/')}/{name}")[0])
 
         with ThreadPoolExecutor(remote.DEFAULT_REQUESTS, "fastio-manifests") as pool:
             list(pool.map(copy, manifests))

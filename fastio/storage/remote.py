@@ -1,36 +1,61 @@
-"""Objects behind URLs, through fsspec, with bounded retries."""
+"""Objects behind URLs: their bytes, their versions and their folders."""
 
-import functools
+from __future__ import annotations
+
 import os
-import random
 import re
-import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple
+from urllib.parse import quote
 
-from fastio._system import import_optional
 from fastio.audio.source import AudioSource
+from fastio.storage.stores import store_of
+from fastio.storage.threads import Threads
+from fastio.storage.transport import MAX_CONNECTIONS, RemoteError, StatusError
 
-T = TypeVar("T")
+if TYPE_CHECKING:
+    from urllib3 import BaseHTTPResponse
 
-ATTEMPTS = 4
-FIRST_PAUSE_SECONDS = 0.25
+__all__ = ["MAX_CONNECTIONS", "RemoteError"]
+
 DEFAULT_REQUESTS = 64
-MAX_CONNECTIONS = 256
 
-_PACKAGE_OF_SCHEME = {"s3": "s3fs", "gs": "gcsfs", "http": "aiohttp", "https": "aiohttp"}
-_URL = re.compile(f"({'|'.join(_PACKAGE_OF_SCHEME)})://")
-_VERSION_FIELDS = ("ETag", "etag", "Last-Modified", "LastModified", "updated", "Content-MD5")
+_URL = re.compile(r"(s3|gs|hf|https?)://")
+_CONTENT_RANGE = re.compile(r"bytes (\d+)-(\d+)/(\d+)")
 _FEWEST_TO_LIST = 4
-_CONNECT_SECONDS, _READ_SECONDS = 5, 30
-
-_refusing_signed_urls: set[str] = set()
+_PIECE_BYTES = 1 << 20
 
 
-class RemoteError(OSError):
-    """A request failed for good. The message is the cause alone."""
+class NoRangesError(RemoteError):
+    """The server gives whole objects only."""
+
+
+class State(NamedTuple):
+    size_bytes: int
+    """-1 if the server does not say."""
+    version: str | None
+    """Changes when the object does; None if the server gives nothing to tell by."""
+
+
+@dataclass(frozen=True)
+class RemoteFiles:
+    """Marks rows whose paths may be URLs. After a `prefix` come the names of files."""
+
+    prefix: str
+
+    def url(self, path: str) -> str:
+        if self.prefix and not can_list(self.prefix):
+            return self.prefix + quote(os.fsencode(path.removeprefix(self.prefix)))
+        return path
+
+    def fetch(self, path: str, position: int) -> AudioSource:
+        if not is_url(url := self.url(self.prefix + path)):
+            return AudioSource(url)
+        try:
+            return AudioSource(url, data=read(url)[0])
+        except RemoteError as error:
+            return AudioSource(f"the download of {url} ({error})", data=b"")
 
 
 def is_url(path: str) -> bool:
@@ -41,58 +66,78 @@ def can_list(url: str) -> bool:
     return not url.startswith("http")
 
 
-@dataclass(frozen=True)
-class RemoteFiles:
-    """Fetches the rows of a corpus whose paths, after `prefix`, may be URLs."""
-
-    prefix: str
-
-    def fetch(self, path: str, position: int) -> AudioSource:
-        return download(self.prefix + path)
+def shown(url: str) -> str:
+    """The URL for a message, without a password or a signature."""
+    if not url.startswith(("http://", "https://")):
+        return url
+    return re.sub(r"(?<=//)[^/]*@|\?[^/]*=.*", "", url, flags=re.S)
 
 
-def download(path: str) -> AudioSource:
-    """A failure becomes empty audio under a name that tells why, which fails only its own row."""
-    if not is_url(path):
-        return AudioSource(path)
+def read(url: str) -> tuple[bytes, State]:
+    store, name = store_of(url)
+    return store.request("GET", name, {}, lambda got: (got.read(), _state(got)))
+
+
+def read_range(url: str, start: int, stop: int) -> tuple[bytes, State]:
+    """These bytes, or those of them that the object has."""
+
+    def receive(got: BaseHTTPResponse) -> tuple[bytes, State]:
+        state = _state(got)
+        if got.status == 200 and (start or not 0 <= state.size_bytes <= stop):
+            raise NoRangesError("the server does not answer requests for a range of bytes")
+        data, given = got.read(), _CONTENT_RANGE.match(got.headers.get("Content-Range", ""))
+        if (int(given[1]) if given else 0, len(data)) != (start, min(stop, state[0]) - start):
+            raise RemoteError("the server sent other bytes than those asked for")
+        return data, state
+
+    store, name = store_of(url)
     try:
-        return AudioSource(path, data=read(path))
-    except RemoteError as error:
-        return AudioSource(f"the download of {path} ({error})", data=b"")
+        return store.request("GET", name, {"Range": f"bytes={start}-{stop - 1}"}, receive)
+    except StatusError as error:
+        if error.status != 416:
+            raise
+    return b"", state_of(url) if start else State(0, None)
 
 
-def read(url: str) -> bytes:
-    bucket = url.split("/")[2]
-    is_refusal = False
-    if url.startswith("s3://") and bucket not in _refusing_signed_urls:
-        # The S3 client spends several times longer on a request than on signing one. After any
-        # failure it makes the request itself, since it knows about regions, payers and keys.
-        try:
-            signed = _file_system("s3", os.getpid()).url(url)
-            return bytes(_signed_url_client(os.getpid()).cat_file(signed))
-        except Exception as error:
-            is_refusal = getattr(error, "status", 0) < 500
-    data = bytes(_request(url, lambda system: system.cat_file(url)))
-    if is_refusal:
-        _refusing_signed_urls.add(bucket)
-    return data
+def download(url: str, file: BinaryIO) -> State:
+    """Writes the object to an empty file, a piece at a time."""
+
+    def receive(got: BaseHTTPResponse) -> State:
+        file.seek(0)
+        file.truncate()
+        file.writelines(got.stream(_PIECE_BYTES, decode_content=False))
+        return _state(got)
+
+    store, name = store_of(url)
+    return store.request("GET", name, {}, receive)
 
 
-def list_tree(url: str) -> list[str]:
-    """The relative paths of the objects below a folder; none if the URL is an object's."""
-    found = _request(url, lambda system: system.find(url))
-    folder = url.partition("://")[2].rstrip("/") + "/"
-    return [name[len(folder) :] for name in found if name.startswith(folder) and name[-1] != "/"]
+def state_of(url: str) -> State:
+    def receive(got: BaseHTTPResponse) -> State:
+        got.read(1)  # It ends the answer, so that the connection can be used again.
+        return _state(got)
+
+    store, name = store_of(url)
+    try:
+        return store.request("HEAD", name, {}, receive)
+    except StatusError as error:
+        if can_list(url) or error.status not in (403, 405):
+            raise
+    # A signed URL is good for one method.
+    return store.request("GET", name, {"Range": "bytes=0-0"}, receive)
+
+
+def list_tree(url: str, *, recursive: bool = True) -> dict[str, State]:
+    """The objects below a folder, by their relative paths; none if the URL is an object's."""
+    store, name = store_of(url)
+    entries = store.entries(name.rstrip("/") + "/" if name else "", recursive=recursive)
+    return {path: State(size, _version(size, etag)) for path, size, etag in entries}
 
 
 def versions(urls: Iterable[str], *, may_list: bool = True) -> Iterator[dict[str, str | None]]:
-    """In parts, for each URL a text that changes when its object does; None if out of reach."""
+    """In parts, each URL's `State.version`; None also if the object is out of reach."""
     groups = _group_for_listing(urls) if may_list else [[url] for url in urls]
-    pool = ThreadPoolExecutor(DEFAULT_REQUESTS, "fastio-versions")
-    try:
-        yield from pool.map(_versions_in_folder, groups)
-    finally:
-        pool.shutdown(cancel_futures=True)
+    return Threads(DEFAULT_REQUESTS, "fastio-versions").map(_versions_in_folder, groups)
 
 
 def _group_for_listing(urls: Iterable[str]) -> list[list[str]]:
@@ -109,11 +154,10 @@ def _group_for_listing(urls: Iterable[str]) -> list[list[str]]:
 
 def _versions_in_folder(urls: list[str]) -> dict[str, str | None]:
     if len(urls) > 1:
-        folder = urls[0].rpartition("/")[0]
         try:
-            listed = _request(folder, lambda system: system.ls(folder, detail=True))
-            by_name = {info["name"].rpartition("/")[2]: _version(info) for info in listed}
-            return {url: by_name.get(url.rpartition("/")[2]) for url in urls}
+            listed = list_tree(urls[0].rpartition("/")[0], recursive=False)
+            absent = State(-1, None)
+            return {url: listed.get(url.rpartition("/")[2], absent).version for url in urls}
         except RemoteError:
             pass  # A bucket may allow reading but not listing.
     return {url: _version_of(url) for url in urls}
@@ -121,79 +165,18 @@ def _versions_in_folder(urls: list[str]) -> dict[str, str | None]:
 
 def _version_of(url: str) -> str | None:
     try:
-        return _version(_request(url, lambda system: system.info(url)))
+        return state_of(url).version
     except RemoteError:
         return None
 
 
-def _version(info: Mapping[str, Any]) -> str:
-    mark = next((info[field] for field in _VERSION_FIELDS if info.get(field)), "")
-    return f"{info.get('size')}\0{mark}"
+def _state(got: BaseHTTPResponse) -> State:
+    given = _CONTENT_RANGE.match(got.headers.get("Content-Range", ""))
+    length = given[3] if given else got.headers.get("Content-Length", "")
+    size = int(length) if length.isdecimal() else -1
+    marks = map(got.headers.get, ("ETag", "Last-Modified", "Content-MD5"))
+    return State(size, _version(size, next(filter(None, marks), "")))
 
 
-def _request(url: str, call: Callable[[Any], T]) -> T:
-    system = _file_system(url.partition("://")[0], os.getpid())
-    attempt = 1
-    while True:
-        try:
-            return call(system)
-        except Exception as error:  # Each back end has exceptions of its own.
-            cause = error.__cause__ if isinstance(error, FileNotFoundError) else None
-            # fsspec's HTTP client says "not found" for any failure, and gives the real one here.
-            failure = cause if cause and not can_list(url) else error
-            if attempt == ATTEMPTS or not _may_pass(failure):
-                tries = f", after {attempt} attempts" if attempt > 1 else ""
-                raise RemoteError(f"{_in_words(failure)}{tries}") from error
-        time.sleep(
-            FIRST_PAUSE_SECONDS * 2 ** (attempt - 1) * random.SystemRandom().uniform(0.5, 1.5)
-        )
-        attempt += 1
-
-
-def _may_pass(error: BaseException) -> bool:
-    if isinstance(status := getattr(error, "status", None), int):
-        return status >= 500 or status in (408, 429)
-    is_final = isinstance(error, FileNotFoundError | PermissionError | ValueError)
-    return not is_final and "Credentials" not in type(error).__name__
-
-
-def _in_words(error: BaseException) -> str:
-    if isinstance(error, FileNotFoundError):
-        return "not found"
-    return f"{type(error).__name__}: {error}"
-
-
-@functools.cache
-def _signed_url_client(process: int) -> Any:
-    aiohttp, fsspec = (
-        import_optional(name, package=name, purpose="reading s3:// paths")
-        for name in ("aiohttp", "fsspec")
-    )
-    if fsspec.config.conf.get("s3", {}).get("config_kwargs", {}).get("proxies"):
-        raise RemoteError("only the S3 client knows its proxies")
-    timeout = aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS, sock_read=_READ_SECONDS)
-    client = {"trust_env": True, "auto_decompress": False, "timeout": timeout}
-    return fsspec.filesystem("http", encoded=True, client_kwargs=client, skip_instance_cache=True)
-
-
-@functools.cache
-def _file_system(scheme: str, process: int) -> Any:
-    """One for each process, since connections do not survive a fork."""
-    purpose = f"reading {scheme}:// paths"
-    fsspec = import_optional("fsspec", package="fsspec", purpose=purpose)
-    options: dict[str, Any] = {"use_listings_cache": False, "skip_instance_cache": True}
-    if scheme == "s3":
-        # The user's own fsspec settings hold. Left alone, the client has ten connections.
-        chosen = fsspec.config.conf.get("s3", {}).get("config_kwargs", {})
-        options["config_kwargs"] = {
-            "max_pool_connections": MAX_CONNECTIONS,
-            "signature_version": "s3v4",
-            **chosen,
-        }
-        options["max_concurrency"] = 1  # Otherwise each download first asks for the size.
-    try:
-        return fsspec.filesystem(scheme, **options)
-    except ImportError:
-        package = _PACKAGE_OF_SCHEME[scheme]
-        import_optional(package, package=package, purpose=purpose)
-        raise
+def _version(size_bytes: int, mark: str) -> str | None:
+    return f"{size_bytes}\0{mark}" if mark else None

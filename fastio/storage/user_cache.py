@@ -2,11 +2,12 @@
 
 import hashlib
 import os
+import warnings
 from pathlib import Path
 
 from fastio._atomic import replacing
 from fastio._system import user_cache_folder
-from fastio.corpus.notices import warn
+from fastio.errors import FastioWarning
 
 _DIGEST_BYTES = 16
 
@@ -38,9 +39,11 @@ def write_checked(path: Path, data: bytes) -> None:
         with replacing(path) as file:
             file.writelines([_digest(data), data])
     except OSError as error:
-        warn(
+        warnings.warn(
             f"cannot write to {path.parent} ({error.strerror}), so the next start will be as slow "
-            "as this one; set FASTIO_CACHE_DIR to a folder that can be written to"
+            "as this one; set FASTIO_CACHE_DIR to a folder that can be written to",
+            FastioWarning,
+            stacklevel=2,
         )
 
 

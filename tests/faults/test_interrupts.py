@@ -11,9 +11,9 @@ import pytest
 import fastio
 from fastio.cache import upkeep
 from tests.cache.helpers import entries_of, manifest_of
-from tests.cache.object_server import ObjectServer
 from tests.faults.helpers import HANG_SECONDS, expect, is_running, planned, press_ctrl_c, running
 from tests.loading.helpers import dataset_of, eventually, loader_threads, rows_of
+from tests.storage.object_server import ObjectServer
 
 
 class Interrupter:

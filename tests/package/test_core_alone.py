@@ -2,7 +2,6 @@
 
 import importlib
 import json
-import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -80,12 +79,6 @@ def read_m4a(corpus, folder):
     fastio.load(folder / "a.m4a")
 
 
-def read_https(corpus, folder):
-    with socket.socket() as unused:
-        unused.bind(("127.0.0.1", 0))
-        fastio.Corpus(f"https://127.0.0.1:{unused.getsockname()[1]}/train.jsonl")
-
-
 def use_dali(corpus, folder):
     fastio.Loader(fastio.SpeechDataset(corpus, features=MEL), backend="dali")
 
@@ -94,9 +87,8 @@ def use_dali(corpus, folder):
     ("module", "package", "use"),
     [
         ("av", "av", read_m4a),
-        ("aiohttp", "aiohttp", read_https),
-        ("s3fs", "s3fs", lambda *_: fastio.Corpus("s3://bucket/train.jsonl")),
-        ("gcsfs", "gcsfs", lambda *_: fastio.Corpus("gs://bucket/train.jsonl")),
+        ("botocore", "botocore", lambda *_: fastio.Corpus("s3://bucket/train.jsonl")),
+        ("google.auth", "google-auth", lambda *_: fastio.Corpus("gs://bucket/train.jsonl")),
         ("espeakng_loader", "espeakng-loader", lambda *_: fastio.Phonemes("de", espeak="loader")),
         ("inflect", "inflect", lambda *_: fastio.Characters(cleaner="english")("12 eggs")),
         ("sentencepiece", "sentencepiece", lambda *_: fastio.SentencePiece("pieces.model")),

@@ -1,21 +1,15 @@
 """Corpora behind URLs, on a loopback server."""
 
 import shutil
-import sys
 from pathlib import Path
 
-import fsspec
 import pytest
 import soundfile
-from fsspec.implementations.memory import MemoryFileSystem
 from torch.utils.data import DataLoader
 
 import fastio
-from fastio.cache import sources
-from fastio.errors import AudioError, CorpusError, MissingDependencyError
-from fastio.storage import remote
+from fastio.errors import AudioError, CorpusError
 from tests.cache.helpers import epoch
-from tests.cache.object_server import ObjectServer
 from tests.loading.helpers import assert_same_batches
 
 
@@ -32,11 +26,9 @@ def local(records, tmp_path):
 
 
 @pytest.fixture
-def server(tmp_path, local, monkeypatch):
-    monkeypatch.setattr(remote, "FIRST_PAUSE_SECONDS", 0.001)
-    with ObjectServer(tmp_path).running() as running:
-        running.corpus = f"{running.url}/bucket/corpus"
-        yield running
+def server(server, local):
+    server.corpus = f"{server.url}/bucket/corpus"
+    return server
 
 
 def expected_of(local):
@@ -124,59 +116,50 @@ def test_manifest_errors_name_the_url(server, local):
             fastio.Corpus(f"{server.corpus}/{name}")
 
 
-def test_a_folder_in_a_bucket(records, monkeypatch):
-    """fsspec's file system in memory stands for a back end that can list."""
-    bucket = type("Bucket", (MemoryFileSystem,), {"store": {}, "pseudo_dirs": [""]})()
-    layout = {f"19/198/19-198-{n}.flac": Path(records[n]["path"]).read_bytes() for n in range(5)}
-    layout["19/198/19-198.trans.txt"] = "".join(f"19-198-{n} TEXT {n}\n" for n in range(5)).encode()
-    bucket.pipe({f"b/dev/{name}": data for name, data in layout.items()})
-
-    class Unprefixed:
-        def __getattr__(self, method):
-            def call(url, **options):
-                result = getattr(bucket, method)(url.removeprefix("gs://"), **options)
-                return [name.lstrip("/") for name in result] if method == "find" else result
-
-            return call
-
-    monkeypatch.setattr(remote, "_file_system", lambda *_: Unprefixed())
-    dataset = fastio.SpeechDataset("gs://b/dev")
-    assert dataset.corpus[2].path == "gs://b/dev/19/198/19-198-2.flac"
+@pytest.mark.parametrize("bucket", ["s3://hub/o/n", "gs://hub/o/n", "hf://datasets/o/n"])
+def test_a_folder_in_a_bucket(server, records, bucket):
+    chapter = server.root / "hub/o/n/dev/19/198"
+    chapter.mkdir(parents=True)
+    for n in range(5):
+        shutil.copy(records[n]["path"], chapter / f"19-198-{n}.flac")
+    (chapter / "19-198.trans.txt").write_text("".join(f"19-198-{n} TEXT {n}\n" for n in range(5)))
+    dataset = fastio.SpeechDataset(f"{bucket}/dev")
+    assert dataset.corpus[2].path == f"{bucket}/dev/19/198/19-198-2.flac"
     assert dataset[2]["text"] == "TEXT 2"
     assert dataset[2]["audio"].equal(fastio.load(records[2]["path"])[0])
 
 
-def test_a_missing_back_end_is_named(monkeypatch):
-    monkeypatch.setitem(sys.modules, "gcsfs", None)
-    assert "gs" not in fsspec.registry
-    with pytest.raises(MissingDependencyError, match="pip install gcsfs"):
-        remote._file_system("gs", 0)
-
-
-@pytest.mark.parametrize(("system", "requests"), [("fuse.drive", 64), ("nfs4", 64), ("xfs", 0)])
-def test_network_mounts_are_read_ahead(local, tmp_path, monkeypatch, system, requests):
-    (tmp_path / "mounts").write_text(f"/dev/a / ext4 rw 0 0\ndrive {local} {system} rw 0 0\n")
-    monkeypatch.setattr(sources, "_MOUNTS", tmp_path / "mounts")
-    assert sources.Sources(fastio.Corpus(local / "train.csv"), None).requests == requests
-
-
-@pytest.fixture
-def s3_corpus(server, monkeypatch):
-    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
-        monkeypatch.setenv(name, "dummy")
-    monkeypatch.delenv("AWS_PROFILE", raising=False)
-    monkeypatch.setenv("AWS_DEFAULT_REGION", "us-east-1")
-    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-    monkeypatch.setitem(fsspec.config.conf, "s3", {"endpoint_url": server.url})
-    remote._file_system.cache_clear()
-    yield "s3://bucket/corpus"
-    remote._file_system.cache_clear()
-
-
-def test_s3_takes_one_request_a_clip_and_then_none(server, s3_corpus, local, folder):
-    corpus = fastio.Corpus(local / "train.csv", audio_root=s3_corpus)
+def test_s3_takes_one_request_a_clip_and_then_none(server, local, folder):
+    corpus = fastio.Corpus(local / "train.csv", audio_root="s3://bucket/corpus")
     dataset = fastio.SpeechDataset(corpus, features="nemo", cache=folder)
     for downloads in (24, 0):
         server.requests.clear()
         assert_same_batches(epoch(dataset, 12)[0], expected_of(local))
         assert server.requests.total() == downloads
+
+
+@pytest.mark.parametrize("name", ["take#1.wav", "why?.wav", "100%25 sure.wav", "naïve+1.wav"])
+@pytest.mark.parametrize("scheme", ["http", "s3"])
+def test_a_files_name_is_requested_as_it_is(server, local, name, scheme):
+    soundfile.write(local / name, [0.25] * 1600, 16000)
+    (local / "one.csv").write_text(f"path,text\n{name},Hello.")
+    root = server.corpus if scheme == "http" else "s3://bucket/corpus"
+    assert fastio.SpeechDataset(f"{root}/one.csv")[0]["audio"].tolist() == [0.25] * 1600
+
+
+def test_a_manifest_that_is_cut_at_a_line_end_is_an_error(server):
+    server.has_lengths = False
+    assert len(fastio.Corpus(f"{server.corpus}/train.csv")) == 24
+    server.failures["bucket/corpus/train.csv"] = ["reset"] * 4
+    with pytest.raises(CorpusError, match=r"train\.csv: the connection broke off"):
+        fastio.Corpus(f"{server.corpus}/train.csv")
+
+
+def test_a_server_without_validators_never_vouches_for_a_cache(server, local, folder):
+    server.has_validators = False
+    (local / "one.csv").write_text("path,text,duration\na.wav,Hello.,0.1")
+    for level in (0.25, 0.5):
+        soundfile.write(local / "a.wav", [level] * 1600, 16000)
+        dataset = fastio.SpeechDataset(f"{server.corpus}/one.csv", cache=folder)
+        assert epoch(dataset, 1)[0][0]["audio"].tolist() == [[level] * 1600]
+        dataset.release_buffers()

@@ -1,0 +1,116 @@
+"""Fetched pieces of shards and recordings, in temporary files that last while they are held."""
+
+import fcntl
+import functools
+import os
+import shutil
+import tempfile
+import threading
+import time
+import weakref
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from contextlib import suppress
+from multiprocessing.util import Finalize
+from pathlib import Path
+from typing import Any, BinaryIO
+
+RETRY_SECONDS = 10.0
+"""For so long, a block's failure is the answer for all its rows."""
+
+_PREFIX = "fastio-blocks-"
+
+
+class Block:
+    """A file that `write` fills when it is first needed."""
+
+    def __init__(self, write: Callable[[BinaryIO], Any]) -> None:
+        self._write = write
+        self._lock = threading.Lock()
+        self._failure: tuple[float, OSError] | None = None
+        self.path = ""
+        self.size_bytes = 0
+        self.details: Any = None
+        """What `write` returned."""
+
+    def load(self) -> "Block":
+        """Waits for another thread that is at it already. Raises an OSError."""
+        with self._lock:
+            if self._failure and time.monotonic() < self._failure[0] + RETRY_SECONDS:
+                raise type(self._failure[1])(*self._failure[1].args)
+            if not self.path:
+                try:
+                    self._fill()
+                except OSError as error:
+                    self._failure = time.monotonic(), type(error)(*error.args)
+                    raise
+        return self
+
+    def _fill(self) -> None:
+        descriptor, path = tempfile.mkstemp(dir=_own_folder(os.getpid()))
+        remove = weakref.finalize(self, _remove, path, os.getpid())
+        try:
+            with open(descriptor, "wb") as file:
+                self.details = self._write(file)
+                self.size_bytes = file.tell()
+        except BaseException:
+            remove()
+            raise
+        self.path = path
+
+
+class Blocks:
+    """Shares a block among its holders, and holds the latest that were loaded on demand."""
+
+    def __init__(self, max_bytes: int) -> None:
+        self._max_bytes = max_bytes
+        self._lock = threading.Lock()
+        self._held: weakref.WeakValueDictionary[Hashable, Block] = weakref.WeakValueDictionary()
+        self._recent: OrderedDict[Hashable, Block] = OrderedDict()
+        self._recent_bytes = 0
+
+    def find(self, key: Hashable, write: Callable[[BinaryIO], Any]) -> Block:
+        with self._lock:
+            return self._held.setdefault(key, Block(write))
+
+    def load(self, key: Hashable, write: Callable[[BinaryIO], Any]) -> Block:
+        block = self.find(key, write).load()
+        with self._lock:
+            self._drop(key)
+            self._recent[key] = block
+            self._recent_bytes += block.size_bytes
+            while self._recent_bytes > self._max_bytes and len(self._recent) > 1:
+                self._drop(next(iter(self._recent)))
+        return block
+
+    def forget(self, key: Hashable) -> None:
+        with self._lock:
+            self._held.pop(key, None)
+            self._drop(key)
+
+    def _drop(self, key: Hashable) -> None:
+        if block := self._recent.pop(key, None):
+            self._recent_bytes -= block.size_bytes
+
+
+def _remove(path: str, process: int) -> None:
+    if process == os.getpid():  # A forked child has the objects, but the files are its parent's.
+        with suppress(OSError):
+            os.unlink(path)
+
+
+@functools.cache
+def _own_folder(process: int) -> str:
+    """It is locked while this process lives, so that a later one can clear up after a kill."""
+    for folder in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
+        with suppress(OSError), open(folder / "owner", "r+b") as owner:
+            fcntl.flock(owner, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            shutil.rmtree(folder)
+    path = tempfile.mkdtemp(prefix=_PREFIX)
+    descriptor, name = tempfile.mkstemp(dir=path)
+    with suppress(OSError):  # Where there are no locks, nobody clears up.
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        os.rename(name, Path(path, "owner"))
+    # Unlike atexit, this also runs in a DataLoader's workers.
+    Finalize(None, shutil.rmtree, (path, True), exitpriority=0)
+    return path

@@ -1,0 +1,68 @@
+"""Files that hold many clips, and the least of each that can be read on its own."""
+
+import gzip
+import shutil
+import zlib
+from dataclasses import dataclass
+from typing import BinaryIO, ClassVar
+
+from fastio.storage import files, remote
+
+BLOCK_BYTES = 4 << 20
+"""What one request takes, and the run of a shard that an epoch's plan keeps together."""
+
+Extent = tuple[int, int]
+"""A first position and the one after the last, in a shard's own unit."""
+
+
+@dataclass(frozen=True)
+class Shard:
+    """An uncompressed tar file: a row is a range of its bytes."""
+
+    location: str
+    version: str
+    """That which was indexed. No other is ever read."""
+
+    is_packed: ClassVar[bool] = False
+    """Whether reading a row costs unpacking its neighbours."""
+
+    @property
+    def is_in_place(self) -> bool:
+        """Whether a decoder can open the shard itself."""
+        return not self.is_packed and not remote.is_url(self.location)
+
+    def extent(self, start: int, size_bytes: int) -> Extent:
+        """The least that holds a row."""
+        return start, start + size_bytes
+
+    def place(self, start: int) -> str:
+        """Where a row is, for messages."""
+        return f"at byte {start}"
+
+    def unpack(self, extent: Extent, output: BinaryIO) -> list[int] | None:
+        """Writes an extent. Where positions are rows, gives the bounds of their bytes."""
+        first, stop = extent
+        for start in range(first, stop, 2 * BLOCK_BYTES):
+            end = min(start + 2 * BLOCK_BYTES, stop)
+            output.write(files.read_range(self.location, self.version, start, end))
+        return None
+
+
+@dataclass(frozen=True)
+class GzipShard(Shard):
+    """A tar.gz file: a row is a range of what it unpacks to."""
+
+    is_packed = True
+
+    def extent(self, start: int, size_bytes: int) -> Extent:
+        return 0, 0
+
+    def unpack(self, extent: Extent, output: BinaryIO) -> None:
+        try:
+            with (
+                files.opened(self.location, self.version, ahead_bytes=2 * BLOCK_BYTES) as file,
+                gzip.open(file) as unpacked,
+            ):
+                shutil.copyfileobj(unpacked, output, 1 << 20)
+        except (EOFError, zlib.error) as error:
+            raise OSError(f"it is damaged ({error})") from None

@@ -1,0 +1,261 @@
+"""Gets rows' encoded audio, with many requests in flight where storage is slow to answer."""
+
+import os
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from concurrent.futures import CancelledError, Future
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from numbers import Integral
+from typing import Any
+
+from fastio.audio.part import Part
+from fastio.audio.source import AudioSource, describe
+from fastio.errors import AudioError, SettingError
+from fastio.limits import DEFAULT_LIMITS, Limits
+from fastio.storage import files, mounts, remote
+from fastio.storage.blocks import Blocks
+from fastio.storage.fetched import Deferred, Fetched, Source, failure, location
+from fastio.storage.recordings import fetch_segment
+from fastio.storage.shards import Shard
+from fastio.storage.threads import Threads
+from fastio.storage.windows import Windows
+
+__all__ = ["Deferred", "Fetched", "Source", "Sources", "failure", "fetch_one", "location"]
+
+_MAX_FILE_BYTES = 32 << 20
+_ABANDONED_SECONDS = 300.0
+
+
+class Sources:
+    """The one way from a corpus's rows to bytes that a decoder can open. Thread- and fork-safe.
+
+    Args:
+        read_ahead: How many files are read at once; None chooses by where the `samples` are.
+        samples: A few sources from all over the corpus.
+    """
+
+    def __init__(
+        self,
+        read_ahead: int | None,
+        samples: Sequence[Source] = (),
+        limits: Limits = DEFAULT_LIMITS,
+    ) -> None:
+        if read_ahead is None:
+            read_ahead = remote.DEFAULT_REQUESTS * _are_far_away(samples)
+        if not (isinstance(read_ahead, Integral) and 0 <= read_ahead <= remote.MAX_CONNECTIONS):
+            raise SettingError(
+                f"read_ahead must be 0 to {remote.MAX_CONNECTIONS} requests, got {read_ahead!r}"
+            )
+        self.requests = int(read_ahead)
+        self._limits = limits
+        self._readers: dict[int, _Reader] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_readers": {}}
+
+    def fetch(self, parts: Sequence[Part]) -> list[Part]:
+        """The same parts with sources that can be opened, or that have a `failure`."""
+        if not self.requests and not any(isinstance(part[0], Deferred) for part in parts):
+            return list(parts)
+        return self._reader.fetch(parts)
+
+    def announce(self, parts: Sequence[Part]) -> None:
+        """Starts on parts that `fetch` will soon be asked for."""
+        if self.requests:
+            self._reader.announce(parts)
+
+    def expect(
+        self, key: Hashable, sources: Callable[[], Iterable[Source]], *, start: bool
+    ) -> None:
+        """Names a window's rows in the order of their use, so that shards are read in blocks.
+
+        `sources` is called unless `key` is that of one of the latest two windows. With `start`,
+        the blocks are fetched now, and otherwise each when it is first needed.
+        """
+        self._reader.windows.expect(key, sources, start=start)
+
+    def close(self) -> None:
+        """Drops what was fetched, and the requests that have not begun."""
+        if reader := self._readers.pop(os.getpid(), None):
+            reader.close()
+
+    @property
+    def _reader(self) -> "_Reader":
+        process = os.getpid()
+        return self._readers.get(process) or self._readers.setdefault(
+            process, _Reader(self.requests, self._limits)
+        )
+
+
+@dataclass
+class _Request:
+    future: Future[Part | None]
+    started: float
+    announcements: int = 0
+    size_bytes: int = 0
+
+
+class _Reader:
+    """One process's threads, and what they have fetched."""
+
+    def __init__(self, requests: int, limits: Limits) -> None:
+        self._limits = limits
+        self._threads = Threads(requests, "fastio-read") if requests else None
+        self._blocks = Blocks(2 * limits.max_window_bytes)
+        self.windows = Windows(self._blocks)
+        self._lock = threading.Lock()
+        self._announced: OrderedDict[Part, _Request] = OrderedDict()
+        self._held_bytes = 0
+
+    def announce(self, parts: Sequence[Part]) -> None:
+        assert self._threads is not None
+        now = time.monotonic()
+        with self._lock:
+            # Rows that have waited so long belong to batches that will never be built.
+            while self._announced:
+                oldest, request = next(iter(self._announced.items()))
+                if request.started > now - _ABANDONED_SECONDS:
+                    break
+                self._drop(oldest).future.cancel()
+            for part in filter(self._needs_a_thread, parts):
+                if part not in self._announced:
+                    future = self._threads.submit(partial(self._read_ahead, part))
+                    self._announced[part] = _Request(future, now)
+                self._announced[part].announcements += 1
+
+    def fetch(self, parts: Sequence[Part]) -> list[Part]:
+        futures: dict[Part, Future[Part | None]] = {}
+        if self._threads:
+            with self._lock:
+                for part in parts:
+                    if request := self._announced.get(part):
+                        futures[part] = request.future
+                        request.announcements -= 1
+                        if not request.announcements:
+                            self._drop(part)
+                    elif part not in futures and self._needs_a_thread(part):
+                        futures[part] = self._threads.submit(partial(self._read, part))
+        checked: set[Shard] = set()
+        return [_result(futures.get(part)) or self._read(part, checked) for part in parts]
+
+    def close(self) -> None:
+        with self._lock:
+            for part in list(self._announced):
+                self._drop(part).future.cancel()
+        self.windows.close()
+
+    def _drop(self, part: Part) -> _Request:
+        request = self._announced.pop(part)
+        self._held_bytes -= request.size_bytes
+        return request
+
+    def _needs_a_thread(self, part: Part) -> bool:
+        return self.windows.block_of(part.source) is None
+
+    def _read_ahead(self, part: Part) -> Part | None:
+        """None leaves the part until it is asked for."""
+        if self._held_bytes > self._limits.max_window_bytes and part in self._announced:
+            return None
+        fetched = self._read(part)
+        with self._lock:
+            if (request := self._announced.get(part)) and not request.size_bytes:
+                request.size_bytes = len(fetched.source.data or b"")
+                self._held_bytes += request.size_bytes
+        return fetched
+
+    def _read(self, part: Part, checked: set[Shard] | None = None) -> Part:
+        """`checked` has the local shards that were found unchanged for this batch."""
+        source: Source = part.source
+        is_segment = part.offset_seconds > 0 or part.crop_seconds >= 0
+        if (place := location(source)) is None:
+            assert isinstance(source, Deferred)
+            produced = source.fetcher.fetch(source.path, source.start_byte)  # type: ignore[union-attr]
+            return part._replace(source=produced)
+        plain = AudioSource(*source[:4])
+        shard = source[4] if isinstance(source, Deferred) else None
+        try:
+            if isinstance(shard, Shard) and not shard.is_in_place:
+                return part._replace(source=self._from_shard(shard, source))
+            if remote.is_url(place) and is_segment:
+                return fetch_segment(place, part, self._blocks, self._limits)
+            if remote.is_url(place):
+                data, state = remote.read(place)
+                return part._replace(source=Fetched.of(_name(source), data=data, version=state[1]))
+            if self._threads and not is_segment:
+                plain = _in_memory(plain)
+            if isinstance(shard, Shard) and shard not in (checked or ()):
+                if files.local_version(os.stat(place)) != shard.version:
+                    raise files.ChangedError
+                if checked is not None:
+                    checked.add(shard)
+        except OSError as error:
+            plain = Fetched.failed(_name(source), error)
+        return part._replace(source=plain)
+
+    def _from_shard(self, shard: Shard, source: Source) -> Fetched:
+        start, size_bytes = source[1:3]
+        version = shard.version if remote.is_url(shard.location) else None
+        if expected := self.windows.block_of(source):
+            first, block = expected[0], expected[1].load()
+        elif shard.is_packed or size_bytes > _MAX_FILE_BYTES:
+            extent = shard.extent(start, size_bytes)
+            first, block = (
+                extent[0],
+                self._blocks.load((shard, extent), partial(shard.unpack, extent)),
+            )
+        else:
+            stop = start + size_bytes
+            data = (
+                files.read_range(shard.location, shard.version, start, stop) if size_bytes else b""
+            )
+            return Fetched.of(_name(source), data=data, version=version)
+        start -= first
+        if bounds := block.details:
+            start, size_bytes = bounds[start], bounds[start + 1] - bounds[start]
+        return Fetched.of(_name(source), block=block, span=(start, size_bytes), version=version)
+
+
+_for_single_rows = Sources(0)
+
+
+def fetch_one(source: Source) -> AudioSource:
+    """A whole clip, outside any dataset. Raises an AudioError if it cannot be fetched."""
+    [part] = _for_single_rows.fetch([Part(source)])  # type: ignore[arg-type]
+    if cause := failure(part.source):
+        raise AudioError(cause)
+    return part.source
+
+
+def _result(future: Future[Part | None] | None) -> Part | None:
+    with suppress(CancelledError):  # Closing the reader cancels it.
+        return future.result() if future else None
+    return None
+
+
+def _name(source: Source) -> str:
+    path = remote.shown(source.path)
+    if isinstance(source, Deferred) and isinstance(source.fetcher, Shard):
+        return f"{path} ({source.fetcher.place(source.start_byte)})"
+    return describe(AudioSource(path, source.start_byte))
+
+
+def _in_memory(source: AudioSource) -> AudioSource:
+    # After a failure the decoder opens the file itself, and reports the cause.
+    with suppress(OSError):
+        size = source.size_bytes if source.size_bytes >= 0 else os.path.getsize(source.path)
+        if source.data is None and 0 < size <= _MAX_FILE_BYTES:
+            with open(source.path, "rb", buffering=0) as file:
+                data = os.pread(file.fileno(), size, source.start_byte)
+            if len(data) == size:
+                return AudioSource(describe(source), data=data)
+    return source
+
+
+def _are_far_away(samples: Sequence[Source]) -> bool:
+    """Whether rows are behind URLs or on a network mount."""
+    places = list(filter(None, map(location, samples)))
+    return any(map(remote.is_url, places)) or mounts.any_on_network(places)

@@ -1,0 +1,190 @@
+"""Serves a folder on loopback over HTTP and as buckets, with a delay and planned faults."""
+
+import asyncio
+import os
+import threading
+from collections import Counter
+from contextlib import contextmanager
+from email.utils import formatdate
+from xml.sax.saxutils import escape
+
+from aiohttp import web
+
+_DATE = "1970-01-01T00:00:00.000Z"
+
+
+class ObjectServer:
+    """Each folder in `root` is a bucket of S3 and Google, and `hub/OWNER/NAME` a Hub dataset."""
+
+    def __init__(self, root, delay_seconds=0.0):
+        self.root = root
+        self.delay_seconds = delay_seconds
+        self.requests = Counter()
+        """By method and path."""
+        self.targets = []
+        """Each request's path and query, as they were sent."""
+        self.authorization = None
+        """That of the latest request."""
+        self.sent_bytes = 0
+        self.failures = {}
+        """How to answer a path's next GETs: a status, "stall", "stall midway" or "reset"."""
+        self.has_validators = self.has_ranges = self.has_lengths = True
+        self.region = None
+        """If set, a request that is signed for another is answered as S3 does."""
+        self.token = None
+        """If set, the Hub wants it."""
+        self.most_in_flight = 0
+        self._in_flight = 0
+
+    @contextmanager
+    def running(self):
+        loop = asyncio.new_event_loop()
+        thread = threading.Thread(target=loop.run_forever, daemon=True)
+        thread.start()
+        runner, port = asyncio.run_coroutine_threadsafe(self._start(), loop).result()
+        self.url = f"http://127.0.0.1:{port}"
+        try:
+            yield self
+        finally:
+            loop.call_soon_threadsafe(self._stopping.set)
+            asyncio.run_coroutine_threadsafe(runner.cleanup(), loop).result()
+            loop.call_soon_threadsafe(loop.stop)
+            thread.join()
+            loop.close()
+
+    def clear(self):
+        self.requests.clear()
+        self.targets.clear()
+        self.sent_bytes = self.most_in_flight = 0
+
+    @property
+    def downloads(self):
+        return sum(count for (method, _), count in self.requests.items() if method == "GET")
+
+    async def _start(self):
+        self._stopping = asyncio.Event()
+        runner = web.ServerRunner(web.Server(self._answer, access_log=None), shutdown_timeout=0.1)
+        await runner.setup()
+        await web.TCPSite(runner, "127.0.0.1", 0, backlog=512).start()
+        return runner, runner.addresses[0][1]
+
+    async def _answer(self, request):
+        name = request.path.lstrip("/")
+        self.requests[request.method, name] += 1
+        self.targets.append(request.raw_path)
+        self.authorization = request.headers.get("Authorization")
+        self._in_flight += 1
+        self.most_in_flight = max(self.most_in_flight, self._in_flight)
+        await asyncio.sleep(self.delay_seconds)
+        self._in_flight -= 1
+        if self.region and f"/{self.region}/" not in request.headers.get("Authorization", ""):
+            headers = {"x-amz-bucket-region": self.region}
+            return web.Response(
+                status=301, text="<Error>PermanentRedirect</Error>", headers=headers
+            )
+        if name.startswith(("api/datasets/", "datasets/")):
+            return self._hub(name.split("/"), request)
+        if "list-type" in request.query:
+            return self._listing(self.root / name, request.query)
+        fault = None
+        if request.method == "GET" and self.failures.get(name):
+            fault = self.failures[name].pop(0)
+        if fault == "stall":
+            await self._stopping.wait()
+            return web.Response(status=500)
+        if isinstance(fault, int):
+            return web.Response(status=fault)
+        if not (self.root / name).is_file():
+            return web.Response(status=404)
+        return await self._object(request, self.root / name, fault)
+
+    async def _object(self, request, path, fault):
+        response, size = web.StreamResponse(), path.stat().st_size
+        if self.has_validators:
+            response.headers["ETag"] = _etag(path)
+            response.headers["Last-Modified"] = formatdate(0, usegmt=True)
+        start, stop = 0, size
+        if self.has_ranges and "Range" in request.headers:
+            start, stop, _ = request.http_range.indices(size)
+            if start >= size:
+                return web.Response(status=416)
+            response.set_status(206)
+            response.headers["Content-Range"] = f"bytes {start}-{stop - 1}/{size}"
+        if self.has_lengths:
+            response.content_length = stop - start
+        await response.prepare(request)
+        if request.method == "GET":
+            with open(path, "rb") as file:
+                file.seek(start)
+                body = file.read(stop - start)
+            if fault:
+                body = body[: body.find(b"\n", len(body) // 2) + 1]
+            self.sent_bytes += len(body)
+            await response.write(body)
+            if fault == "stall midway":
+                await self._stopping.wait()
+            if fault and request.transport:
+                request.transport.close()
+        return response
+
+    def _listing(self, bucket, query):
+        prefix = query.get("prefix", "")
+        paths = bucket.glob(prefix + "*") if query.get("delimiter") else bucket.rglob("*")
+        objects = "".join(
+            f"<Contents><Key>{escape(key)}</Key><Size>{path.stat().st_size}</Size>"
+            f"<LastModified>{_DATE}</LastModified><ETag>{_etag(path)}</ETag></Contents>"
+            for path in sorted(paths)
+            if path.is_file() and (key := str(path.relative_to(bucket))).startswith(prefix)
+        )
+        return web.Response(text=f"<ListBucketResult>{objects}</ListBucketResult>")
+
+    def _hub(self, parts, request):
+        if self.token and request.headers.get("Authorization") != f"Bearer {self.token}":
+            return web.Response(status=401)
+        if parts[0] == "datasets":  # datasets/OWNER/NAME/resolve/REVISION/PATH
+            target = "/".join(["/hub", *parts[1:3], *parts[5:]])
+            path = self.root / target[1:]
+            tag = f'"{_oid(path)}"' if path.exists() else ""
+            return web.Response(status=302, headers={"Location": target, "X-Linked-ETag": tag})
+        repository = self.root.joinpath("hub", *parts[2:4])
+        folder = repository.joinpath(*parts[6:])  # api/datasets/OWNER/NAME/tree/REVISION/PATH
+        if not folder.is_dir():
+            return web.Response(status=404, headers={"X-Error-Code": "EntryNotFound"})
+        files = [path for path in sorted(folder.rglob("*")) if path.is_file()]
+        return web.json_response(
+            [
+                {
+                    "type": "file",
+                    "path": str(path.relative_to(repository)),
+                    "size": path.stat().st_size,
+                    "oid": _oid(path),
+                }
+                for path in files
+            ]
+        )
+
+
+def _oid(path):
+    return f"{path.stat().st_mtime_ns:040x}"
+
+
+def _etag(path):
+    return f'"{path.stat().st_mtime_ns}"'
+
+
+def settings_for(url):
+    """An environment that sends every scheme to `url`, and no client anywhere else."""
+    return {
+        "AWS_ACCESS_KEY_ID": "dummy",
+        "AWS_SECRET_ACCESS_KEY": "dummy",
+        "AWS_CONFIG_FILE": os.devnull,
+        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+        "AWS_DEFAULT_REGION": "us-east-1",
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "AWS_ENDPOINT_URL": url,
+        "STORAGE_EMULATOR_HOST": url,
+        "NO_GCE_CHECK": "true",
+        "HF_ENDPOINT": url,
+        "HF_TOKEN": "dummy",
+        "HF_HUB_DISABLE_TELEMETRY": "1",
+    }
