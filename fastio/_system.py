@@ -3,31 +3,52 @@
 import importlib
 import math
 import os
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
 
 from fastio.errors import MissingDependencyError
 
 _CGROUP = Path("/sys/fs/cgroup")
+_OWN_CGROUPS = Path("/proc/self/cgroup")
 
 
 def usable_cores() -> int:
     """Cores that this process may use. Containers often see many more than their quota."""
-    if hasattr(os, "sched_getaffinity"):
-        cores = len(os.sched_getaffinity(0))
-    else:
-        cores = os.cpu_count() or 1
-    return min(cores, _quota_cores() or cores)
+    cores = allowed_cores()
+    return min(cores, quota_cores() or cores)
 
 
-def _quota_cores() -> int | None:
-    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        try:
-            quota, period = " ".join((_CGROUP / name).read_text() for name in names).split()
-        except (OSError, ValueError):
-            continue
-        return math.ceil(int(quota) / int(period)) if quota.isdigit() else None
-    return None
+def allowed_cores(process: int = 0) -> int:
+    """The cores that a process, by default this one, may be scheduled on."""
+    with suppress(AttributeError, OSError):
+        return len(os.sched_getaffinity(process))
+    return os.cpu_count() or 1
+
+
+def quota_cores() -> int | None:
+    """The tightest CPU quota of this process's control group and the groups above it."""
+    quotas = []
+    for folder in control_groups("cpu"):
+        for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
+            with suppress(OSError, ValueError):
+                quota, period = " ".join((folder / name).read_text() for name in names).split()
+                if quota.isdigit():  # No quota reads "max" or "-1".
+                    quotas.append(math.ceil(int(quota) / int(period)))
+    return min(quotas, default=None)
+
+
+def control_groups(controller: str) -> Iterator[Path]:
+    """The folders whose limits may apply to this process, in cgroups version 1 or 2."""
+    yield from (_CGROUP, _CGROUP / controller)  # A container sees its own group as the root.
+    with suppress(OSError):
+        for line in _OWN_CGROUPS.read_text(errors="surrogateescape").splitlines():
+            _, controllers, name = line.split(":", 2)
+            if not controllers or controller in controllers.split(","):
+                group = Path(name.lstrip("/"))
+                for each in (group, *group.parents)[:-1]:
+                    yield _CGROUP / controllers / each
 
 
 def user_cache_folder() -> Path:

@@ -3,7 +3,10 @@
 import os
 import re
 import sys
+from contextlib import suppress
+from pathlib import Path
 
+from fastio._system import allowed_cores, quota_cores
 from fastio.batching.settings import checked_integer
 from fastio.errors import SettingError
 
@@ -14,6 +17,7 @@ _LAUNCHER_VARIABLES = (
     ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
     ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
 )
+_SHELLS = ("bash", "sh", "zsh", "fish", "csh", "tcsh", "interactive")
 
 
 def check_ranks(rank: int | None, world_size: int | None) -> None:
@@ -55,6 +59,36 @@ def local_world_size() -> int:
     return -(-world_size // (_variable("SLURM_STEP_NUM_NODES") or 1))
 
 
+def cores_per_rank() -> int:
+    """This rank's share of the machine's usable cores."""
+    ranks, own = local_world_size(), allowed_cores()
+    # A launcher that binds each rank to cores of its own has divided them already.
+    shared = own
+    if ranks > 1 and (tasks := _slurm_tasks_on_node()) > 1:
+        per_task = _variable("SLURM_CPUS_PER_TASK") or 0
+        shared = per_task * tasks or _variable("SLURM_CPUS_ON_NODE") or os.cpu_count() or own
+    elif ranks > 1:
+        shared = max(own, allowed_cores(os.getppid()))
+    return max(min(own, min(shared, quota_cores() or shared) // ranks), 1)
+
+
+def _slurm_tasks_on_node() -> int:
+    tasks = 1 if _is_in_slurm_shell() else _variable("SLURM_STEP_NUM_TASKS") or 1
+    return -(-tasks // (_variable("SLURM_STEP_NUM_NODES") or 1))
+
+
+def _is_in_slurm_shell() -> bool:
+    """`srun -n8 --pty bash` announces eight tasks, but only the first runs what is typed."""
+    is_interactive = "SLURM_PTY_PORT" in os.environ or os.environ.get("SLURM_JOB_NAME") in _SHELLS
+    if not is_interactive or _variable("SLURM_PROCID"):
+        return False
+    # A step that is started from such a shell inherits those signs, but its task runs a program.
+    with suppress(OSError):
+        command = Path(f"/proc/{_variable('SLURM_TASK_PID')}/cmdline").read_bytes()
+        return all(word.startswith(b"-") for word in command.split(b"\0")[1:] if word)
+    return True
+
+
 def _from_process_group() -> tuple[int, int] | None:
     distributed = sys.modules.get("torch.distributed")  # no group exists unless it was imported
     if distributed and distributed.is_available() and distributed.is_initialized():
@@ -65,6 +99,8 @@ def _from_process_group() -> tuple[int, int] | None:
 def _from_launcher() -> tuple[int, int] | None:
     for rank_name, size_name in _LAUNCHER_VARIABLES:
         if (size := _variable(size_name)) is None:
+            continue
+        if rank_name == "SLURM_PROCID" and _is_in_slurm_shell():
             continue
         rank = 0 if size == 1 else _variable(rank_name)
         if rank is None and not _variable("NODE_RANK"):

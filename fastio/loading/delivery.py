@@ -13,12 +13,20 @@ class Built(NamedTuple):
     facts: BatchFacts | None = None
 
 
+class BatchTimeoutError(RuntimeError):
+    """A batch was not ready within `timeout`. It is still the next to come."""
+
+    def __init__(self, seconds: float | None) -> None:
+        super().__init__(f"Loader timed out after {seconds} seconds")
+
+
 class Failed:
     """Stands for a batch in a generator, which raising would end, losing the rest of the epoch."""
 
     def __init__(self, error: BaseException) -> None:
         self.errors = [error]
         self.is_interrupt = isinstance(error, KeyboardInterrupt)
+        self.is_timeout = isinstance(error, BatchTimeoutError)
 
 
 def raising(results: Iterator[Built | Failed]) -> Iterator[Built]:

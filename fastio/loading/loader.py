@@ -9,10 +9,9 @@ import torch
 from numpy.typing import ArrayLike
 from torch.utils.data import DataLoader
 
-from fastio._system import usable_cores
 from fastio.batching import BucketSampler
 from fastio.batching.callers import calling_instance
-from fastio.batching.ranks import local_world_size
+from fastio.batching.ranks import cores_per_rank
 from fastio.batching.settings import checked_integer
 from fastio.errors import SettingError
 from fastio.loading import devices, transfer
@@ -151,7 +150,7 @@ class Loader(DataLoader[Any]):
             batch_size = None if options.has_budget and batch_sampler is None else int(batch_size)
         if isinstance(num_workers, _Default):
             is_parallel = speech is not None or self._uses_threads
-            num_workers = max(usable_cores() // local_world_size(), 1) if is_parallel else 0
+            num_workers = cores_per_rank() if is_parallel else 0
         checked_integer("max_prefetch_bytes", max_prefetch_bytes, minimum=1)
         if speech:
             speech.check_parts_agree()
@@ -302,7 +301,8 @@ class Loader(DataLoader[Any]):
                         continue
                     if isinstance(built, Failed):
                         yield built
-                        this_pass.delivered += 1  # Only now: a state saved on the error retries it.
+                        # Only now, so that a state saved on the error retries the batch.
+                        this_pass.delivered += not built.is_timeout
                         continue
                     this_pass.delivered += 1
                     if this_pass.is_over:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from fastio._system import usable_cores
 from fastio.batching import BucketSampler
 from fastio.batching.epoch import EpochPlan
-from fastio.loading.delivery import Built, Failed, raising
+from fastio.loading.delivery import BatchTimeoutError, Built, Failed, raising
 from fastio.loading.thread_pool import ThreadPool
 
 _END = object()
@@ -33,8 +33,9 @@ class _Queue:
 
     def __init__(self, settings: PrefetchSettings) -> None:
         self.settings = settings
+        self._cores = usable_cores()
         # Fewer threads leave a core free anyway, and more are there to wait for storage.
-        self.pool = ThreadPool(settings.threads, has_reserve=1 < settings.threads == usable_cores())
+        self.pool = ThreadPool(settings.threads, has_reserve=1 < settings.threads == self._cores)
         self.process = os.getpid()
         self.pending: deque[Future[Built]] = deque()
         self.next_plan: Future[EpochPlan] | None = None
@@ -42,7 +43,7 @@ class _Queue:
 
     def has_room(self) -> bool:
         if self._largest_bytes is None:
-            affordable = usable_cores()  # until the first batch tells their size
+            affordable = self._cores  # until the first batch tells their size
         else:
             affordable = self.settings.max_bytes // max(self._largest_bytes, 1)
         return len(self.pending) < max(min(affordable, self.settings.max_batches), 1)
@@ -62,10 +63,9 @@ class _Queue:
         first, timeout = self.pending[0], self.settings.timeout_seconds
         middle = self.pending[len(self.pending) // 2]
         self.pool.set_hurry(not (first.done() and middle.done()))
-        is_late = not (first.done() or futures.wait([first], timeout).done)
+        if not (first.done() or futures.wait([first], timeout).done):
+            return Failed(BatchTimeoutError(timeout))
         self.pending.popleft()  # Only now, since Ctrl-C may end the wait.
-        if is_late:
-            return Failed(RuntimeError(f"Loader timed out after {timeout} seconds"))
         if error := first.exception():
             return Failed(error)
         built = first.result()
@@ -155,7 +155,9 @@ class Prefetcher:
             for step in range(steps):
                 self._require_usable(queue)
                 top_up(step)
-                built = queue.take()
+                while isinstance(built := queue.take(), Failed) and built.is_timeout:
+                    yield built
+                    self._require_usable(queue)
                 top_up(step + 1)
                 if step + 1 == steps and next_epoch_steps:
                     # Before the last batch is handed over, as trainers do not ask for another.

@@ -9,7 +9,9 @@ from typing import Any, ClassVar
 from torch.utils.data import DataLoader
 
 from fastio.batching import BucketSampler, EpochPlan, IndexBatch
-from fastio.loading.delivery import Built, Failed, next_or_failure, raising
+from fastio.loading.delivery import BatchTimeoutError, Built, Failed, next_or_failure, raising
+
+_TIMED_OUT = "DataLoader timed out"
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,7 @@ class _WorkerGroup:
         self._process = os.getpid()
         self.results: Iterator[Built] | None = None
         self._feed = feed
+        self._is_late = False
         self._loader = DataLoader(batch_sampler=feed, **options)
 
     def __del__(self, getpid: Callable[[], int] = os.getpid) -> None:
@@ -55,9 +58,29 @@ class _WorkerGroup:
 
     def is_usable(self) -> bool:
         """Ctrl-C in a terminal ends workers, also those that wait for the next epoch."""
+        return self._process == os.getpid() and all(each.is_alive() for each in self._workers())
+
+    def take(self) -> Built | Failed:
+        assert self.results is not None
+        built = next_or_failure(self.results)
+        assert built is not None
+        # torch's timeout has no class of its own. A worker's error starts with "Caught".
+        self._is_late = isinstance(built, Failed) and str(built.errors[0]).startswith(_TIMED_OUT)
+        if self._is_late:
+            del built  # A cycle through its traceback would keep the workers alive.
+            return Failed(BatchTimeoutError(self._loader.timeout))
+        return built
+
+    def leave_pass(self) -> None:
+        if self._is_late and self._process == os.getpid():
+            for worker in self._workers():  # torch would wait five seconds for each stuck one.
+                worker.terminate()
+                worker.join(1)
+        self.results = None
+
+    def _workers(self) -> Any:
         iterator = self._loader._iterator if self.results is None else self.results
-        workers = getattr(iterator, "_workers", ())
-        return self._process == os.getpid() and all(worker.is_alive() for worker in workers)
+        return getattr(iterator, "_workers", ())
 
     def turn_to(self, plan: EpochPlan) -> None:
         ahead = self._feed.keys_ahead
@@ -91,12 +114,10 @@ class ProcessPrefetcher:
         handed_on = has_failed = False
         try:
             for step in range(len(plan)):
-                assert group.results is not None
-                built = next_or_failure(group.results)
-                assert built is not None
+                while isinstance(built := group.take(), Failed) and built.is_timeout:
+                    yield built
                 if isinstance(built, Failed) and built.is_interrupt:
                     raise built.errors.pop()  # From a terminal, it has ended the workers too.
-                # After a timeout, torch gives the late batch next, so the group is a step behind.
                 has_failed |= isinstance(built, Failed)
                 if step + 1 == len(plan) and self._crosses_epochs and not has_failed:
                     # Before the last batch is handed over, as trainers do not ask for another.
@@ -105,6 +126,6 @@ class ProcessPrefetcher:
                 yield built
         finally:
             if not handed_on:
-                group.results = None
+                group.leave_pass()
                 if self._options["persistent_workers"]:
                     self._parked = group

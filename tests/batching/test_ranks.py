@@ -6,12 +6,14 @@ import subprocess
 import sys
 
 import numpy as np
+import psutil
 import pytest
 
-from fastio import BucketSampler
-from fastio.batching.ranks import local_world_size, resolve_ranks
+from fastio import BucketSampler, _system
+from fastio.batching.ranks import cores_per_rank, local_world_size, resolve_ranks
 from fastio.errors import SettingError
 from tests.batching.measures import on_ranks, rows_of, speech_like
+from tests.loading.helpers import eventually
 
 SECONDS = speech_like(101)[:, 0]
 
@@ -115,6 +117,14 @@ def test_rows_repeat_only_if_no_packing_avoids_it(case):
         ("SLURM_PROCID=3 SLURM_STEP_NUM_TASKS=6 SLURM_STEP_NUM_NODES=2", (3, 6), 3),
         ("SLURM_PROCID=0 SLURM_NTASKS=6", (0, 1), 1),
         ("SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=1 RANK=1 WORLD_SIZE=2", (1, 2), 2),
+        ("SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=8 SLURM_PTY_PORT=4000", (0, 1), 1),
+        ("SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=8 SLURM_JOB_NAME=bash", (0, 1), 1),
+        ("SLURM_PROCID=1 SLURM_STEP_NUM_TASKS=8 SLURM_JOB_NAME=bash", (1, 8), 8),
+        (
+            "SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=8 SLURM_PTY_PORT=4000 RANK=1 WORLD_SIZE=2",
+            (1, 2),
+            2,
+        ),
     ],
 )
 def test_launchers(launch_with, variables, ranks, local):
@@ -124,6 +134,89 @@ def test_launchers(launch_with, variables, ranks, local):
     assert (sampler.rank, sampler.world_size) == ranks
     assert list(sampler) == list(on_ranks(SECONDS, ranks[1], batch_size=4)[ranks[0]])
     assert local_world_size() == local
+
+
+@pytest.mark.parametrize(
+    ("task", "ranks"), [(["sh"], (0, 1)), (["sh", "-s"], (0, 1)), (["sh", "-c", "read x"], (0, 8))]
+)
+def test_a_step_started_from_a_slurm_shell_is_sharded_but_the_shell_is_not(
+    launch_with, task, ranks
+):
+    with subprocess.Popen(task, stdin=subprocess.PIPE) as process:
+        assert eventually(lambda: psutil.Process(process.pid).cmdline() == task)
+        launch_with("SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=8 SLURM_PTY_PORT=4000")
+        launch_with(f"SLURM_TASK_PID={process.pid}")
+        assert resolve_ranks() == ranks
+
+
+@pytest.fixture
+def control_groups(tmp_path, monkeypatch):
+    """Lays out control groups: this process's line, and the text of each file."""
+    monkeypatch.setattr(_system, "_CGROUP", tmp_path)
+    monkeypatch.setattr(_system, "_OWN_CGROUPS", tmp_path / "own")
+
+    def write(line, files):
+        for name, text in {"own": line, **files}.items():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_text(f"{text}\n")
+
+    return write
+
+
+SRUN = "SLURM_PROCID=3 SLURM_STEP_NUM_TASKS=8 "
+
+
+@pytest.mark.parametrize(
+    ("variables", "own", "launchers", "quota", "share"),
+    [
+        (SRUN + "SLURM_CPUS_PER_TASK=12", 12, 96, None, 12),
+        (SRUN + "SLURM_CPUS_PER_TASK=12 RANK=3 WORLD_SIZE=8 LOCAL_WORLD_SIZE=8", 12, 12, None, 12),
+        (SRUN, 12, 12, None, 12),
+        (SRUN + "SLURM_CPUS_ON_NODE=32", 32, 96, None, 4),
+        (SRUN + "SLURM_CPUS_PER_TASK=12", 12, 96, 16, 2),
+        (SRUN + "SLURM_STEP_NUM_NODES=8 RANK=3 WORLD_SIZE=32 LOCAL_WORLD_SIZE=4", 48, 48, None, 12),
+        ("OMPI_COMM_WORLD_RANK=2 OMPI_COMM_WORLD_SIZE=8", 12, 96, None, 12),
+        ("OMPI_COMM_WORLD_RANK=2 OMPI_COMM_WORLD_SIZE=8", 48, 96, None, 12),
+        ("RANK=0 WORLD_SIZE=8", 16, 16, None, 2),
+        ("RANK=0 WORLD_SIZE=8", 4, 4, None, 1),
+        ("", 12, 96, None, 12),
+    ],
+)
+def test_cores_are_divided_among_ranks_once(
+    launch_with, monkeypatch, control_groups, variables, own, launchers, quota, share
+):
+    launch_with(variables)
+    monkeypatch.setattr(os, "cpu_count", lambda: 96)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(launchers if pid else own))
+    control_groups("0::/", {"cpu.max": f"{quota or 'max'} 1"})
+    assert cores_per_rank() == share
+
+
+@pytest.mark.parametrize(
+    ("line", "files", "cores"),
+    [
+        ("0::/a/b", {"a/cpu.max": "250000 100000", "a/b/cpu.max": "max 100000"}, 3),
+        ("0::/a/b", {"a/cpu.max": "800000 100000", "a/b/cpu.max": "200000 100000"}, 2),
+        ("0::/a/b", {"other/cpu.max": "100000 100000"}, 96),
+        ("0::/seen/from/the/host", {"cpu.max": "400000 100000"}, 4),
+        (
+            "5:memory:/m\n4:cpu,cpuacct:/a/b",
+            {
+                "cpu,cpuacct/a/cpu.cfs_quota_us": 500000,
+                "cpu,cpuacct/a/cpu.cfs_period_us": 100000,
+                "cpu,cpuacct/a/b/cpu.cfs_quota_us": -1,
+                "cpu,cpuacct/a/b/cpu.cfs_period_us": 100000,
+            },
+            5,
+        ),
+    ],
+)
+def test_the_tightest_quota_above_the_process_counts(
+    monkeypatch, control_groups, line, files, cores
+):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(96))
+    control_groups(line, files)
+    assert _system.usable_cores() == cores
 
 
 def test_arguments_come_before_the_launcher(launch_with):

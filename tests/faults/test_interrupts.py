@@ -125,6 +125,41 @@ def test_a_program_that_forks_is_interrupted_and_exits(records, tmp_path):
     assert errors.count("Traceback") == 1 and errors.endswith("KeyboardInterrupt\n"), errors
 
 
+def test_a_read_that_never_returns_holds_up_neither_close_nor_ctrl_c(tmp_path):
+    os.mkfifo(tmp_path / "fifo")
+    program = """
+        import fastio
+        class Stuck:
+            def __len__(self):
+                return 8
+            def __getitem__(self, row):
+                return open(sys.argv[1]).read()
+        for threads in (True, False):
+            options = dict(num_workers=2, threads=threads, timeout=0.1)
+            loader = fastio.Loader(Stuck(), lengths=[1] * 8, **options)
+            batches = iter(loader)
+            try:
+                next(batches)
+            except RuntimeError as error:
+                print(error)
+            loader.close()
+            batches.close()
+        batches = iter(fastio.Loader(Stuck(), num_workers=2, threads=True, timeout=0.1))
+        try:
+            next(batches)
+        except RuntimeError:
+            print("stuck")
+        signal.pause()
+    """
+    with running(program, tmp_path / "fifo") as process:
+        for _ in range(2):
+            expect(process, "Loader timed out after 0.1 seconds")
+        expect(process, "stuck")
+        press_ctrl_c(process)
+        assert process.wait(HANG_SECONDS) == -signal.SIGINT
+        assert process.stderr.read().count("Traceback") == 1
+
+
 def test_precompute_stops_without_fetching_what_is_queued_and_resumes(records, tmp_path):
     folder, clips = tmp_path / "cache", records[0]["path"].rpartition("/")[0]
     (tmp_path / "bucket").mkdir()

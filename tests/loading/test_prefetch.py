@@ -1,4 +1,5 @@
 import gc
+import multiprocessing
 import os
 import pickle
 import subprocess
@@ -118,12 +119,30 @@ def test_two_iterators_at_once_each_get_a_whole_epoch(records):
     assert rows_of(loader) == planned(loader, 2)
 
 
-def test_timeout_is_honoured(records):
-    release = threading.Event()
-    loader = shuffled(records, timeout=0.05, transform=lambda batch: release.wait(30))
-    with pytest.raises(RuntimeError, match="timed out"):
-        next(iter(loader))
-    release.set()
+@pytest.mark.parametrize("late", [0, 2, 5])
+@pytest.mark.parametrize("options", [{}, {"threads": False}, {"sampler": range(41), "seed": None}])
+def test_a_batch_that_timed_out_comes_next(records, options, late):
+    release = multiprocessing.Event()
+
+    def hold(batch):
+        assert batch["index"][0] != 8 * late or release.wait(30)
+        return batch
+
+    loader = shuffled(records, shuffle=False, timeout=0.05, transform=hold, **options)
+    batches, firsts, timeouts = iter(loader), [], 0
+    while True:
+        try:
+            firsts.append(next(batches)["index"][0].item())
+        except RuntimeError as error:
+            assert "timed out" in str(error)
+            if len(firsts) == late and (timeouts := timeouts + 1) == 2:
+                state = loader.state_dict()
+                assert not state or state["progress"] == [[1, late]] * bool(late)
+                release.set()
+        except StopIteration:
+            break
+    assert firsts == [0, 8, 16, 24, 32, 40]
+    assert timeouts >= 2
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")

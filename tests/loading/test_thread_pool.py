@@ -1,6 +1,7 @@
 import threading
 
 import pytest
+import torch
 
 import fastio
 from fastio.loading.thread_pool import ThreadPool
@@ -66,3 +67,13 @@ def test_a_loader_calls_its_reserve_before_it_waits(monkeypatch):
         if len(rows) < 9:  # A slow step, so that the queue is full and the reserve rests.
             built[len(rows) + 3].wait(PATIENCE_SECONDS)
     assert rows == list(range(20))
+
+
+def test_workers_start_no_openmp_team_and_leave_the_callers_alone(pool):
+    before = torch.get_num_threads()
+    torch.set_num_threads(4)
+    try:
+        assert pool.submit(torch.get_num_threads).result() == 1
+        assert torch.get_num_threads() == 4
+    finally:
+        torch.set_num_threads(before)
