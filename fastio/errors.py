@@ -1,7 +1,29 @@
-"""The errors that bad input causes, and fastio's warnings."""
+"""The errors that bad input causes, and fastio's warnings.
+
+Messages quote users' paths and text, so they are escaped here, as is all that fastio logs.
+"""
+
+import logging
+
+from fastio._escaping import printable
+
+_WORKER_TRACEBACK = "\nOriginal Traceback (most recent call last):\n"
 
 
-class FastioError(Exception):
+class _Escaped(Exception):
+    """Each argument is one line of the message. A line break inside one is shown as an escape."""
+
+    def __init__(self, *lines: object) -> None:
+        # torch raises a worker's error anew, with the whole traceback as its message.
+        if len(lines) == 1 and (text := str(lines[0])).startswith("Caught "):
+            lines = tuple(text.split("\n")) if _WORKER_TRACEBACK in text else lines
+        super().__init__(*(printable(str(line)) for line in lines))
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.args))
+
+
+class FastioError(_Escaped):
     """Base of every error that bad input causes."""
 
 
@@ -29,5 +51,13 @@ class MissingDependencyError(FastioError, ImportError):
     """An optional package is needed. The message gives the install command."""
 
 
-class FastioWarning(UserWarning):
+class FastioWarning(_Escaped, UserWarning):
     """The run goes on, but something deserves a look."""
+
+
+def _escape_record(record: logging.LogRecord) -> bool:
+    record.msg, record.args = printable(record.getMessage()), ()
+    return True
+
+
+logging.getLogger("fastio").addFilter(_escape_record)

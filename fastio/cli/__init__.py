@@ -5,19 +5,34 @@ import re
 import sys
 import warnings
 from contextlib import suppress
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from fastio.cli.bench import bench
 from fastio.cli.cache import cache
 from fastio.cli.inspect import inspect
-from fastio.cli.messages import message_of
+from fastio.cli.messages import escaping_usage_errors, message_of
 from fastio.cli.precompute import precompute
 from fastio.cli.report import report
 from fastio.errors import FastioError, SettingError
 
+
+class _Commands(TyperGroup):
+    """Typer's own errors quote the arguments, which are escaped here."""
+
+    def make_context(self, *arguments: Any, **options: Any) -> Any:
+        with escaping_usage_errors():
+            return super().make_context(*arguments, **options)
+
+    def invoke(self, ctx: Any) -> Any:
+        with escaping_usage_errors():
+            return super().invoke(ctx)
+
+
 app = typer.Typer(
+    cls=_Commands,
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,

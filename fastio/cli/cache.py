@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from fastio.cli.terminal import printable
+from fastio._escaping import printable
 
 cache = typer.Typer(
     help="Describe, verify or prune a cache folder.", no_args_is_help=True, rich_markup_mode=None
