@@ -74,7 +74,8 @@ def plain(data, espeak):
     corpora = [("LJSpeech", "en-us", ljspeech(data))]
     corpora += common_voice(data, installation.find_espeak(espeak, None).data)
     for name, language, texts in corpora:
-        ours = fastio.Phonemes(language, espeak=espeak, cache=False).phonemize(texts)
+        tokenizer = fastio.Phonemes(language, espeak=espeak, cache=False, on_unknown="warn")
+        ours = tokenizer.phonemize(texts)
         theirs = phonemizer_backend(language, espeak).phonemize(texts, strip=True)
         yield compare(name, texts, ours, theirs)
 
@@ -87,7 +88,8 @@ def coqui(data, espeak):
     yield compare("LJSpeech ids", texts, ids_of(ours, texts), map(peer.text_to_ids, texts))
     for name, language, texts in common_voice(data, installation.find_espeak("system", None).data):
         if name in ("fa", "zh-CN", "zh-HK", "zh-TW", "hi", "vi"):
-            phonemes = fastio.Phonemes(language, mode="coqui", cache=False).phonemize(texts)
+            ours = fastio.Phonemes(language, mode="coqui", cache=False, on_unknown="warn")
+            phonemes = ours.phonemize(texts)
             peer = ESpeak(language)
             theirs = [peer.phonemize(text, "") for text in texts]
             for row in [row for row, each in enumerate(theirs) if each == "." != texts[row]]:

@@ -6,22 +6,17 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, Literal, TypeVar
+from typing import Any, ClassVar, TypeVar, get_args
 
 from fastio.errors import FastioWarning, SettingError, TextError
-from fastio.text.messages import (
-    cannot_tokenize,
-    check_choice,
-    name_symbol,
-    unknown_symbols_warning,
-)
+from fastio.text.losses import OnUnknown, refused_loss
+from fastio.text.messages import cannot_tokenize, check_choice, unknown_symbols_warning
 from fastio.text.saved import read_tokenizer, write_tokenizer
 from fastio.text.tokens import TokenTable
 
 # Bounds the memory of intermediate results, and the work that an interruption loses.
 ROWS_PER_CHUNK = 16_384
 
-OnUnknown = Literal["warn", "raise"]
 Encode = Callable[[Sequence[str], Sequence[str]], TokenTable]
 Kind = TypeVar("Kind", bound="Tokenizer")
 
@@ -33,6 +28,8 @@ class Tokenizer(ABC):
     vocab_size: int
     _kind: ClassVar[str]
     """Its name in a saved file."""
+    _remedy: ClassVar[str] = ""
+    """What to do about unknown symbols, other than to drop them."""
     _class_of_kind: ClassVar[dict[str, type["Tokenizer"]]] = {}
 
     def __init_subclass__(cls) -> None:
@@ -40,7 +37,7 @@ class Tokenizer(ABC):
             cls._class_of_kind[cls._kind] = cls
 
     def __init__(self, on_unknown: OnUnknown) -> None:
-        check_choice("on_unknown", on_unknown, ["warn", "raise"])
+        check_choice("on_unknown", on_unknown, get_args(OnUnknown))
         self._on_unknown = on_unknown
         self.unknown_symbols: Counter[str] = Counter()
         """How often each symbol outside the vocabulary has been met so far."""
@@ -52,12 +49,14 @@ class Tokenizer(ABC):
         table = self._encode([text], [language or ""])
         if table.errors:
             raise TextError(cannot_tokenize(text, table.errors[0]))
-        if new := table.unknown_symbols.keys() - self.unknown_symbols.keys():
-            counts = Counter({symbol: table.unknown_symbols[symbol] for symbol in sorted(new)})
-            warnings.warn(unknown_symbols_warning(counts), FastioWarning, stacklevel=2)
-        self.unknown_symbols.update(table.unknown_symbols)
+        self._count_unknown(table.unknown_symbols)
         ids: list[int] = table.ids.tolist()
         return ids
+
+    @property
+    def identity(self) -> str | None:
+        """Equal for two tokenizers if each id means the same in both. None if that is unknown."""
+        return None
 
     @abstractmethod
     def decode(self, ids: Iterable[int]) -> str:
@@ -99,15 +98,30 @@ class Tokenizer(ABC):
     def _encode(self, texts: Sequence[str], languages: Sequence[str]) -> TokenTable:
         """The table of some rows. Its errors are bare causes; an untagged row's language is ""."""
 
-    def _note_unknown(self, table: TokenTable, unknown: dict[int, list[str]]) -> TokenTable:
-        """Applies `on_unknown` to the unknown symbols of each row."""
-        if self._on_unknown == "warn":
-            for symbols in unknown.values():
+    def _note_unknown(
+        self,
+        table: TokenTable,
+        unknown: dict[int, list[str]],
+        rows: Sequence[Sequence[str]],
+        explain: Callable[[int, str], str] | None = None,
+    ) -> TokenTable:
+        """Applies `on_unknown` to the symbols that `rows` lose. `explain` words a row's loss."""
+        errors = {}
+        for row, symbols in unknown.items():
+            table.lost.setdefault(row, []).extend(symbols)
+            if loss := refused_loss(self._on_unknown, symbols, rows[row]):
+                cause = f"{loss} is not in the vocabulary; {self._remedy}"
+                cause = explain(row, loss) if explain else cause
+                errors[row] = f"{cause}, or accept the loss with on_unknown='warn'"
+            elif row not in table.errors:
                 table.unknown_symbols.update(symbols)
-            return table
-        return table.failing(
-            {row: f"{name_symbol(unknown[row][0])} is not in the vocabulary" for row in unknown}
-        )
+        return table.failing(errors)
+
+    def _count_unknown(self, counts: Counter[str]) -> None:
+        if new := counts.keys() - self.unknown_symbols.keys():
+            first_met = Counter({symbol: counts[symbol] for symbol in sorted(new)})
+            warnings.warn(unknown_symbols_warning(first_met), FastioWarning, stacklevel=3)
+        self.unknown_symbols.update(counts)
 
 
 def why_not_text(text: object) -> str | None:

@@ -1,17 +1,19 @@
 """One id for each character."""
 
 import os
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from fastio.errors import SettingError
-from fastio.text.base import OnUnknown
-from fastio.text.cleaners import CleanerChoice
+from fastio.text.base import tags_of
+from fastio.text.cleaners import Cleaner, CleanerChoice
 from fastio.text.configs import coqui_arguments
+from fastio.text.f5 import f5_symbols, is_f5_vocabulary
+from fastio.text.losses import OnUnknown
 from fastio.text.symbols import Symbols, SymbolTokenizer
-from fastio.text.tokens import TokenTable
-from fastio.text.vocabulary import with_special_symbols
+from fastio.text.tokens import TokenTable, table_of_rows
+from fastio.text.vocabulary import Vocabulary, with_special_symbols
+from fastio.text.vocabulary_files import read_alphabet, read_lines, read_symbols
 
 # Checkpoints depend on these ids: never add, remove or reorder a symbol.
 DEFAULT_CHARACTERS = " abcdefghijklmnopqrstuvwxyz'0123456789!\"(),-.:;?"
@@ -31,10 +33,13 @@ class Characters(SymbolTokenizer):
             default vocabulary, and None with the caller's, which may have capitals.
         add_blank: Put the blank before, between and after the symbols.
         add_bos_eos: Put BOS and EOS around all.
-        on_unknown: "warn" drops and counts a symbol outside the vocabulary; "raise" refuses it.
+        on_unknown: Which rows with symbols outside the vocabulary are refused: those that would
+            lose a letter or digit ("auto"), most of their letters and digits ("checkpoint"), any
+            symbol ("raise"), or none ("warn"). In other rows such symbols are dropped and counted.
     """
 
     _kind = "Characters"
+    _remedy = "make one with Characters.from_corpus(corpus)"
 
     def __init__(
         self,
@@ -43,7 +48,7 @@ class Characters(SymbolTokenizer):
         cleaner: CleanerChoice = "auto",
         add_blank: bool = False,
         add_bos_eos: bool = False,
-        on_unknown: OnUnknown = "warn",
+        on_unknown: OnUnknown = "auto",
     ) -> None:
         if cleaner == "auto":
             cleaner = "basic" if vocabulary is None else None
@@ -54,24 +59,53 @@ class Characters(SymbolTokenizer):
             add_bos_eos=add_bos_eos,
             on_unknown=on_unknown,
         )
+        if not isinstance(vocabulary, Vocabulary) and is_f5_vocabulary(self.vocabulary.ids):
+            raise SettingError(
+                "this is F5-TTS's vocabulary, whose pinyin syllables would match inside other "
+                "words; use Characters.from_f5(path), or pass fastio.text.Vocabulary(symbols) if "
+                "that is meant"
+            )
+
+    @classmethod
+    def from_corpus(cls, corpus: Any, **overrides: Any) -> "Characters":
+        """The sorted characters of a corpus's transcripts, after the four special symbols.
+
+        `corpus` is a `Corpus`, or anything that `Corpus` opens. A `cleaner` runs first.
+        """
+        from fastio.corpus import Corpus  # Slow to import, and inference does without.
+
+        corpus = corpus if isinstance(corpus, Corpus) else Corpus(corpus)
+        texts, choice = corpus.texts, overrides.get("cleaner")
+        tags = tags_of(corpus.languages, len(texts))
+        cleaner = Cleaner(None if choice == "auto" else choice)
+        found: set[str] = set()
+        for text in cleaner.clean_rows(texts, tags, range(len(texts)), {}):
+            found.update(text)
+        if not found:
+            raise SettingError("no row of the corpus has a transcript to take characters from")
+        return cls(**{"vocabulary": with_special_symbols(sorted(found)), **overrides})
+
+    @classmethod
+    def from_file(cls, path: str | os.PathLike[str], **overrides: Any) -> "Characters":
+        """The symbols in a JSON list or object, or on the lines of a file, with or without ids."""
+        symbols = read_symbols(path)
+        try:
+            return cls(**{"vocabulary": symbols, **overrides})
+        except SettingError as error:
+            raise SettingError(f"{path}: {error}") from None
 
     @classmethod
     def from_alphabet(cls, path: str | os.PathLike[str], **overrides: Any) -> "Characters":
         """The labels of a DeepSpeech or Coqui STT alphabet file. Unknown characters raise."""
-        try:
-            lines = Path(path).read_text("utf-8-sig").split("\n")
-        except (OSError, UnicodeDecodeError) as error:
-            raise SettingError(f"cannot read the alphabet {path}: {error}") from error
-        ids: dict[str, int] = {}
-        for number, line in enumerate(lines, start=1):
-            if line and not line.startswith("#"):
-                label = "#" if line == r"\#" else line
-                if label in ids:
-                    raise SettingError(f"{path}, line {number}: the label {label!r} repeats")
-                ids[label] = len(ids)
-        if not ids:
-            raise SettingError(f"the alphabet {path} has no labels")
-        return cls(**{"vocabulary": ids, "on_unknown": "raise", **overrides})
+        return cls(**{"vocabulary": read_alphabet(path), "on_unknown": "raise", **overrides})
+
+    @classmethod
+    def from_f5(cls, path: str | os.PathLike[str], **overrides: Any) -> "Characters":
+        """The tokenizer of F5-TTS, from its `vocab.txt`. It needs rjieba and pypinyin."""
+        ids = {symbol: id_ for id_, symbol in enumerate(read_lines(path)) if symbol}
+        if ids.get(" ") != 0:
+            raise SettingError(f"{path} is not F5-TTS's vocabulary, whose first line is a space")
+        return _F5(**{"vocabulary": Vocabulary(ids), "on_unknown": "checkpoint", **overrides})
 
     @classmethod
     def from_coqui(cls, config: Any, **overrides: Any) -> "Characters":
@@ -89,3 +123,28 @@ class Characters(SymbolTokenizer):
         errors: dict[int, str] = {}
         cleaned = self._cleaner.clean_rows(texts, languages, range(len(texts)), errors)
         return self._encode_symbols(cleaned).failing(errors)
+
+
+class _F5(Characters):
+    """As in F5-TTS, an unknown symbol becomes id 0, a space, and batches are padded with -1."""
+
+    _kind = "F5"
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.pad_id = -1
+
+    def decode(self, ids: Iterable[int]) -> str:
+        return super().decode(id_ for id_ in ids if id_ != self.pad_id)
+
+    def _encode(self, texts: Sequence[str], languages: Sequence[str]) -> TokenTable:
+        errors: dict[int, str] = {}
+        cleaned = self._cleaner.clean_rows(texts, languages, range(len(texts)), errors)
+        rows, ids = list(map(f5_symbols, cleaned)), self.vocabulary.ids
+        table = table_of_rows([[ids.get(each, 0) for each in row] for row in rows], self.pad_id)
+        unknown = {
+            number: lost
+            for number, row in enumerate(rows)
+            if (lost := [each for each in row if each not in ids])
+        }
+        return self._note_unknown(table, unknown, rows).failing(errors)

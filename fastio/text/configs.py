@@ -62,6 +62,7 @@ def coqui_arguments(config: Any, *, phonemes: bool) -> dict[str, Any]:
             "cleaner": name_coqui_cleaner(cleaner, shared_tag) if cleaner else None,
             "add_blank": add_blank,
             "add_bos_eos": add_bos_eos,
+            "on_unknown": "checkpoint",
         }
         if not phonemes:
             return arguments
@@ -150,4 +151,5 @@ def piper_arguments(config: Any) -> dict[str, Any]:
             "vocabulary": Vocabulary(ids, pad="_", blank="_", bos="^", eos="$"),
             "add_blank": True,
             "add_bos_eos": True,
+            "on_unknown": "checkpoint",
         }

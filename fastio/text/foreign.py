@@ -1,14 +1,18 @@
 """Hugging Face tokenizers and plain callables, behind the interface of fastio's own."""
 
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from fastio.errors import SettingError
-from fastio.text.tokens import TokenTable, table_of_rows
+from fastio.text.losses import count_letters
+from fastio.text.tokens import TokenTable, offsets_of, table_of_rows
+
+_SPELLERS = ("convert_ids_to_tokens", "id_to_token")
 
 
 class ForeignTokenizer:
@@ -26,6 +30,8 @@ class ForeignTokenizer:
                 f"such as fastio.Characters(); got {tokenizer!r}"
             )
         self.pad_id = self._find_pad_id()
+        spellers = (getattr(tokenizer, name, None) for name in _SPELLERS)
+        self._spells: Callable[[int], str | None] | None = next(filter(None, spellers), None)
 
     def _find_pad_id(self) -> int:
         if self._is_tokenizers:
@@ -49,9 +55,46 @@ class ForeignTokenizer:
                 except Exception as error:
                     errors[len(rows)] = f"{type(error).__name__}: {error}"
                     rows.append([])
-        table = table_of_rows(rows, self.pad_id).failing(errors)
+        table = table_of_rows(rows, self.pad_id)
+        table = table.failing(self._erased_rows(table, texts) | errors)
         self._count_unknown(table)
         return table
+
+    def _erased_rows(self, table: TokenTable, texts: Sequence[str]) -> dict[int, str]:
+        """Rows of whose letters most are unknown or dropped. Of a function, only "all" shows."""
+        if not self._spells:
+            kept = np.where(table.lengths > 0, np.inf, 0)
+        else:
+            ids, places = np.unique(table.ids, return_inverse=True)
+            sums = offsets_of(np.array(list(map(self._letters_of, ids.tolist())), int)[places])
+            kept = np.diff(sums[table.offsets]) - self._letters_around
+        unknown = self._unknown()[0]
+        errors = {}
+        for row in np.flatnonzero(2 * kept < [len(text) for text in texts]).tolist():
+            text = texts[row].replace(unknown, "") if unknown else texts[row]
+            if 2 * kept[row] < count_letters(text):
+                errors[row] = (
+                    "most of it is not in the tokenizer's vocabulary; check its language and case, "
+                    "or make a tokenizer with Characters.from_corpus(corpus)"
+                )
+        return errors
+
+    def _letters_of(self, id_: int) -> int:
+        if id_ in (self._unknown()[1], self._blank_id):
+            return 0
+        return count_letters(self._spells(id_) or "") if self._spells else 0
+
+    @cached_property
+    def _blank_id(self) -> int | None:
+        """VITS's tokenizers put id 0, which may be a letter's, between all symbols."""
+        return 0 if getattr(self._tokenizer, "add_blank", False) else None
+
+    @cached_property
+    def _letters_around(self) -> int:
+        """Those in the names of the tokens that every row gets, such as an end token."""
+        with suppress(Exception):
+            return sum(map(self._letters_of, self._encode_one("")))
+        return 0
 
     def _encode_together(self, texts: Sequence[str]) -> list[list[int]] | None:
         # After a failure the rows are tried one by one, which finds and reports the cause.
@@ -75,15 +118,25 @@ class ForeignTokenizer:
         except TypeError:
             raise TypeError(f"expected a flat list of integer ids, got {ids!r:.80}") from None
 
-    def _count_unknown(self, table: TokenTable) -> None:
-        tokenizer, token, id_ = self._tokenizer, None, None
-        if self._is_tokenizers and (token := getattr(tokenizer.model, "unk_token", None)):
-            id_ = tokenizer.token_to_id(token)
+    def _unknown(self) -> tuple[str | None, int | None]:
+        """The token that stands for unknown text, and its id."""
+        tokenizer = self._tokenizer
+        if self._is_tokenizers:
+            token = getattr(tokenizer.model, "unk_token", None)
+            return token, token and tokenizer.token_to_id(token)
+        id_ = getattr(tokenizer, "unk_token_id", None)
         # Byte-level tokenizers know every symbol, and name their end token as the unknown one.
-        elif self._is_transformers and tokenizer.unk_token_id != tokenizer.eos_token_id:
-            token, id_ = tokenizer.unk_token, tokenizer.unk_token_id
-        if id_ is not None and (count := int(np.count_nonzero(table.ids == id_))):
-            table.unknown_symbols[str(token)] = count
+        if id_ is None or id_ == getattr(tokenizer, "eos_token_id", None):
+            return None, None
+        return str(getattr(tokenizer, "unk_token", "<unk>")), id_
+
+    def _count_unknown(self, table: TokenTable) -> None:
+        token, id_ = self._unknown()
+        if token and id_ is not None:
+            places = np.flatnonzero(table.ids == id_)
+            for row in (np.searchsorted(table.offsets, places, side="right") - 1).tolist():
+                table.lost.setdefault(row, []).append(token)
+                table.unknown_symbols[token] += 1
 
 
 def _unpadded(encoding: Any) -> list[int]:

@@ -2,26 +2,29 @@
 
 import os
 import re
+import unicodedata
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Literal
 
 from fastio._progress import ProgressBar
 from fastio._system import user_cache_folder
 from fastio.errors import FastioWarning, SettingError, TextError
-from fastio.text.base import ROWS_PER_CHUNK, Encode, OnUnknown, tags_of, why_not_text
-from fastio.text.cleaners import CleanerChoice
+from fastio.text.base import ROWS_PER_CHUNK, Encode, tags_of, why_not_text
+from fastio.text.cleaners import Cleaner, CleanerChoice
 from fastio.text.configs import coqui_arguments, piper_arguments
 from fastio.text.espeak import pool
 from fastio.text.espeak.installation import SOURCES, find_espeak, library_of
 from fastio.text.espeak.modes import SENTENCE_BREAK, Style
-from fastio.text.espeak.voices import VoiceChooser
+from fastio.text.espeak.voices import Voice, VoiceChooser
+from fastio.text.losses import OnUnknown
 from fastio.text.messages import cannot_tokenize, check_choice
+from fastio.text.scripts import Misreading, misreading, vanished_marks
 from fastio.text.symbols import Symbols, SymbolTokenizer
-from fastio.text.tokens import TokenTable, offsets_of
+from fastio.text.tokens import TokenTable, offsets_of, table_of_rows
 from fastio.text.transcription import Transcription
 from fastio.text.vocabulary import with_special_symbols
 
@@ -37,6 +40,8 @@ DEFAULT_PHONEMES = "".join(
 )
 # Fewer texts than this take espeak-ng less time than a cache file takes to write.
 _FEWEST_TEXTS_TO_CACHE = 100
+# Piper writes these as their ASCII kin.
+_PIPER_MARKS = "\u06d4\u061f\u060c\u061b\u037e\u0387՝።፣፤፥፧–—"
 _LETTER = re.compile(r"[^\W_]")
 
 
@@ -53,8 +58,11 @@ class Phonemes(SymbolTokenizer):
         row_languages: With True, a row whose tag names another language is read in that language;
             "en" or "en-GB" never replaces "en-us". A mapping from tag to espeak-ng language settles
             the tags that it lists. False ignores all tags.
+        phonemized: The transcripts are IPA already, as in VITS's `.cleaned` lists, so espeak-ng
+            does not read them.
         cleaner, vocabulary, add_blank, add_bos_eos, on_unknown: As for `Characters`. The default
-            vocabulary is fixed, and covers all of espeak-ng's languages.
+            vocabulary is fixed, and covers all of espeak-ng's languages. Letters that espeak-ng
+            would misread count as unknown.
         espeak: "system", "loader" (the espeakng-loader package), "piper" (the build inside
             piper-tts) or a library's path. By default the system's, or without one the loader's.
         espeak_data: Another `espeak-ng-data` folder than the library's own.
@@ -62,6 +70,7 @@ class Phonemes(SymbolTokenizer):
     """
 
     _kind = "Phonemes"
+    _remedy = "add it to vocabulary="
 
     def __init__(
         self,
@@ -72,11 +81,12 @@ class Phonemes(SymbolTokenizer):
         stress: bool = True,
         language_flags: bool = False,
         row_languages: bool | Mapping[str, str] = True,
+        phonemized: bool = False,
         cleaner: CleanerChoice = None,
         vocabulary: Symbols | None = None,
         add_blank: bool = False,
         add_bos_eos: bool = False,
-        on_unknown: OnUnknown = "warn",
+        on_unknown: OnUnknown = "auto",
         espeak: str | os.PathLike[str] | None = None,
         espeak_data: str | os.PathLike[str] | None = None,
         cache: bool | str | os.PathLike[str] = True,
@@ -96,7 +106,9 @@ class Phonemes(SymbolTokenizer):
             raise SettingError(f"row_languages must be a bool or a mapping; got {row_languages!r}")
         if not isinstance(cache, bool | str | os.PathLike):
             raise SettingError(f"cache must be True, False or a folder; got {cache!r}")
+        check_choice("phonemized", phonemized, [True, False])
         self.language = language
+        self._is_phonemized = phonemized
         self._row_languages = (
             row_languages if isinstance(row_languages, bool) else {**row_languages}
         )
@@ -143,12 +155,11 @@ class Phonemes(SymbolTokenizer):
             transcribe = self._transcription(len(texts) >= _FEWEST_TEXTS_TO_CACHE, progress.advance)
             for start in range(0, len(texts), ROWS_PER_CHUNK):
                 chunk = slice(start, start + ROWS_PER_CHUNK)
-                results, errors = transcribe(texts[chunk], tags[chunk])
-                if errors:
-                    row = start + min(errors)
-                    raise TextError(
-                        f"text {row}: {cannot_tokenize(texts[row], errors[row - start])}"
-                    )
+                results, checked = self._read(transcribe, texts[chunk], tags[chunk])
+                for row, cause in checked.errors.items():
+                    text = texts[start + row]
+                    raise TextError(f"text {start + row}: {cannot_tokenize(text, cause)}")
+                self._count_unknown(checked.unknown_symbols)
                 phonemes += results
                 progress.reach(len(phonemes))
         return phonemes
@@ -168,19 +179,20 @@ class Phonemes(SymbolTokenizer):
             self._fingerprint,
             self._style,
             self._voices,
-            self._cleaner,
+            # Nothing tells whether a function has changed, so its output is the key.
+            Cleaner(None) if callable(self._cleaner.choice) else self._cleaner,
             root,
             advance,
         )
 
     def _encode(self, texts: Sequence[str], languages: Sequence[str]) -> TokenTable:
         transcribe = self._transcription(False, lambda rows: None)
-        return self._encode_phonemes(texts, *transcribe(texts, languages))
+        return self._encode_with(transcribe, texts, languages)
 
     def _corpus_encoder(self, tags: Sequence[str], advance: Callable[[int], None]) -> Encode:
         self._warn_if_language_is_unused(set(tags))
         transcribe = self._transcription(True, advance)
-        return lambda texts, languages: self._encode_phonemes(texts, *transcribe(texts, languages))
+        return partial(self._encode_with, transcribe)
 
     def _warn_if_language_is_unused(self, tags: set[str]) -> None:
         voices = [self._voices.choose(tag) for tag in tags]
@@ -190,40 +202,83 @@ class Phonemes(SymbolTokenizer):
                 f"no row is read as {self.language!r}, since the corpus's language tags select "
                 f"{', '.join(used)}; to ignore them, pass row_languages=False to Phonemes",
                 FastioWarning,
-                stacklevel=4,
+                stacklevel=5,
             )
 
-    def _encode_phonemes(
-        self, texts: Sequence[str], rows: list[str], errors: dict[int, str]
+    def _encode_with(
+        self, transcribe: Transcription, texts: Sequence[str], tags: Sequence[str]
     ) -> TokenTable:
+        rows, checked = self._read(transcribe, texts, tags)
+        for row in checked.errors:
+            rows[row] = ""
         is_piper = self._style.mode == "piper"
         table = self._encode_sentences(rows) if is_piper else self._encode_symbols(rows)
-        # espeak-ng passes over some scripts without a word.
-        unread = {
-            row: letters
-            for row, phonemes in enumerate(rows)
-            if not _LETTER.search(phonemes)
-            and (letters := _LETTER.findall(texts[row]))
-            and row not in errors
-        }
-        return self._note_unknown(table, unread).failing(errors)
+        table.unknown_symbols.update(checked.unknown_symbols)
+        for row, symbols in checked.lost.items():
+            table.lost.setdefault(row, []).extend(symbols)
+        return table.failing(checked.errors)
+
+    def _read(
+        self, transcribe: Transcription, texts: Sequence[str], tags: Sequence[str]
+    ) -> tuple[list[str], TokenTable]:
+        """Each row's phonemes, and a table without ids of what espeak-ng loses or fails on."""
+        checked = table_of_rows([[]] * len(texts), self.pad_id)
+        errors: dict[int, str] = {}
+        if self._is_phonemized or callable(self._cleaner.choice):
+            texts = self._cleaner.clean_rows(texts, tags, range(len(texts)), errors)
+        if self._is_phonemized:
+            if self._style.mode == "piper":
+                texts = [unicodedata.normalize("NFD", text) for text in texts]
+            return list(texts), checked.failing(errors)
+
+        rows, failures = transcribe(texts, tags)
+        errors = failures | errors
+        voices = {tag: self._voices.choose(tag) for tag in set(tags)}
+        lost, causes, spoken = {}, {}, list(texts)
+        for row, phonemes in enumerate(rows):
+            if row in errors or not (voice := voices[tags[row]]):
+                continue
+            found = self._losses(spoken[row], voice, phonemes)
+            if found and isinstance(self._cleaner.choice, str):
+                # Only now, since a warm cache spares the other rows their cleaner.
+                [spoken[row]] = self._cleaner.clean_rows(texts, tags, [row], errors)
+                found = self._losses(spoken[row], voice, phonemes)
+            if found:
+                lost[row], causes[row] = found
+        checked = self._note_unknown(
+            checked, lost, spoken, lambda row, loss: causes[row].format(loss)
+        )
+        return rows, checked.failing(errors)
+
+    def _losses(self, text: str, voice: Voice, phonemes: str) -> Misreading | None:
+        found = misreading(text, voice)
+        if not (found or _LETTER.search(phonemes)) and (letters := _LETTER.findall(text)):
+            found = Misreading(letters, "espeak-ng passes over {} in silence; respell it")
+        kept = _PIPER_MARKS if self._style.mode == "piper" else ""
+        if not (self._style.punctuation and (marks := vanished_marks(text, phonemes, kept))):
+            return found
+        if found:
+            return found._replace(letters=found.letters + marks)
+        return Misreading(marks, "espeak-ng drops {} from the phonemes; replace it with a cleaner")
 
     def _encode_sentences(self, rows: list[str]) -> TokenTable:
         """Piper encodes each sentence by itself, with its own BOS and EOS."""
         sentences = [row.split(SENTENCE_BREAK) if row else [] for row in rows]
         table = self._encode_symbols([sentence for row in sentences for sentence in row])
         firsts = offsets_of([len(row) for row in sentences])
-        errors = {
-            int(firsts.searchsorted(sentence, "right")) - 1: cause
-            for sentence, cause in table.errors.items()
-        }
-        return replace(table, offsets=table.offsets[firsts], errors={}).failing(errors)
+        row_of = [row for row, own in enumerate(sentences) for _ in own]
+        errors = {row_of[sentence]: cause for sentence, cause in table.errors.items()}
+        lost: dict[int, list[str]] = {}
+        for sentence, symbols in table.lost.items():
+            lost.setdefault(row_of[sentence], []).extend(symbols)
+        return replace(table, offsets=table.offsets[firsts], errors={}, lost=lost).failing(errors)
 
     def _settings(self) -> dict[str, Any]:
         return {
             "language": self.language,
             **self._style._asdict(),
             "row_languages": self._row_languages,
+            "phonemized": self._is_phonemized,
             "espeak": self._source,
             "espeak_version": self.espeak_version,
             "espeak_fingerprint": self._fingerprint,

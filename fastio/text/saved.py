@@ -1,6 +1,8 @@
-"""The file that `save` writes. Version 1 is one JSON object in UTF-8:
+"""The file that `save` writes. It is one JSON object in UTF-8:
 
-{"format": "fastio-tokenizer", "version": 1, "kind": <class name>, "settings": {<its arguments>}}
+{"format": "fastio-tokenizer", "version": 2, "kind": <class name>, "settings": {<its arguments>}}
+
+In version 1, `on_unknown` is "warn" unless the caller chose "raise".
 """
 
 import json
@@ -11,7 +13,7 @@ from fastio._atomic import replacing
 from fastio.errors import SettingError
 
 _FORMAT = "fastio-tokenizer"
-_VERSION = 1
+_VERSION = 2
 
 
 def write_tokenizer(path: Path, kind: str, settings: dict[str, Any]) -> None:
@@ -29,10 +31,12 @@ def read_tokenizer(path: Path) -> tuple[str, dict[str, Any]]:
     kind, settings = document.get("kind"), document.get("settings")
     if document.get("format") != _FORMAT:
         raise SettingError(f"{path} is not a tokenizer that fastio saved")
-    if (version := document.get("version")) != _VERSION:
+    if (version := document.get("version")) not in (1, _VERSION):
         raise SettingError(f"{path} has format version {version!r}; upgrade fastio to read it")
     if not (isinstance(kind, str) and isinstance(settings, dict)):
         raise SettingError(f"{path} is damaged: it lacks its kind or its settings")
+    if version == 1 and settings.get("on_unknown") == "warn":
+        settings["on_unknown"] = "checkpoint"  # The same ids, unless most of a row would go.
     return kind, settings
 
 

@@ -10,7 +10,9 @@ import numpy as np
 
 from fastio._system import import_optional, usable_cores
 from fastio.errors import SettingError
-from fastio.text.base import OnUnknown, Tokenizer
+from fastio.text.base import Tokenizer
+from fastio.text.identity import digest
+from fastio.text.losses import OnUnknown
 from fastio.text.tokens import TokenTable, table_of_rows
 
 
@@ -20,18 +22,18 @@ class SentencePiece(Tokenizer):
     Args:
         model: The path of a `.model` file, or its bytes.
         add_bos_eos: Put the model's BOS and EOS around the ids.
-        on_unknown: "warn" keeps the model's unknown id and counts the text behind it; "raise"
-            refuses the transcript.
+        on_unknown: As for `Characters`, except that unknown text keeps the model's unknown id.
     """
 
     _kind = "SentencePiece"
+    _remedy = "train a model on this corpus's transcripts"
 
     def __init__(
         self,
         model: str | os.PathLike[str] | bytes,
         *,
         add_bos_eos: bool = False,
-        on_unknown: OnUnknown = "warn",
+        on_unknown: OnUnknown = "checkpoint",
     ) -> None:
         super().__init__(on_unknown)
         library = import_optional("sentencepiece", package="sentencepiece", purpose="SentencePiece")
@@ -59,6 +61,10 @@ class SentencePiece(Tokenizer):
             raise SettingError(f"no piece of the model has the id {outside[0]}")
         return str(self._processor.decode(ids))
 
+    @property
+    def identity(self) -> str:
+        return digest(self._settings()["model"])
+
     def _settings(self) -> dict[str, Any]:
         return {
             "add_bos_eos": self._add_bos_eos,
@@ -84,4 +90,4 @@ class SentencePiece(Tokenizer):
             pieces = self._processor.encode(texts[row], out_type=str, **ends)
             pairs = zip(pieces, rows[row], strict=True)
             unknown[row] = [symbol for piece, id_ in pairs if id_ == unknown_id for symbol in piece]
-        return self._note_unknown(table, unknown)
+        return self._note_unknown(table, unknown, texts)

@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 
 from fastio.errors import SettingError
-from fastio.text.base import OnUnknown, Tokenizer
+from fastio.text.base import Tokenizer
 from fastio.text.cleaners import Cleaner, CleanerChoice
+from fastio.text.identity import digest
+from fastio.text.losses import OnUnknown
 from fastio.text.tokens import TokenTable, compact, offsets_of
 from fastio.text.vocabulary import Vocabulary
 
@@ -41,6 +43,10 @@ class SymbolTokenizer(Tokenizer):
 
     def decode(self, ids: Iterable[int]) -> str:
         return self.vocabulary._spell(ids)
+
+    @property
+    def identity(self) -> str:
+        return digest(self.vocabulary.ids)
 
     def _settings(self) -> dict[str, Any]:
         cleaner = self._cleaner.choice
@@ -80,4 +86,5 @@ class SymbolTokenizer(Tokenizer):
             if self._end_ids:
                 filled[spaced[:-1]], filled[spaced[1:] - 1] = self._end_ids
             ids, offsets = compact(filled), spaced
-        return self._note_unknown(TokenTable(ids=ids, offsets=offsets, pad_id=self.pad_id), unknown)
+        table = TokenTable(ids=ids, offsets=offsets, pad_id=self.pad_id)
+        return self._note_unknown(table, unknown, rows)

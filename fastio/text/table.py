@@ -1,8 +1,9 @@
 """Tokenizes a whole corpus once, so that no epoch runs a tokenizer."""
 
 import warnings
-from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
+from typing import Any, Literal, NamedTuple
 
 from fastio._progress import ProgressBar
 from fastio.errors import FastioWarning, TextError
@@ -11,7 +12,7 @@ from fastio.text.foreign import ForeignTokenizer
 from fastio.text.messages import cannot_tokenize, check_choice, unknown_symbols_warning
 from fastio.text.tokens import TokenTable, concatenate
 
-__all__ = ["TokenTable", "tokenize_corpus"]
+__all__ = ["Loss", "TokenTable", "find_losses", "tokenize_corpus"]
 
 
 def tokenize_corpus(
@@ -29,10 +30,52 @@ def tokenize_corpus(
     Unknown symbols cause one `FastioWarning`.
     """
     check_choice("on_error", on_error, ["raise", "skip"])
-    tags = tags_of(languages, len(texts))
     encoder = tokenizer if isinstance(tokenizer, Tokenizer) else ForeignTokenizer(tokenizer)
-
     tables = []
+    with closing(_chunks(encoder, texts, languages)) as chunks:
+        for start, table in chunks:
+            for row, cause in table.errors.items():
+                cause = cannot_tokenize(texts[start + row], cause)
+                table.errors[row] = f"{name_row(start + row)}: {cause}"
+                if on_error == "raise":
+                    raise TextError(table.errors[row])
+            table.lost.clear()
+            tables.append(table)
+
+    table = concatenate(tables, encoder.pad_id)
+    if table.unknown_symbols:
+        warnings.warn(unknown_symbols_warning(table.unknown_symbols), FastioWarning, stacklevel=2)
+        if isinstance(tokenizer, Tokenizer):
+            tokenizer.unknown_symbols.update(table.unknown_symbols)
+    return table
+
+
+class Loss(NamedTuple):
+    symbols: list[str]
+    """Each occurrence of a symbol that is dropped, misread or given the unknown id."""
+    error: str | None
+    """Why the row is refused, if it is."""
+
+
+def find_losses(
+    tokenizer: Any, texts: Sequence[str], languages: Sequence[str | None] | None = None
+) -> dict[int, Loss]:
+    """What tokenizing would lose, for each row that loses anything. It neither raises nor warns."""
+    encoder = tokenizer if isinstance(tokenizer, Tokenizer) else ForeignTokenizer(tokenizer)
+    return {
+        start + row: Loss(table.lost.get(row, []), table.errors.get(row))
+        for start, table in _chunks(encoder, texts, languages)
+        for row in sorted({*table.lost, *table.errors})
+    }
+
+
+def _chunks(
+    encoder: Tokenizer | ForeignTokenizer,
+    texts: Sequence[str],
+    languages: Sequence[str | None] | None,
+) -> Generator[tuple[int, TokenTable], None, None]:
+    """Each chunk's first row and its table."""
+    tags = tags_of(languages, len(texts))
     with ProgressBar("Tokenizing", len(texts)) as progress:
         encode: Encode = encoder._encode
         if isinstance(encoder, Tokenizer):
@@ -41,17 +84,5 @@ def tokenize_corpus(
             chunk = texts[start : start + ROWS_PER_CHUNK]
             invalid = {row: why for row, text in enumerate(chunk) if (why := why_not_text(text))}
             valid = ["" if row in invalid else text for row, text in enumerate(chunk)]
-            table = encode(valid, tags[start : start + len(chunk)]).failing(invalid)
-            for row, cause in table.errors.items():
-                table.errors[row] = f"{name_row(start + row)}: {cannot_tokenize(chunk[row], cause)}"
-                if on_error == "raise":
-                    raise TextError(table.errors[row])
-            tables.append(table)
+            yield start, encode(valid, tags[start : start + len(chunk)]).failing(invalid)
             progress.reach(start + len(chunk))
-
-    table = concatenate(tables, encoder.pad_id)
-    if table.unknown_symbols:
-        warnings.warn(unknown_symbols_warning(table.unknown_symbols), FastioWarning, stacklevel=2)
-        if isinstance(tokenizer, Tokenizer):
-            tokenizer.unknown_symbols.update(table.unknown_symbols)
-    return table

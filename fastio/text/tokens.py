@@ -23,7 +23,9 @@ class TokenTable:
     errors: dict[int, str] = field(default_factory=dict)
     """Why a row could not be tokenized. Such a row has no ids."""
     unknown_symbols: Counter[str] = field(default_factory=Counter)
-    """How often each symbol outside the vocabulary occurred."""
+    """How often each symbol outside the vocabulary occurred, in rows without an error."""
+    lost: dict[int, list[str]] = field(default_factory=dict)
+    """The symbols that each row would lose. `concatenate` leaves them out, to save memory."""
 
     def __len__(self) -> int:
         return len(self.offsets) - 1

@@ -50,10 +50,6 @@ class Transcription:
         errors: dict[int, str] = {}
         rows = range(len(texts))
         cleaner = self._cleaner
-        if callable(cleaner.choice):
-            # Nothing tells whether a function has changed, so its output is the key.
-            texts, cleaner = cleaner.clean_rows(texts, tags, rows, errors), Cleaner(None)
-
         voices = {tag: self._voices.choose(tag) for tag in set(tags)}
         voice_of = {tag: voice.identifier if voice else "" for tag, voice in voices.items()}
         prefixes = {tag: json.dumps([voice_of[tag], cleaner.language_of(tag)]) for tag in voices}
@@ -113,7 +109,7 @@ class Transcription:
             {
                 "espeak": self._fingerprint,
                 "style": self._style,
-                "cleaner": None if callable(self._cleaner.choice) else self._cleaner.choice,
+                "cleaner": self._cleaner.choice,
                 "packages": [_version_of(package) for package in self._cleaner.packages],
                 "unicode": unicodedata.unidata_version,
                 "code": _hash_of_own_code(),

@@ -1,5 +1,6 @@
 """The mapping between symbols and ids."""
 
+import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
@@ -12,6 +13,7 @@ from fastio.errors import SettingError
 from fastio.text.tokens import Ids, compact, offsets_of
 
 _UNKNOWN = -1
+_FILE_NAME = re.compile(r".*\w\.(txt|json|jsonl|vocab|model|dict|lst|csv|tsv|ya?ml)", re.I)
 
 
 class Vocabulary:
@@ -33,6 +35,12 @@ class Vocabulary:
         bos: str | None = None,
         eos: str | None = None,
     ) -> None:
+        if _is_path(symbols):
+            raise SettingError(
+                f"{str(symbols)!r} is a path, not a vocabulary's symbols; read the file with "
+                "Characters.from_file(path), or with from_f5 or from_alphabet if it is F5-TTS's or "
+                "DeepSpeech's. If these characters are meant, pass them as a list"
+            )
         if isinstance(symbols, Mapping):
             self.ids = dict(symbols)
         elif isinstance(symbols, Sequence):
@@ -117,7 +125,13 @@ class Vocabulary:
         )
 
 
-def with_special_symbols(symbols: str) -> Vocabulary:
+def _is_path(symbols: object) -> bool:
+    if not isinstance(symbols, str):
+        return isinstance(symbols, os.PathLike)
+    return bool(_FILE_NAME.fullmatch(symbols)) or os.path.isfile(os.path.expanduser(symbols))
+
+
+def with_special_symbols(symbols: Iterable[str]) -> Vocabulary:
     """`symbols` from id 4, after padding, blank, BOS and EOS."""
     specials = {role: f"<{role}>" for role in ("pad", "blank", "bos", "eos")}
     return Vocabulary([*specials.values(), *symbols], **specials)

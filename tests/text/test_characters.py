@@ -38,7 +38,7 @@ def test_longer_symbols_match_first_but_special_ones_never():
 
 
 def test_each_unknown_symbol_warns_once_and_is_always_counted():
-    tokenizer = fastio.Characters()
+    tokenizer = fastio.Characters(on_unknown="warn")
     with pytest.warns(FastioWarning) as caught:
         assert [tokenizer("aé"), tokenizer("éé")] == [[5], []]
     assert (len(caught), tokenizer.unknown_symbols) == (1, {"é": 3})

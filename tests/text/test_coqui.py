@@ -70,7 +70,7 @@ def test_vocabularies(characters, add_blank, ends):
         add_blank=add_blank,
         enable_eos_bos_chars=ends,
     )
-    ours, peer = fastio.Characters.from_coqui(config), theirs(config)
+    ours, peer = fastio.Characters.from_coqui(config, on_unknown="warn"), theirs(config)
     assert rows_of(tokenize(ours, SENTENCES)) == [peer.text_to_ids(text) for text in SENTENCES]
     assert ours.pad_id == peer.characters.pad_id
 
@@ -97,7 +97,7 @@ def test_a_multilingual_model(system_espeak):
     [
         ("vi", "xin chào"),
         ("fa", "سلام، حال شما چطور است؟ خوبم، ممنون"),
-        ("cmn", "你好，世界。今天很好！"),
+        ("cmn-latn-pinyin", "你好，世界。今天很好！"),
         ("jbo", "mi klama i do klama"),
         ("en-us", "a long line " * 100),
         ("en-us", "first line\n\nsecond – third"),
@@ -128,7 +128,7 @@ def test_ljspeech_with_a_real_config(data, system_espeak):
 @pytest.mark.parametrize("locale", ["fa", "zh-CN"])
 def test_common_voice(locale, data, system_espeak):
     texts, peer = common_voice(data, locale)[::7], ESpeak(locale.lower())
-    ours = fastio.Phonemes(locale, mode="coqui").phonemize(texts)
+    ours = fastio.Phonemes(locale, mode="coqui", on_unknown="warn").phonemize(texts)
     for text, phonemes in zip(texts, ours, strict=True):
         expected = peer.phonemize(text, "")
         if expected == ".":  # Coqui has lost the words after a leading mark.

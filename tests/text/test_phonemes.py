@@ -33,8 +33,9 @@ def test_no_text_moves_between_rows(mode, espeak):
 
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("troublemaker", ["\uaa81", "।", "hello..", "\x01B1", "\x01Vde x"])
+@pytest.mark.filterwarnings("ignore:symbols outside")
 def test_a_text_leaves_no_state_behind(troublemaker, mode, espeak):
-    tokenizer = fastio.Phonemes("en-us", mode=mode, espeak=espeak)
+    tokenizer = fastio.Phonemes("en-us", mode=mode, espeak=espeak, on_unknown="warn")
     pool.stop_idle_helpers()
     first = tokenizer.phonemize(["a, b, c water-dollar's"])
     pool.stop_idle_helpers()  # A helper remembers recent pieces, which would hide the fault.
@@ -42,9 +43,10 @@ def test_a_text_leaves_no_state_behind(troublemaker, mode, espeak):
 
 
 @pytest.mark.parametrize("mode", MODES)
+@pytest.mark.filterwarnings("ignore:symbols outside")
 def test_the_order_of_rows_does_not_matter(mode, espeak):
     texts = jumbles(["of", "dollar", "25", *"ꪁกД中।é.,?'-   "], 200, longest=5)
-    tokenizer = fastio.Phonemes("en-us", mode=mode, espeak=espeak, cache=False)
+    tokenizer = fastio.Phonemes("en-us", mode=mode, espeak=espeak, cache=False, on_unknown="warn")
     forwards = tokenizer.phonemize(texts)
     pool.stop_idle_helpers()
     assert tokenizer.phonemize(texts[::-1])[::-1] == forwards
@@ -93,7 +95,7 @@ def test_a_corpus_that_replaces_the_language_throughout_is_reported():
 
 
 def test_unknown_phonemes_are_counted_or_raise():
-    tokenizer = fastio.Phonemes("en-us", vocabulary="həloʊ")
+    tokenizer = fastio.Phonemes("en-us", vocabulary="həloʊ", on_unknown="warn")
     with pytest.warns(FastioWarning, match="U\\+02C8"):
         assert tokenizer("hello") == [0, 1, 2, 3, 4]
     assert tokenizer.unknown_symbols == {"ˈ": 1}
@@ -103,7 +105,7 @@ def test_unknown_phonemes_are_counted_or_raise():
 
 def test_a_text_that_espeak_passes_over_is_not_lost_in_silence():
     with pytest.warns(FastioWarning, match="U\\+AA81"):
-        table = tokenize(fastio.Phonemes("en-us"), ["a", "\uaa81\uaa81!", "?"])
+        table = tokenize(fastio.Phonemes("en-us", on_unknown="warn"), ["a", "\uaa81\uaa81!", "?"])
     assert table.unknown_symbols == {"\uaa81": 2}
 
 

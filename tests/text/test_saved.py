@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import fastio
-from fastio.errors import FastioWarning, SettingError
+from fastio.errors import FastioWarning, SettingError, TextError
 from fastio.text import Tokenizer, Vocabulary
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -42,6 +42,23 @@ def test_version_1_opens(name, text, ids):
     assert Tokenizer.load(FIXTURES / f"{name}-v1.json")(text) == ids
 
 
+def test_version_2_opens():
+    tokenizer = Tokenizer.load(FIXTURES / "characters-v2.json")
+    assert tokenizer("ba") == [1, 0]
+    with pytest.raises(TextError, match="from_corpus"):
+        tokenizer("abc")
+
+
+@pytest.mark.filterwarnings("ignore:symbols outside")
+def test_version_1_drops_what_it_did_but_never_most_of_a_row(tmp_path):
+    tokenizer = Tokenizer.load(FIXTURES / "characters-v1.json")
+    assert tokenizer("Abé") == tokenizer("Ab")
+    with pytest.raises(TextError, match="most of it"):
+        tokenizer("привет a")
+    fastio.Characters(on_unknown="warn").save(tmp_path / "chosen.json")
+    assert Tokenizer.load(tmp_path / "chosen.json")("привет a") == [4, 5]
+
+
 def test_a_cleaner_function_must_be_given_again(tmp_path):
     fastio.Characters("AB", cleaner=str.upper).save(tmp_path / "tokenizer.json")
     with pytest.raises(SettingError, match="pass that to load as cleaner="):
@@ -60,7 +77,7 @@ def test_loading_on_another_espeak_version_warns(tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"version": 1', '"version": 2', "upgrade fastio"),
+        ('"version": 1', '"version": 3', "upgrade fastio"),
         ("fastio-tokenizer", "other", "not a tokenizer"),
         ('"Phonemes"', '"Characters"', "not a Phonemes"),
         ('"vocabulary"', '"words"', "lacks 'vocabulary'"),

@@ -61,7 +61,7 @@ def test_hugging_face_tokenizers_give_unpadded_ids_and_their_pad_id(word_level):
         assert rows_of(tokenize(tokenizer, TEXTS)) == [[3, 4, 5, 1], [1], [6, 7, 8, 3, 9, 1]]
     for tokenizer in (word_level, wrapped):
         with pytest.warns(FastioWarning, match=r"'\[UNK\]' x 2"):
-            assert tokenize(tokenizer, ["dog", "a dog"]).pad_id == 2
+            assert tokenize(tokenizer, ["a cat, sat", "the dog sat"]).pad_id == 2
 
 
 def test_a_processor_stands_for_its_tokenizer(tmp_path):

@@ -42,7 +42,7 @@ def test_a_bad_row_is_named_or_skipped(bad, any_chunk_size):
 
 def test_unknown_symbols_are_counted_and_reported_once(any_chunk_size):
     with pytest.warns(FastioWarning, match=r"'é' \(U\+00E9\) x 3") as caught:
-        table = tokenize(fastio.Characters(), ["éaé", "b", "\x1b", "é😀c"])
+        table = tokenize(fastio.Characters(on_unknown="warn"), ["éaé", "b", "\x1b", "é😀c"])
     assert len(caught) == 1
     assert "\x1b" not in str(caught[0].message)
     assert table.unknown_symbols == {"é": 3, "😀": 1, "\x1b": 1}

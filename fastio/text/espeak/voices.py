@@ -19,6 +19,8 @@ class Voice(NamedTuple):
     priorities: dict[str, int]
     """The codes that it serves, its own first. The lowest number wins a code."""
     dictionary: str
+    rules: tuple[str, ...]
+    """The numbers of the dictionary's optional rules that it turns on."""
 
     @property
     def code(self) -> str:
@@ -90,17 +92,21 @@ class VoiceChooser:
 
 def _read_voice(path: Path, identifier: str) -> Voice:
     name, dictionary, priorities = "", "", {}
+    rules: list[str] = []
     for line in path.read_text("utf-8", errors="replace").splitlines():
         match line.partition("//")[0].split():
             case ["name", *words]:
                 name = " ".join(words)
             case ["dictionary", chosen, *_]:
                 dictionary = chosen
+            case ["dictrules", *numbers]:
+                rules += numbers
             case ["language", code, number, *_] if number.isdecimal():
                 priorities[code.lower()] = int(number)
             case ["language", code, *_]:
                 priorities[code.lower()] = _DEFAULT_PRIORITY
-    return Voice(identifier, name, priorities, dictionary or _base(next(iter(priorities), "")))
+    dictionary = dictionary or _base(next(iter(priorities), ""))
+    return Voice(identifier, name, priorities, dictionary, tuple(rules))
 
 
 def _normalise(tag: str) -> str:
