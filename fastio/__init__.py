@@ -87,7 +87,7 @@ def _open_precomputed(source: Any) -> Any:
         return None
     from fastio.cache.catalogue import open_table
 
-    return open_table(source, {"speaker": None, "language": None})
+    return open_table(source)
 
 
 _hooks.TABLE_OPENERS.append(_open_precomputed)

@@ -20,14 +20,14 @@ from fastio.cache.keys import Keys
 from fastio.cache.layout import Settings
 from fastio.cache.options import absolute_folder
 from fastio.cache.stores import Stores
-from fastio.cache.table_arrays import Arrays, unpack_table
 from fastio.corpus import Corpus
-from fastio.corpus.labels import Labels
 from fastio.corpus.notices import warn
 from fastio.corpus.table import Root, Table
+from fastio.corpus.table_arrays import Arrays, unpack_table
 from fastio.errors import CacheError, SettingError
 from fastio.features import Features
 from fastio.features.native import group_by_spectrum
+from fastio.text.identity import identity_of_file
 
 SKIPPED: Settings = {"kind": "skipped"}
 """The store of the causes for which rows could not be computed."""
@@ -86,6 +86,11 @@ class Catalogue:
     def features(self) -> dict[str, Features]:
         return {key: Features(**fields) for key, fields in self.header["features"]}
 
+    @property
+    def tokenizer_identity(self) -> str | None:
+        """Early catalogues have only the saved tokenizer beside them."""
+        return self.header.get("tokenizer") or identity_of_file(self.folder / layout.TOKENIZER)
+
     def contents(self, outputs: Mapping[str, Features], sample_rate: int) -> Contents:
         """How the stores that are here serve these outputs."""
         held, revision = self.header["stores"], self.header["revision"]
@@ -126,19 +131,12 @@ class Catalogue:
         return AudioSource(path, data=header + samples.tobytes())
 
 
-def open_table(
-    source: str | os.PathLike[str], numberings: Mapping[str, Mapping[str, int] | None]
-) -> Table:
+def open_table(source: str | os.PathLike[str]) -> Table:
     """The rows of a precomputed folder, without those that were skipped."""
     folder = absolute_folder(source)
     header, arrays = read_catalogue(folder)
     catalogue = Catalogue(folder, header, arrays)
     table = unpack_table(header, arrays, Root("", str(folder), catalogue))
-    table = replace(
-        table,
-        speakers=_renumbered("speaker", table.speakers, numberings["speaker"]),
-        languages=_renumbered("language", table.languages, numberings["language"]),
-    )
 
     stores = [catalogue.stores.named(name) for name in header["stores"]]
     lengths = [store.lengths(catalogue.keys) for store in stores]
@@ -161,19 +159,9 @@ def open_table(
     return replace(table, numbers=numbers).take(np.flatnonzero(is_whole))
 
 
-def _renumbered(
-    kind: str, labels: Labels | None, chosen: Mapping[str, int] | None
-) -> Labels | None:
-    if chosen is None:
-        return labels
-    if labels is None:
-        raise SettingError(f"{kind}_map was given, but the cache names no {kind}s")
-    return Labels.numbered(kind, labels.names, labels.positions, chosen)
-
-
 def precomputed_rows(corpus: Corpus) -> tuple[Catalogue, NDArray[np.int64]] | None:
     """The folder that all of a corpus's rows come from, and their numbers there."""
-    table = corpus._table
+    table = corpus.table
     first, *others = (root.fetcher for root in table.roots)
     if isinstance(first, Catalogue) and all(other is first for other in others):
         return first, table.column("start_byte")

@@ -1,5 +1,6 @@
 """The files of a cache folder. docs/cache-format.md specifies them."""
 
+import errno
 import hashlib
 import json
 import os
@@ -44,6 +45,12 @@ _ENTRY = np.dtype([*RECORD_FIELDS, ("shard", "<u4")])
 
 Settings = Mapping[str, Any]
 """Everything but the clip that decides a store's values, as JSON. Its `kind` is a word."""
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+class NoRoomError(CacheError):
+    """The disk is full, or the user's share of it."""
 
 
 def encode_settings(settings: Settings) -> bytes:
@@ -124,4 +131,5 @@ def committing(path: Path) -> Iterator[BinaryIO]:
         with replacing(path) as file:
             yield file
     except OSError as error:
-        raise CacheError(f"cannot write {path}: {error.strerror}") from None
+        kind = NoRoomError if error.errno in _NO_ROOM else CacheError
+        raise kind(f"cannot write {path}: {error.strerror}") from None

@@ -17,6 +17,7 @@ from fastio.errors import CacheError, FastioWarning
 _MEMORY_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 # Looking for other writers' entries may take a tenth of the time once it is slower than this.
 _QUICK_REFRESH_SECONDS = 0.02
+_SMALLEST_ARENA = 4096
 
 
 class Stores:
@@ -33,8 +34,13 @@ class Stores:
         self._open: dict[str, _core.Store] = {}
         self._next_refresh = 0.0
         self._warned: set[str] = set()
+        self._failure = ""
+        """Why the marker or a store could not be made."""
         if folder and create:
-            layout.make_cache(folder)
+            try:
+                layout.make_cache(folder)
+            except layout.NoRoomError as error:
+                self._failure = str(error)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_arena": None, "_open": {}, "_next_refresh": 0.0}
@@ -45,7 +51,14 @@ class Stores:
     def __getitem__(self, settings: Settings) -> _core.Store:
         name = layout.store_name(settings)
         if name not in self._open and self.folder and self._create:
-            layout.make_store(self.folder, settings)
+            try:
+                if not self._failure:
+                    layout.make_store(self.folder, settings)
+            except CacheError as error:  # Also a read-only cache, whose other stores still serve.
+                self._failure = str(error)
+            if self._failure and layout.read_settings(self.folder / name) is None:
+                # Rows go through a store that has no room, so float16 rounds them as ever.
+                self._open.setdefault(name, _core.Store.in_memory(_core.Arena(_SMALLEST_ARENA)))
         return self.named(name)
 
     def named(self, name: str) -> _core.Store:
@@ -67,7 +80,8 @@ class Stores:
             store.finish_writing()
 
     def write_failure(self) -> str:
-        return next(filter(None, (s.write_failure() for s in list(self._open.values()))), "")
+        failures = (store.write_failure() for store in list(self._open.values()))
+        return self._failure or next(filter(None, failures), "")
 
     def require_written(self) -> None:
         if cause := self.write_failure():

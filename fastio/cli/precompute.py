@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from fastio.cli import corpus_flags as flags
+from fastio.cli import tokenizer_flags as tokens
 from fastio.cli.cache import list_causes
 from fastio.errors import SettingError
 from fastio.limits import DEFAULT_LIMITS
@@ -15,6 +16,7 @@ from fastio.limits import DEFAULT_LIMITS
 _MAX_JOBS = 4096
 
 
+@flags.reads_corpus
 def precompute(
     source: Annotated[str, typer.Argument(help="A corpus folder, a manifest or a URL.")],
     out: Annotated[Path, typer.Option(help="The cache's folder.")],
@@ -30,13 +32,10 @@ def precompute(
     sample_rate: Annotated[
         int | None, typer.Option(help="By default the features', or else the first clip's.")
     ] = None,
-    phonemes: Annotated[
-        str | None, typer.Option(metavar="LANGUAGE", help="Tokens are phonemes, as in en-us.")
-    ] = None,
-    tokenizer: Annotated[
-        str | None,
-        typer.Option(help="'characters', a tokenizer that fastio saved, or a SentencePiece model."),
-    ] = None,
+    phonemes: tokens.Phonemes = None,
+    phonemized: tokens.Phonemized = False,
+    tokenizer: tokens.Tokenizer = None,
+    on_unknown: tokens.OnUnknown = None,
     extra: Annotated[
         list[str] | None, typer.Option(metavar="COLUMN", help="A column to add to the batches.")
     ] = None,
@@ -68,13 +67,12 @@ def precompute(
     check_sources: Annotated[
         bool, typer.Option(help="Compute a row again if its file's size or time has changed.")
     ] = True,
-    format: flags.Format = None,
-    audio_root: flags.AudioRoot = None,
-    column: flags.Column = None,
-    encoding: flags.Encoding = None,
-    allow_commands: flags.AllowCommands = False,
-    limit: flags.Limit = None,
+    replace: Annotated[
+        bool, typer.Option("--replace", help="Let this corpus take the place of the folder's.")
+    ] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    *,
+    reading: dict[str, Any],
 ) -> None:
     """Decode a corpus once, into a folder that SpeechDataset trains from."""
     from fastio.cache.layout import is_cache_folder
@@ -83,19 +81,22 @@ def precompute(
     from fastio.precomputing.precompute import precompute as fill_cache
 
     flags.check_paths(source, out)
-    reading = flags.corpus_options(format, audio_root, column, encoding, allow_commands, limit)
     if is_cache_folder(source):
         raise SettingError(f"{source} is a cache already; give the corpus that it was made from")
     options: dict[str, Any] = {
         "features": _named_features(features or []),
-        "tokenizer": _tokenizer(phonemes, tokenizer),
         "shard": _shard(shard),
         "store": store,
         "on_error": on_error,
     }
+    corpus = Corpus(source, **reading) if reading or tokenizer == "corpus" else source
     summary = fill_cache(
-        Corpus(source, **reading) if reading else source,
+        corpus,
         out,
+        tokenizer=tokens.tokenizer_of(
+            phonemes, tokenizer, corpus, phonemized=phonemized, on_unknown=on_unknown
+        ),
+        replace=replace,
         audio=audio or None,
         pitch=pitch,
         energy=energy,
@@ -131,18 +132,6 @@ def _named_features(given: list[str]) -> dict[str, str]:
             raise SettingError(f"two --features are called {key!r}; write each as KEY=NAME")
         named[key] = name
     return named
-
-
-def _tokenizer(language: str | None, name: str | None) -> Any:
-    from fastio.text import Characters, Phonemes, SentencePiece, Tokenizer
-
-    if language and name:
-        raise SettingError("--phonemes and --tokenizer both choose the tokens; give one")
-    if name is None:
-        return Phonemes(language) if language else None
-    if name == "characters":
-        return Characters()
-    return Tokenizer.load(name) if name.endswith(".json") else SentencePiece(name)
 
 
 def _shard(text: str | None) -> tuple[int, int] | None:

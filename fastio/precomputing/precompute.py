@@ -19,13 +19,15 @@ from fastio.cache.contents import REVISION
 from fastio.cache.keys import Keys
 from fastio.cache.options import Cache, StoreChoice, absolute_folder
 from fastio.cache.sizes import size_text
-from fastio.cache.table_arrays import pack_corpus
 from fastio.corpus import Corpus
+from fastio.corpus.table_arrays import pack_corpus
 from fastio.errors import AudioError, CacheError, CorpusError, FastioError, SettingError
 from fastio.features.native import front_end_of
 from fastio.loading import SpeechDataset
 from fastio.precomputing.filling import Outcomes, RowNumbers, cache_of, fill_on_ray, fill_on_threads
+from fastio.precomputing.replacing import refuse_other_corpus
 from fastio.text import Tokenizer
+from fastio.text.identity import identity_of
 
 _SAMPLE_ROWS = 64
 _SMALLEST_SAMPLE_STEP = 5
@@ -44,6 +46,7 @@ def precompute(
     ray: str | None = None,
     on_error: Literal["raise", "skip"] = "skip",
     max_skipped_fraction: float = 0.5,
+    replace: bool = False,
     progress: bool = True,
     **options: Any,
 ) -> dict[str, Any]:
@@ -57,6 +60,7 @@ def precompute(
         shard: `(i, n)` computes only part `i` of `n`, counted from 0.
         ray: The address of a Ray cluster to compute on. Its nodes must share the source and `out`.
         on_error: With `"skip"`, bad rows are listed and left out of the result.
+        replace: Lets this corpus take the place of another that `out` holds.
         progress: Whether to write the estimate and the progress to standard error.
         options: Those of `SpeechDataset`, such as `features`, `audio` and `tokenizer`.
 
@@ -78,6 +82,9 @@ def precompute(
         max_skipped_fraction=max_skipped_fraction,
         **options,
     )
+    cache_of(dataset).stores.require_written()
+    if not replace:
+        refuse_other_corpus(folder, dataset, cache_of(dataset).keys)
     header = {**dataset._builder.describe_outputs(), "revision": REVISION, "float16": bool(float16)}
     corpus, unusable = _self_contained(dataset)
     unusable |= _stored_but_unfit(dataset)
@@ -108,6 +115,8 @@ def precompute(
 
     header["stores"] = [layout.store_name(settings) for settings in run.stores]
     keys = cache_of(dataset).settled_keys(run.stores)
+    if not replace:  # Another run may have finished meanwhile.
+        refuse_other_corpus(folder, dataset, keys)
     _write_corpus(folder, header, dataset, corpus, keys, unusable)
     skipped = run.skipped | {row: cause for row, cause in unusable.items() if first <= row < end}
     return {
@@ -178,7 +187,7 @@ class _Run:
     ) -> None:
         if not len(rest):
             return
-        stated = self._dataset.corpus._table.column("duration")
+        stated = self._dataset.corpus.table.column("duration")
         weights = stated if np.isfinite(stated[self.missing]).all() else np.ones(len(stated))
         needed = self.size_bytes(sample) * weights[rest].sum() / (weights[sample].sum() or 1)
         free = shutil.disk_usage(folder).free
@@ -268,7 +277,7 @@ def _write_corpus(
     header = {**header, **described, "left_out": [unusable[row] for row in sorted(unusable)]}
     if tokens := dataset._tokens:
         arrays |= {"token_ids": tokens.ids, "token_spans": tokens.spans[keep]}
-        header["pad_id"] = tokens.pad_id
+        header |= {"pad_id": tokens.pad_id, "tokenizer": identity_of(dataset.tokenizer)}
     write_catalogue(folder, header, arrays)
     _save_tokenizer(folder / layout.TOKENIZER, dataset.tokenizer)
 

@@ -1,6 +1,7 @@
 """Splits what a batched function returns into rows, each without its padding."""
 
 from collections.abc import Callable, Mapping, Sequence
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from fastio.loading.items import Item, Padding
 
 # Front ends round a batch's width up by less than this many frames.
 _WIDTH_SLACK = 16
+_TOLERANCE = 1e-3
 
 
 class RowOutputs:
@@ -21,9 +23,44 @@ class RowOutputs:
         self._axes: dict[str, int] = {}
         self._fixed_sizes: dict[str, list[int]] = {}
         self._is_known_to_repeat = False
+        self._sees_padding = False
+        """Whether a row's values may depend on the padding that its batch gives it."""
+        self._most_tried_padding: dict[int, float] = {}
 
     def __call__(self, items: Sequence[Any]) -> list[Item]:
         """The function's outputs come first in each result, then the item's other keys."""
+        sizes = [_sizes_of(item) for item in items]
+        if not self._sees_padding:
+            rows = self._split(items)
+            if len(set(sizes)) == 1 or self._ignores_padding(items, sizes, rows):
+                return rows
+            self._sees_padding = True
+        found: dict[int, Item] = {}
+        for size in dict.fromkeys(sizes):
+            positions = [position for position, each in enumerate(sizes) if each == size]
+            found |= zip(positions, self._split([items[each] for each in positions]), strict=True)
+        return [found[position] for position in range(len(items))]
+
+    def _ignores_padding(
+        self, items: Sequence[Any], sizes: list[tuple[int, ...]], rows: list[Item]
+    ) -> bool:
+        """Tries the most padded rows alone, if they have much more padding than any before."""
+        if not all(key.endswith("_lens") or _is_real(rows[0][key]) for key in self._fixed_sizes):
+            return False  # A code changes only now and then, so no trial shows that none will.
+        table = np.array(list(zip_longest(*sizes, fillvalue=0)))
+        shares = 1 - table / np.maximum(table.max(axis=1, keepdims=True), 1)
+        positions = set()
+        for axis, share in enumerate(shares):
+            if share.max() > 1.5 * self._most_tried_padding.get(axis, 0.0):
+                self._most_tried_padding[axis] = share.max()
+                positions.add(int(share.argmax()))
+        for position in sorted(positions):
+            [alone] = self._split([items[position]])
+            if not all(_is_close(alone[key], rows[position][key]) for key in self._fixed_sizes):
+                return False
+        return True
+
+    def _split(self, items: Sequence[Any]) -> list[Item]:
         outputs = self._run(items)
         if not self._is_known_to_repeat:
             self._require_same(outputs, self._run(items))
@@ -119,6 +156,29 @@ class RowOutputs:
         if self._fixed_sizes.setdefault(key, sizes) != sizes:
             remedy = "pass time_axis=" if padding else f"return its lengths as '{key}_lens'"
             raise SettingError(
-                f"fn's {key!r} changes shape between batches, so rows would keep their padding; "
-                f"{remedy}, and change key, since the earlier batches are stored"
+                f"fn's {key!r} changes shape with its batch, so rows would keep their padding; "
+                f"{remedy}, and change key, since earlier batches may be stored"
             )
+
+
+def _sizes_of(value: Any) -> tuple[int, ...]:
+    """The sizes in an item that `collate` may pad."""
+    if isinstance(value, torch.Tensor | np.ndarray):
+        return tuple(value.shape)
+    if isinstance(value, list) and all(isinstance(each, int | float) for each in value):
+        return (len(value),)
+    members = value.values() if isinstance(value, Mapping) else value
+    if isinstance(value, Mapping | list | tuple):
+        return tuple(size for member in members for size in _sizes_of(member))
+    return ()
+
+
+def _is_real(values: torch.Tensor) -> bool:
+    return values.is_floating_point() or values.is_complex()
+
+
+def _is_close(alone: torch.Tensor | int, batched: torch.Tensor | int) -> bool:
+    one, other = (torch.as_tensor(each).nan_to_num() for each in (alone, batched))
+    if one.shape != other.shape or not _is_real(one) or not one.numel():
+        return torch.equal(one, other)
+    return bool((one - other).abs().max() <= _TOLERANCE * one.abs().max())

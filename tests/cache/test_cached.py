@@ -89,6 +89,15 @@ def test_an_encoders_output_is_stored_per_row(records, folder, time_last):
     assert batch["tokens"].equal(fastio.collate(dataset.__getitems__(range(4)))["tokens"])
 
 
+@pytest.mark.parametrize(("fn", "most_calls"), [(torch.mean, 16), (torch.sum, 5)])
+def test_no_row_depends_on_its_batchs_padding(folder, fn, most_calls):
+    calls = []
+    rows = Rows(lambda index: torch.ones(index + 1))
+    stored = fastio.cached(rows, folder, key="a", fn=lambda b: calls.append(b) or fn(b, dim=1))
+    assert [row["features"] for row in stored] == list(map(fn, map(rows.make, range(10))))
+    assert len(calls) <= most_calls
+
+
 def test_a_speech_dataset_is_never_stale(own_records, folder):
     def check(rows=range(1, 9), **options):
         dataset = Subset(dataset_of(own_records, tokenizer=fastio.Characters(), **options), rows)
@@ -140,6 +149,9 @@ def test_damage_is_recomputed_or_reported(tmp_path):
         (lambda index: torch.ones(99), {"fn": torch.nn.Dropout()}, "eval"),
         (float, {"fn": torch.sum}, "rows first"),
         (lambda index: torch.ones(index + 1), {"fn": torch.neg}, "features_lens"),
+        (lambda index: torch.ones(index + 1), {"fn": torch.neg, "batch_size": 99}, "features_lens"),
+        (lambda index: torch.ones(1 + index % 2), {"fn": torch.neg}, "features_lens"),
+        (lambda index: torch.ones(1 + index % 2), {"fn": torch.Tensor.long}, "features_lens"),
         (float, {"fn": lambda b: (torch.ones(len(b), 4, 4), torch.full([len(b)], 4))}, "time_axis"),
     ],
 )

@@ -68,10 +68,10 @@ def test_fifty_kills_lose_nothing_and_the_run_resumes(records, tmp_path):
 
 
 @contextmanager
-def full_disk():
-    """Files stop at 100 kB, with a short write and then an error, as on a full disk."""
+def full_disk(size_bytes=100_000):
+    """Files stop at this size, with a short write and then an error, as on a full disk."""
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, limits[1]))
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size_bytes, limits[1]))
     try:
         yield
     finally:
@@ -87,6 +87,25 @@ def test_training_goes_on_when_the_disk_fills(records, folder):
     batches, (hits, misses) = epoch(dataset_of(records, cache=folder, **OUTPUTS))
     assert hits > 0 < misses
     assert_same_batches(batches, expected)
+
+
+@pytest.mark.parametrize("is_new", [True, False])
+def test_a_folder_or_store_that_finds_the_disk_full_costs_one_warning(records, folder, is_new):
+    options = {"features": "nemo", "cache": fastio.Cache(folder.parent / "other", float16=True)}
+    expected, _ = epoch(dataset_of(records, **options))
+    options["cache"] = fastio.Cache(folder, float16=True)
+    if not is_new:
+        epoch(dataset_of(records[:1], cache=folder))
+    with pytest.warns(FastioWarning, match="takes no more rows") as caught, full_disk(0):
+        batches, _ = epoch(dataset_of(records, **options))
+    assert len(caught) == 1
+    assert_same_batches(batches, expected)
+    with pytest.raises(CacheError, match="cannot write"), full_disk(0):
+        precompute(records, folder, features="nemo")
+    with pytest.raises(CacheError, match="cannot write"), full_disk(0):
+        fastio.cached([1, 2], folder, key="a")
+    epoch(dataset_of(records, **options))
+    assert epoch(dataset_of(records, **options))[1] == (24, 0)
 
 
 def test_precompute_stops_when_the_disk_fills_and_resumes(records, tmp_path, folder):

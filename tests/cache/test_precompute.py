@@ -100,6 +100,27 @@ def test_a_rerun_computes_only_what_is_new_or_changed(own_records, folder):
     assert saved(own_records[2]["text"]) == fastio.SpeechDataset(folder)[2]["tokens"].tolist()
 
 
+def test_another_corpus_takes_the_folder_only_if_asked(records, folder):
+    precompute(records[:16], folder)
+    before = contents_of(folder)
+    same_files = [{**record, "offset": 0.05, "duration": 0.1} for record in records[:16]]
+    for other in (records[16:], records[:3], records[13:], same_files):
+        with pytest.raises(CacheError, match=r"holds another corpus.*replace=True"):
+            precompute(other, folder)
+    assert contents_of(folder) == before
+    precompute(records[16:], folder, replace=True)
+    assert len(fastio.Corpus(folder)) == 8
+
+
+def test_the_same_corpus_may_move_shrink_or_be_filtered(own_records, tmp_path, folder):
+    precompute(own_records, folder)
+    (tmp_path / "clips").rename(tmp_path / "moved")
+    moved = [{**row, "path": row["path"].replace("/clips/", "/moved/")} for row in own_records]
+    assert precompute(moved[:10], folder)["computed"] == 10
+    longest = np.sort(fastio.Corpus(folder).durations)[1]
+    assert precompute(moved[:10], folder, max_duration=longest)["reused"] == 2
+
+
 def test_bad_rows_are_listed_and_left_out(own_records, folder):
     os.remove(own_records[1]["path"])
     soundfile.write(own_records[4]["path"], np.zeros(5), 16000)  # No frame of the spectrogram.
@@ -115,6 +136,12 @@ def test_bad_rows_are_listed_and_left_out(own_records, folder):
     assert_same_batches(epoch(dataset)[0], epoch(dataset_of(good, **options))[0])
     with pytest.raises(AudioError, match=r"clip0-1\.wav"):
         precompute(own_records, folder, features="vits-linear", on_error="raise")
+
+
+def test_rows_that_the_tokenizer_would_erase_are_not_kept(own_records, folder):
+    hindi = [{**record, "text": "यह मेरा घर है"} for record in own_records]
+    with pytest.raises(FastioError, match="from_corpus"):
+        precompute(hindi, folder, tokenizer=fastio.Characters())
 
 
 def test_a_source_that_is_gone_does_not_spoil_the_folder(own_records, tmp_path, folder):
