@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from fastio import _hooks
 from fastio.errors import FastioError
+from fastio.integrations import _patches
 from fastio.limits import Limits
 
 if TYPE_CHECKING:
@@ -91,3 +92,4 @@ def _open_precomputed(source: Any) -> Any:
 
 
 _hooks.TABLE_OPENERS.append(_open_precomputed)
+_patches.install()

@@ -38,5 +38,5 @@ def test_imports_flow_one_way():
     parts = imported_parts()
     order = list(TopologicalSorter(parts).static_order())  # It raises with any cycle.
     assert order.index("audio") < order.index("corpus") < order.index("loading")
-    assert not [part for part in parts if "integrations" in parts[part]]
+    assert {part for part in parts if "integrations" in parts[part]} <= {"__init__", "cli"}
     assert not parts["batching"] & {"audio", "corpus", "features"}

@@ -5,8 +5,6 @@ from typing import TYPE_CHECKING
 
 from torch.utils.data import DistributedSampler
 
-from fastio.batching.callers import calling_instance
-
 if TYPE_CHECKING:
     from fastio.batching.sampler import BucketSampler
 
@@ -32,9 +30,7 @@ class RowSampler(DistributedSampler[int]):
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
     def set_epoch(self, epoch: int) -> None:
-        # Fabric counts passes from 0 in every run, which would undo a loaded state.
-        if calling_instance("_FabricDataLoader") is None:
-            self._batch_sampler.set_epoch(epoch)
+        self._batch_sampler.set_epoch(epoch)
 
     def __iter__(self) -> Iterator[int]:
         for batch in self._batch_sampler.upcoming_plan():

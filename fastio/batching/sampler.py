@@ -12,7 +12,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastio.batching.budget import Budget
-from fastio.batching.callers import calling_instance
 from fastio.batching.epoch import EpochPlan, IndexBatch
 from fastio.batching.ordering import Floats
 from fastio.batching.passes import Pass
@@ -26,7 +25,7 @@ from fastio.batching.settings import (
     checked_weights,
 )
 from fastio.batching.state import Position, fingerprint_of, read_state, write_state
-from fastio.errors import FastioWarning, SettingError
+from fastio.errors import FastioWarning
 
 if TYPE_CHECKING:
     from fastio.batching.row_sampler import RowSampler
@@ -176,12 +175,6 @@ class BucketSampler:
         return self._planner.step_count(*resolve_ranks(*self._given_ranks))
 
     def __iter__(self) -> Iterator[IndexBatch]:
-        shard = calling_instance("BatchSamplerShard")
-        if shard is not None and shard.num_processes > 1 and self.world_size > 1:
-            raise SettingError(
-                "Accelerate is sharding a BucketSampler that shards itself, which would lose rows; "
-                "give accelerator.prepare a fastio.Loader, or give the sampler world_size=1"
-            )
         plan, this_pass = self._begin()
         try:
             for batch in plan:

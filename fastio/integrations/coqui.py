@@ -246,4 +246,4 @@ class _EpochStart:
         # A checkpoint from within an epoch goes on after its step. Coqui repeats a finished epoch.
         steps_done = trainer.total_steps_done - trainer.epochs_done * len(loader)
         if is_first and 0 < steps_done < len(loader):
-            self._whole_loader, trainer.train_loader = loader, loader._after_steps(steps_done)
+            self._whole_loader, trainer.train_loader = loader, loader.after_steps(steps_done)

@@ -2,20 +2,18 @@
 
 import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import nullcontext
-from typing import Any, Literal
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, Literal, Protocol
 
 import torch
 from numpy.typing import ArrayLike
 from torch.utils.data import DataLoader
 
-from fastio.batching import BucketSampler
-from fastio.batching.callers import calling_instance
+from fastio.batching import BucketSampler, EpochPlan
 from fastio.batching.ranks import cores_per_rank
 from fastio.batching.settings import checked_integer
 from fastio.errors import SettingError
 from fastio.loading import devices, transfer
-from fastio.loading.accelerating import AccelerateLink
 from fastio.loading.backends import choose_finishing
 from fastio.loading.balance import Balance
 from fastio.loading.collation import finishing
@@ -28,6 +26,15 @@ from fastio.loading.speech_view import SpeechView
 from fastio.loading.state import load_state, save_state
 from fastio.loading.stats import Stats
 from fastio.loading.workers import WORKER_ATTRIBUTES, Workers, chooses_threads, start_workers
+
+
+class PassObserver(Protocol):
+    """Follows a Loader's planned passes on behalf of a trainer."""
+
+    end_of_dataloader: bool
+    """Set before each batch is delivered: whether it is the pass's last."""
+
+    def running(self, plan: EpochPlan, world_size: int) -> AbstractContextManager[None]: ...
 
 
 class _Default(int):
@@ -215,8 +222,8 @@ class Loader(DataLoader[Any]):
             self._stamped = StampedBatches(self.batch_sampler, self.sampler, seed, generator)
         self._stats = Stats()
         self._workers: Workers | None = None
-        self._accelerate: AccelerateLink | None = None
-        self._told_its_share = False
+        self.observer: PassObserver | None = None
+        self.length_was_read = False
         self._skipped_steps = 0
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
@@ -230,11 +237,11 @@ class Loader(DataLoader[Any]):
 
     def __len__(self) -> int:
         if self._planner is not None:
-            self._told_its_share = self._planner.world_size > 1
+            self.length_was_read = self._planner.world_size > 1
         return max(super().__len__() - self._skipped_steps, 0)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_workers": None, "_iterator": None, "_accelerate": None}
+        return {**vars(self), "_workers": None, "_iterator": None, "observer": None}
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in _FIXED_OPTIONS and name in vars(self):
@@ -285,7 +292,7 @@ class Loader(DataLoader[Any]):
 
     def _planned_pass(self, planner: BucketSampler) -> Iterator[Built | Failed]:
         """A generator, so that a bare `iter()` starts nothing and the epoch is chosen late."""
-        workers, link = self._started_workers(), self._accelerate
+        workers, link = self._started_workers(), self.observer
         plan, this_pass = planner._begin(self._skipped_steps)
         try:
             with link.running(plan, this_pass.world_size) if link else nullcontext():
@@ -338,30 +345,12 @@ class Loader(DataLoader[Any]):
             )
         return self._workers
 
-    def _after_steps(self, steps: int) -> "Loader":
+    def after_steps(self, steps: int) -> "Loader":
         """A twin whose passes leave out an epoch's first steps, for trainers that resume so."""
         twin = copy.copy(self)
-        twin._skipped_steps, twin._accelerate = steps, self._accelerate
+        twin._skipped_steps, twin.observer = steps, self.observer
         return twin
 
     @property
     def _index_sampler(self) -> Any:
         return super()._index_sampler if self._stamped is None else self._stamped
-
-    @property
-    def _is_accelerate_prepared(self) -> bool:
-        """`accelerator.prepare` reads this, and returns the loader as it is if it is true."""
-        if self._planner is None:
-            return False
-        accelerator = calling_instance("Accelerator")
-        if accelerator is not None:
-            was_measured = self._told_its_share and self._accelerate is None
-            self._accelerate = AccelerateLink(accelerator, self._planner, was_measured=was_measured)
-            self.use_stateful_dataloader = accelerator.use_stateful_dataloader
-            if self.device is None and accelerator.device_placement:
-                self.device = accelerator.device
-        return self._accelerate is not None
-
-    @_is_accelerate_prepared.setter
-    def _is_accelerate_prepared(self, value: bool) -> None:
-        """Accelerate sets it on whatever it has prepared."""

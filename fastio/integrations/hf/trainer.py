@@ -9,11 +9,12 @@ import torch
 from torch.utils.data import IterableDataset
 
 from fastio.errors import SettingError
+from fastio.integrations._accelerate import allow_unequal_gathers, as_running_loader
 from fastio.integrations._options import PLANNING, TRAINING_ONLY, has_budget, refuse_device_backend
+from fastio.integrations._versions import require_hooks
 from fastio.integrations.hf.evaluation import Evaluation, WholeBatches
 from fastio.integrations.hf.speech import IGNORED_LABEL, ModelInputs
 from fastio.loading import Loader, collate
-from fastio.loading.accelerating import allow_unequal_gathers
 from fastio.loading.collation import Finisher
 from fastio.loading.speech_view import SpeechView
 
@@ -48,6 +49,7 @@ class TrainerMixin:
         eval_loader_options: Mapping[str, Any] | None = None,
         **kwargs: Any,
     ) -> None:
+        _require_hooks()
         super().__init__(*args, **kwargs)
         given = inspect.signature(super().__init__).bind(*args, **kwargs).arguments
         self._has_own_collator = (given | kwargs).get("data_collator") is not None
@@ -99,9 +101,6 @@ class TrainerMixin:
         loader: Loader = self.accelerator.prepare(Loader(**options | chosen))
         return loader
 
-    def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
-        return self.accelerator.skip_first_batches(dataloader, num_batches)
-
     def evaluation_loop(self, dataloader: Any, *args: Any, **kwargs: Any) -> Any:
         loop = super().evaluation_loop  # type: ignore[misc]
         batches = getattr(dataloader, "batch_sampler", None)
@@ -112,11 +111,10 @@ class TrainerMixin:
         self._evaluation = evaluation = Evaluation(batches, self.gather_function)
         # Averaging would make a batch's loss depend on the other ranks' batches, repeats included.
         self.gather_function, self.args.average_tokens_across_devices = evaluation.gather, False
-        self.accelerator.gradient_state._add_dataloader(evaluation)
         try:
-            return loop(dataloader, *args, **kwargs)
+            with as_running_loader(self.accelerator, evaluation):
+                return loop(dataloader, *args, **kwargs)
         finally:
-            self.accelerator.gradient_state._remove_dataloader(evaluation)
             self.gather_function, self.args.average_tokens_across_devices = usual
             self._evaluation = None
 
@@ -177,6 +175,20 @@ class TrainerMixin:
         else:
             collate_fn = trainer._get_collator_with_removed_columns(collate_fn, description)
         return {"dataset": dataset, "collate_fn": collate_fn, "lengths": lengths}
+
+
+def _require_hooks() -> None:
+    from transformers import trainer
+
+    require_hooks("transformers", trainer, "skip_first_batches")  # Resuming goes through it.
+    require_hooks(
+        "transformers",
+        trainer.Trainer,
+        "_get_dataloader",
+        "_get_collator_with_removed_columns",
+        "_remove_unused_columns",
+        "_set_signature_columns_if_needed",
+    )
 
 
 def _lengths(dataset: Any, names: list[str]) -> Any:

@@ -89,14 +89,14 @@ def read_corpus(manifests: list[str], config: Mapping[str, Any]) -> Corpus:
     columns = {"text": config["text_field"]} if config.get("text_field") else None
     corpus = Corpus(manifests, columns=columns)
     # NeMo crops every row to its duration, and a Corpus only those that have an offset.
-    table = corpus._table
+    table = corpus.table
     offsets, has_duration = table.column("offset"), table.column("duration") > 0
     numbers = {**table.numbers, "offset": np.where(np.isnan(offsets) & has_duration, 0.0, offsets)}
     if (channel := config.get("channel_selector")) not in (None, "average"):
         if not isinstance(channel, int) or channel < 0:
             raise SettingError(f"channel_selector must be 'average' or one number, got {channel!r}")
         numbers["channel"] = np.full(len(corpus), channel, np.int32)
-    return corpus._derived(replace(table, numbers=numbers), None)
+    return corpus.with_table(replace(table, numbers=numbers))
 
 
 def dataset_options(config: Mapping[str, Any], sample_rate: int) -> Options:

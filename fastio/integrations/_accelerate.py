@@ -1,13 +1,12 @@
 """What a planned Loader does in place of the wrapper that `accelerator.prepare` would make.
 
-That wrapper would shard the batches a second time, and lose the Loader's threads and state.
-Accelerate leaves a loader alone if its `_is_accelerate_prepared` is true; the Loader then owes it
-device placement and the end-of-loader signal, and must make gathers work on batches of unequal
-sizes. tests/distributed checks all this against the installed release.
+That wrapper would shard the batches a second time, and lose the Loader's threads and state. So the
+Loader is returned as it is. It then owes Accelerate device placement and the end-of-loader signal,
+and must make gathers work on batches of unequal sizes. `_patches` installs the three wrappers.
 """
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -16,21 +15,76 @@ import torch
 
 from fastio.batching import BucketSampler, EpochPlan
 from fastio.errors import FastioWarning, SettingError
+from fastio.integrations._versions import require_hooks
+from fastio.loading import Loader
+
+
+def prepare_data_loader(
+    original: Callable[..., Any],
+    accelerator: Any,
+    data_loader: Any,
+    device_placement: bool | None = None,
+    *args: Any,
+    **kwargs: Any,
+) -> Any:
+    planner = getattr(data_loader, "batch_sampler", None)
+    if not (isinstance(data_loader, Loader) and isinstance(planner, BucketSampler)):
+        _refuse_second_sharding(planner, accelerator.num_processes)
+        return original(accelerator, data_loader, device_placement, *args, **kwargs)
+
+    require_hooks("accelerate", accelerator, "_dataloaders", "_schedulers")
+    _refuse_other_sharding(accelerator, planner)
+    was_measured = data_loader.length_was_read and data_loader.observer is None
+    data_loader.observer = AccelerateLink(accelerator, was_measured=was_measured)
+    vars(data_loader)["use_stateful_dataloader"] = accelerator.use_stateful_dataloader
+    places = accelerator.device_placement if device_placement is None else device_placement
+    if places and data_loader.device is None:
+        data_loader.device = accelerator.device
+    if data_loader not in accelerator._dataloaders:
+        accelerator._dataloaders.append(data_loader)  # For `save_state`.
+    allow_unequal_gathers(accelerator)
+    return data_loader
+
+
+def skip_first_batches(
+    original: Callable[..., Any], dataloader: Any, num_batches: int = 0, **kwargs: Any
+) -> Any:
+    """The original makes a stock DataLoader, whose epoch its callers may fail to set."""
+    is_planned = isinstance(getattr(dataloader, "batch_sampler", None), BucketSampler)
+    if is_planned and hasattr(dataloader, "after_steps"):
+        return dataloader.after_steps(num_batches)
+    return original(dataloader, num_batches, **kwargs)
+
+
+def shard_batch_sampler(
+    original: Callable[..., None], shard: Any, *args: Any, **kwargs: Any
+) -> None:
+    original(shard, *args, **kwargs)
+    _refuse_second_sharding(shard.batch_sampler, shard.num_processes)
+
+
+@contextmanager
+def as_running_loader(accelerator: Any, loader: Any) -> Iterator[None]:
+    """Makes Accelerate read `end_of_dataloader` and `remainder` from `loader`."""
+    state = accelerator.gradient_state
+    require_hooks("accelerate", state, "_add_dataloader", "_remove_dataloader")
+    state._add_dataloader(loader)
+    try:
+        yield
+    finally:
+        if state.initialized:  # A Trainer may have reset it since.
+            state._remove_dataloader(loader)
 
 
 class AccelerateLink:
-    """Stands in Accelerate's list of running loaders, which reads its two public attributes."""
+    """Follows a Loader's passes, and stands for it in Accelerate's list of running loaders."""
 
-    def __init__(self, accelerator: Any, planner: BucketSampler, *, was_measured: bool) -> None:
+    def __init__(self, accelerator: Any, *, was_measured: bool) -> None:
         """`was_measured` says that the program has read this rank's `len(loader)` already."""
-        _refuse_other_sharding(accelerator, planner)
         self.end_of_dataloader = False
         self.remainder = -1
         self._accelerator = accelerator
         self._was_measured = was_measured
-        allow_unequal_gathers(accelerator)
-        if "skip_first_batches" not in vars(accelerator):
-            accelerator.skip_first_batches = partial(_skip, accelerator.skip_first_batches)
 
     @contextmanager
     def running(self, plan: EpochPlan, world_size: int) -> Iterator[None]:
@@ -40,13 +94,10 @@ class AccelerateLink:
         schedulers = self._schedulers_to_slow()
         for scheduler in schedulers:
             scheduler.split_batches = True  # One step for each update.
-        gradient_state = self._accelerator.gradient_state
-        gradient_state._add_dataloader(self)
         try:
-            yield
+            with as_running_loader(self._accelerator, self):
+                yield
         finally:
-            if gradient_state.initialized:  # A Trainer may have reset it since.
-                gradient_state._remove_dataloader(self)
             for scheduler in schedulers:
                 scheduler.split_batches = False
 
@@ -86,10 +137,12 @@ def _refuse_other_sharding(accelerator: Any, planner: BucketSampler) -> None:
         )
 
 
-def _skip(skip_first_batches: Any, dataloader: Any, num_batches: int = 0) -> Any:
-    if getattr(dataloader, "_accelerate", None):
-        return dataloader._after_steps(num_batches)
-    return skip_first_batches(dataloader, num_batches)
+def _refuse_second_sharding(batch_sampler: Any, processes: int) -> None:
+    if isinstance(batch_sampler, BucketSampler) and processes > 1 and batch_sampler.world_size > 1:
+        raise SettingError(
+            "Accelerate is sharding a BucketSampler that shards itself, which would lose rows; "
+            "give accelerator.prepare a fastio.Loader, or give the sampler world_size=1"
+        )
 
 
 def _gather(gather: Any, tensor: Any) -> Any:
