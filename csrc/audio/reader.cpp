@@ -8,6 +8,7 @@
 #include "audio/bytes.h"
 #include "audio/flac.h"
 #include "audio/mixdown.h"
+#include "audio/mp3/reader.h"
 #include "audio/wav.h"
 #include "error.h"
 
@@ -33,13 +34,14 @@ int64_t skip_id3_tags(const ByteSource& bytes, HeaderWindow& window) {
 }
 
 std::unique_ptr<AudioReader> open_reader(const AudioSource& source, const AudioLimits& limits,
-                                         [[maybe_unused]] int wanted_rate) {
+                                         int wanted_rate) {
   ByteSource bytes(source);
   if (bytes.size() == 0) throw ClipError("the file is empty");
   HeaderWindow window;
   const int64_t start = skip_id3_tags(bytes, window);
   if (auto reader = open_wav(bytes, window, start, limits)) return reader;
-  return open_flac(bytes, window, start, limits);
+  if (auto reader = open_flac(bytes, window, start, limits)) return reader;
+  return open_mp3(bytes, start, limits, wanted_rate);
 }
 
 }  // namespace

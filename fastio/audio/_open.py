@@ -49,17 +49,12 @@ def open_clip(source: AudioSource, limits: Limits, wanted_rate: int = 0) -> Iter
 def _open_with_library(source: AudioSource, limits: Limits, cleanup: ExitStack) -> OpenClip:
     # Imported late: WAV and FLAC corpora never pay for loading libsndfile.
     from fastio.audio._ffmpeg import open_with_ffmpeg
-    from fastio.audio._mp3 import open_mp3
     from fastio.audio._sndfile import open_with_sndfile
 
     content = cleanup.enter_context(ClipBytes(source))
     if content.read_at(0, len(_LFS_POINTER)) == _LFS_POINTER:
         raise AudioError("it is a Git LFS pointer, not the audio itself; run: git lfs pull")
-    clip = (
-        open_mp3(content)
-        or open_with_sndfile(content, cleanup)
-        or open_with_ffmpeg(content, limits, cleanup)
-    )
+    clip = open_with_sndfile(content, cleanup) or open_with_ffmpeg(content, limits, cleanup)
     _core.check_audio_format(clip.sample_rate, clip.channels, limits)
     if clip.samples <= 0:
         raise AudioError("it holds no samples")

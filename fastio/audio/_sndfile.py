@@ -60,7 +60,7 @@ class SndfileClip:
         except soundfile.LibsndfileError as error:
             raise AudioError(f"the file is damaged: {error.error_string}") from error
         self._content.require_unchanged()
-        # MPEG audio that gets here is in a WAV file or of free bit rate; its length is a guess.
+        # MPEG audio that gets here is in a WAV file; its length is a guess.
         is_guess = self._file.subtype.startswith("MPEG") and len(interleaved) > 0
         if len(interleaved) < count and not is_guess:
             raise AudioError(

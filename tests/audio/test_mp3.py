@@ -1,13 +1,14 @@
+import time
+
 import numpy as np
 import pytest
-import soundfile
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 
-from fastio.audio import _mp3
 from fastio.audio.decode import decode
 from fastio.audio.probe import probe
 from fastio.audio.source import AudioSource
 from fastio.errors import AudioError
+from tests.audio.mp3_writer import random_mp3
 from tests.audio.signals import (
     ID3V1_TAG,
     decoded,
@@ -33,8 +34,15 @@ TAG_FRAME_BYTES = 384
 UNTAGGED = TAGGED[TAG_FRAME_BYTES:]
 
 
+def with_vbri_frame(frames):
+    sizes = (TAG_FRAME_BYTES + len(frames)).to_bytes(4, "big") + (127).to_bytes(4, "big")
+    return (TAGGED[:4] + bytes(32) + b"VBRI" + bytes(6) + sizes).ljust(
+        TAG_FRAME_BYTES, b"\0"
+    ) + frames
+
+
 def assert_same(actual, expected):
-    assert_allclose(actual, expected, rtol=0, atol=1e-6)
+    assert_allclose(actual, expected, rtol=0, atol=2e-6)
 
 
 @pytest.mark.parametrize("mode", ["CONSTANT", "VARIABLE"])
@@ -70,6 +78,25 @@ def test_tags_and_padding():
     assert_same(decoded(id3v2_tag(9000) + bytes(5000) + TAGGED + ape_tag + ID3V1_TAG), SAMPLES)
 
 
+def test_junk_before_the_first_frame():
+    leftover_picture = np.random.default_rng(0).bytes(20_000)
+    assert_same(decoded(id3v2_tag(100) + leftover_picture + TAGGED), SAMPLES)
+    cut_inside_a_frame = decoded(UNTAGGED[5001:])
+    assert_same(cut_inside_a_frame[:, -100_000:], decoded(UNTAGGED)[:, -100_000:])
+
+
+@pytest.mark.parametrize("lost_bytes", [1, 10, 90, 93, 95])
+def test_an_incomplete_last_frame_is_dropped_unless_a_header_promised_it(lost_bytes):
+    content = random_mp3(48000, "mono", free_bytes=96 * 3)
+    assert np.array_equal(decoded(content[: -3 * lost_bytes]), decoded(content)[:, :-1152])
+    assert np.array_equal(decoded(UNTAGGED[:-lost_bytes]), decoded(UNTAGGED)[:, :-1152])
+
+
+def test_a_vbri_frame_plays_as_silence():
+    content = with_vbri_frame(UNTAGGED)
+    assert_same(decoded(content), np.pad(decoded(UNTAGGED), [(0, 0), (1152, 0)]))
+
+
 def test_joined_files_are_read_to_the_end():
     samples = decoded((id3v2_tag(100) + TAGGED + ID3V1_TAG) * 2)
     second = 127 * 1152  # the first file's frames, and the second's tag frame
@@ -96,7 +123,11 @@ def test_a_piece_of_a_longer_stream(capfd):
         (TAGGED[:TAG_FRAME_BYTES], "holds 0 of its 126"),
         (TAGGED[: len(TAGGED) // 2], "cut off"),
         (TAGGED[:-10], "last MP3 frame is incomplete"),
-        (UNTAGGED[:-10], "last MP3 frame is incomplete"),
+        (with_vbri_frame(UNTAGGED)[:-2000], "holds 1.. of its 127"),
+        (
+            TAGGED[: TAG_FRAME_BYTES + 4] + b"\0" + b"\x7f" * 16 + TAGGED[TAG_FRAME_BYTES + 21 :],
+            "frame at 0 s",
+        ),
         (TAGGED[:3000] + b"x" * 1500 + TAGGED[4500:], "not MP3 frames"),
         (TAGGED[:3000] + bytes(3000) + TAGGED[6000:], "not MP3 frames"),
         (TAGGED + encoded(voice(9000), "MP3"), "changes mid-stream"),
@@ -108,26 +139,38 @@ def test_bad_files(content, cause):
         decoded(content)
 
 
-def test_a_long_recording_is_indexed_once_until_it_changes(tmp_path, monkeypatch):
-    scans, scan = [], _mp3.index_mp3
-    monkeypatch.setattr(_mp3, "index_mp3", lambda content: scans.append(1) or scan(content))
-    path, copies = tmp_path / "long.mp3", 2**21 // len(UNTAGGED)
+def bytes_read():
+    with open("/proc/thread-self/io") as counters:
+        return int(counters.readline().split()[1])
+
+
+def test_a_clip_is_read_once(tmp_path):
+    (path := tmp_path / "clip.mp3").write_bytes(content := UNTAGGED * 10)
+    decode(source := AudioSource(str(path)))
+    before = bytes_read()
+    decode(source)
+    assert bytes_read() - before < len(content) + 6000
+
+
+def test_a_long_recording_is_scanned_once_until_it_changes(tmp_path, monkeypatch):
+    monkeypatch.setenv("FASTIO_CACHE_DIR", str(tmp_path / "cache"))
+    path, copies = tmp_path / "long.mp3", 2**22 // len(UNTAGGED)
     source, expected = AudioSource(str(path)), decoded(UNTAGGED)[0]
-    path.write_bytes(UNTAGGED * copies)
-    scans.clear()
-    for copy in [3, copies - 1]:
-        segment, _ = decode(source, offset=copy * len(expected) / 48000 + 1, duration=1)
-        assert_same(segment, expected[48_000:96_000])
-    assert len(scans) == 1
+    path.write_bytes((UNTAGGED + ID3V1_TAG) * copies)
+    time.sleep(0.05)  # The table of a file that has only just changed is not kept.
+    assert probe(source).samples == len(expected) * copies
+    for copy in [0, 3, copies - 2]:
+        before = bytes_read()
+        segment, _ = decode(source, offset=copy * len(expected) / 48000 + 1, duration=5)
+        assert bytes_read() - before < 4 * len(UNTAGGED)
+        assert np.array_equal(segment[:48_000], expected[48_000:96_000])
     path.write_bytes(UNTAGGED * (copies + 1))
     assert probe(source).samples == len(expected) * (copies + 1)
 
 
-def test_common_voice_lengths_come_from_the_frames(data):
-    paths = list(data.glob("commonvoice/hi/clips/*.mp3"))
+def test_real_files_agree_with_soundfile(data):
+    paths = list(data.rglob("*.mp3"))
     assert paths
     for path in paths:
-        expected, _ = soundfile.read(path, dtype="float32")
-        source = AudioSource(str(path))
-        assert probe(source).samples == len(expected) < soundfile.info(path).frames
-        assert_array_equal(decode(source)[0], expected)
+        content = path.read_bytes()
+        assert_allclose(decoded(content), soundfile_samples(content), rtol=0, atol=1e-5)
