@@ -21,8 +21,12 @@ class Limits:
     """A compressed manifest, once unpacked."""
     max_compression_ratio: float = 250
     """Unpacked bytes for each stored byte of a file that unpacks to more than 64 MiB."""
+    max_gzip_ratio: float = 50
+    """The same for a gzipped manifest, all of which is held in memory, beyond 256 MiB."""
     max_array_bytes: int = 1 << 30
     """One `.npy` array of an extra column."""
+    max_optional_keys: int = 128
+    """Keys of a manifest's rows beyond those that its widest row has."""
     max_window_bytes: int = 512 << 20
     """Shards that a rank shuffles together. Two windows lie in temporary files at a time."""
 

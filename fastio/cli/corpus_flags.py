@@ -32,6 +32,13 @@ SpeakerMap = Annotated[
     typer.Option(metavar="FILE", help='Each speaker\'s number, as JSON: {"ann": 0, "bob": 1}.'),
 ]
 LanguageMap = Annotated[Path | None, typer.Option(metavar="FILE", help="The same for languages.")]
+Subset = Annotated[
+    list[str] | None,
+    typer.Option(help="A split to read, of a manifest that holds several. May be repeated."),
+]
+Channel = Annotated[
+    int | None, typer.Option(help="The channel of rows that name none; by default their mean.")
+]
 Encoding = Annotated[
     str | None, typer.Option(help="For a manifest that is not UTF-8, UTF-16 or UTF-32.")
 ]
@@ -74,6 +81,8 @@ def corpus_options(
     limit: Limit = None,
     speaker_map: SpeakerMap = None,
     language_map: LanguageMap = None,
+    subset: Subset = None,
+    channel: Channel = None,
 ) -> dict[str, Any]:
     """The arguments of `Corpus` that the user gave."""
     check_paths(audio_root)
@@ -83,11 +92,13 @@ def corpus_options(
         "columns": {role: name or None for role, name in _pairs("--column", column).items()},
         "speaker_map": speaker_map and _numbering("--speaker-map", speaker_map),
         "language_map": language_map and _numbering("--language-map", language_map),
+        "subset": subset,
         "encoding": encoding,
         "allow_commands": allow_commands,
         "limits": _limits(_pairs("--limit", limit)) if limit else None,
     }
-    return {name: value for name, value in options.items() if value}
+    given = {name: value for name, value in options.items() if value}
+    return given if channel is None else given | {"channel": channel}
 
 
 def check_paths(*paths: str | Path | None) -> None:

@@ -2,47 +2,60 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fastio.corpus import roles as column_roles
+from fastio.corpus import spans
 from fastio.corpus.cells import bad_cell, count_absent, read_labels, read_numbers, read_strings
-from fastio.corpus.chunks import Chunk, Options
+from fastio.corpus.chunks import Chunk, Options, as_list, check_optional_keys
 from fastio.corpus.durations import spans_in_seconds
 from fastio.corpus.extras import GrowingExtra
 from fastio.corpus.ids import default_id, folders_needed
-from fastio.corpus.labels import Labels, place_names
-from fastio.corpus.locating import Locator, as_prefix, clean_paths
+from fastio.corpus.labels import Labels, Numbering, place_names
+from fastio.corpus.locating import (
+    Origin,
+    as_prefix,
+    clean_paths,
+    locate,
+    located,
+    origins_of,
+    spread,
+)
 from fastio.corpus.mirroring import Mirror
 from fastio.corpus.notices import warn
+from fastio.corpus.provenance import ColumnUse, Provenance, shortened
+from fastio.corpus.row_fields import drop_skipped_rows, unpack_audio_objects
 from fastio.corpus.strings import GrowingStrings, Strings
-from fastio.corpus.table import ABSENT, Root, Table
+from fastio.corpus.table import ABSENT, PLAYBACK, Numberings, Parts, Root, Table
 from fastio.errors import CorpusError, SettingError
 
-_FILES_CHECKED = 8
+_KINDS_OF_LABEL = ("speaker", "language")
 
 
 def build_table(
-    chunks: Iterable[Chunk],
-    name: str,
-    options: Options,
-    numberings: Mapping[str, Mapping[str, int] | None],
-    mirror: Mirror,
+    chunks: Iterable[Chunk], name: str, options: Options, numberings: Numberings, mirror: Mirror
 ) -> Table:
     """`name` is the source, for messages; `numberings` are the speaker and language maps."""
     builder = _Builder(options)
     for chunk in chunks:
-        if len(chunk):
-            builder.add(chunk)
-    table = mirror.with_urls(builder.finish(name, numberings))
-    if "in_samples" in table.numbers:
-        table = spans_in_seconds(table, options.limits)
-    _warn_if_audio_is_elsewhere(table, name, options)
-    return _with_distinct_ids(table)
+        builder.add(chunk)
+    table = builder.finish(name, numberings, mirror)
+    builder.check_transcripts(name)
+    return _with_distinct_ids(_noting_missing_audio(table, name, options))
+
+
+def build_labels(chunks: Iterable[Chunk], options: Options) -> dict[str, Labels | None]:
+    """Only the speakers and languages."""
+    builder = _Builder(options)
+    for chunk in chunks:
+        builder.add(chunk, only_labels=True)
+    return {kind: builder.finish_labels(kind, None) for kind in _KINDS_OF_LABEL}
 
 
 class _GrowingNumbers:
@@ -70,48 +83,118 @@ class _GrowingNumbers:
 class _Builder:
     def __init__(self, options: Options) -> None:
         self._options = options
-        self._locator = Locator(options.audio_root)
         self._count = 0
         self._strings: dict[str, GrowingStrings] = defaultdict(GrowingStrings)
         self._numbers = {name: _GrowingNumbers(absent) for name, absent in ABSENT.items()}
-        self._roots: dict[Root, int] = {}
-        self._label_places = {kind: {"": 0} for kind in ("speaker", "language")}
-        self._labels = {kind: _GrowingNumbers(np.int32(0)) for kind in self._label_places}
+        self._origins: dict[Root | Origin, int] = {}
+        self._label_places = {kind: {"": 0} for kind in _KINDS_OF_LABEL}
+        self._labels = {kind: _GrowingNumbers(np.int32(0)) for kind in _KINDS_OF_LABEL}
+        self._numberings: dict[str, list[Numbering | None]] = defaultdict(list)
         self._extras: dict[str, GrowingExtra] = defaultdict(GrowingExtra)
-        self._column_names: dict[str, None] = {}
+        self._uses: dict[tuple[str, str], str] = {}
+        self._spans_pick: dict[tuple[Path, tuple[str, ...]], bool] = {}
+        self._sample_rates: set[int] = set()
+        self._clips: _Builder | None = None
+        self._part_counts = _GrowingNumbers(np.int64(0))
         self._rows_with_text = 0
+        self._skipped_rows = 0
 
-    def add(self, chunk: Chunk) -> None:
+    def add(self, chunk: Chunk, *, only_labels: bool = False) -> None:
+        unpack_audio_objects(chunk, self._options)
+        drop_skipped_rows(chunk, self._options)
+        self._skipped_rows += len(chunk.skipped_paths)
+        if not len(chunk):
+            return
         roles = column_roles.assign(chunk.columns, chunk.roles, self._options.columns)
-        self._column_names.update({name: None for name in chunk.columns if name[:1] != "<"})
-        self._add_paths(chunk, roles)
-        self._add_spans(chunk, roles)
-        if "text" in roles:
-            self._add_strings("text", read_strings(chunk, roles["text"]))
-            self._rows_with_text += len(chunk) - count_absent(chunk, roles["text"])
-        if "id" in roles:
-            self._add_strings("id", read_strings(chunk, roles["id"]))
-        if "channel" in roles:
-            self._add_channels(chunk, roles["channel"])
-        for name in ("start_byte", "size_bytes", "in_samples"):
-            if name in roles:
-                values = [ABSENT[name] if v is None else v for v in chunk.columns[roles[name]]]
-                self._numbers[name].extend(self._count, np.array(values))
+        self._add_labels(chunk, roles)
+        if not only_labels:
+            self._add_audio(chunk, roles)
+            self._add_other_columns(chunk, roles)
+        self._count += len(chunk)
+
+    def _add_labels(self, chunk: Chunk, roles: Mapping[str, str]) -> None:
         for kind, places in self._label_places.items():
             if kind in roles:
                 names, positions = read_labels(chunk, roles[kind])
                 found = place_names((name.strip() for name in names), places)
                 self._labels[kind].extend(self._count, found[positions])
+                if chunk.numberings.get(kind) not in self._numberings[kind]:
+                    self._numberings[kind].append(chunk.numberings.get(kind))
+
+    def _add_audio(self, chunk: Chunk, roles: dict[str, str]) -> None:
+        paths, origins, positions = self._with_origins(self._read_paths(chunk, roles), chunk)
+        numbers = np.array([self._origins.setdefault(each, len(self._origins)) for each in origins])
+        self._numbers["root"].extend(self._count, numbers[positions])
+        self._add_strings("path", paths)
+        if chunk.spans_may_be_origins and (
+            named := spans.span_columns(chunk, roles, self._options)
+        ):
+            if (key := (chunk.folder, tuple(named.values()))) not in self._spans_pick:
+                whole = located(paths, origins, positions, self._options.audio_root)
+                self._spans_pick[key] = spans.picks_from_files(chunk, named, whole, self._options)
+            roles.pop("offset", None)
+            roles.pop("end", None)
+            roles.update(named if self._spans_pick[key] else {})
+        offsets, durations, in_samples = spans.read_spans(chunk, roles)
+        self._numbers["offset"].extend(self._count, offsets)
+        self._numbers["duration"].extend(self._count, durations)
+        if in_samples:
+            self._numbers["in_samples"].extend(self._count, np.ones(len(chunk)))
+        if "channel" in roles:
+            self._add_channels(chunk, roles["channel"])
+        for name in ("start_byte", "size_bytes", "in_samples", "first_channel", *PLAYBACK):
+            if name in roles and not (in_samples and name == "in_samples"):
+                values = [ABSENT[name] if v is None else v for v in chunk.columns[roles[name]]]
+                self._numbers[name].extend(self._count, np.array(values))
+        if "parts" in roles:
+            self._add_parts(chunk, as_list(chunk.columns[roles["parts"]]))
+        if chunk.sample_rate is not None:
+            self._sample_rates.add(chunk.sample_rate)
+
+    def _add_parts(self, chunk: Chunk, cells: list[Any]) -> None:
+        counts = np.array([len(cell or ()) for cell in cells])
+        if not (clips := [clip for cell in cells for clip in cell or ()]):
+            return
+        self._part_counts.extend(self._count, counts)
+        rows = np.repeat(np.arange(len(cells)), counts)
+        names = {name: name for clip in clips for name in clip}
+        self._clips = self._clips or _Builder(replace(self._options, columns={}))
+        self._clips.add(
+            replace(
+                chunk,
+                columns={name: [clip.get(name) for clip in clips] for name in names},
+                place=lambda clip: chunk.place(int(rows[clip])),
+                roles=names,
+                spans_may_be_origins=False,
+                skipped_paths=[],
+            )
+        )
+
+    def _add_other_columns(self, chunk: Chunk, roles: Mapping[str, str]) -> None:
+        if "text" in roles:
+            self._add_strings("text", read_strings(chunk, roles["text"]))
+            self._rows_with_text += len(chunk) - count_absent(chunk, roles["text"])
+        if "id" in roles:
+            self._add_strings("id", read_strings(chunk, roles["id"]))
         for name, cells in chunk.columns.items():
-            if name not in roles.values() and name[:1] != "<":
+            if name[:1] == "<":
+                continue
+            uses = [role for role in roles if roles[role] == name] or ["extra"]
+            for role in uses:
+                if (name, role) not in self._uses:
+                    filled = (cell for cell in as_list(cells[:32]) if _is_shown(cell))
+                    self._uses[name, role] = shortened(str(next(filled, "")))
+            if uses == ["extra"]:
                 self._extras[name].extend(self._count, cells, typed=chunk.typed)
-        self._count += len(chunk)
+        check_optional_keys(
+            len(self._extras) - len(chunk.columns), chunk.place, self._options.limits
+        )
 
     def _add_strings(self, role: str, strings: Strings) -> None:
         self._strings[role].pad_to(self._count)
         self._strings[role].extend(strings)
 
-    def _add_paths(self, chunk: Chunk, roles: Mapping[str, str]) -> None:
+    def _read_paths(self, chunk: Chunk, roles: Mapping[str, str]) -> Strings:
         if "path" not in roles:
             raise CorpusError(
                 f"{chunk.place(0)}: no column names the audio file among "
@@ -123,44 +206,19 @@ class _Builder:
         if (null := paths.data.find(0)) >= 0:
             row = int(np.searchsorted(paths.bounds, null, "right")) - 1
             raise bad_cell(chunk, roles["path"], row, "which no file can be called")
+        return paths
 
+    def _with_origins(
+        self, paths: Strings, chunk: Chunk
+    ) -> tuple[Strings, Sequence[Root | Origin], NDArray[np.int32]]:
         if chunk.fetcher is not None or chunk.exact_paths:
             is_whole = chunk.fetcher is not None or os.path.isabs(paths[0])
-            prefixes = ["" if is_whole else as_prefix(chunk.folder)]
-            positions = np.zeros(len(paths), np.int32)
-        else:
-            paths, prefixes, positions = self._locator.locate(clean_paths(paths), chunk)
-        roots = [Root(prefix, str(chunk.folder), chunk.fetcher) for prefix in prefixes]
-        numbers = np.array([self._roots.setdefault(root, len(self._roots)) for root in roots])
-        self._numbers["root"].extend(self._count, numbers[positions])
-        self._add_strings("path", paths)
-
-    def _add_spans(self, chunk: Chunk, roles: Mapping[str, str]) -> None:
-        offsets, durations, ends = (
-            read_numbers(chunk, roles[role], role) if role in roles else np.full(len(chunk), np.nan)
-            for role in ("offset", "duration", "end")
-        )
-        if "end" in roles:
-            startless = np.flatnonzero(np.isnan(offsets) & ~np.isnan(ends))
-            if startless.size and "offset" in roles:
-                raise bad_cell(chunk, roles["offset"], int(startless[0]), "but the row has an end")
-            offsets[startless] = 0.0
-            if (backwards := np.flatnonzero(ends <= offsets)).size:
-                raise bad_cell(chunk, roles["end"], int(backwards[0]), "not after the start")
-            if (disputed := np.flatnonzero(abs(ends - offsets - durations) > 0.1)).size:
-                raise bad_cell(
-                    chunk,
-                    roles["end"],
-                    int(disputed[0]),
-                    "which is not the start plus the duration, in seconds; leave out what is "
-                    "wrong with columns={'duration': None} or {'offset': None, 'end': None}",
-                )
-            # Rounding drops the error of the subtraction, far below one sample.
-            durations = np.where(np.isnan(ends), durations, np.round(ends - offsets, 9))
-        # Toolkits write 0 for a length that they do not know.
-        durations[durations == 0] = np.nan
-        self._numbers["offset"].extend(self._count, offsets)
-        self._numbers["duration"].extend(self._count, durations)
+            root = Root(
+                "" if is_whole else as_prefix(chunk.folder), str(chunk.folder), chunk.fetcher
+            )
+            return paths, [root], np.zeros(len(paths), np.int32)
+        paths = clean_paths(paths)
+        return paths, *origins_of(paths, chunk.folder, chunk.subfolders, self._options.audio_root)
 
     def _add_channels(self, chunk: Chunk, name: str) -> None:
         channels = read_numbers(chunk, name, "channel")
@@ -170,31 +228,57 @@ class _Builder:
             raise bad_cell(chunk, name, int(wrong[0]), problem)
         self._numbers["channel"].extend(self._count, np.nan_to_num(channels, nan=-1))
 
-    def finish(self, name: str, numberings: Mapping[str, Mapping[str, int] | None]) -> Table:
+    def finish(self, name: str, numberings: Numberings, mirror: Mirror) -> Table:
         count = self._count
         if not count:
-            raise CorpusError(f"{name} has no rows")
+            marked = f" but {self._skipped_rows} marked to be skipped" if self._skipped_rows else ""
+            raise CorpusError(f"{name} has no rows{marked}")
         self._check_columns(name)
         finished = {name: column.finish(count) for name, column in self._numbers.items()}
-        numbers = {name: values for name, values in finished.items() if values is not None}
-        return Table(
-            paths=self._strings["path"].finish(count),
+        paths, roots, finished["root"] = locate(
+            self._strings["path"].finish(count),
+            list(self._origins),
+            finished["root"],
+            self._options.audio_root,
+        )
+        labels = {kind: self.finish_labels(kind, numberings.get(kind)) for kind in _KINDS_OF_LABEL}
+        for kind, column in labels.items():
+            if column is None and numberings.get(kind) is not None:
+                raise SettingError(f"{kind}_map was given, but {name} names no {kind}s")
+        uses = tuple(ColumnUse(*use, mirror.restore(sample)) for use, sample in self._uses.items())
+        table = Table(
+            paths=paths,
             texts=self._strings["text"].finish(count),
             ids=self._strings["id"].finish(count) if "id" in self._strings else None,
-            numbers=numbers,
-            roots=tuple(self._roots),
-            speakers=self._finish_labels("speaker", name, numberings["speaker"]),
-            languages=self._finish_labels("language", name, numberings["language"]),
+            numbers={name: values for name, values in finished.items() if values is not None},
+            roots=roots,
+            speakers=labels["speaker"],
+            languages=labels["language"],
             extras={name: extra.finish(count) for name, extra in self._extras.items()},
+            parts=self._finish_parts(name, mirror),
+            sample_rate=next(iter(self._sample_rates)) if len(self._sample_rates) == 1 else None,
+            provenance=Provenance(uses, self._skipped_rows),
         )
+        table = mirror.with_urls(table)
+        if "in_samples" in table.numbers:
+            table = spans_in_seconds(table, self._options.limits)
+        return table
+
+    def _finish_parts(self, name: str, mirror: Mirror) -> Parts | None:
+        counts = self._part_counts.finish(self._count)
+        if self._clips is None or counts is None:
+            return None
+        return Parts(self._clips.finish(name, {}, mirror), np.append(0, np.cumsum(counts)))
 
     def _check_columns(self, name: str) -> None:
+        names = dict.fromkeys(column for column, _ in self._uses)
         for role, column in self._options.columns.items():
-            if column is not None and not column_roles.find_column(column, self._column_names):
+            if column is not None and not column_roles.find_column(column, names):
                 raise CorpusError(
-                    f"{name} has no column {column!r} for the {role}, only "
-                    f"{_listed(self._column_names)}"
+                    f"{name} has no column {column!r} for the {role}, only {_listed(names)}"
                 )
+
+    def check_transcripts(self, name: str) -> None:
         if 0 < self._rows_with_text < self._count:
             missing = self._count - self._rows_with_text
             warn(f"{name}: {missing} of {self._count} rows have no transcript")
@@ -204,15 +288,16 @@ class _Builder:
                 "pass columns={'text': NAME}; if none does, columns={'text': None}"
             )
 
-    def _finish_labels(
-        self, kind: str, name: str, chosen: Mapping[str, int] | None
-    ) -> Labels | None:
-        positions = self._labels[kind].finish(self._count)
-        if positions is not None:
-            return Labels.numbered(kind, list(self._label_places[kind]), positions, chosen)
-        if chosen is not None:
-            raise SettingError(f"{kind}_map was given, but {name} names no {kind}s")
-        return None
+    def finish_labels(self, kind: str, chosen: Mapping[str, int] | None) -> Labels | None:
+        if (positions := self._labels[kind].finish(self._count)) is None:
+            return None
+        # Sources that number in different ways are numbered afresh.
+        usual = self._numberings[kind][0] if len(self._numberings[kind]) == 1 else None
+        return Labels.numbered(kind, list(self._label_places[kind]), positions, chosen, usual)
+
+
+def _is_shown(cell: Any) -> bool:
+    return cell is not None and not (isinstance(cell, str) and not cell)
 
 
 def _with_distinct_ids(table: Table) -> Table:
@@ -234,18 +319,19 @@ def _with_distinct_ids(table: Table) -> Table:
     return replace(table, ids=Strings.of(ids))
 
 
-def _warn_if_audio_is_elsewhere(table: Table, name: str, options: Options) -> None:
+def _noting_missing_audio(table: Table, name: str, options: Options) -> Table:
     """The text alone is of use, so a manifest without its audio opens."""
     if any(root.fetcher for root in table.roots):
-        return
-    rows = range(0, len(table), max(1, len(table) // _FILES_CHECKED))
-    paths = list(map(table.path, rows))
-    if not any("://" in path or os.path.isfile(path) for path in paths):
-        searched = f" or under {options.audio_root}" if options.audio_root else ""
-        warn(
-            f"{name}: the audio is not at paths such as {paths[0]!r}{searched}; pass "
-            "Corpus(..., audio_root=FOLDER) with the folder that holds it"
-        )
+        return table
+    paths = list(map(table.path, spread(range(len(table)))))
+    if any("://" in path or os.path.isfile(path) for path in paths):
+        return table
+    searched = f" or under {options.audio_root}" if options.audio_root else ""
+    warn(
+        f"{name}: the audio is not at paths such as {paths[0]!r}{searched}; pass "
+        "Corpus(..., audio_root=FOLDER) with the folder that holds it"
+    )
+    return replace(table, provenance=replace(table.provenance, audio_is_missing=True))
 
 
 def _listed(names: Iterable[str]) -> str:

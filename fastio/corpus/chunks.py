@@ -12,10 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastio.corpus import arrow as pa
+from fastio.errors import CorpusError
 from fastio.limits import DEFAULT_LIMITS, Limits
 
 if TYPE_CHECKING:
-    from fastio.corpus.table import Fetcher
+    from fastio.corpus.labels import Numbering
+    from fastio.storage.fetched import Fetcher
 
 Cells: TypeAlias = "list[Any] | pa.Array"
 Record: TypeAlias = tuple[str, Mapping[str, Any]]
@@ -33,6 +35,9 @@ class Options:
     encoding: str | None = None
     allow_commands: bool = False
     limits: Limits = DEFAULT_LIMITS
+    subset: tuple[str, ...] = ()
+    opened: set[Path] = field(default_factory=set, compare=False)
+    """Gains every text file that is read."""
 
 
 @dataclass
@@ -51,9 +56,22 @@ class Chunk:
     exact_paths: bool = False
     """The paths were listed from `folder`, so they need neither cleaning nor finding."""
     fetcher: Fetcher | None = None
+    numberings: dict[str, Numbering] = field(default_factory=dict)
+    """For "speaker" or "language": how the source numbers them, if not in sorted order."""
+    sample_rate: int | None = None
+    """The rate at which the source asks for its audio."""
+    skipped_paths: list[str] = field(default_factory=list)
+    """The paths of the rows that the manifest marks to be skipped, which are not in `columns`."""
+    spans_may_be_origins: bool = False
+    """The format leaves open whether a start and an end pick a part of the file, or tell where
+    the file was cut from."""
 
     def add(self, role: str, cells: Cells) -> None:
-        """Gives `role` to a column of the reader's own making."""
+        """Gives `role` to a column of the reader's own making.
+
+        A cell of the role "parts" is None, or a list of dicts for the clips that the row plays:
+        each has `path`, and any of `offset`, `duration`, `channel`, `id`, `text` and `PLAYBACK`.
+        """
         self.columns[f"<{role}>"] = cells
         self.roles = {**(self.roles or {}), role: f"<{role}>"}
 
@@ -61,14 +79,27 @@ class Chunk:
         return len(next(iter(self.columns.values()), ()))
 
 
-def chunk_records(records: Iterable[Record], folder: Path, **details: Any) -> Iterator[Chunk]:
+def chunk_records(
+    records: Iterable[Record], folder: Path, limits: Limits = DEFAULT_LIMITS, **details: Any
+) -> Iterator[Chunk]:
     """Turns rows into columns. `details` are further fields of `Chunk`."""
     remaining = iter(records)
     while batch := list(islice(remaining, CHUNK_ROWS)):
         places, rows = zip(*batch, strict=True)
         names = dict.fromkeys(name for row in rows for name in row) or {"path": None}
+        check_optional_keys(len(names) - max(map(len, rows)), places.__getitem__, limits)
         columns = {str(name): [row.get(name) for row in rows] for name in names}
         yield Chunk(columns, places.__getitem__, folder, **details)
+
+
+def check_optional_keys(count: int, place: Callable[[int], str], limits: Limits) -> None:
+    """Each key is a column with a cell for every row, so a key for each row would be quadratic."""
+    if count > limits.max_optional_keys:
+        raise CorpusError(
+            f"{place(0)}: the rows from here on have more than {limits.max_optional_keys} keys "
+            "that other rows lack. Is a value, such as an id, used as a key? If that is intended, "
+            "pass limits=Limits(max_optional_keys=...)"
+        )
 
 
 def as_list(cells: Cells) -> list[Any]:

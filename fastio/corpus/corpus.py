@@ -8,6 +8,7 @@ import operator
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from numbers import Integral
 from pathlib import Path
 from typing import Any, overload
 
@@ -15,6 +16,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fastio import _hooks
+from fastio.audio.part import Part
 from fastio.corpus.arrays import load_array
 from fastio.corpus.building import build_table
 from fastio.corpus.chunks import Options
@@ -48,6 +50,9 @@ class Corpus:
             `duration`, `offset`, `end`, `speaker`, `language` and `channel`. None leaves one out.
         speaker_map: Each speaker's number. By default, the position among the sorted names.
         language_map: The same for languages.
+        subset: The split or splits to read, of a manifest that holds several, such as
+            GigaSpeech's "XL".
+        channel: The channel of every row that names none, from 0. By default, the mean of all.
         encoding: For text that is not UTF-8, UTF-16 or UTF-32.
         allow_commands: Whether to run the shell commands that a Kaldi or Lhotse manifest gives
             in place of files.
@@ -67,15 +72,18 @@ class Corpus:
         columns: Mapping[str, str | int | None] | None = None,
         speaker_map: Mapping[str, int] | None = None,
         language_map: Mapping[str, int] | None = None,
+        subset: str | Sequence[str] | None = None,
+        channel: int | None = None,
         encoding: str | None = None,
         allow_commands: bool = False,
         limits: Limits = DEFAULT_LIMITS,
     ) -> None:
         numberings = {"speaker": speaker_map, "language": language_map}
         if (stored := _hooks.open_stored_table(source)) is not None:
-            if format or audio_root or columns or encoding:
+            if format or audio_root or columns or encoding or subset or channel is not None:
                 raise SettingError(
-                    f"{source} is a cache, so format, audio_root, columns and encoding cannot apply"
+                    f"{source} is a cache, so format, audio_root, columns, subset, channel and "
+                    "encoding cannot apply"
                 )
             self._table = stored.renumbered(numberings, str(source))
         else:
@@ -89,12 +97,15 @@ class Corpus:
                     encoding=_checked_encoding(encoding),
                     allow_commands=allow_commands,
                     limits=limits,
+                    subset=(subset,) if isinstance(subset, str) else tuple(subset or ()),
                 )
                 name, chunks = read_source(mirror.source(source), format, options)
                 self._table = build_table(chunks, name, options, numberings, mirror)
+        if channel is not None:
+            self._table = self._table.with_channel(_checked_channel(channel, limits))
         self._limits = limits
         self._durations: NDArray[np.float64] | None = None
-        self._filtered_rows = 0
+        self._filtered_rows = self._table.provenance.skipped_rows
 
     @classmethod
     def from_records(cls, records: Iterable[Mapping[str, Any]], **options: Any) -> "Corpus":
@@ -168,8 +179,13 @@ class Corpus:
         return dict(self._table.languages.numbering) if self._table.languages else {}
 
     @property
+    def sample_rate(self) -> int | None:
+        """The rate at which the source asks for its audio, as a `datasets` cast does; else None."""
+        return self._table.sample_rate
+
+    @property
     def filtered_rows(self) -> int:
-        """How many rows `filter` has removed on the way to this corpus."""
+        """How many rows `filter` and the manifest's skip marks have removed on the way here."""
         return self._filtered_rows
 
     @property
@@ -181,6 +197,10 @@ class Corpus:
         """What loading these rows needs. Thread-safe, and holds the GIL for rows in files."""
         return self._table.rows(self._checked(indices))
 
+    def parts(self, indices: Sequence[int]) -> list[tuple[Part, ...]]:
+        """What each of these rows plays, with nothing fetched. Not part of the public API."""
+        return self._table.pick_parts(self._checked(indices))
+
     def extra_values(self, name: str, indices: Sequence[int]) -> list[Any]:
         """Numbers, strings or arrays; None for a row without a value. A `.npy` path is loaded."""
         column = name if name in self._table.extras else find_column(name, self._table.extras)
@@ -191,7 +211,9 @@ class Corpus:
         values = [self._table.extras[column].value(row) for row in rows]
         roots = [self._table.roots[number] for number in self._table.pick("root", rows)]
         return [
-            load_array(value, root) if isinstance(value, str) and value.endswith(".npy") else value
+            load_array(value, root, self._limits)
+            if isinstance(value, str) and value.endswith(".npy")
+            else value
             for value, root in zip(values, roots, strict=True)
         ]
 
@@ -304,6 +326,12 @@ def _checked_folder(audio_root: str | os.PathLike[str] | None) -> Path | None:
     if not folder.is_dir():
         raise CorpusError(f"audio_root={str(folder)!r} is not a folder")
     return folder
+
+
+def _checked_channel(channel: int, limits: Limits) -> int:
+    if not isinstance(channel, Integral) or not 0 <= channel < limits.max_channels:
+        raise SettingError(f"channel must be 0 to {limits.max_channels - 1}, got {channel!r}")
+    return channel
 
 
 def _checked_encoding(encoding: str | None) -> str | None:

@@ -48,6 +48,20 @@ def folders_needed(
     return needed if needed.any() else None
 
 
+def first_words(paths: Strings, rows: NDArray[np.int64] | range) -> set[bytes]:
+    """The distinct starts of these rows, of up to eight bytes."""
+    data = np.frombuffer(paths.data, np.uint8)
+    found: set[bytes] = set()
+    for first in range(0, len(rows), _ROWS_AT_ONCE):
+        some = rows[first : first + _ROWS_AT_ONCE]
+        some = np.arange(some.start, some.stop) if isinstance(some, range) else some
+        starts, ends = paths.bounds[some], paths.bounds[some + 1]
+        words = data.take(starts[:, None] + np.arange(8), mode="clip").view("<u8")[:, 0]
+        words &= _LOW_BYTES[np.minimum(ends - starts, 8)]
+        found.update(np.unique(words).view("S8").tolist())
+    return found
+
+
 def _shared_between_files(
     hashes: NDArray[np.uint64], files: NDArray[np.uint64]
 ) -> NDArray[np.bool_]:

@@ -43,7 +43,7 @@ def is_json_lines(head: str) -> bool:
 def read_chunks(path: Path, options: Options) -> Iterator[Chunk]:
     if is_json_lines(read_head(path, options)):
         return _chunks_of_lines(path, options)
-    return chunk_records(_records_of_document(path, options), path.parent)
+    return chunk_records(_records_of_document(path, options), path.parent, options.limits)
 
 
 def read_records(path: Path, options: Options) -> Iterator[Record]:
@@ -66,7 +66,7 @@ def _chunks_of_lines(path: Path, options: Options) -> Iterator[Chunk]:
         if (table := parsing.result()) is None:
             records = list(_records_of_block(path, first, block))
             schema = _schema_of(records, schema)
-            yield from chunk_records(records, path.parent)
+            yield from chunk_records(records, path.parent, options.limits)
         else:
             columns = {name: table[name].chunk(0) for name in table.column_names}
             yield Chunk(columns, partial(_place_in_block, path, first, block), path.parent)

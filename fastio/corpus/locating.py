@@ -1,24 +1,36 @@
-"""Finds the folder that a manifest's paths start from, by looking for only a few of its files."""
+"""Finds the folder that a manifest's paths start from. Missing files never move the others."""
 
 import os
 import re
-from collections.abc import Sequence
-from itertools import product
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import cache
+from itertools import product, takewhile
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastio.corpus.chunks import Chunk
-from fastio.corpus.labels import place_names
-from fastio.corpus.strings import Strings
+from fastio.corpus.ids import first_words
+from fastio.corpus.strings import Indices, Strings
+from fastio.corpus.table import Root
+from fastio.errors import CorpusError
 
 T = TypeVar("T")
 
 _SAMPLE_ROWS = 8
 _PARENTS_TRIED = 4
 _NOT_RELATIVE = re.compile(r"/|[A-Za-z]:/|\w+://")
+
+
+class Origin(NamedTuple):
+    """Stands for the `Root` of some of a manifest's paths, until all of them are known."""
+
+    folder: Path
+    subfolders: tuple[str, ...]
+    kind: str
+    """Whether these paths are "absolute", "bare" names or "nested"; "any" under `audio_root`."""
 
 
 def clean_paths(paths: Strings) -> Strings:
@@ -31,37 +43,110 @@ def clean_paths(paths: Strings) -> Strings:
     return paths
 
 
-def _is_absolute(paths: Strings) -> NDArray[np.bool_]:
+def origins_of(
+    paths: Strings, folder: Path, subfolders: tuple[str, ...], audio_root: Path | None
+) -> tuple[list[Origin], NDArray[np.int32]]:
+    """The distinct origins, and each row's position among them."""
+    if audio_root is not None:
+        return [Origin(folder, subfolders, "any")], np.zeros(len(paths), np.int32)
     if b":/" in paths.data:
-        return np.array([bool(_NOT_RELATIVE.match(path)) for path in paths])
-    found: NDArray[np.bool_] = np.frombuffer(paths.data, np.uint8)[paths.bounds[:-1]] == ord("/")
-    return found
+        absolute = np.array([bool(_NOT_RELATIVE.match(path)) for path in paths])
+    else:
+        absolute = np.frombuffer(paths.data, np.uint8)[paths.bounds[:-1]] == ord("/")
+    # One list may have both `a.wav` and `wavs/b.wav`.
+    bare = np.array(["/" not in path for path in paths]) if subfolders else np.False_
+    masks = {"nested": ~absolute & ~bare, "bare": ~absolute & bare, "absolute": absolute}
+    kinds = [kind for kind, mask in masks.items() if mask.any()]
+    positions = np.zeros(len(paths), np.int32)
+    for position, kind in enumerate(kinds[1:], 1):
+        positions[masks[kind]] = position
+    return [Origin(folder, subfolders, kind) for kind in kinds], positions
 
 
-def _spread(items: Sequence[T]) -> Sequence[T]:
-    return items[:: max(1, len(items) // _SAMPLE_ROWS)]
+def locate(
+    paths: Strings,
+    origins: Sequence[Root | Origin],
+    positions: NDArray[np.int32] | None,
+    audio_root: Path | None,
+) -> tuple[Strings, tuple[Root, ...], NDArray[np.int32] | None]:
+    """The paths to store, their roots, and each row's position among those; None if all are 0."""
+    if not any(isinstance(origin, Origin) for origin in origins):
+        return paths, tuple(root for root in origins if isinstance(root, Root)), positions
+    if audio_root is not None:
+        return _relocate(paths, origins, positions, audio_root)
+    roots = [
+        origin if isinstance(origin, Root) else Root(_prefix(origin, own), str(origin.folder))
+        for origin, own in zip(origins, _grouped(paths, positions, len(origins)), strict=True)
+    ]
+    return paths, tuple(roots), positions
+
+
+def located(
+    paths: Strings,
+    origins: Sequence[Root | Origin],
+    positions: NDArray[np.int32],
+    audio_root: Path | None,
+) -> list[str]:
+    """The whole paths of one chunk, going by its own files alone."""
+    stored, roots, places = locate(paths, origins, positions, audio_root)
+    assert places is not None
+    return [roots[place].prefix + path for place, path in zip(places.tolist(), stored, strict=True)]
 
 
 def search_folders(folder: Path, subfolders: tuple[str, ...]) -> list[Path]:
-    """Where relative paths may start, likeliest first."""
+    """Where relative paths may start, in the order in which they are tried."""
     beside = [folder / name for name in subfolders]
-    return [*beside, folder, Path.cwd(), *folder.parents[:_PARENTS_TRIED]]
-
-
-def _best_folder(candidates: list[Path], paths: list[str]) -> Path | None:
-    """The first candidate that holds the most of `paths`."""
-    best, most = None, 0
-    for folder in candidates:
-        found = sum(os.path.isfile(os.path.join(folder, path)) for path in paths)
-        if found > most:
-            best, most = folder, found
-        if most == len(paths):
-            break
-    return best
+    return list(dict.fromkeys([*beside, folder, Path.cwd(), *folder.parents[:_PARENTS_TRIED]]))
 
 
 def as_prefix(folder: Path) -> str:
     return os.path.join(folder, "")
+
+
+def spread(items: Sequence[T]) -> Sequence[T]:
+    """A few items from all over."""
+    return items[:: max(1, len(items) // _SAMPLE_ROWS)]
+
+
+class _Paths(NamedTuple):
+    """Some rows of a column."""
+
+    column: Strings
+    rows: Indices | range
+
+
+def _grouped(paths: Strings, positions: NDArray[np.int32] | None, count: int) -> list[_Paths]:
+    if positions is None:
+        return [_Paths(paths, range(len(paths)))]
+    ends = np.cumsum(np.bincount(positions, minlength=count))[:-1]
+    return [_Paths(paths, rows) for rows in np.split(np.argsort(positions, kind="stable"), ends)]
+
+
+def _prefix(origin: Origin, paths: _Paths) -> str:
+    """The first folder that holds any of the files."""
+    if origin.kind == "absolute":
+        return ""
+    column, rows = paths
+    sample = [column[int(rows[place])] for place in spread(range(len(rows)))]
+    names_in = cache(_names_in)
+    # The first 8 bytes of the paths rule most folders out without a look at each path.
+    heads = cache(lambda: {word.partition(b"/")[0] for word in first_words(column, rows)})
+    folders = list(map(as_prefix, search_folders(origin.folder, origin.subfolders)))
+    for folder in folders:
+        if any(os.path.isfile(folder + path) for path in sample):
+            return folder
+        if not heads().isdisjoint(os.fsencode(name)[:8] for name in (".", "..", *names_in(folder))):
+            split = (column[int(row)].rpartition("/") for row in rows)
+            if any(name in names_in(folder + parent) for parent, _, name in split):
+                return folder
+    return folders[0] if origin.kind == "bare" else as_prefix(origin.folder)
+
+
+def _names_in(folder: str) -> frozenset[str]:
+    try:
+        return frozenset(os.listdir(folder))
+    except OSError:
+        return frozenset()
 
 
 class _Move(NamedTuple):
@@ -71,83 +156,101 @@ class _Move(NamedTuple):
     """What takes its place."""
 
 
-class Locator:
-    """Splits paths into a prefix that many share and the rest, which is stored."""
+def _relocate(
+    paths: Strings,
+    origins: Sequence[Root | Origin],
+    positions: NDArray[np.int32] | None,
+    audio_root: Path,
+) -> tuple[Strings, tuple[Root, ...], NDArray[np.int32]]:
+    def split() -> Iterator[tuple[int, str, str]]:
+        numbers = [0] * len(paths) if positions is None else positions.tolist()
+        for number, path in zip(numbers, paths, strict=True):
+            cut = path.rfind("/") + 1
+            yield number, path[:cut], path[cut:]
 
-    def __init__(self, audio_root: Path | None) -> None:
-        self._audio_root = audio_root
-        self._prefixes: dict[tuple[Path, tuple[str, ...], bool], str] = {}
-        self._moves: dict[str, _Move] = {}
-        """By the folder in the manifest whose files are known to have made that move."""
+    files: list[dict[str, list[str]]] = [defaultdict(list) for _ in origins]
+    for number, folder, name in split():
+        files[number][folder].append(name)
+    roots: dict[Root, int] = {}
+    places: dict[tuple[int, str], tuple[str, int]] = {}
+    for number, (origin, own) in enumerate(zip(origins, files, strict=True)):
+        moves = _moves(own, audio_root, origin.subfolders) if isinstance(origin, Origin) else {}
+        for folder in own:
+            start, prefix = moves.get(folder, ("", ""))
+            root = origin if isinstance(origin, Root) else Root(prefix, str(origin.folder))
+            places[number, folder] = folder[len(start) :], roots.setdefault(root, len(roots))
+    del files
+    stored, numbers = [], []
+    for number, folder, name in split():
+        kept, root_number = places[number, folder]
+        stored.append(kept + name)
+        numbers.append(root_number)
+    return Strings.of(stored), tuple(roots), np.array(numbers, np.int32)
 
-    def locate(self, paths: Strings, chunk: Chunk) -> tuple[Strings, list[str], NDArray[np.int32]]:
-        """The paths to store, the distinct prefixes, and each row's position among those."""
-        if self._audio_root is not None:
-            return self._relocate(paths, chunk, self._audio_root)
-        relative = ~_is_absolute(paths)
-        # One list may have both `a.wav` and `wavs/b.wav`.
-        bare = np.array(["/" not in path for path in paths]) if chunk.subfolders else np.False_
-        prefixes: list[str] = []
-        positions = np.zeros(len(paths), np.int32)
-        for is_bare in (False, True):
-            if len(rows := np.flatnonzero(relative & (bare == is_bare))):
-                positions[rows] = len(prefixes)
-                prefixes.append(
-                    self._prefix(chunk, is_bare, [paths[r] for r in _spread(rows.data)])
-                )
-        positions[~relative] = len(prefixes)
-        return paths, prefixes if relative.all() else [*prefixes, ""], positions
 
-    def _prefix(self, chunk: Chunk, is_bare: bool, paths: list[str]) -> str:
-        key = chunk.folder, chunk.subfolders, is_bare
-        if key not in self._prefixes:
-            candidates = search_folders(chunk.folder, chunk.subfolders)
-            if (found := _best_folder(candidates, paths)) is None:
-                return as_prefix(candidates[0] if is_bare else chunk.folder)
-            self._prefixes[key] = as_prefix(found)
-        return self._prefixes[key]
+def _moves(
+    files: dict[str, list[str]], audio_root: Path, subfolders: tuple[str, ...]
+) -> dict[str, _Move]:
+    """Where each folder of the manifest is now. `files` has the names in each."""
+    prefixes = [as_prefix(audio_root / name) for name in ("", *subfolders)]
+    found = {
+        folder: move for folder in files if (move := _first_move(folder, files[folder], prefixes))
+    }
+    # `audio_root=/new/ann` is the old `/old/ann/`, and so it is not also the old `/old/bob/`.
+    most: dict[str, int] = defaultdict(int)
+    for move in set(found.values()):
+        most[move.prefix] = max(most[move.prefix], _names_shared(move))
+    found = {
+        folder: move
+        for folder, move in found.items()
+        if not move.start or _names_shared(move) == most[move.prefix]
+    }
+    by_start = {move.start: move for move in found.values()}
+    moves = {}
+    for folder in files:
+        own, is_absolute = found.get(folder), _NOT_RELATIVE.match(folder)
+        # A folder goes along with the folders above it, also if its own files are missing.
+        above = next((by_start[start] for start in _starts(folder) if start in by_start), None)
+        if own and above and own.start == above.start:
+            moves[folder] = own
+        elif above and not (is_absolute and os.path.isdir(folder)):
+            moves[folder] = above
+        else:
+            moves[folder] = _Move("", "" if is_absolute else prefixes[0])
+    _refuse_merged_files(files, {folder: moves[folder] for folder in found})
+    return moves
 
-    def _relocate(
-        self, paths: Strings, chunk: Chunk, root: Path
-    ) -> tuple[Strings, list[str], NDArray[np.int32]]:
-        written = list(paths)
-        folders = [path[: path.rfind("/") + 1] for path in written]
-        files_of_folder: dict[str, list[str]] = {}
-        for folder, path in zip(folders, written, strict=True):
-            files_of_folder.setdefault(folder, []).append(path)
-        roots = [as_prefix(root / name) for name in ("", *chunk.subfolders)]
-        found = {
-            name: self._find_move(name, files, roots) for name, files in files_of_folder.items()
-        }
-        moves = {name: move or self._likeliest_move(name, roots[0]) for name, move in found.items()}
-        places: dict[str, int] = {}
-        positions = place_names((moves[folder].prefix for folder in folders), places)
-        stored = (
-            path[len(moves[name].start) :] for name, path in zip(folders, written, strict=True)
-        )
-        return Strings.of(stored), list(places), positions
 
-    def _find_move(self, folder: str, files: list[str], roots: list[str]) -> _Move | None:
-        """Drops leading folders, as few as possible, until a file turns up under a root."""
-        for above in (folder, *filter(None, _starts(folder))):
-            if (move := self._moves.get(above)) and (above == folder or above != move.start):
-                return move
-        starts = _starts(folder)
-        for (number, start), root, path in product(enumerate(starts), roots, _spread(files)):
-            if os.path.isfile(root + path[len(start) :]):
-                # The first folder that is kept is under the root, so all below it are too.
-                self._moves[starts[min(number + 1, len(starts) - 1)]] = _Move(start, root)
-                return _Move(start, root)
-        return None
+def _first_move(folder: str, names: list[str], prefixes: list[str]) -> _Move | None:
+    """Drops leading folders, as few as possible, until any of the files turns up."""
+    for start, prefix in product(_starts(folder), prefixes):
+        place = prefix + folder[len(start) :]
+        if os.path.isfile(place + names[0]) or not _names_in(place).isdisjoint(names):
+            return _Move(start, prefix)
+    return None
 
-    def _likeliest_move(self, folder: str, root: str) -> _Move:
-        """For files not found under the root: errors should name where they were expected."""
-        is_absolute = _NOT_RELATIVE.match(folder)
-        if not (is_absolute and os.path.isdir(folder)):
-            for move in self._moves.values():
-                if move.start and folder.startswith(move.start):
-                    return move
-        return _Move("", "" if is_absolute else root)
+
+def _names_shared(move: _Move) -> int:
+    """How many folders at the end of the old place and of the new have the same names."""
+    old, new = (reversed(place.strip("/").split("/")) for place in move)
+    return len(list(takewhile(lambda pair: pair[0] == pair[1], zip(old, new, strict=False))))
+
+
+def _refuse_merged_files(files: dict[str, list[str]], moves: dict[str, _Move]) -> None:
+    folders_of_place = defaultdict(list)
+    for folder, (start, prefix) in moves.items():
+        if start:
+            folders_of_place[prefix + folder[len(start) :]].append(folder)
+    for place, folders in folders_of_place.items():
+        owners: dict[str, str] = {}
+        for folder in folders if len(folders) > 1 else ():
+            for name in files[folder]:
+                if (other := owners.setdefault(name, folder)) != folder:
+                    raise CorpusError(
+                        f"{other + name!r} and {folder + name!r} would both become "
+                        f"{place + name!r}; pass audio_root= the folder that holds the folders "
+                        "of both, or correct the manifest's paths"
+                    )
 
 
 def _starts(path: str) -> list[str]:

@@ -2,25 +2,35 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 
 from fastio.errors import SettingError
 
 _NAMES = {
     "path": "audio_filepath wav_filename audio_file audio_path audio_file_path audio_filename "
     "wav_path wav_file path file_path file_name wav audio file",
-    "text": "text sentence transcript transcription normalized_text text_normalized wrd words txt",
+    "text": "text sentence transcript transcription normalized_text text_normalized wrd words txt "
+    "tgt_text",
     "id": "id utt_id utterance_id",
     "duration": "duration duration_s duration_sec duration_seconds seconds",
     "offset": "offset start start_time start_seconds begin_time",
     "end": "end end_time end_seconds stop",
     "speaker": "speaker speaker_name speaker_id spk_id spk client_id",
-    "language": "language lang locale language_name",
-    "channel": "channel",
+    "language": "language lang locale language_name source_lang",
+    "channel": "channel channel_selector",
+    "skip": "_skipme skip",
 }
 ROLES = tuple(_NAMES)
 """What `columns=` can name."""
+_TIME_NAME = re.compile(
+    r"(audio|clip|seg|segment|utt|utterance|time)?"
+    r"((?P<offset>start|begin|offset)|(?P<end>end|stop)|(?P<duration>dur|duration))(time)?(in)?"
+    r"(s|secs?|seconds?|(?P<ms>ms|msecs?|millis|milliseconds)|(?P<samples>samples?)"
+    r"|(?P<frames>frames?))?"
+)
 
 
+@lru_cache(4096)
 def plain(name: str) -> str:
     """A column's name without what varies between authors: case, spaces and punctuation."""
     return re.sub(r"[\W_]", "", name).casefold() or name
@@ -31,17 +41,31 @@ _PLAIN_NAMES = {role: [plain(name) for name in names.split()] for role, names in
 
 def recognise(names: Iterable[str]) -> dict[str, str]:
     """The column that each role usually has, among `names`."""
+    names = list(names)
+    return {role: found[0] for role in ROLES if (found := alternatives(role, names))}
+
+
+def alternatives(role: str, names: Iterable[str]) -> list[str]:
+    """All of `names` that may have this role, in order of preference."""
     columns = {plain(name): name for name in reversed(list(names))}
-    roles = {}
-    for role, candidates in _PLAIN_NAMES.items():
-        if found := next((name for name in candidates if name in columns), None):
-            roles[role] = columns[found]
-    return roles
+    return [columns[name] for name in _PLAIN_NAMES[role] if name in columns]
+
+
+def span_role(name: str) -> str | None:
+    """ "offset", "end" or "duration" for any name such as `segment_start_ms`."""
+    match = _TIME_NAME.fullmatch(plain(name))
+    return match and next(role for role in ("offset", "end", "duration") if match[role])
+
+
+def unit_of(name: str) -> str:
+    """What a column of times counts by its name: "seconds", "ms", "samples" or "frames"."""
+    match = _TIME_NAME.fullmatch(plain(name))
+    return next((unit for unit in ("ms", "samples", "frames") if match and match[unit]), "seconds")
 
 
 def recognise_for_whole_clips(names: Iterable[str]) -> dict[str, str]:
     """For audio that comes with its row: a path or span there tells only where it was cut from."""
-    wanted = ("text", "id", "duration", "speaker", "language")
+    wanted = ("text", "id", "duration", "speaker", "language", "skip")
     return {role: name for role, name in recognise(names).items() if role in wanted}
 
 

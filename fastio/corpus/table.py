@@ -1,18 +1,24 @@
 """How a corpus is stored: flat columns, with no Python object per row."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Protocol
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import islice
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fastio.audio.part import Part
 from fastio.audio.source import AudioSource
 from fastio.corpus.extras import Extra
 from fastio.corpus.ids import default_id
 from fastio.corpus.labels import Labels
+from fastio.corpus.provenance import Provenance
 from fastio.corpus.strings import Indices, Strings
 from fastio.errors import SettingError
+from fastio.storage.fetched import Deferred, Fetcher
+from fastio.storage.sources import fetch_one
 
 Numberings = Mapping[str, Mapping[str, int] | None]
 """The caller's `speaker_map` and `language_map`, under "speaker" and "language"."""
@@ -24,17 +30,17 @@ ABSENT: dict[str, np.generic] = {
     "channel": np.int32(-1),
     "start_byte": np.int64(0),
     "size_bytes": np.int64(-1),
+    "first_channel": np.uint8(0),  # 1 where the format means channel 0 by no channel.
     "id_folders": np.uint8(0),
     "in_samples": np.int32(0),  # Only until the table is built.
+    "silence_before": np.float64(0),
+    "silence_after": np.float64(0),
+    "speed": np.float64(1),
+    "gain": np.float64(1),
 }
 """The numeric columns, each with the value of a row that has none."""
-
-
-class Fetcher(Protocol):
-    """Gives the audio of rows that are not in a file of their own."""
-
-    def fetch(self, path: str, position: int) -> AudioSource:
-        """`position` is the row's `start_byte`, which a fetcher may use as it likes."""
+PLAYBACK = ("silence_before", "silence_after", "speed", "gain")
+"""The columns that only the clips of `Parts` have, in the order of `Part`'s fields."""
 
 
 class Root(NamedTuple):
@@ -65,6 +71,32 @@ class Rows(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Parts:
+    """The clips of rows that play several end to end, or one with silence, speed or gain.
+
+    Such a row's own path is its first clip's, it has no offset, and its duration is the total.
+    """
+
+    clips: "Table"
+    bounds: Indices
+    """Row `i` plays `clips[bounds[i]:bounds[i + 1]]`; with none, it plays its own file."""
+
+    def of_row(self, row: int) -> range:
+        bounds = self.bounds.data
+        return range(bounds[row], bounds[row + 1])
+
+    def take(self, rows: Indices) -> "Parts":
+        counts = np.diff(self.bounds)[rows]
+        bounds = np.append(0, np.cumsum(counts))
+        clips = np.repeat(self.bounds[rows] - bounds[:-1], counts) + np.arange(bounds[-1])
+        return Parts(self.clips.take(clips), bounds)
+
+    def __add__(self, other: "Parts") -> "Parts":
+        bounds = np.append(self.bounds, other.bounds[1:] + len(self.clips))
+        return Parts(self.clips + other.clips, bounds)
+
+
+@dataclass(frozen=True)
 class Table:
     paths: Strings
     texts: Strings
@@ -76,6 +108,10 @@ class Table:
     speakers: Labels | None
     languages: Labels | None
     extras: Mapping[str, Extra]
+    parts: Parts | None = None
+    sample_rate: int | None = None
+    """The rate at which the source asks for its audio, as a `datasets` cast does."""
+    provenance: Provenance = field(default_factory=Provenance)
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -101,7 +137,23 @@ class Table:
         return (self.roots[root].prefix + path for root, path in roots)
 
     def source(self, row: int) -> AudioSource:
-        return self.pick_sources([row], [self.paths[row]])[0]
+        """The row's own file, fetched if need be. Raises an AudioError if that fails."""
+        source = next(self._own_parts([row])).source
+        return fetch_one(source) if isinstance(source, Deferred) else source
+
+    def pick_channels(self, rows: Sequence[int]) -> list[int]:
+        channels = self.pick("channel", rows)
+        if "first_channel" not in self.numbers:
+            return channels
+        pairs = zip(channels, self.pick("first_channel", rows), strict=True)
+        return [0 if channel < 0 and is_first else channel for channel, is_first in pairs]
+
+    def with_channel(self, channel: int) -> "Table":
+        """With this channel in every row that names none."""
+        stated = self.column("channel")
+        numbers = {**self.numbers, "channel": np.where(stated < 0, np.int32(channel), stated)}
+        parts = self.parts and replace(self.parts, clips=self.parts.clips.with_channel(channel))
+        return replace(self, numbers=numbers, parts=parts)
 
     def pick_ids(self, rows: Sequence[int], paths: list[str], offsets: list[float]) -> list[str]:
         folders = self.pick("id_folders", rows)
@@ -124,6 +176,45 @@ class Table:
             )
         ]
 
+    def pick_parts(self, rows: Sequence[int]) -> list[tuple[Part, ...]]:
+        """What each row plays. Nothing is fetched."""
+        own = self._own_parts(rows)
+        if self.parts is None:
+            return list(zip(own))
+        spans = list(map(self.parts.of_row, rows))
+        clips = iter(self.parts.clips._own_parts([clip for span in spans for clip in span]))
+        return [
+            tuple(islice(clips, len(span))) or (part,)
+            for span, part in zip(spans, own, strict=True)
+        ]
+
+    def _own_parts(self, rows: Sequence[int]) -> Iterator[Part]:
+        # The constructors of named tuples are Python functions, and take twice as long.
+        new = tuple.__new__
+        roots = map(self.roots.__getitem__, self.pick("root", rows))
+        starts, sizes = self.pick("start_byte", rows), self.pick("size_bytes", rows)
+        sources = [
+            new(AudioSource, (prefix + path, start, size, None))
+            if fetcher is None
+            else new(Deferred, (prefix + path, start, size, None, fetcher))
+            for (prefix, _, fetcher), path, start, size in zip(
+                roots, self.paths.pick(rows), starts, sizes, strict=True
+            )
+        ]
+        # Every comparison with NaN, an absent value, is false.
+        offsets = self.pick("offset", rows)
+        spans = list(zip(offsets, self.pick("duration", rows), strict=True))
+        fields = zip(
+            sources,
+            [offset if offset >= 0 else 0.0 for offset in offsets],
+            [length if start >= 0 and length >= 0 else -1.0 for start, length in spans],
+            self.pick_channels(rows),
+            [length if length >= 0 and not start >= 0 else -1.0 for start, length in spans],
+            *(self.pick(name, rows) for name in PLAYBACK),
+            strict=True,
+        )
+        return map(partial(new, Part), fields)
+
     def rows(self, rows: Sequence[int]) -> Rows:
         paths = self.paths.pick(rows)
         offsets = self.pick("offset", rows)
@@ -138,7 +229,7 @@ class Table:
             self.pick_sources(rows, paths),
             [offset if offset >= 0 else 0.0 for offset in offsets],
             crops,
-            self.pick("channel", rows),
+            self.pick_channels(rows),
             self.texts.pick(rows),
             self.speakers.pick_numbers(rows) if self.speakers else None,
             self.languages.pick_numbers(rows) if self.languages else None,
@@ -154,6 +245,7 @@ class Table:
             speakers=self.speakers and self.speakers.take(rows),
             languages=self.languages and self.languages.take(rows),
             extras={name: extra.take(rows) for name, extra in self.extras.items()},
+            parts=self.parts and self.parts.take(rows),
         )
 
     def renumbered(self, numberings: Numberings, source: str) -> "Table":
@@ -186,7 +278,14 @@ class Table:
                 name: self._extra(name) + other._extra(name)
                 for name in {**self.extras, **other.extras}
             },
+            parts=self._parts() + other._parts() if self.parts or other.parts else None,
+            sample_rate=self.sample_rate if self.sample_rate == other.sample_rate else None,
+            provenance=self.provenance + other.provenance,
         )
+
+    def _parts(self) -> Parts:
+        no_rows = np.zeros(0, np.int64)
+        return self.parts or Parts(self.take(no_rows), np.zeros(len(self) + 1, np.int64))
 
     def _extra(self, name: str) -> Extra:
         return self.extras.get(name) or Extra.blank(len(self))

@@ -61,7 +61,7 @@ class Utterance:
     @property
     def channel(self) -> int | None:
         """None is the mean of all channels."""
-        channel: int = self._number("channel")
+        [channel] = self._table.pick_channels([self._row])
         return None if channel < 0 else channel
 
     def __getitem__(self, column: str) -> Any:

@@ -1,0 +1,115 @@
+"""Which samples of its file a row has: a start, and an end or a duration."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastio.audio.source import AudioSource
+from fastio.corpus import roles
+from fastio.corpus.cells import bad_cell, read_numbers
+from fastio.corpus.chunks import Chunk, Options
+from fastio.corpus.locating import spread
+from fastio.errors import AudioError, CorpusError, MissingDependencyError
+
+_SLACK_SECONDS = 0.1
+_TIMES = ("offset", "duration", "end")
+
+Seconds = NDArray[np.float64]
+
+
+def read_spans(chunk: Chunk, used: Mapping[str, str]) -> tuple[Seconds, Seconds, bool]:
+    """Each row's offset and duration, NaN if absent; and whether they count samples."""
+    units = {role: roles.unit_of(used[role]) for role in _TIMES if role in used}
+    in_samples = "samples" in units.values()
+    if in_samples and units.get("duration", "samples") != "samples" and "end" in units:
+        del units["duration"]  # The start and the end say it all.
+    if "frames" in units.values() or (in_samples and set(units.values()) != {"samples"}):
+        raise CorpusError(
+            f"{chunk.place(0)}: cannot turn {', '.join(repr(used[role]) for role in units)} into "
+            f"a span; write them in seconds, or pass columns={dict.fromkeys(units)} for whole files"
+        )
+    offsets, durations, ends = (
+        read_numbers(chunk, used[role], role) / (1000 if units[role] == "ms" else 1)
+        if role in units
+        else np.full(len(chunk), np.nan)
+        for role in _TIMES
+    )
+    if "end" in used:
+        startless = np.flatnonzero(np.isnan(offsets) & ~np.isnan(ends))
+        if startless.size and "offset" in used:
+            raise bad_cell(chunk, used["offset"], int(startless[0]), "but the row has an end")
+        offsets[startless] = 0.0
+        if (backwards := np.flatnonzero(ends <= offsets)).size:
+            raise bad_cell(chunk, used["end"], int(backwards[0]), "not after the start")
+        if (disputed := np.flatnonzero(abs(ends - offsets - durations) > _SLACK_SECONDS)).size:
+            raise bad_cell(
+                chunk,
+                used["end"],
+                int(disputed[0]),
+                "which is not the start plus the duration, in seconds; leave out what is "
+                "wrong with columns={'duration': None} or {'offset': None, 'end': None}",
+            )
+        # Rounding drops the error of the subtraction, far below one sample.
+        durations = np.where(np.isnan(ends), durations, np.round(ends - offsets, 9))
+    # Toolkits write 0 for a length that they do not know.
+    durations[durations == 0] = np.nan
+    return offsets, durations, in_samples
+
+
+def span_columns(chunk: Chunk, used: Mapping[str, str], options: Options) -> dict[str, str]:
+    """The columns that look like a start or an end, unless it is settled which those are."""
+    if "offset" in options.columns or "end" in options.columns:
+        return {}
+    if roles.plain(used.get("offset", "")) == "offset":
+        return {}
+    spare = [name for name in chunk.columns if name not in used.values()]
+    named = {role: name for name in reversed(spare) if (role := roles.span_role(name))} | {
+        role: used[role] for role in _TIMES if role in used
+    }
+    found = {role: named[role] for role in _TIMES if role in named and role not in options.columns}
+    return found if {"offset", "end"} & set(found) else {}
+
+
+def picks_from_files(
+    chunk: Chunk, columns: Mapping[str, str], whole_paths: list[str], options: Options
+) -> bool:
+    """Whether `columns` pick a part of each file, or only tell where the file was cut from.
+
+    A file that is as long as its span, which starts later than 0, was cut already.
+    """
+    starts, lengths, in_samples = read_spans(chunk, columns)
+    # NeMo itself crops by `offset` alone, so its manifests keep any other times as notes.
+    is_nemo = "audio_filepath" in chunk.columns
+    cut, whole, paths, readable = [], [], [], False
+    for row in spread(np.flatnonzero(~np.isnan(starts)).tolist()):
+        paths.append(whole_paths[row])
+        seconds, rate = _length(paths[-1], options)
+        readable = readable or seconds > 0
+        start, length = (values[row] / (rate if in_samples else 1) for values in (starts, lengths))
+        is_outside = seconds < start + np.nan_to_num(length) - _SLACK_SECONDS
+        if is_outside and (is_nemo or abs(seconds - length) <= _SLACK_SECONDS):
+            cut.append(row)
+        elif not is_outside and (start > 0 or length < seconds - _SLACK_SECONDS) and seconds > 0:
+            whole.append(row)
+    has_no_evidence = bool(paths) and not readable and len(set(paths)) == len(paths)
+    if (cut and whole) or (is_nemo and has_no_evidence):
+        span = {role: name for role, name in columns.items() if role != "duration"}
+        raise CorpusError(
+            f"{chunk.place(cut[0] if cut else 0)}: {' and '.join(map(repr, span.values()))} may "
+            f"pick a part of each file, or tell where it was cut from. Pass columns={span} for "
+            f"that part, or columns={dict.fromkeys(span)} for the whole file"
+        )
+    return not cut
+
+
+def _length(path: str, options: Options) -> tuple[float, float]:
+    """A file's seconds and sample rate; NaN if it cannot be read here."""
+    from fastio.audio.probe import probe
+
+    try:
+        info = probe(AudioSource(path), limits=options.limits)
+    except (AudioError, MissingDependencyError):
+        return math.nan, math.nan
+    return info.seconds, info.sample_rate
