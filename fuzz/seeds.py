@@ -1,4 +1,4 @@
-"""Writes a fuzz target's first inputs: python -m fuzz.seeds wav|flac FOLDER."""
+"""Writes a fuzz target's first inputs: python -m fuzz.seeds TARGET FOLDER."""
 
 import sys
 from itertools import product
@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from tests.audio.flac_writer import STEREO_CODES, flac
-from tests.audio.signals import encoded, voice
+from tests.audio.mp3_writer import LINBITS_TABLES, MODES, random_mp3
+from tests.audio.signals import ID3V1_TAG, encoded, id3v2_tag, voice
 
 
 def wav_seeds():
@@ -29,8 +30,18 @@ def flac_seeds():
         yield flac(samples, bits, stereo=stereo, coefficients=coefficients, shift=8, rice=rice)
 
 
+def mp3_seeds():
+    for rate, mode, is_mixed in product([48000, 22050, 8000], MODES, [False, True]):
+        yield random_mp3(rate, mode, frames=6, is_mixed=is_mixed)
+    yield random_mp3(32000, "both", frames=5, tables=LINBITS_TABLES, checksum=True, free_bytes=600)
+    for rate, channels in product([8000, 24000, 44100], [1, 2]):
+        tagged = encoded(voice(20_000, channels), "MP3", rate=rate, compression_level=0.95)
+        yield from [tagged, tagged[700:], b"I, junk" + tagged]
+        yield tagged + ID3V1_TAG + id3v2_tag(20) + b"APETAGEX" + bytes(30) + tagged
+
+
 if __name__ == "__main__":
     target, folder = sys.argv[1:]
     Path(folder).mkdir(parents=True, exist_ok=True)
-    for number, content in enumerate({"wav": wav_seeds, "flac": flac_seeds}[target]()):
+    for number, content in enumerate(globals()[f"{target}_seeds"]()):
         Path(folder, f"seed-{number}").write_bytes(content)
