@@ -99,8 +99,10 @@ class Corpus:
                     limits=limits,
                     subset=(subset,) if isinstance(subset, str) else tuple(subset or ()),
                 )
-                name, chunks = read_source(mirror.source(source), format, options)
+                name, chunks, accounts = read_source(mirror.source(source), format, options)
                 self._table = build_table(chunks, name, options, numberings, mirror)
+                for account in accounts:
+                    account.check(self._table, mirror.restore)
         if channel is not None:
             self._table = self._table.with_channel(_checked_channel(channel, limits))
         self._limits = limits

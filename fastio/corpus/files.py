@@ -1,6 +1,7 @@
 """Lists corpus folders, in the same order on every machine."""
 
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -32,14 +33,42 @@ def list_folder(folder: Path) -> tuple[list[str], list[str]]:
     return sorted(files), sorted(folders)
 
 
-def walk(root: Path) -> Iterator[tuple[str, list[str]]]:
-    """Each folder, as a prefix relative to `root`, with its files. Follows links, but not loops."""
+def walk(root: Path) -> Iterator[tuple[str, list[str], list[str]]]:
+    """Each folder, as a prefix relative to `root`, with its files and folders.
+
+    Follows links, but not loops. Folders that the caller removes from the list are not entered.
+    """
     seen = set()
     waiting = [""]
     while waiting:
         prefix = waiting.pop()
-        files, folders = list_folder(root / prefix)
         if (real := os.path.realpath(root / prefix)) not in seen:
             seen.add(real)
-            yield prefix, files
+            files, folders = list_folder(root / prefix)
+            yield prefix, files, folders
             waiting += [f"{prefix}{name}/" for name in reversed(folders)]
+
+
+def stem(path: str) -> str:
+    """A file's name without its folders and its last extension."""
+    name = path[path.rfind("/") + 1 :]
+    return name.rpartition(".")[0] or name
+
+
+def audio_by_stem(root: Path) -> dict[str, str]:
+    """The audio below a folder, for transcripts that give only a file's name."""
+    paths: dict[str, str] = {}
+    for prefix, files, _ in walk(root):
+        for name in filter(is_audio_name, files):
+            other = paths.setdefault(stem(name), prefix + name)
+            if other[: other.rfind("/") + 1] != prefix:
+                raise CorpusError(
+                    f"{root} holds {other!r} and {prefix + name!r}, but the transcripts name "
+                    f"just {stem(name)!r}; move one of them away"
+                )
+    return paths
+
+
+def in_counting_order(name: str) -> str:
+    """A sorting key that puts `9` before `10`."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name)

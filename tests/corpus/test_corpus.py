@@ -238,7 +238,7 @@ def test_bad_records(row, message):
 
 
 @pytest.mark.parametrize(
-    "options", [{"format": "mls"}, {"columns": {"words": "x"}}, {"encoding": "hex"}]
+    "options", [{"format": "mp3"}, {"columns": {"words": "x"}}, {"encoding": "hex"}]
 )
 def test_bad_settings(tmp_path, options):
     with pytest.raises(SettingError, match=next(iter(options))):

@@ -2,17 +2,14 @@
 
 import json
 import os
-import shlex
 
 import numpy as np
 import pytest
 
 from fastio import Corpus, SpeechDataset
-from fastio.audio.probe import probe
 from fastio.errors import AudioError, CorpusError, FastioWarning
 from tests.corpus.helpers import (
     RATE,
-    encoded,
     heard,
     samples,
     without_audio,
@@ -107,89 +104,6 @@ def test_format_settles_a_third_column(tmp_path):
     assert summary(Corpus(tmp_path, format="folder", columns={"text": None})) == [("a", "", None)]
 
 
-def test_librispeech_and_libritts(tmp_path):
-    write(tmp_path / "SPEAKERS.TXT", "19 | F | dev | 25.19 | Ann\n20 | F | dev | 30.07 | Bo\n")
-    write(tmp_path / "dev/19/1/19-1.trans.txt", "19-1-0001 B B\n19-1-0000 A\n")
-    write(tmp_path / "dev/20/2/20_2.trans.tsv", "20_2_0_1\tIn 1\tIn one\n")
-    write(tmp_path / "dev/21/3/21_3_0_1.normalized.txt", "Alone")
-    for name in (
-        "19/1/19-1-0000.flac",
-        "19/1/19-1-0001.wav",
-        "20/2/20_2_0_1.wav",
-        "21/3/21_3_0_1.wav",
-    ):
-        write_clip(tmp_path / "dev" / name)
-    assert summary(Corpus(tmp_path)) == [
-        ("19-1-0001", "B B", "19"),
-        ("19-1-0000", "A", "19"),
-        ("20_2_0_1", "In one", "20"),
-        ("21_3_0_1", "Alone", "21"),
-    ]
-    write_clip(tmp_path / "dev/19/1/19-1-0002.flac")
-    with pytest.warns(FastioWarning, match="left out 1 audio files.*19-1-0002"):
-        assert len(Corpus(tmp_path)) == 4
-
-
-def test_vctk_takes_one_microphone_and_reports_what_has_no_text(tmp_path):
-    write(tmp_path / "txt/p225/p225_001.txt", "Please call.\n")
-    for name in ("p225/p225_001_mic1", "p225/p225_001_mic2", "p315/p315_001_mic1"):
-        write_clip(tmp_path / f"wav48_silence_trimmed/{name}.flac")
-    with pytest.warns(FastioWarning, match="left out 1 audio files.*p315"):
-        corpus = Corpus(tmp_path)
-    assert summary(corpus) == [("p225_001", "Please call.", "p225")]
-    assert corpus[0].path.endswith("mic1.flac")
-
-
-def test_common_voice(tmp_path):
-    write(tmp_path / "clips/a.mp3", "never opened")
-    rows = 'client_id\tpath\tsentence\tlocale\tsegment\nx\ta\t"Say ""hi""."\tcy\n'
-    write(tmp_path / "validated.tsv", rows)
-    write(tmp_path / "clip_durations.tsv", "clip\tduration[ms]\nb.mp3\t1\na.mp3\t4320\n")
-    corpus = Corpus(tmp_path)
-    assert summary(corpus) == [("a", 'Say "hi".', "x")]
-    assert (corpus.durations.tolist(), corpus.languages) == ([4.32], ["cy"])
-    write(tmp_path / "train.tsv", rows)
-    with pytest.warns(FastioWarning, match="includes the dev and test splits"):
-        Corpus(tmp_path)
-
-
-def test_plain_folder(tmp_path):
-    for name in ("b/1.WAV", "a/1.wav", "._junk.wav", os.fsdecode(b"caf\xe9.wav")):
-        write_clip(tmp_path / name)
-    (tmp_path / "a/loop").symlink_to(tmp_path)
-    write(tmp_path / "a/1.lab", "first\r\n")
-    write(tmp_path / "settings.json", '{"audio": {"rate": 1}, "path": "/runs"}')
-    with pytest.warns(FastioWarning, match="2 of 3 rows have no transcript"):
-        corpus = Corpus(tmp_path)
-    assert summary(corpus) == [("caf\udce9", "", None), ("a/1", "first", None), ("b/1", "", None)]
-
-
-def test_transcripts_that_were_not_understood_are_mentioned(tmp_path):
-    write_clip(tmp_path / "audio/1/1_2.flac")
-    write(tmp_path / "transcripts.txt", "1_2\tsome words\n")
-    with pytest.warns(FastioWarning, match="without transcripts.*transcripts.txt"):
-        Corpus(tmp_path)
-
-
-def test_several_manifests_need_a_choice(tmp_path):
-    write_clip(tmp_path / "a.wav")
-    paths = [write(tmp_path / f"part{n}.csv", f"path,text\na.wav,{n}\n") for n in (9, 10)]
-    with pytest.raises(CorpusError, match=r"'part10\.csv', 'part9\.csv'"):
-        Corpus(tmp_path)
-    for source in (paths, tmp_path / "part*.csv", tmp_path / "part{9..10}.csv"):
-        assert Corpus(source).texts == ["9", "10"]
-    with pytest.raises(CorpusError, match=r"part11\.csv does not exist"):
-        Corpus(tmp_path / "part_OP_9..11_CL_.csv")
-
-
-def test_splits_are_not_joined_silently(tmp_path):
-    for split in ("train", "test"):
-        write_clip(tmp_path / split / "a.wav")
-        write_lines(tmp_path / split / "metadata.jsonl", [{"file_name": "a.wav", "text": split}])
-    with pytest.warns(FastioWarning, match="training and test splits together"):
-        assert summary(Corpus(tmp_path)) == [("test/a", "test", None), ("train/a", "train", None)]
-
-
 @pytest.mark.parametrize("elsewhere", ["/home/ann/asr/", "C:\\Users\\ann\\", "DUMMY1/", ""])
 def test_audio_root_relocates(tmp_path, elsewhere):
     root = tmp_path / "disk/data"
@@ -228,61 +142,6 @@ def test_nemo_crops_by_offset_alone(tmp_path):
     np.testing.assert_array_equal(heard(corpus, 0), samples(1))
     corpus = Corpus(write_lines(tmp_path / "m.json", [row | {"offset": 0.25}]))
     np.testing.assert_array_equal(heard(corpus, 0), samples(1)[2000:6000])
-
-
-@pytest.fixture
-def kaldi(tmp_path):
-    write(tmp_path / "wav.ark", b"r2 " + encoded(1, seed=2) + b"r3 " + encoded(1, seed=3))
-    write(tmp_path / "wav.scp", f"r1 {write_clip(tmp_path / 'a b.wav', 1)}\nr2 wav.ark:3\n")
-    write(tmp_path / "segments", "u2 r2 0.5 -1\nu1 r1 0.1 0.3\n")
-    write(tmp_path / "text", "u1 one  two\nu2\n")
-    write(tmp_path / "utt2spk", "u1 ann\nu2\tbo\n")
-    return tmp_path
-
-
-def test_kaldi(kaldi):
-    corpus = Corpus(kaldi)
-    assert summary(corpus) == [("u2", "", "bo"), ("u1", "one  two", "ann")]
-    assert corpus.durations.tolist() == [0.5, 0.2]
-    np.testing.assert_array_equal(heard(corpus, 0), samples(1, seed=2)[4000:])
-    np.testing.assert_array_equal(heard(corpus, 1), samples(1)[800:2400])
-    (kaldi / "segments").unlink()
-    write(kaldi / "text", "r1 a\nr2 b\n")
-    write(kaldi / "utt2dur", "r1 0.9\n")
-    assert Corpus(kaldi / "wav.scp").durations.tolist() == [0.9, 1.0]
-
-
-@pytest.mark.parametrize(
-    ("name", "content", "message"),
-    [
-        ("segments", "u1 r9 0 1\n", "segments, line 1: wav.scp lacks the recording 'r9'"),
-        ("segments", "u1 r1 0\n", "segments, line 1: expected"),
-        ("text", "u1 a\nu3 b\n", "text, line 2: segments lacks 'u3'"),
-        ("text", "u1 a\nu1 b\n", "text, line 2: 'u1' is on line 1 too"),
-    ],
-)
-def test_kaldi_files_must_agree(kaldi, name, content, message):
-    write(kaldi / name, content)
-    with pytest.raises(CorpusError, match=message):
-        Corpus(kaldi)
-
-
-def test_commands_run_only_on_request(tmp_path):
-    clip, mark = shlex.quote(str(write_clip(tmp_path / "a.wav"))), tmp_path / "ran"
-    lines = [
-        "u0 a.wav",
-        f"u1 touch {shlex.quote(str(mark))}; cat {clip} |",
-        "u2 echo oops >&2; exit 3 |",
-    ]
-    write(tmp_path / "wav.scp", "\n".join(lines))
-    with pytest.raises(CorpusError, match=r"wav\.scp, line 2: .*allow_commands=True"):
-        Corpus(tmp_path)
-    corpus = Corpus(tmp_path, allow_commands=True)
-    assert not mark.exists()
-    np.testing.assert_array_equal(heard(corpus, 1), samples(0.25))
-    np.testing.assert_array_equal(corpus.durations, [0.25, 0.25, np.nan])
-    with pytest.raises(AudioError, match="exit 3: 'oops'"):
-        probe(corpus.rows([2]).sources[0])
 
 
 @pytest.mark.parametrize(

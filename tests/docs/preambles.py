@@ -39,6 +39,13 @@ def write_files(folder):
     listing("LJSpeech-1.1/metadata.csv", (f"{n}|{TEXT}|{TEXT}" for n in numbers))
     shutil.copytree(folder / "LJSpeech-1.1", folder / "SOURCE")
     listing(f"{chapter}/1-2.trans.txt", [f"1-2-{n} {TEXT}" for n in range(3)] + ["1-2-3 ?"])
+    for split in ("train-clean-100", "dev-clean", "dev-other"):
+        shutil.copytree(folder / "LibriSpeech/test-other", folder / "LibriSpeech" / split)
+    span = {"begin_time": 0, "end_time": 1, "text_tn": TEXT}
+    segments = [{"sid": name, "subsets": [name], **span} for name in ("{XL}", "{DEV}", "{TEST}")]
+    clip("GigaSpeech/audio/1.wav", 1)
+    audios = [{"aid": "1", "path": "audio/1.wav", "segments": segments}]
+    listing("GigaSpeech/GigaSpeech.json", [json.dumps({"audios": audios})])
     header = "client_id\tpath\tsentence\tup_votes\tdown_votes\tage\tlocale"
     listing("cv/train.tsv", [header, *(f"ann\t{n}.mp3\t{TEXT}\t{n}\t0\t\ten" for n in range(4))])
     rows = [{"audio_filepath": wavs[n], "text": TEXT, "speaker": n % 3} for n in numbers]

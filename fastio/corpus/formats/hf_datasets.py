@@ -74,6 +74,7 @@ def read(dataset: Any, options: Options) -> Iterator[Chunk]:
             if spans := embedded.span_fields(schema, column):
                 embedded.attach_span(chunk, audio[rows].column(0), spans)
             embedded.refuse_unused_spans(chunk, partial(_source, audio, paths, first), options)
+        chunk.spans_may_be_origins = column is None
         apply_features(chunk, schema, options)
         yield chunk
 

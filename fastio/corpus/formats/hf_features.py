@@ -20,9 +20,13 @@ def apply_features(chunk: Chunk, schema: pa.Schema, options: Options) -> None:
         feature = features.get(column)
         if not isinstance(feature, dict):
             continue
-        if role in ("text", "speaker", "language") and feature.get("_type") == "ClassLabel":
+        if role == "path" and feature.get("_type") == "Audio":
+            chunk.sample_rate = feature.get("sampling_rate")
+        elif role in ("text", "speaker", "language") and feature.get("_type") == "ClassLabel":
             names = dict(enumerate(feature["names"])) | {-1: None, None: None}
             numbers = as_list(chunk.columns[column])
             if wrong := [row for row, number in enumerate(numbers) if number not in names]:
                 raise bad_cell(chunk, column, wrong[0], "which is not the number of a class")
             chunk.columns[column] = [names[number] for number in numbers]
+            if role != "text":
+                chunk.numberings[role] = {name: n for n, name in enumerate(feature["names"])}

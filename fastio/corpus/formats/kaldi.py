@@ -8,34 +8,80 @@ from typing import Any
 from fastio.corpus.cells import parse_number
 from fastio.corpus.chunks import Chunk, Options, Record
 from fastio.corpus.commands import checked_command, chunk_files_and_commands
+from fastio.corpus.files import is_audio_name, list_folder
 from fastio.corpus.roles import recognise
-from fastio.corpus.text import place, read_keyed_lines
+from fastio.corpus.text import place, read_head, read_keyed_lines
 from fastio.errors import CorpusError
 
-_FILE_OF_COLUMN = {"text": "text", "speaker": "utt2spk", "language": "utt2lang"}
+_LIST_OF_COLUMN = {"text": "text", "speaker": "utt2spk", "language": "utt2lang"}
+_LISTS = (*_LIST_OF_COLUMN.values(), "segments", "utt2dur", "reco2dur")
+_ALIASES = {"trans": "text", "transcript": "text", "transcripts": "text", "scp": "", "wav": ""}
 _IN_ARCHIVE = re.compile(r"(.+\.ark):(\d{1,18})")
 
 
+def _words(name: str) -> list[str]:
+    words = (_ALIASES.get(word, word) for word in re.split(r"[\W_]+", name.lower()))
+    return sorted(word for word in words if word not in ("", "txt"))
+
+
+def _lists_of(script: Path, names: list[str]) -> dict[str, Path]:
+    """`train_wav.scp` goes with `train_text.txt`, `text.train` or `train.txt`, else with `text`."""
+    own = _words(script.name)
+    names = [
+        name for name in names if not name.lower().endswith(".scp") and not is_audio_name(name)
+    ]
+    by_words = {tuple(_words(name)): name for name in sorted(names, key=len, reverse=True)}
+    found = {kind: by_words.get(tuple(sorted([*own, kind]))) for kind in _LISTS}
+    if found["text"] is None and (name := f"{script.stem}.txt") in names:
+        found["text"] = name
+    found = {kind: name or by_words.get((kind,)) for kind, name in found.items()}
+    return {kind: script.with_name(name) for kind, name in found.items() if name}
+
+
+def script_of(path: Path) -> Path | None:
+    """The `wav.scp` that this file is, or belongs to."""
+    if path.suffix.lower() == ".scp":
+        return path
+    if set(_words(path.name)).isdisjoint(_LISTS) and not path.with_suffix(".scp").exists():
+        return None
+    names = list_folder(path.parent)[0]
+    scripts = [path.with_name(name) for name in names if name.lower().endswith(".scp")]
+    scripts = [script for script in scripts if "wav" in script.name or script.stem == path.stem]
+    scripts.sort(key=lambda script: len(script.name))
+    return next((script for script in scripts if path in _lists_of(script, names).values()), None)
+
+
+def scripts_among(folder: Path, names: list[str], options: Options) -> list[str]:
+    """Those that list audio, as opposed to features."""
+    scripts = [name for name in names if name.lower().endswith(".scp")]
+    return [name for name in scripts if "wav" in name.lower()] or [
+        name
+        for name in scripts
+        if is_audio_name(read_head(folder / name, options).lstrip().partition("\n")[0])
+    ]
+
+
 def read(path: Path, options: Options) -> Iterator[Chunk]:
-    """`path` is the folder or a file in it."""
-    folder = path if path.is_dir() else path.parent
-    script = path if path.suffix.lower() == ".scp" else folder / "wav.scp"
-    for chunk in chunk_files_and_commands(_records(script, options), folder):
+    script = script_of(path) or path
+    for chunk in chunk_files_and_commands(_records(script, options), script.parent):
         chunk.roles = recognise(chunk.columns) | {"start_byte": "start_byte"}
+        if "channel" not in options.columns:  # Kaldi never mixes channels.
+            chunk.add("first_channel", [1] * len(chunk))
         yield chunk
 
 
 def _records(script: Path, options: Options) -> Iterator[Record]:
-    def read_if_present(name: str) -> dict[str, tuple[int, str]]:
-        path = script.with_name(name)
-        return read_keyed_lines(path, options) if path.exists() else {}
+    lists = _lists_of(script, list_folder(script.parent)[0])
+
+    def read_if_present(kind: str) -> dict[str, tuple[int, str]]:
+        return read_keyed_lines(lists[kind], options) if kind in lists else {}
 
     recordings = {
         name: (place(script, line), _audio(target, place(script, line), options))
         for name, (line, target) in read_keyed_lines(script, options).items()
     }
-    columns = {column: read_if_present(name) for column, name in _FILE_OF_COLUMN.items()}
-    if (listing := script.with_name("segments")).exists():
+    columns = {column: read_if_present(kind) for column, kind in _LIST_OF_COLUMN.items()}
+    if listing := lists.get("segments"):
         utterances = _segments(listing, recordings, options)
     else:
         listing, utterances = script, iter(recordings.items())
@@ -43,9 +89,9 @@ def _records(script: Path, options: Options) -> Iterator[Record]:
 
     for name, (where, row) in utterances:
         found = {column: lines.pop(name)[1] for column, lines in columns.items() if name in lines}
-        yield where, {"id": name, **row, **found}
+        yield where, {"id": name, **_with_one_file(row, where), **found}
     for name, (line, _) in columns["text"].items():
-        raise CorpusError(f"{place(script.with_name('text'), line)}: {listing.name} lacks {name!r}")
+        raise CorpusError(f"{place(lists['text'], line)}: {listing.name} lacks {name!r}")
 
 
 def _audio(target: str, where: str, options: Options) -> dict[str, Any]:
@@ -53,7 +99,19 @@ def _audio(target: str, where: str, options: Options) -> dict[str, Any]:
         return {"path": checked_command(target[:-1].strip(), where, options)}
     if archive := _IN_ARCHIVE.fullmatch(target):
         return {"path": archive[1], "start_byte": int(archive[2])}
+    if len(files := target.split()) > 1 and all(map(is_audio_name, files)):
+        return {"path": files}
     return {"path": target}
+
+
+def _with_one_file(row: dict[str, Any], where: str) -> dict[str, Any]:
+    """ESPnet may list a file for each channel."""
+    if not isinstance(files := row["path"], list):
+        return row
+    channel = row.get("channel", "0")
+    if not channel.isdecimal() or int(channel) >= len(files):
+        raise CorpusError(f"{where}: there are {len(files)} channels, so no channel {channel}")
+    return {name: row[name] for name in row if name != "channel"} | {"path": files[int(channel)]}
 
 
 def _segments(

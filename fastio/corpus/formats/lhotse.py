@@ -21,7 +21,7 @@ KINDS = ("cuts", "supervisions", "recordings")
 """Most telling first."""
 
 _OVERHANG_SECONDS = 0.05
-_ROLES = ("id", "path", "offset", "duration", "channel", "text", "speaker", "language")
+ROLES = ("id", "path", "offset", "duration", "channel", "text", "speaker", "language")
 _SAVE_FIRST = "write its audio out first with CutSet.save_audios()"
 
 
@@ -50,9 +50,9 @@ def read(path: Path, options: Options) -> Iterator[Chunk]:
     elif kind == "supervisions":
         convert = partial(_supervision, _by_id(_recordings_beside(path, options), options))
     else:
-        convert = _recording if kind == "recordings" else _cut
+        convert = _recording if kind == "recordings" else cut_row
     for chunk in chunk_files_and_commands(_converted(path, convert, options), path.parent):
-        chunk.roles = {role: role for role in _ROLES}
+        chunk.roles = {role: role for role in ROLES}
         yield chunk
 
 
@@ -90,7 +90,7 @@ def _by_id(path: Path, options: Options) -> dict[str, Record]:
     return recordings
 
 
-def _cut(cut: Entry, where: str, options: Options) -> dict[str, Any]:
+def cut_row(cut: Entry, where: str, options: Options) -> dict[str, Any]:
     name, kind = cut["id"], cut.get("type", "MixedCut" if "tracks" in cut else "MonoCut")
     if kind not in ("MonoCut", "MultiCut", "Cut"):
         raise CorpusError(f"{where}: {name!r} is a {kind}, not a span of one file; {_SAVE_FIRST}")
@@ -100,7 +100,7 @@ def _cut(cut: Entry, where: str, options: Options) -> dict[str, Any]:
     for entry in supervisions:
         start = _seconds(entry, "start")
         overhang = max(-start, start + _seconds(entry, "duration") - _seconds(cut, "duration"))
-        if entry.get("text") and overhang > _OVERHANG_SECONDS:
+        if _text(entry) and overhang > _OVERHANG_SECONDS:
             raise CorpusError(
                 f"{where}: the supervision {entry['id']!r} reaches {overhang:.2f} s outside the "
                 f"cut {name!r}, so its text does not match; use CutSet.trim_to_supervisions()"
@@ -143,8 +143,16 @@ def _labels(supervisions: list[Entry]) -> dict[str, Any]:
         for key, value in (labels[0] if labels else {}).items()
         if all(other.get(key) == value for other in labels)
     }
-    texts = [entry["text"] for entry in supervisions if entry.get("text") is not None]
+    texts = [text for entry in supervisions if (text := _text(entry)) is not None]
     return shared | ({"text": " ".join(texts)} if texts else {})
+
+
+def _text(supervision: Entry) -> Any:
+    """Libriheavy has the book's text, and then a recogniser's, in a field of its own."""
+    if (text := supervision.get("text")) is not None:
+        return text
+    texts = (supervision.get("custom") or {}).get("texts")
+    return texts[0] if isinstance(texts, list) and texts else None
 
 
 def _audio(recording: Entry, channel: Any, where: str, options: Options) -> dict[str, Any]:

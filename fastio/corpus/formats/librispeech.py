@@ -6,7 +6,6 @@ from pathlib import Path
 
 from fastio.corpus.chunks import Chunk, Options, Record, chunk_records
 from fastio.corpus.files import is_audio_name, list_folder, walk
-from fastio.corpus.notices import warn_left_out
 from fastio.corpus.text import place, read_keyed_lines, read_text
 from fastio.errors import CorpusError
 
@@ -18,17 +17,18 @@ def is_transcript(name: str) -> bool:
     return name.lower().endswith((*_CHAPTER_SUFFIXES, _UTTERANCE_SUFFIX))
 
 
-def is_chapter(head: str) -> bool:
-    return bool(re.match(r"\s*\d+-\d+-\d{4} +[^|\t,; ]", head))
+def recognises(path: Path, head: str) -> bool:
+    return is_transcript(path.name) or bool(re.match(r"\s*\d+-\d+-\d{4} +[^|\t,; ]", head))
 
 
 def read(path: Path, options: Options) -> Iterator[Chunk]:
     """`path` is a folder at any level, or one chapter's transcripts."""
+    folders: Iterable[tuple[str, list[str]]]
     if path.is_dir():
-        root, folders = path, walk(path)
+        root, folders = path, ((prefix, files) for prefix, files, _ in walk(path))
     else:
         audio = filter(is_audio_name, list_folder(path.parent)[0])
-        root, folders = path.parent, iter([("", [path.name, *audio])])
+        root, folders = path.parent, [("", [path.name, *audio])]
     records = _records(root, folders, path, options)
     return chunk_records(records, root, exact_paths=options.audio_root is None)
 
@@ -36,7 +36,6 @@ def read(path: Path, options: Options) -> Iterator[Chunk]:
 def _records(
     root: Path, folders: Iterable[tuple[str, list[str]]], source: Path, options: Options
 ) -> Iterator[Record]:
-    unlisted: list[str] = []
     for prefix, files in folders:
         audio = {name.rpartition(".")[0]: name for name in reversed(files) if is_audio_name(name)}
         chapters = [n for n in files if n.lower().endswith(_CHAPTER_SUFFIXES) or n == source.name]
@@ -44,9 +43,6 @@ def _records(
             usual_suffix = ".wav" if "_" in name else ".flac"
             row |= {"path": prefix + audio.pop(name, name + usual_suffix)}
             yield where, row | {"speaker": re.split("[-_]", name)[0]}
-        unlisted += [prefix + name for name in audio.values()]
-    if source.is_dir():
-        warn_left_out(root, unlisted, "audio files that have no transcript")
 
 
 def _transcripts(

@@ -6,18 +6,28 @@ from pathlib import Path
 from fastio.corpus.chunks import Chunk, Options, Record, chunk_records
 from fastio.corpus.files import is_audio_name, list_folder, walk
 from fastio.corpus.notices import warn_left_out
+from fastio.corpus.splits import mixed_splits
 from fastio.corpus.text import read_text
 from fastio.errors import CorpusError
 
 
-def audio_folder(folders: list[str]) -> str | None:
+def _audio_folder(folders: list[str]) -> str | None:
     """None unless these are the folders of VCTK. Copies at other rates are `wav22` and the like."""
     found = [name for name in folders if name.startswith("wav")]
     return max(found, key=lambda name: "48" in name) if found and "txt" in folders else None
 
 
+def folders_read(folder: Path, files: list[str], folders: list[str]) -> list[str] | None:
+    """`txt/` must hold a folder for each speaker; without those, this is a plain folder."""
+    if _audio_folder(folders) is None or not list_folder(folder / "txt")[1]:
+        return None
+    if any(name.lower().startswith("metadata.") for name in files):
+        return None
+    return ["txt", *(name for name in folders if name.startswith("wav"))]
+
+
 def read(path: Path, options: Options) -> Iterator[Chunk]:
-    if (audio := audio_folder(list_folder(path)[1])) is None:
+    if (audio := _audio_folder(list_folder(path)[1])) is None:
         raise CorpusError(f"{path} must hold the folders txt and wav48 (or wav48_silence_trimmed)")
     records = _records(path, audio, options)
     return chunk_records(records, path, exact_paths=options.audio_root is None)
@@ -26,12 +36,14 @@ def read(path: Path, options: Options) -> Iterator[Chunk]:
 def _records(root: Path, audio: str, options: Options) -> Iterator[Record]:
     transcripts = {
         prefix + name[:-4]: root / "txt" / prefix / name
-        for prefix, files in walk(root / "txt")
+        for prefix, files, _ in walk(root / "txt")
         for name in files
         if name.lower().endswith(".txt")
     }
+    if mixed := mixed_splits(f"{name}/" for name in list_folder(root / audio)[1]):
+        raise CorpusError(f"{root / audio} holds the splits {', '.join(mixed)}; list their files")
     unlisted = []
-    for prefix, files in walk(root / audio):
+    for prefix, files, _ in walk(root / audio):
         for name in filter(is_audio_name, files):
             stem = name.rpartition(".")[0].removesuffix("_mic1")
             if stem.endswith("_mic2"):  # The same speech again; earlier releases have only mic1.

@@ -1,0 +1,51 @@
+"""Multilingual LibriSpeech: a split's `transcripts.txt`, with `audio/SPEAKER/BOOK/` beside it."""
+
+import re
+from collections.abc import Iterator
+from itertools import chain, repeat
+from pathlib import Path
+
+from fastio.corpus.cells import parse_number
+from fastio.corpus.chunks import Chunk, Options, Record, chunk_records
+from fastio.corpus.files import is_audio_name, stem, walk
+from fastio.corpus.text import place, read_lines
+from fastio.errors import CorpusError
+
+_LINE = re.compile(r"((\d+)_(\d+)_\d+)\t(.*)")
+
+
+def recognises(path: Path, head: str) -> bool:
+    return path.name == "transcripts.txt" and bool(_LINE.match(head.lstrip()))
+
+
+def read(path: Path, options: Options) -> Iterator[Chunk]:
+    return chunk_records(_records(path, options), path.parent)
+
+
+def _records(path: Path, options: Options) -> Iterator[Record]:
+    # A download is all FLAC or all Opus.
+    folder = options.audio_root or path.parent
+    clips = (name for _, files, _ in walk(folder) for name in files if is_audio_name(name))
+    suffix = (first := next(clips, "0.flac")).removeprefix(stem(first))
+    language = re.fullmatch(r"mls_([a-z]+)(_opus)?", path.parents[1].name)
+    lines = (pair for pair in read_lines(path, options) if pair[1].strip())
+    for (number, line), segment in zip(lines, _segments(path, options), strict=False):
+        if (found := _LINE.fullmatch(line.lstrip())) is None:
+            raise CorpusError(
+                f"{place(path, number)}: expected an id such as 4800_10003_000001, a tab and the "
+                f"transcript, got {line[:60]!r}"
+            )
+        name, speaker, book, text = found.groups()
+        row = {"path": f"audio/{speaker}/{book}/{name}{suffix}", "text": text, "speaker": speaker}
+        if language:
+            row["language"] = language[1]
+        if len(segment) == 4 and segment[0] == name:
+            row["duration"] = round(parse_number(segment[3]) - parse_number(segment[2]), 6)
+        yield place(path, number), row
+
+
+def _segments(transcripts: Path, options: Options) -> Iterator[list[str]]:
+    """Where each clip was cut from, in the same order. It saves opening millions of files."""
+    path = transcripts.with_name("segments.txt")
+    lines = read_lines(path, options) if path.is_file() else ()
+    return chain((line.split() for _, line in lines if line.strip()), repeat([]))
