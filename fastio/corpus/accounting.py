@@ -11,10 +11,11 @@ import numpy as np
 
 from fastio.corpus import roles
 from fastio.corpus.chunks import Chunk, Options, as_list
+from fastio.corpus.commands import Command
 from fastio.corpus.files import is_audio_name, stem
 from fastio.corpus.folders import Contents, Part
 from fastio.corpus.hash_set import HashSet
-from fastio.corpus.notices import warn
+from fastio.corpus.notices import warn_left_out
 from fastio.corpus.table import Table
 from fastio.corpus.text import read_head
 from fastio.errors import CorpusError
@@ -42,11 +43,16 @@ class Account:
             yield chunk
 
     def _stems_of(self, chunk: Chunk) -> Iterator[str]:
-        column = roles.assign(chunk.columns, chunk.roles, self._options.columns).get("path", "")
-        cells = as_list(chunk.columns.get(column, []))
-        paths = [cell.get("path") if isinstance(cell, dict) else cell for cell in cells]
-        paths += chunk.skipped_paths
-        return map(_stem, paths)
+        """Also of the audio that other columns name, such as a reference clip."""
+        path = roles.assign(chunk.columns, chunk.roles, self._options.columns).get("path")
+        yield from map(_stem, chunk.skipped_paths)
+        for name, cells in chunk.columns.items():
+            if name == path or any(is_audio_name(str(cell)) for cell in as_list(cells[:1])):
+                for cell in as_list(cells):
+                    if isinstance(cell, Command):
+                        yield from map(_stem, re.findall(r"[^\s'\"<]+\.\w+", cell))
+                    else:
+                        yield _stem(cell.get("path") if isinstance(cell, dict) else cell)
 
     def check(self, table: Table, as_in_table: Callable[[str], str]) -> None:
         """`as_in_table` gives the URL that a local folder stands for, or else the folder."""
@@ -66,7 +72,9 @@ class Account:
         for part in contents.other_manifests:
             if not self._adds_nothing(part):
                 _refuse(contents, f"rows of {contents.name(part.path)!r}")
-        _account_for_audio(contents, listed, self._stems)
+        passed_over = _account_for_audio(contents, listed, self._stems)
+        if not table.provenance.audio_is_missing:  # That has a warning of its own.
+            warn_left_out(contents.root, passed_over, "audio files that have no transcript")
 
     def _adds_nothing(self, part: Part) -> bool:
         try:
@@ -104,8 +112,8 @@ class _Listed:
         return os.path.realpath(self._as_in_table(str(path)))
 
 
-def _account_for_audio(contents: Contents, listed: _Listed, stems: HashSet) -> None:
-    """A manifest may pass over files in the folders that it draws on, and copies of its files."""
+def _account_for_audio(contents: Contents, listed: _Listed, stems: HashSet) -> list[str]:
+    """The files that are passed over: those beside listed ones, and those of the same names."""
     lost: list[str] = []
     passed_over: list[str] = []
     for prefix, joined in contents.audio.items():
@@ -126,11 +134,7 @@ def _account_for_audio(contents: Contents, listed: _Listed, stems: HashSet) -> N
                 lost.append(prefix + name)
     if lost:
         _refuse(contents, f"{len(lost)} audio files, such as {lost[0]!r}")
-    if passed_over:
-        warn(
-            f"{contents.root}: left out {len(passed_over)} audio files that have no transcript, "
-            f"such as {passed_over[0]!r}"
-        )
+    return passed_over
 
 
 def _refuse(contents: Contents, what: str, remedy: str = "") -> None:

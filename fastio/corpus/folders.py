@@ -129,9 +129,12 @@ def _choose_parts(
 ) -> None:
     """The topmost manifests, or where there are none, shards."""
     contents.parts += trees.values()
-    taken = {prefix for prefix, part in trees.items() if part.format != "librispeech"}
+    taken = set(trees)
     for prefix, names in candidates.items():
         folder = contents.root / prefix
+        texts = {name for name in names if name.lower().endswith(".txt")}
+        if texts and contents.stems.holds(map(stem, texts)).all():  # Sidecars in a parallel folder.
+            names = [name for name in names if name not in texts]
         names = sorted(names, key=in_counting_order)
         found = _manifests(folder, names, options)
         if prefix in trees:
@@ -140,8 +143,7 @@ def _choose_parts(
         is_free = taken.isdisjoint(above)
         chosen = _main_manifests(folder, found, options) if is_free else []
         contents.parts += chosen
-        if not (chosen and chosen[0].format == "lhotse"):  # Its reader finds the recordings.
-            contents.other_manifests += sorted(set(found) - set(chosen))
+        contents.other_manifests += sorted(set(found) - set(chosen))
 
         is_alone = is_free and not found
         shards = [folder / name for name in names if _TAR_NAME.search(name)]
@@ -177,7 +179,14 @@ def _manifests(folder: Path, names: list[str], options: Options) -> list[Part]:
             format = next(filter(None, formats), None)
         if format not in (None, "kaldi"):
             found += [Part(path, format) for path in paths if format]
+    kinds = {part: _lhotse_kind(part, options) for part in found}
+    if "supervisions" in kinds.values():  # Their reader finds the recordings.
+        return [part for part in found if kinds[part] != "recordings"]
     return found
+
+
+def _lhotse_kind(part: Part, options: Options) -> str | None:
+    return lhotse.kind_of(read_head(part.path, options)) if part.format == "lhotse" else None
 
 
 def _main_manifests(folder: Path, found: list[Part], options: Options) -> list[Part]:
@@ -185,10 +194,7 @@ def _main_manifests(folder: Path, found: list[Part], options: Options) -> list[P
         return usual[:1]
     for format in ("kaldi", "lhotse"):
         found = [part for part in found if part.format == format] or found
-    if found and found[0].format == "lhotse":
-        kinds = {part: lhotse.kind_of(read_head(part.path, options)) for part in found}
-        best = next(kind for kind in lhotse.KINDS if kind in kinds.values())
-        found = [part for part in found if kinds[part] == best]
+    found = [part for part in found if _lhotse_kind(part, options) == "cuts"] or found
     names = [part.path.name for part in found]
     is_series = len({re.sub(r"\d", "0", name) for name in names}) == 1
     is_series = is_series and bool(_SERIAL_NUMBER.search(names[0]))

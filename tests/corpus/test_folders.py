@@ -58,6 +58,7 @@ def test_several_manifests_need_a_choice(tmp_path):
         ["a.wav", "a.txt=0 4800 One two.\n", "b.wav", "b.txt=0 4700 Three.\n"],
         ["a.wav", "a.txt=0.000000\t0.600000\tOne two.", "b/b.wav", "b/b.txt=Three."],
         ["wavs/a.wav", "wavs/b.wav", "txt/a.txt=One two.", "txt/b.txt=Three."],
+        ["a.WAV.wav", "a.TXT=One two.", "b.sph.flac", "b.txt=Three.", "metadata.json={}"],
         ["audio/a/1.wav", "audio/b/1.wav", "text/a/1.txt=One two.", "text/b/1.txt=Three."],
         ["a/wavs/1.wav", "b/wavs/1.wav", "a/txts/1.txt=One two.", "b/txts/1.txt=Three."],
         ["a.mp3", 'a.json={"text": "One two."}', "b.mp3", 'b.json={"text": "Three."}'],
@@ -133,6 +134,20 @@ def test_what_adds_no_row_is_no_obstacle(tmp_path):
     pq.write_table(pa.table({"step": [1]}), tmp_path / "losses.parquet")
     (tmp_path / "link").symlink_to(tmp_path)
     assert Corpus(tmp_path).texts == Corpus(tmp_path / "link").texts == ["By Ann."]
+
+
+@pytest.mark.parametrize(
+    ("files", "text"),
+    [
+        (['m.jsonl={"path": "a.wav", "text": "A", "ref": "r/r.wav"}', "a.wav", "r/r.wav"], "A"),
+        (["wav.scp=u1 sox 'raw/a.flac' -t wav - |", "text=u1 A", "raw/a.flac"], "A"),
+        (['wav.scp=u1 "a b.wav"', "text=u1 A", "a b.wav"], "A"),
+        (["1/2/1-2.trans.txt=1-2-0000 A", "1/2/1-2-0000.flac", "all.csv=path\n1-2-0000.wav"], "A"),
+        (["wavs/a1.wav", "txts/a1.txt=Play a1.wav, Ann"], "Play a1.wav, Ann"),
+    ],
+)
+def test_audio_that_is_accounted_for_in_other_ways(tmp_path, files, text):
+    assert Corpus(tree(tmp_path, files), allow_commands=True).texts == [text]
 
 
 def test_clips_that_the_manifest_passes_over_are_counted(tmp_path):

@@ -17,7 +17,7 @@ from fastio.errors import AudioError, CorpusError
 
 _SUFFIXES = (".txt", ".lab", ".json")
 """Of sidecars, the most telling first."""
-_MAY_HOLD_TEXT = re.compile(r"^(transcript|metadata|manifest)|\.(csv|tsv|jsonl|xlsx)$", re.I)
+_MAY_HOLD_TEXT = re.compile(r"^(transcript|manifest)|\.(csv|tsv|jsonl|xlsx)$", re.I)
 # TIMIT counts samples, HTK tenths of microseconds, and Audacity seconds.
 _TIMED = re.compile(r"(0|[1-9]\d*)\s+([1-9]\d{3,})\s+(.+)|(\d+\.\d+)\s+(\d+\.\d+)\s+(.+)")
 _CLIP = "<clip>"
@@ -68,7 +68,10 @@ def _paired(clips: list[str], sidecars: dict[str, str]) -> dict[str, str]:
     """`a.txt` or `a.wav.txt` beside the clip; else one in a parallel folder, as `txts/a.txt`."""
     paired = {}
     for clip in clips:
-        if sidecar := sidecars.get(clip) or sidecars.get(clip.rpartition(".")[0]):
+        name = clip
+        while name not in sidecars and is_audio_name(name):  # Also for a converted `a.sph.wav`.
+            name = name.rpartition(".")[0]
+        if sidecar := sidecars.get(name):
             paired[clip] = sidecar
     used = set(paired.values())
     waiting: dict[str, tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))

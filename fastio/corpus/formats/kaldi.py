@@ -101,7 +101,8 @@ def _audio(target: str, where: str, options: Options) -> dict[str, Any]:
         return {"path": archive[1], "start_byte": int(archive[2])}
     if len(files := target.split()) > 1 and all(map(is_audio_name, files)):
         return {"path": files}
-    return {"path": target}
+    is_quoted = len(target) > 2 and target[0] == target[-1] and target[0] in "'\""
+    return {"path": target[1:-1] if is_quoted else target}
 
 
 def _with_one_file(row: dict[str, Any], where: str) -> dict[str, Any]:

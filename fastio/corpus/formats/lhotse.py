@@ -17,16 +17,13 @@ from fastio.errors import CorpusError
 
 Entry = Mapping[str, Any]
 
-KINDS = ("cuts", "supervisions", "recordings")
-"""Most telling first."""
-
 _OVERHANG_SECONDS = 0.05
 ROLES = ("id", "path", "offset", "duration", "channel", "text", "speaker", "language")
 _SAVE_FIRST = "write its audio out first with CutSet.save_audios()"
 
 
 def kind_of(head: str) -> str | None:
-    """Which of `KINDS` JSON that starts so holds, if any."""
+    """Whether JSON that starts so holds "cuts", "supervisions" or "recordings"."""
 
     def has(key: str) -> bool:
         return bool(re.search(rf'(?<!\\)"{key}"\s*:', head))

@@ -1,5 +1,6 @@
 """VCTK: `txt/SPEAKER/*.txt`, with the audio in `wav48/` or `wav48_silence_trimmed/`."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -19,11 +20,11 @@ def _audio_folder(folders: list[str]) -> str | None:
 
 def folders_read(folder: Path, files: list[str], folders: list[str]) -> list[str] | None:
     """`txt/` must hold a folder for each speaker; without those, this is a plain folder."""
-    if _audio_folder(folders) is None or not list_folder(folder / "txt")[1]:
+    if (audio := _audio_folder(folders)) is None or not list_folder(folder / "txt")[1]:
         return None
     if any(name.lower().startswith("metadata.") for name in files):
         return None
-    return ["txt", *(name for name in folders if name.startswith("wav"))]
+    return ["txt", *(name for name in folders if name == audio or re.match(r"wav\d\d", name))]
 
 
 def read(path: Path, options: Options) -> Iterator[Chunk]:
