@@ -37,7 +37,7 @@ FASTIO_INLINE uint64_t rotate_left(uint64_t word, uint32_t count) {
 // Finds the codes of the first `subbands`, or of fewer if every lane ends. Returns how many.
 int find_codes(const Tables& tables, const uint8_t* data, const Channel& channel, int subbands,
                Spectrum& spectrum) {
-  constexpr int kSteps = 57 / kMaxDirectBits, kTogether = 4;
+  constexpr int kSteps = 57 / kMaxDirectBits;
   const int32_t* const entries = tables.entries;
   IntVec region_ends[3], region_selectors[3], quad_selectors[2];
   for (int i = 0; i < 3; ++i) {
@@ -72,34 +72,24 @@ int find_codes(const Tables& tables, const uint8_t* data, const Channel& channel
     for (int i = 0; i < kSubbandPairs; i += kSteps) {
       auto* const pairs = spectrum.pairs + first_pair + i;
       FASTIO_UNROLL
-      for (int first_lane = 0; first_lane < kLanes; first_lane += kTogether) {
-        uint64_t words[kTogether];
-        uint32_t bits[kTogether];
+      for (int lane = 0; lane < kLanes; ++lane) {
+        uint32_t bit = positions[lane];
+        uint64_t word = bits_at(data, bit);
         FASTIO_UNROLL
-        for (int k = 0; k < kTogether; ++k) {
-          bits[k] = positions[first_lane + k];
-          words[k] = bits_at(data, bits[k]);
-        }
-        FASTIO_UNROLL
-        for (int turn = 0; turn < kSteps * kTogether; ++turn) {
-          const int step = turn / kTogether, k = turn % kTogether, lane = first_lane + k;
+        for (int step = 0; step < kSteps; ++step) {
           const uint64_t selector = selectors[i + step][lane];
-          int32_t found = entries[selector + (words[k] >> (selector & 63))];
-          if (__builtin_expect(found >= 0, true)) {
-            words[k] = rotate_left(words[k], found);
-            pairs[step].bits[lane] = words[k];
-            bits[k] += found & 0xFF;
-          } else {
-            const uint64_t word = bits_at(data, bits[k]);
+          int32_t found = entries[selector + (word >> (selector & 63))];
+          const bool is_link = __builtin_expect(found < 0, false);
+          if (is_link) {
+            word = bits_at(data, bit);
             found = entries[(found >> 8 & 0xFFFFF) + (word << kLookupBits >> (found & 63))];
-            pairs[step].bits[lane] = rotate_left(word, found);
-            bits[k] += found & 0xFF;
-            words[k] = bits_at(data, bits[k]);
           }
-          pairs[step].entries[lane] = found;
+          word = rotate_left(word, found);
+          pairs[step].entries[lane] = found, pairs[step].bits[lane] = word;
+          bit += found & 0xFF;
+          if (is_link) word = bits_at(data, bit);
         }
-        FASTIO_UNROLL
-        for (int k = 0; k < kTogether; ++k) positions[first_lane + k] = bits[k];
+        positions[lane] = bit;
       }
     }
   }
@@ -114,8 +104,8 @@ FASTIO_INLINE Vec gain_factors(IntVec gains) {
 }
 
 // Turns the codes of `subbands` into values, and scales those of long blocks.
-void requantize(const Tables& tables, const Bands& bands, const Channel& channel, int subbands,
-                Spectrum& spectrum) {
+FASTIO_NOINLINE void requantize(const Tables& tables, const Bands& bands, const Channel& channel,
+                                int subbands, Spectrum& spectrum) {
   const IntVec is_long = FASTIO_OF_EACH(-(granule.kind == kLong));
   const IntVec gains = FASTIO_OF_EACH(granule.gain);
   const IntVec shifts = FASTIO_OF_EACH(granule.factor_shift);
@@ -160,8 +150,8 @@ void requantize(const Tables& tables, const Bands& bands, const Channel& channel
 }
 
 // The bands of short blocks have other edges, so their lanes are scaled one by one.
-void scale_short_lane(const Bands& bands, const Channel& channel, int lane, int lines,
-                      Spectrum& spectrum) {
+FASTIO_NOINLINE void scale_short_lane(const Bands& bands, const Channel& channel, int lane,
+                                      int lines, Spectrum& spectrum) {
   const Granule& granule = channel.granules[lane];
   for (int band = 0; band < bands.count && bands.edges[band] < lines; ++band) {
     const int window = (band - bands.long_count) % 3;

@@ -73,6 +73,14 @@ FASTIO_INLINE Vec in_register(Vec v) {
   return v;
 }
 
+// Keeps the compiler from carrying what a filter loaded for one tap over to the next, for which
+// it has no registers left.
+template <typename T>
+FASTIO_INLINE const T* opaque(const T* pointer) {
+  asm("" : "+r"(pointer));
+  return pointer;
+}
+
 // At least 57 bits from `bit` on, at the top.
 FASTIO_INLINE uint64_t bits_at(const uint8_t* data, uint32_t bit) {
   uint64_t word;

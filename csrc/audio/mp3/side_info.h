@@ -111,7 +111,8 @@ FASTIO_INLINE FactorLayout mpeg2_layout(int compress, bool holds_positions) {
 }
 
 // `factors` must be zero before. Under intensity stereo, the right channel's hold its positions.
-void read_factors(const Tile& tile, bool holds_positions, Channel& channel, int lane) {
+FASTIO_NOINLINE void read_factors(const Tile& tile, bool holds_positions, Channel& channel,
+                                  int lane) {
   Granule& granule = channel.granules[lane];
   const FactorLayout layout = is_mpeg1(tile.format)
                                   ? mpeg1_layout(granule.compress)
@@ -130,8 +131,11 @@ void read_factors(const Tile& tile, bool holds_positions, Channel& channel, int 
         bit = granule.end_bit;
         break;
       }
-      for (int i = band; i < end; ++i, bit += width) {
-        channel.factors[i][lane] = bits_at(tile.main_data, bit) >> (64 - width);
+      // No run is longer than 57 bits but in MPEG-2's positions, which take two loads.
+      uint64_t word = bits_at(tile.main_data, bit);
+      for (int i = band; i < end; ++i, bit += width, word <<= width) {
+        if (i - band == 11) word = bits_at(tile.main_data, bit);
+        channel.factors[i][lane] = word >> (64 - width);
       }
       for (int i = band; holds_positions && i < end; ++i) {
         full |= uint64_t{channel.factors[i][lane] + 1 == 1 << width} << i;

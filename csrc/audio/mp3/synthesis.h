@@ -22,8 +22,8 @@ struct SynthesisWork {
 };
 
 // The DCT-II, halved again and again as Lee does. Value k goes to out[k * kStride].
-template <int kPoints, int kStride>
-FASTIO_INLINE void dct(const float* factors, const Vec (&in)[kPoints], Vec* out) {
+template <int kPoints, int kStride, int kInStride = 1, bool kHasUpperHalf = true>
+FASTIO_INLINE void dct(const float* factors, const Vec* in, Vec* out) {
   if constexpr (kPoints == 1) {
     out[0] = in[0];
   } else {
@@ -31,8 +31,9 @@ FASTIO_INLINE void dct(const float* factors, const Vec (&in)[kPoints], Vec* out)
     Vec sums[kHalf], differences[kHalf];
     FASTIO_UNROLL
     for (int i = 0; i < kHalf; ++i) {
-      sums[i] = in[i] + in[kPoints - 1 - i];
-      differences[i] = (in[i] - in[kPoints - 1 - i]) * factors[kHalf + i];
+      const Vec &low = in[i * kInStride], &high = in[(kPoints - 1 - i) * kInStride];
+      sums[i] = kHasUpperHalf ? low + high : low;
+      differences[i] = (kHasUpperHalf ? low - high : low) * factors[kHalf + i];
     }
     dct<kHalf, 2 * kStride>(factors, sums, out);
     dct<kHalf, 2 * kStride>(factors, differences, out + kStride);
@@ -41,15 +42,13 @@ FASTIO_INLINE void dct(const float* factors, const Vec (&in)[kPoints], Vec* out)
   }
 }
 
+template <bool kHasUpperHalf>
 FASTIO_NOINLINE void transform_slots(const Tables& tables, const Vec* __restrict samples,
                                      SynthesisWork& __restrict work) {
   FASTIO_KEEP_LOOP
   for (int slot = 0; slot < kSlots; ++slot) {
-    Vec in[kSubbands], values[kSubbands + 1];
-    FASTIO_UNROLL_ALL
-    for (int subband = 0; subband < kSubbands; ++subband)
-      in[subband] = samples[subband * kSlots + slot];
-    dct<kSubbands, 1>(tables.dct_factors, in, values);
+    Vec values[kSubbands + 1];
+    dct<kSubbands, 1, kSlots, kHasUpperHalf>(tables.dct_factors, samples + slot, values);
     values[kSubbands] = Vec{};
     work.middles[kPastSlots + slot] = values[16];
     FASTIO_UNROLL
@@ -81,10 +80,10 @@ FASTIO_NOINLINE void apply_window(const Tables& tables, const SynthesisWork& wor
           const int tap = even_tap + odd;
           const Vec rising_tap = load(tables.rising_taps[tap] + column);
           const Vec falling_tap = load(tables.falling_taps[tap] + column);
+          const float* const rows = opaque(work.rows[kPastSlots + first - tap] + 16 * odd + column);
           FASTIO_UNROLL
           for (int i = 0; i < kTogether; ++i) {
-            const Vec value =
-                in_register(load(work.rows[kPastSlots + first + i - tap] + 16 * odd + column));
+            const Vec value = in_register(load(rows + i * kSubbands));
             rising[i] += value * rising_tap;
             falling[i] += value * falling_tap;
           }
@@ -107,10 +106,9 @@ FASTIO_NOINLINE void write_first_samples(const Tables& tables, const SynthesisWo
     Vec sums[kTogether] = {};
     FASTIO_KEEP_LOOP
     for (int tap = 1; tap < kTaps; ++tap) {  // tap 0 is zero
+      const Vec* const middles = opaque(work.middles + kPastSlots + first - tap);
       FASTIO_UNROLL
-      for (int i = 0; i < kTogether; ++i) {
-        sums[i] += work.middles[kPastSlots + first + i - tap] * tables.first_taps[tap];
-      }
+      for (int i = 0; i < kTogether; ++i) sums[i] += middles[i] * tables.first_taps[tap];
     }
     FASTIO_UNROLL
     for (int i = 0; i < kTogether; ++i) {
@@ -122,11 +120,16 @@ FASTIO_NOINLINE void write_first_samples(const Tables& tables, const SynthesisWo
   }
 }
 
-// `samples` holds each subband's slots in turn.
-void synthesize(const Tables& tables, const Vec* samples, SynthesisHistory& history,
-                SynthesisWork& work, float* out) {
+// `samples` holds the slots of each of the first `sounding` subbands in turn, and has room for all.
+// The transform is chosen by `kept`, so that a granule's rounding does not depend on its
+// neighbours.
+void synthesize(const Tables& tables, Vec* samples, int sounding, int kept,
+                SynthesisHistory& history, SynthesisWork& work, float* out) {
+  const bool has_upper_half = kept > kSubbands / 2;
+  const int end = has_upper_half ? kGranuleSamples : kGranuleSamples / 2;
+  for (int i = sounding * kSlots; i < end; ++i) samples[i] = Vec{};
   __builtin_memcpy(work.rows, history.rows, sizeof history.rows);
-  transform_slots(tables, samples, work);
+  (has_upper_half ? transform_slots<true> : transform_slots<false>)(tables, samples, work);
   for (int i = 0; i < kPastSlots; ++i) {
     work.middles[i] = from_previous_lane(work.middles[kSlots + i], history.middles[i]);
   }

@@ -111,13 +111,14 @@ void decode_stereo(const Tables& tables, const Tile& tile, State& state) {
     sounding[c] = to_subband_samples(tables, bands, state.channels[c], is_used ? coded : 0,
                                      tile.subbands, spectra[c], overlap);
   }
-  const int outputs = tile.channel == kAllChannels ? 2 : 1;
-  for (int c = 0; c < outputs; ++c) {
-    clear_lines(sounding[c] * kSlots, kGranuleSamples, spectra[c]);
-    for (int i = 0; outputs == 1 && i < sounding[1] * kSlots; ++i) {
-      spectra[0].lines[i] += spectra[1].lines[i];
-    }
-    synthesize(tables, spectra[c].lines, state.memory.histories[c], state.work, tile.out[c]);
+  if (tile.channel != kAllChannels) {
+    clear_lines(sounding[0] * kSlots, sounding[1] * kSlots, spectra[0]);
+    for (int i = 0; i < sounding[1] * kSlots; ++i) spectra[0].lines[i] += spectra[1].lines[i];
+    sounding[0] = larger(sounding[0], sounding[1]);
+  }
+  for (int c = 0; c < (tile.channel == kAllChannels ? 2 : 1); ++c) {
+    synthesize(tables, spectra[c].lines, sounding[c], tile.subbands, state.memory.histories[c],
+               state.work, tile.out[c]);
   }
 }
 
@@ -127,8 +128,8 @@ void decode_mono(const Tables& tables, const Tile& tile, State& state) {
   const int sounding =
       to_subband_samples(tables, tables.bands[tile.format.rate_index], state.channels[0], coded,
                          tile.subbands, spectrum, state.memory.overlaps[0]);
-  clear_lines(sounding * kSlots, kGranuleSamples, spectrum);
-  synthesize(tables, spectrum.lines, state.memory.histories[0], state.work, tile.out[0]);
+  synthesize(tables, spectrum.lines, sounding, tile.subbands, state.memory.histories[0], state.work,
+             tile.out[0]);
 }
 
 int decode(const Tables& tables, const Tile& tile, void* memory) {
