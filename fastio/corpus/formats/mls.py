@@ -11,11 +11,11 @@ from fastio.corpus.files import is_audio_name, stem, walk
 from fastio.corpus.text import place, read_lines
 from fastio.errors import CorpusError
 
-_LINE = re.compile(r"((\d+)_(\d+)_\d+)\t(.*)")
+_LINE = re.compile(r"((\d+)_(\d+)_\d+)(?:\s+([^\t]*))?")
 
 
 def recognises(path: Path, head: str) -> bool:
-    return path.name == "transcripts.txt" and bool(_LINE.match(head.lstrip()))
+    return path.name == "transcripts.txt" and bool(re.match(r"\s*\d+_\d+_\d+\s", head))
 
 
 def read(path: Path, options: Options) -> Iterator[Chunk]:
@@ -30,12 +30,12 @@ def _records(path: Path, options: Options) -> Iterator[Record]:
     language = re.fullmatch(r"mls_([a-z]+)(_opus)?", path.parents[1].name)
     lines = (pair for pair in read_lines(path, options) if pair[1].strip())
     for (number, line), segment in zip(lines, _segments(path, options), strict=False):
-        if (found := _LINE.fullmatch(line.lstrip())) is None:
+        if (found := _LINE.fullmatch(line.strip())) is None:
             raise CorpusError(
                 f"{place(path, number)}: expected an id such as 4800_10003_000001, a tab and the "
                 f"transcript, got {line[:60]!r}"
             )
-        name, speaker, book, text = found.groups()
+        name, speaker, book, text = found.groups("")
         row = {"path": f"audio/{speaker}/{book}/{name}{suffix}", "text": text, "speaker": speaker}
         if language:
             row["language"] = language[1]

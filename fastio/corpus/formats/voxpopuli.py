@@ -46,6 +46,8 @@ def _records(path: Path, options: Options) -> Iterator[Record]:
     try:
         for cells in table:
             where = place(path, table.line_num + 1)
+            if not "".join(filter(None, map(cells.get, table.fieldnames or ()))).strip():
+                continue
             if None in cells or None in cells.values():
                 raise CorpusError(f"{where}: expected {len(table.fieldnames or ())} cells")
             row = _segment(cells, sessions) if has_sessions else _clip(cells)
