@@ -29,10 +29,12 @@ class Limits:
     """Keys of a manifest's rows beyond those that its widest row has."""
     max_window_bytes: int = 512 << 20
     """Shards that a rank shuffles together. Two windows lie in temporary files at a time."""
+    allow_partial_streams: bool = False
+    """Read Ogg streams that lack their end mark or first pages, as some recorders leave them."""
 
     def __post_init__(self) -> None:
         for field in fields(self):
-            if not (value := getattr(self, field.name)) > 0:
+            if field.type is not bool and not (value := getattr(self, field.name)) > 0:
                 raise SettingError(f"Limits.{field.name} must be positive, got {value!r}")
 
     def unpacked_bytes(self, stored_bytes: int) -> int:

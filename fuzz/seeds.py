@@ -8,7 +8,8 @@ import numpy as np
 
 from tests.audio.flac_writer import STEREO_CODES, flac
 from tests.audio.mp3_writer import LINBITS_TABLES, MODES, random_mp3
-from tests.audio.signals import ID3V1_TAG, encoded, id3v2_tag, voice
+from tests.audio.ogg_writer import repaged
+from tests.audio.signals import ID3V1_TAG, encoded, encoded_by_ffmpeg, id3v2_tag, voice
 
 
 def wav_seeds():
@@ -38,6 +39,16 @@ def mp3_seeds():
         tagged = encoded(voice(20_000, channels), "MP3", rate=rate, compression_level=0.95)
         yield from [tagged, tagged[700:], b"I, junk" + tagged]
         yield tagged + ID3V1_TAG + id3v2_tag(20) + b"APETAGEX" + bytes(30) + tagged
+
+
+def ogg_seeds():
+    short = voice(3000, 2)
+    for subtype, channels in product(["OPUS", "VORBIS"], [1, 2, 3]):
+        content = encoded(voice(3000, channels), "OGG", subtype, compression_level=1.0)
+        yield from [content, content + ID3V1_TAG + content, repaged(content, segments=2)]
+    yield repaged(encoded(voice(40_000), "OGG", "OPUS", compression_level=1.0), segments=5)
+    yield encoded_by_ffmpeg(short, "ogg", "flac")
+    yield encoded_by_ffmpeg(short, "ogg", "libopus")
 
 
 if __name__ == "__main__":

@@ -107,4 +107,16 @@ const uint8_t* HeaderWindow::peek(const ByteSource& bytes, int64_t position, int
   return buffer_ + (position - begin_);
 }
 
+int64_t skip_id3_tags(const ByteSource& bytes, HeaderWindow& window) {
+  constexpr int kHeaderBytes = 10, kHasFooter = 0x10;
+  int64_t position = 0;
+  for (;;) {
+    const uint8_t* tag = window.peek(bytes, position, kHeaderBytes);
+    if (!tag || std::memcmp(tag, "ID3", 3) != 0) return position;
+    int64_t size = 0;
+    for (int i = 6; i < kHeaderBytes; ++i) size = size << 7 | (tag[i] & 0x7F);
+    position += size + (tag[5] & kHasFooter ? 2 : 1) * kHeaderBytes;
+  }
+}
+
 }  // namespace fastio

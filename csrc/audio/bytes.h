@@ -63,6 +63,9 @@ class HeaderWindow {
   int64_t end_ = 0;
 };
 
+// Where the audio starts. Taggers put ID3v2 in front of any kind of file, sometimes more than once.
+int64_t skip_id3_tags(const ByteSource& bytes, HeaderWindow& window);
+
 inline uint64_t load_unsigned(const uint8_t* bytes, int count, bool big_endian) {
   uint64_t value = 0;
   for (int i = 0; i < count; ++i) value = value << 8 | bytes[big_endian ? i : count - 1 - i];

@@ -9,6 +9,7 @@
 #include "audio/flac.h"
 #include "audio/mixdown.h"
 #include "audio/mp3/reader.h"
+#include "audio/ogg/opus.h"
 #include "audio/wav.h"
 #include "error.h"
 
@@ -20,19 +21,6 @@ namespace {
                   "; if that is right, pass limits=fastio.Limits(" + name + "=...)");
 }
 
-// Taggers put ID3v2 in front of any kind of file, sometimes more than once.
-int64_t skip_id3_tags(const ByteSource& bytes, HeaderWindow& window) {
-  constexpr int kHeaderBytes = 10, kHasFooter = 0x10;
-  int64_t position = 0;
-  for (;;) {
-    const uint8_t* tag = window.peek(bytes, position, kHeaderBytes);
-    if (!tag || std::memcmp(tag, "ID3", 3) != 0) return position;
-    int64_t size = 0;
-    for (int i = 6; i < kHeaderBytes; ++i) size = size << 7 | (tag[i] & 0x7F);
-    position += size + (tag[5] & kHasFooter ? 2 : 1) * kHeaderBytes;
-  }
-}
-
 std::unique_ptr<AudioReader> open_reader(const AudioSource& source, const AudioLimits& limits,
                                          int wanted_rate) {
   ByteSource bytes(source);
@@ -41,6 +29,7 @@ std::unique_ptr<AudioReader> open_reader(const AudioSource& source, const AudioL
   const int64_t start = skip_id3_tags(bytes, window);
   if (auto reader = open_wav(bytes, window, start, limits)) return reader;
   if (auto reader = open_flac(bytes, window, start, limits)) return reader;
+  if (auto reader = open_opus(bytes, window, start, limits, wanted_rate)) return reader;
   return open_mp3(bytes, start, limits, wanted_rate);
 }
 

@@ -19,6 +19,7 @@ struct AudioLimits {
   double max_seconds;  // of the span that is read, not of the recording
   int max_channels;
   int max_sample_rate;
+  bool allow_partial_streams = false;
 };
 
 struct AudioInfo {

@@ -12,6 +12,7 @@ cdef extern from "audio/reader.h" namespace "fastio" nogil:
         double max_seconds
         int max_channels
         int max_sample_rate
+        cbool allow_partial_streams
 
     cdef struct AudioInfo:
         int sample_rate
@@ -66,6 +67,25 @@ cdef extern from "audio/clip_resampler.h" namespace "fastio" nogil:
         void run(const float*, int64_t, float*) except +raise_python_error
 
 
+cdef extern from "audio/ogg/file.h" namespace "fastio::ogg" nogil:
+    cdef cppclass Excerpt:
+        string content
+        int64_t skip
+        int64_t count
+
+    cdef cppclass NativeOggFile "fastio::ogg::OggFile":
+        @staticmethod
+        unique_ptr[NativeOggFile] open(
+            const AudioSource&, const AudioLimits&, int wanted_rate
+        ) except +raise_python_error
+        AudioInfo info()
+        vector[Excerpt] excerpts(SampleSpan) except +raise_python_error
+
+
+cdef extern from "audio/ogg/opus.h" nogil:
+    string native_use_libopus "fastio::use_libopus"(const string&) except +raise_python_error
+
+
 cdef extern from "audio/seek_table.h" nogil:
     void native_set_seek_table_store "fastio::set_seek_table_store"(const string&, int64_t)
 
@@ -97,12 +117,20 @@ cdef int fill_source(AudioSource& target, source) except -1:
 
 cdef AudioLimits to_audio_limits(limits) except *:
     channels, sample_rate = min(limits.max_channels, INT_MAX), min(limits.max_sample_rate, INT_MAX)
-    return AudioLimits(limits.max_seconds, int(channels), int(sample_rate))
+    return AudioLimits(
+        limits.max_seconds, int(channels), int(sample_rate), limits.allow_partial_streams
+    )
 
 
 cdef empty_waveform(int64_t samples, int channels, int channel):
     check_channel(channel, channels)
     return np.empty([channels, samples] if channel == kAllChannels else [samples], np.float32)
+
+
+cdef SampleSpan span_within(int64_t first, int64_t count, int64_t samples) except *:
+    if not (0 <= first < samples and 0 < count <= samples - first):
+        raise IndexError(f"{count} samples from {first} are not within {samples}")
+    return SampleSpan(first, count)
 
 
 cdef class NativeAudio:
@@ -118,11 +146,9 @@ cdef class NativeAudio:
         self.samples = 0
 
     def read(self, int64_t first, int64_t count, int channel):
-        if not (0 <= first < self.samples and 0 < count <= self.samples - first):
-            raise IndexError(f"{count} samples from {first} are not within {self.samples}")
+        cdef SampleSpan span = span_within(first, count, self.samples)
         waveform = empty_waveform(count, self.channels, channel)
         cdef float[::1] out = waveform.reshape(-1)
-        cdef SampleSpan span = SampleSpan(first, count)
         with nogil:
             self.reader.get().read(span, channel, &out[0])
         return waveform
@@ -141,6 +167,47 @@ def open_audio(source, limits, int wanted_rate=0):
     audio.source = source
     audio.sample_rate, audio.channels, audio.samples = info.sample_rate, info.channels, info.samples
     return audio
+
+
+cdef class OggFile:
+    """An Ogg file whose packets a library decodes. Made by `open_ogg`; for one thread."""
+
+    cdef unique_ptr[NativeOggFile] file
+    cdef object source
+    cdef AudioInfo audio
+
+    def close(self):
+        self.file.reset()
+        self.audio.samples = 0
+
+    def info(self):
+        return self.audio.sample_rate, self.audio.channels, self.audio.samples
+
+    def excerpts(self, int64_t first, int64_t count):
+        """Each is a stream, the samples to skip at its start, and the samples to take."""
+        cdef SampleSpan span = span_within(first, count, self.audio.samples)
+        cdef vector[Excerpt] found
+        with nogil:
+            found = self.file.get().excerpts(span)
+        return [(found[i].content, found[i].skip, found[i].count) for i in range(found.size())]
+
+
+def open_ogg(source, limits, int wanted_rate):
+    cdef AudioSource native_source
+    fill_source(native_source, source)
+    cdef AudioLimits native_limits = to_audio_limits(limits)
+    cdef OggFile ogg = OggFile()
+    with nogil:
+        ogg.file = NativeOggFile.open(native_source, native_limits, wanted_rate)
+    if not ogg.file:
+        return None
+    ogg.source, ogg.audio = source, ogg.file.get().info()
+    return ogg
+
+
+def use_libopus(bytes path not None):
+    """The version of the library at `path`, or "" if it cannot be loaded."""
+    return native_use_libopus(path).decode(errors="replace")
 
 
 def select_span(int rate, int64_t samples, double offset, double duration, limits, double overshoot):

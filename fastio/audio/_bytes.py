@@ -2,7 +2,6 @@
 
 import io
 import os
-from collections.abc import Hashable
 
 from fastio.audio.source import AudioSource
 
@@ -20,15 +19,12 @@ class ClipBytes(io.RawIOBase):
         self._descriptor: int | None = None
         self.whole_file: int | None = None
         """The descriptor, if the clip is all of a file."""
-        self.identity: Hashable = None
-        """Equal for the same unchanged bytes on disk."""
         if self._data is not None:
             self.size = len(self._data)
             return
         self._descriptor = os.open(source.path, os.O_RDONLY)
         file = os.fstat(self._descriptor)
         self.size = file.st_size - self._start if source.size_bytes < 0 else source.size_bytes
-        self.identity = (source, file.st_ino, file.st_size, file.st_mtime_ns, file.st_ctime_ns)
         self._state = (file.st_size, file.st_mtime_ns)
         if self.size == file.st_size:
             self.whole_file = self._descriptor

@@ -1,10 +1,11 @@
 """M4A, WebM and the other formats that only FFmpeg reads, through PyAV."""
 
+import math
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from fractions import Fraction
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,13 @@ _OPTIONS = {
 }
 # The others' durations are guessed from the bit rate, or may be missing.
 _FORMATS_WITH_DURATION = {"ape", "matroska", "mov", "tta", "wv"}
+# In these a jump in the timestamps is a join between recordings. In the others it is a pause.
+_FORMATS_WITH_JOINS = {"mpeg", "mpegts"}
+# Smaller jumps are the jitter of a recorder's clock.
+_MIN_JUMP_SECONDS = 0.2
+_MAX_PAUSE_SAMPLES = 1 << 48
+# What Matroska may put between two packets, where nothing has been lost.
+_MAX_FRAMING_BYTES = 64
 # Lossy decoders need some audio before a segment to settle.
 _WARM_UP_SECONDS = 0.5
 # Headers count the encoder's delay and padding in different ways.
@@ -38,21 +46,29 @@ _NOT_AUDIO = "it is not audio in a known format, or its header is damaged or cut
 
 
 class FfmpegClip:
-    """Its `samples` may be off by the codec's padding; a read to the end gives all there is."""
+    """Its `samples` may be off by the codec's padding; a read to the end gives all there is.
+
+    A pause in the timestamps is silence, as in a player, so that later times keep their meaning.
+    """
 
     def __init__(self, av: Any, content: ClipBytes, limits: Limits, cleanup: ExitStack) -> None:
         self._av, self._content, self._limits, self._cleanup = av, content, limits, cleanup
         with self._translated_errors(_NOT_AUDIO):
             container, stream = self._open()
             # Only a decoded frame has the true format: HE-AAC doubles its rate and channels.
-            if (frame := next(self._frames(container, stream), None)) is None:
+            if not (frames := list(islice(self._frames(container, stream), 4))):
                 raise AudioError(_NOT_AUDIO)
-            self.sample_rate: int = frame.sample_rate
-            self.channels: int = frame.layout.nb_channels
-            self._origin_seconds: Fraction = (frame.pts or 0) * stream.time_base
+            self.sample_rate: int = frames[0].sample_rate
+            self.channels: int = frames[0].layout.nb_channels
+            self._time_base: Fraction = stream.time_base
+            self._origin = frames[0].pts or 0
+            # The first frame may be shortened by the encoder's delay.
+            self._first_frame_samples: int = frames[0].samples
+            self._step_samples = math.gcd(*(frame.samples for frame in frames[1:]))
+            self._has_joins = False
             self._promised_seconds = _promised_seconds(container, stream)
-            seconds = self._promised_seconds or self._demuxed_seconds(container, stream)
-        self.samples: int = max(frame.samples, round(seconds * self.sample_rate))
+            seconds = self._promised_seconds or self._demuxed_seconds()
+        self.samples: int = max(frames[0].samples, round(seconds * self.sample_rate))
 
     def read(self, first: int, count: int, channel: int) -> NDArray[np.float32]:
         end = first + count
@@ -61,7 +77,9 @@ class FfmpegClip:
             for start, samples in self._decode_from(first):
                 position = start + len(samples)
                 if position > first:
-                    parts.append(samples[max(0, first - start) :])
+                    parts.append(
+                        samples[max(0, first - start) : None if to_the_end else end - start]
+                    )
                 if position >= end and not to_the_end:
                     break
                 if position > end:  # the header understates the length
@@ -72,9 +90,7 @@ class FfmpegClip:
                 f"the file is cut off: its audio ends before the "
                 f"{self.samples / self.sample_rate:g} s that its header promises"
             )
-        return _core.select_channels(
-            np.concatenate(parts)[: None if to_the_end else count], channel
-        )
+        return _core.select_channels(np.concatenate(parts), channel)
 
     @contextmanager
     def _translated_errors(self, cause: str) -> Iterator[None]:
@@ -99,7 +115,7 @@ class FfmpegClip:
         return container, stream
 
     def _frames(self, container: Any, stream: Any) -> Iterator[Any]:
-        for number, packet in enumerate(container.demux(stream)):
+        for number, packet in enumerate(_packets(container, stream)):
             try:
                 yield from packet.decode()
             except self._av.InvalidDataError:
@@ -107,11 +123,27 @@ class FfmpegClip:
                 if number > 0 or _promised_seconds(container, stream):
                     raise
 
-    def _demuxed_seconds(self, container: Any, stream: Any) -> Fraction:
-        end = 0
+    def _demuxed_seconds(self) -> Fraction:
+        container, stream = self._open()
+        may_join = container.format.name in _FORMATS_WITH_JOINS
+        min_jump = _MIN_JUMP_SECONDS / stream.time_base
+        origin, end = self._origin, None
         for packet in container.demux(stream):
-            end = max(end, (end if packet.pts is None else packet.pts) + (packet.duration or 0))
-        return Fraction(end * stream.time_base - self._origin_seconds)
+            start = (end or 0) if packet.pts is None else packet.pts
+            if may_join and end is not None and abs(start - end) > min_jump:
+                origin, end, self._has_joins = origin + start - end, None, True
+            end = max(start if end is None else end, start + (packet.duration or 0))
+        return Fraction(((end or 0) - origin) * stream.time_base)
+
+    def _position_of(self, frame: Any) -> int:
+        """Its first sample. Timestamps are often in milliseconds, but frames come in steps."""
+        tick_samples = float(self._time_base * self.sample_rate)
+        position: float = (frame.pts - self._origin) * tick_samples
+        if self._step_samples:
+            error = math.remainder(position - self._first_frame_samples, self._step_samples)
+            if tick_samples > 1 and abs(error) <= 2 * tick_samples:
+                position -= error
+        return round(position)
 
     def _decode_from(self, first: int) -> Iterator[tuple[int, NDArray[np.float32]]]:
         """`[L, C]` pieces with their positions, from `first` or before it."""
@@ -120,6 +152,13 @@ class FfmpegClip:
         for frame in frames:
             if (frame.sample_rate, frame.layout.nb_channels) != (self.sample_rate, self.channels):
                 raise AudioError("its sample rate or channels change mid-stream; re-encode it")
+            if frame.pts is not None and not self._has_joins:
+                pause = self._position_of(frame) - position
+                if pause > _MIN_JUMP_SECONDS * self.sample_rate:
+                    # It takes no memory until `read` has held it against the limits.
+                    shape = (min(pause, _MAX_PAUSE_SAMPLES), self.channels)
+                    yield position, np.broadcast_to(np.float32(0), shape)
+                    position += pause
             try:
                 converted = to_float.resample(frame)
             except ValueError:
@@ -130,20 +169,44 @@ class FfmpegClip:
 
     def _seek(self, first: int) -> tuple[Iterator[Any], int]:
         seconds = first / self.sample_rate - _WARM_UP_SECONDS
-        if seconds > 0:
+        if seconds > 0 and not self._has_joins:
             container, stream = self._open()
             with suppress(self._av.FFmpegError):
-                container.seek(
-                    int((self._origin_seconds + seconds) / stream.time_base), stream=stream
-                )
+                container.seek(self._origin + int(seconds / stream.time_base), stream=stream)
                 frames = self._frames(container, stream)
-                if (frame := next(frames, None)) is not None and frame.pts is not None:
-                    start = (frame.pts * stream.time_base - self._origin_seconds) * self.sample_rate
-                    if start <= first:
-                        return chain([frame], frames), round(start)
+                # A decoder may shorten the first frame after a seek, as if it were the file's.
+                frame = next(islice(frames, 1, None), None)
+                if frame and frame.pts is not None and (start := self._position_of(frame)) <= first:
+                    return chain([frame], frames), start
         # Also where the container cannot seek, or lands too late.
         container, stream = self._open()
         return self._frames(container, stream), 0
+
+
+def _packets(container: Any, stream: Any) -> Iterator[Any]:
+    """FFmpeg passes over damage in Matroska, which would then look like a pause."""
+    if not container.format.name.startswith("matroska"):
+        yield from container.demux(stream)
+        return
+    min_jump = _MIN_JUMP_SECONDS / stream.time_base
+    end_time = end_byte = None
+    for packet in container.demux():
+        if packet.stream.index == stream.index:
+            if packet.pts is not None and packet.pos is not None:
+                is_jump = end_time is not None and packet.pts - end_time > min_jump
+                if is_jump and packet.pos > end_byte + _MAX_FRAMING_BYTES:
+                    raise AudioError(
+                        f"the file is damaged: audio is missing before byte {packet.pos}"
+                    )
+                end_time, end_byte = (
+                    packet.pts + (packet.duration or 0),
+                    max(end_byte or 0, packet.pos),
+                )
+            yield packet
+        if end_byte is not None:
+            end_byte += packet.size + (
+                0 if packet.stream.index == stream.index else _MAX_FRAMING_BYTES
+            )
 
 
 def open_with_ffmpeg(content: ClipBytes, limits: Limits, cleanup: ExitStack) -> FfmpegClip:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from fastio import _core
 from fastio.audio import decoders
 from fastio.audio._bytes import ClipBytes
+from fastio.audio._containers import require_stated_size
 from fastio.audio.source import AudioSource, describe
 from fastio.errors import AudioError, MissingDependencyError
 from fastio.limits import Limits
@@ -37,7 +38,7 @@ def open_clip(source: AudioSource, limits: Limits, wanted_rate: int = 0) -> Iter
         with ExitStack() as cleanup:
             if (native := _core.open_audio(source, limits, wanted_rate)) is not None:
                 cleanup.callback(native.close)
-            yield native or _open_with_library(source, limits, cleanup)
+            yield native or _open_with_library(source, limits, wanted_rate, cleanup)
     except MissingDependencyError as error:
         raise MissingDependencyError(f"{describe(source)}: {error}") from None
     except (AudioError, OSError) as error:
@@ -46,14 +47,21 @@ def open_clip(source: AudioSource, limits: Limits, wanted_rate: int = 0) -> Iter
         raise AudioError(f"{describe(source)}: its samples do not fit in memory") from None
 
 
-def _open_with_library(source: AudioSource, limits: Limits, cleanup: ExitStack) -> OpenClip:
+def _open_with_library(
+    source: AudioSource, limits: Limits, wanted_rate: int, cleanup: ExitStack
+) -> OpenClip:
     # Imported late: WAV and FLAC corpora never pay for loading libsndfile.
     from fastio.audio._ffmpeg import open_with_ffmpeg
+    from fastio.audio._ogg import OggClip
     from fastio.audio._sndfile import open_with_sndfile
 
+    if (ogg := _core.open_ogg(source, limits, wanted_rate)) is not None:
+        cleanup.callback(ogg.close)
+        return OggClip(ogg)
     content = cleanup.enter_context(ClipBytes(source))
     if content.read_at(0, len(_LFS_POINTER)) == _LFS_POINTER:
         raise AudioError("it is a Git LFS pointer, not the audio itself; run: git lfs pull")
+    require_stated_size(content)
     clip = open_with_sndfile(content, cleanup) or open_with_ffmpeg(content, limits, cleanup)
     _core.check_audio_format(clip.sample_rate, clip.channels, limits)
     if clip.samples <= 0:

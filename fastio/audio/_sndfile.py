@@ -1,4 +1,4 @@
-"""Ogg, AIFF, SPHERE, compressed WAV and the other formats of libsndfile."""
+"""AIFF, SPHERE, compressed WAV and the other formats of libsndfile."""
 
 import os
 import re
@@ -10,16 +10,14 @@ from numpy.typing import NDArray
 
 from fastio import _core
 from fastio.audio._bytes import ClipBytes
+from fastio.audio._containers import MIN_PLACEHOLDER_BYTES
 from fastio.errors import AudioError
 
 _MAX_COPIED_BYTES = 8 << 20
-_MAX_OGG_PAGE_BYTES = 65_307
 _SKIP_SAMPLES = 1 << 16
 _UNKNOWN_LENGTH = 2**63 - 1
 # What libsndfile logs as it shortens an AIFF, AU or W64 file to what is there.
 _SHORTENED = re.compile(r"^ *(?:SSND|Data Size|riff) *: (\d+) \(should be (\d+)\)", re.M)
-# Writers that cannot seek back leave a size of about 2 GiB or more.
-_MIN_PLACEHOLDER_BYTES = 0x7F000000
 
 
 class _SoundFile(soundfile.SoundFile):  # type: ignore[misc]
@@ -79,42 +77,14 @@ class SndfileClip:
 
 def open_with_sndfile(content: ClipBytes, cleanup: ExitStack) -> SndfileClip | None:
     """None if libsndfile cannot read the clip, or would read only a part of it."""
-    head = content.read_at(0, 1024)
-    if head.startswith(b"OggS") and not _is_one_ogg_stream(head, content):
-        return None
-    if head.startswith(b"caff"):
-        _check_caf_chunks(content)
     try:
         file = cleanup.enter_context(open_soundfile(content))
     except soundfile.LibsndfileError:
         return None
     if file.frames == _UNKNOWN_LENGTH or file.subtype in ("MPEG_LAYER_I", "MPEG_LAYER_II"):
         return None
-    _check_whole(file, head)
+    _check_whole(file, content.read_at(0, 1024))
     return SndfileClip(file, content)
-
-
-def _is_one_ogg_stream(head: bytes, content: ClipBytes) -> bool:
-    """libsndfile stops after the first of several joined streams."""
-    tail = content.read_at(max(0, content.size - _MAX_OGG_PAGE_BYTES), _MAX_OGG_PAGE_BYTES)
-    if (start := tail.rfind(b"OggS\0")) < 0:
-        raise AudioError("the file is damaged: it does not end in an Ogg page")
-    page = tail[start:]
-    if len(page) < 27 or len(page) < 27 + page[26] + sum(page[27 : 27 + page[26]]):
-        raise AudioError("the file is cut off: its last Ogg page is incomplete")
-    serial_number = slice(14, 18)
-    return page[serial_number] == head[serial_number]
-
-
-def _check_caf_chunks(content: ClipBytes) -> None:
-    """libsndfile refuses a CAF file that is cut off, and FFmpeg would then read what is left."""
-    position = 8
-    while len(chunk := content.read_at(position, 12)) == 12:
-        position += 12 + max(0, int.from_bytes(chunk[4:], "big", signed=True))  # -1: unknown
-        if position > content.size:
-            raise AudioError("the file is cut off: its last CAF chunk is incomplete")
-        if chunk.startswith(b"data"):
-            return
 
 
 def _check_whole(file: soundfile.SoundFile, head: bytes) -> None:
@@ -123,7 +93,7 @@ def _check_whole(file: soundfile.SoundFile, head: bytes) -> None:
         promises += [(count, file.frames) for count in re.findall(rb"sample_count -i (\d+)", head)]
     # Some writers of SPHERE count the samples of all channels together.
     for promised, found in ((int(promised), int(found)) for promised, found in promises):
-        if found < promised < _MIN_PLACEHOLDER_BYTES and promised != found * file.channels:
+        if found < promised < MIN_PLACEHOLDER_BYTES and promised != found * file.channels:
             raise AudioError(
                 f"the file is cut off: it holds {found / promised:.1%} of what its header promises"
             )

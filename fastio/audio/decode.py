@@ -18,6 +18,7 @@ def decode(
     source: AudioSource,
     *,
     sample_rate: int | None = None,
+    wanted_rate: int = 0,
     offset: float = 0.0,
     duration: float | None = None,
     channel: int = CHANNEL_MEAN,
@@ -26,12 +27,15 @@ def decode(
 ) -> tuple[NDArray[np.float32], int]:
     """C-contiguous samples, `[L]` or with ALL_CHANNELS `[C, L]`, and their rate.
 
+    A caller that resamples by itself passes `wanted_rate` in place of `sample_rate`. The result is
+    then at that rate only if the codec decodes at it.
+
     A span that ends up to `max_overshoot_seconds` past the recording is cut at its end. Bad audio
     raises an AudioError that names the file and the cause. Thread-safe and fork-safe.
     """
     if sample_rate is not None:
         sample_rate = check_rate(sample_rate, limits)
-    with open_clip(source, limits, sample_rate or 0) as clip:
+    with open_clip(source, limits, sample_rate or wanted_rate) as clip:
         if duration is not None and duration < 0:
             raise AudioError(f"the duration {duration} s is negative")
         seconds = -1.0 if duration is None else duration

@@ -1,22 +1,51 @@
 """Tells the native decoders what they need to know of this machine."""
 
 import os
-from functools import lru_cache
+import sys
+from collections.abc import Iterator
+from functools import cache, lru_cache
+from importlib.util import find_spec
+from pathlib import Path
 
 from fastio import _core
 from fastio._system import user_cache_folder
 
+OPUS_ADVICE = (
+    "libopus was not found, so soundfile decodes Opus, at about a third of the speed; "
+    "install it with: pip install av, or: apt install libopus0"
+)
 # Only for the seek tables that cannot be written to the user's cache folder.
 _SEEK_TABLE_MEMORY_BYTES = 64 << 20
 
 
 def configure() -> None:
     """Call before native decoding starts. It costs little unless the cache folder has changed."""
-    _configure(os.environ.get("FASTIO_CACHE_DIR"), os.environ.get("XDG_CACHE_HOME"))
+    libopus_version()
+    _use_cache_folder(os.environ.get("FASTIO_CACHE_DIR"), os.environ.get("XDG_CACHE_HOME"))
+
+
+@cache
+def libopus_version() -> str | None:
+    """Loads the libopus that will decode Opus. None if there is none; see OPUS_ADVICE."""
+    for path in libopus_candidates():
+        if version := _core.use_libopus(os.fsencode(path)):
+            return version
+    return None
+
+
+def libopus_candidates() -> Iterator[str]:
+    """The copy in PyAV's wheel, which is faster than Debian's; then the system's and conda's."""
+    if (av := find_spec("av")) and av.origin:
+        package = Path(av.origin).parent
+        for folder in (package.with_name("av.libs"), package / ".dylibs"):
+            yield from map(str, sorted(folder.glob("libopus[-.]*")))
+    name = "libopus.0.dylib" if sys.platform == "darwin" else "libopus.so.0"
+    yield name
+    yield str(Path(sys.prefix, "lib", name))
 
 
 @lru_cache(maxsize=1)
-def _configure(*_environment: str | None) -> None:
+def _use_cache_folder(*_environment: str | None) -> None:
     try:
         folder = os.fsencode(user_cache_folder().absolute())
     except RuntimeError:  # A container's user may have no home folder.

@@ -4,6 +4,7 @@ from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
 
 from fastio import _core
+from fastio.audio import decoders
 
 _DALI_PACKAGES = ("nvidia-dali-cuda120", "nvidia-dali-cuda130")
 _OPTIONAL_PACKAGES = (
@@ -27,6 +28,7 @@ def describe_installation() -> str:
         f"fastio {version('fastio')}\n"
         f"SIMD level: {_core.simd_level()} (of {', '.join(_core.supported_simd_levels())})\n"
         f"Back ends: {', '.join(back_ends)}\n"
+        f"Opus: {decoders.libopus_version() or decoders.OPUS_ADVICE}\n"
         f"Optional packages: {', '.join(optional) or 'none'}"
     )
 

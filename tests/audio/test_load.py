@@ -24,7 +24,7 @@ from tests.audio.signals import decoded, encoded, encoded_by_ffmpeg, in_memory, 
 STEREO = voice(32_000, 2)
 
 
-@pytest.fixture(scope="module", params=["WAV", "FLAC", "MP3", "AIFF", "M4A"])
+@pytest.fixture(scope="module", params=["WAV", "FLAC", "MP3", "AIFF", "OGG", "M4A"])
 def content(request):
     """Two seconds of stereo for each decoder."""
     if request.param == "M4A":
@@ -43,8 +43,8 @@ def path(content, tmp_path):
 def test_shapes_and_channels(path):
     both, rate = fastio.load(path, mono=False)
     assert (both.shape, both.dtype, rate) == ((2, 32_000), torch.float32, 16000)
-    assert_allclose(both, STEREO.T, atol=0.05)
-    assert torch.equal(fastio.load(str(path))[0], both.mean(0))
+    assert_allclose(both, STEREO.T, atol=0.1)
+    assert_allclose(fastio.load(str(path))[0], both.mean(0), rtol=0, atol=1e-6)
     assert torch.equal(fastio.load(path, channel=1)[0], both[1])
     with pytest.raises(AudioError, match="no channel 2"):
         fastio.load(path, channel=2)

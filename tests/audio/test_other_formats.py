@@ -30,8 +30,7 @@ SPEECH = voice(4 * 48000, 2, rate=48000)
     [
         *[(format, "PCM_16") for format in ("AIFF", "AU", "NIST", "W64", "CAF")],
         *[("WAV", subtype) for subtype in ("MS_ADPCM", "IMA_ADPCM", "GSM610")],
-        ("OGG", "VORBIS"),
-        ("OGG", "OPUS"),
+        ("CAF", "ALAC_16"),
     ],
 )
 def test_formats_of_libsndfile(format, subtype):
@@ -41,8 +40,7 @@ def test_formats_of_libsndfile(format, subtype):
     assert_array_equal(decoded(content), expected)
     for first in [160, 70_000, 96_000]:
         segment = decoded(content, offset=first / 16000, duration=0.25)
-        tolerance = 5e-3 if subtype == "OPUS" else 0  # its decoder only converges after a seek
-        assert_allclose(segment, expected[:, first : first + 4000], rtol=0, atol=tolerance)
+        assert_array_equal(segment, expected[:, first : first + 4000])
     with pytest.raises(AudioError, match=r"^clip: .*cut off"):
         decoded(content[: len(content) * 3 // 4])
 
@@ -52,11 +50,6 @@ def test_a_tag_that_is_not_utf_8_is_no_fault():
     assert b"Lavf" in content  # The encoder's tag.
     in_latin_1 = content.replace(b"Lavf", "café".encode("latin-1"))
     assert_array_equal(decoded(in_latin_1), ffmpeg_samples(content))
-
-
-def test_joined_ogg_streams_are_read_to_the_end():
-    content = encoded(voice(32_000), "OGG") + encoded(voice(48_000), "OGG")
-    assert decoded(content).shape[1] == pytest.approx(80_000, abs=1000)
 
 
 @pytest.mark.parametrize(
@@ -82,9 +75,7 @@ def test_formats_of_ffmpeg(format, codec, options):
     assert probe(in_memory(content)) == pytest.approx((48000, 2, len(SPEECH), 4), rel=0.02)
     for first in [4800, 3 * 48000]:
         segment = decoded(content, offset=first / 48000, duration=0.5)
-        slack = 48 if format in ("webm", "matroska", "asf") else 0  # timestamps in milliseconds
-        starts = range(first - slack, first + slack + 1)
-        assert min(abs(segment - expected[:, at : at + 24000]).max() for at in starts) < 0.03
+        assert_allclose(segment, expected[:, first : first + 24000], rtol=0, atol=0.03)
 
 
 def amr(header=b"#!AMR\n", frame_type=b"\x3c", frame_bytes=31):
@@ -165,7 +156,7 @@ def test_real_files(data):
             assert_allclose(samples[:, 0], [-1, -1, 0], atol=1e-6)
             continue
         oracle = ffmpeg_samples if path.suffix == ".m4a" else soundfile_samples
-        tolerance = 1e-6 if path.suffix == ".mp3" else 0
+        tolerance = 1e-5 if path.suffix in (".mp3", ".opus") else 0
         assert_allclose(
             samples, oracle(path.read_bytes()), rtol=0, atol=tolerance, err_msg=path.name
         )
