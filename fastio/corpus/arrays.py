@@ -1,5 +1,6 @@
 """Loads the `.npy` file that a cell of an extra column names."""
 
+import io
 import math
 import os
 import re
@@ -11,13 +12,15 @@ from numpy.typing import NDArray
 from fastio.corpus.table import Root
 from fastio.errors import CorpusError
 from fastio.limits import DEFAULT_LIMITS, Limits
+from fastio.storage.shards import Shard
+from fastio.storage.sources import Deferred, fetch_one
 
-_IN_SHARD = re.compile(r"(.+)#(\d+):.*\.npy")
+_IN_SHARD = re.compile(r"(.+)#(\d+)(?:\+(\d+))?:.*\.npy")
 
 
-def name_in_shard(shard: str, start_byte: int, member: str) -> str:
+def name_in_shard(shard: str, start_byte: int, size_bytes: int, member: str) -> str:
     """How a cell names an array that is a member of a tar file."""
-    return f"{shard}#{start_byte}:{member}"
+    return f"{shard}#{start_byte}+{size_bytes}:{member}"
 
 
 def load_array(written: str, root: Root, limits: Limits = DEFAULT_LIMITS) -> NDArray[Any]:
@@ -27,8 +30,13 @@ def load_array(written: str, root: Root, limits: Limits = DEFAULT_LIMITS) -> NDA
     name, start = (in_shard[1], int(in_shard[2])) if in_shard else (name, 0)
     candidates = [os.path.join(folder, name) for folder in (root.folder, root.prefix)]
     path = next(filter(os.path.exists, candidates), candidates[0])
+    data = None
     try:
-        with open(path, "rb") as file:
+        if in_shard and isinstance(shard := root.fetcher, Shard):
+            member = fetch_one(Deferred(shard.location, start, int(in_shard[3]), None, shard))
+            path, start, data = member.path, member.start_byte, member.data
+        with open(path, "rb") if data is None else io.BytesIO(data) as file:
+            end = file.seek(0, os.SEEK_END)
             file.seek(start)
             is_first_version = npy.read_magic(file) == (1, 0)
             read_header = (
@@ -37,7 +45,7 @@ def load_array(written: str, root: Root, limits: Limits = DEFAULT_LIMITS) -> NDA
             shape, _, dtype = read_header(file)
             # NumPy allocates what the header claims before it reads anything.
             size = math.prod(shape) * dtype.itemsize
-            if size > os.fstat(file.fileno()).st_size - file.tell():
+            if size > end - file.tell():
                 raise ValueError(f"it is too short for its shape {shape}")
             if size > limits.max_array_bytes:
                 raise CorpusError(

@@ -138,6 +138,11 @@ class _Builder:
         offsets, durations, in_samples = spans.read_spans(chunk, roles)
         self._numbers["offset"].extend(self._count, offsets)
         self._numbers["duration"].extend(self._count, durations)
+        if "seconds" in roles:
+            whole = np.array(chunk.columns[roles["seconds"]], np.float64)
+            rest = np.maximum(whole - np.nan_to_num(offsets), 0)
+            is_needed = np.isnan(durations) & (not in_samples)
+            self._numbers["seconds"].extend(self._count, np.where(is_needed, rest, np.nan))
         if in_samples:
             self._numbers["in_samples"].extend(self._count, np.ones(len(chunk)))
         if "channel" in roles:
@@ -211,6 +216,12 @@ class _Builder:
     def _with_origins(
         self, paths: Strings, chunk: Chunk
     ) -> tuple[Strings, Sequence[Root | Origin], NDArray[np.int32]]:
+        if "<shard>" in chunk.columns:
+            places: dict[Any, int] = {}
+            positions = place_names(chunk.columns["<shard>"], places)
+            prefixes = [shard.folder_and_name[0] if shard else "" for shard in places]
+            folders = [str(chunk.folder)] * len(places)
+            return paths, list(map(Root, prefixes, folders, places)), positions
         if chunk.fetcher is not None or chunk.exact_paths:
             is_whole = chunk.fetcher is not None or os.path.isabs(paths[0])
             root = Root(

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastio.corpus import arrow as pa
+from fastio.corpus.inputs import Inputs
 from fastio.errors import CorpusError
 from fastio.limits import DEFAULT_LIMITS, Limits
 
@@ -36,8 +37,7 @@ class Options:
     allow_commands: bool = False
     limits: Limits = DEFAULT_LIMITS
     subset: tuple[str, ...] = ()
-    opened: set[Path] = field(default_factory=set, compare=False)
-    """Gains every text file that is read."""
+    inputs: Inputs = field(default_factory=Inputs, compare=False)
 
 
 @dataclass
@@ -71,6 +71,7 @@ class Chunk:
 
         A cell of the role "parts" is None, or a list of dicts for the clips that the row plays:
         each has `path`, and any of `offset`, `duration`, `channel`, `id`, `text` and `PLAYBACK`.
+        A cell of the role "shard" is the `Shard` that holds the row, or None for a whole path.
         """
         self.columns[f"<{role}>"] = cells
         self.roles = {**(self.roles or {}), role: f"<{role}>"}

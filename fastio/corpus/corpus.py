@@ -1,15 +1,11 @@
 """The Corpus class."""
 
-import codecs
 import copy
 import hashlib
-import math
 import operator
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from numbers import Integral
-from pathlib import Path
 from typing import Any, overload
 
 import numpy as np
@@ -18,22 +14,18 @@ from numpy.typing import ArrayLike, NDArray
 from fastio import _hooks
 from fastio.audio.part import Part
 from fastio.corpus.arrays import load_array
-from fastio.corpus.building import build_table
-from fastio.corpus.chunks import Options
-from fastio.corpus.durations import measure_durations
+from fastio.corpus.durations import measure_durations, stored_seconds
 from fastio.corpus.extras import Extra
 from fastio.corpus.formats.records import Records
-from fastio.corpus.mirroring import mirroring
-from fastio.corpus.roles import check_column_map, find_column
-from fastio.corpus.sources import read_source
+from fastio.corpus.index import opening as index
+from fastio.corpus.index.tables import stored_fingerprint
+from fastio.corpus.reading import Reading
+from fastio.corpus.roles import find_column
 from fastio.corpus.strings import Indices
 from fastio.corpus.table import Rows, Table
 from fastio.corpus.utterance import Utterance
-from fastio.errors import CorpusError, SettingError
+from fastio.errors import SettingError
 from fastio.limits import DEFAULT_LIMITS, Limits
-from fastio.storage.remote import is_url
-
-_STEP_ROWS = 8192
 
 
 class Corpus:
@@ -41,8 +33,8 @@ class Corpus:
 
     Args:
         source: A corpus folder, a manifest, a pattern such as `shard-{000..127}.tar`, a list
-            of those, a `datasets.Dataset`, or a folder that `precompute` wrote. A folder or a
-            manifest may be an `s3://`, `gs://` or `https://` URL.
+            of those, a `datasets.Dataset`, or a folder that `precompute` or `fastio index` wrote.
+            Folders, manifests and shards may be `s3://`, `gs://`, `hf://` or `https://` URLs.
         format: The reader to use, if not the one that the content suggests.
         audio_root: The folder or URL of the audio, if the manifest's paths do not lead there.
             Leading folders of those paths are dropped until the files are found.
@@ -79,32 +71,30 @@ class Corpus:
         limits: Limits = DEFAULT_LIMITS,
     ) -> None:
         numberings = {"speaker": speaker_map, "language": language_map}
-        if (stored := _hooks.open_stored_table(source)) is not None:
+        is_index = index.is_index_folder(source)
+        stored = index.open_folder(source) if is_index else _hooks.open_stored_table(source)
+        if stored is not None:
             if format or audio_root or columns or encoding or subset or channel is not None:
                 raise SettingError(
-                    f"{source} is a cache, so format, audio_root, columns, subset, channel and "
-                    "encoding cannot apply"
+                    f"{source} is {'an index' if is_index else 'a cache'}, so format, audio_root, "
+                    "columns, subset, channel and encoding cannot apply"
                 )
             self._table = stored.renumbered(numberings, str(source))
         else:
-            with mirroring() as mirror:
-                is_remote = isinstance(audio_root, str) and is_url(audio_root)
-                options = Options(
-                    audio_root=mirror.folder(str(audio_root))
-                    if is_remote
-                    else _checked_folder(audio_root),
-                    columns=check_column_map(columns),
-                    encoding=_checked_encoding(encoding),
-                    allow_commands=allow_commands,
-                    limits=limits,
-                    subset=(subset,) if isinstance(subset, str) else tuple(subset or ()),
-                )
-                name, chunks, accounts = read_source(mirror.source(source), format, options)
-                self._table = build_table(chunks, name, options, numberings, mirror)
-                for account in accounts:
-                    account.check(self._table, mirror.restore)
-        if channel is not None:
-            self._table = self._table.with_channel(_checked_channel(channel, limits))
+            reading = Reading.checked(
+                source,
+                format=format,
+                audio_root=audio_root,
+                columns=columns,
+                speaker_map=speaker_map,
+                language_map=language_map,
+                subset=subset,
+                channel=channel,
+                encoding=encoding,
+                allow_commands=allow_commands,
+                limits=limits,
+            )
+            self._table = index.through_index(source, reading.choices, reading.table)
         self._limits = limits
         self._durations: NDArray[np.float64] | None = None
         self._filtered_rows = self._table.provenance.skipped_rows
@@ -154,7 +144,7 @@ class Corpus:
 
     @property
     def ids(self) -> list[str]:
-        return [name for rows in self._steps() for name in self._ids(rows)]
+        return [name for ids in self._table.ids_in_steps() for name in ids]
 
     @property
     def texts(self) -> list[str]:
@@ -240,8 +230,10 @@ class Corpus:
             raise SettingError("select takes a list of row numbers; filter takes a mask")
         if rows.size:
             self._checked([int(rows.min()), int(rows.max())])
-        chosen: Indices = np.where(rows < 0, rows + len(self), rows).astype(np.int64)
-        durations = None if self._durations is None else self._durations[chosen]
+            rows = np.where(rows < 0, rows + len(self), rows) if rows.min() < 0 else rows
+        chosen: Indices = np.ascontiguousarray(rows, np.int64)
+        is_stored = stored_seconds(self._table) is not None
+        durations = None if is_stored or self._durations is None else self._durations[chosen]
         return self.with_table(self._table.take(chosen), durations)
 
     def filter(self, keep: Callable[[Utterance], object] | ArrayLike) -> "Corpus":
@@ -270,10 +262,9 @@ class Corpus:
                 f"cannot hold out {held_out!r} of {len(self)} rows; give a count or a fraction "
                 "that leaves rows in both parts"
             )
-        draws = np.empty(len(self), "S8")
-        for rows in self._steps():
-            names = (os.fsencode(f"{seed}\0{name}") for name in self._ids(rows))
-            draws[rows.start : rows.stop] = [hashlib.blake2b(name).digest()[:8] for name in names]
+        ids = (name for ids in self._table.ids_in_steps() for name in ids)
+        digests = (hashlib.blake2b(os.fsencode(f"{seed}\0{name}")).digest()[:8] for name in ids)
+        draws = np.fromiter(digests, "S8", len(self))
         held = np.zeros(len(self), bool)
         held[np.argsort(draws, kind="stable")[: int(count)]] = True
         return self.select(np.flatnonzero(~held)), self.select(np.flatnonzero(held))
@@ -290,24 +281,7 @@ class Corpus:
 
     def fingerprint(self) -> str:
         """A digest of the rows' ids, spans and texts, which moving the corpus does not change."""
-        table = self._table
-        digest = hashlib.sha256()
-        for rows in self._steps():
-            digest.update("\0".join([*self._ids(rows), ""]).encode("utf-8", "surrogateescape"))
-        offsets = table.column("offset")
-        crops = np.where(np.isnan(offsets), math.nan, table.column("duration"))
-        for numbers in (offsets, crops, table.column("channel"), table.texts.bounds):
-            digest.update(np.nan_to_num(numbers, nan=-1).astype("<f8").data)
-        digest.update(table.texts.data)
-        return digest.hexdigest()
-
-    def _steps(self) -> Iterator[range]:
-        rows = range(len(self))
-        return (rows[start : start + _STEP_ROWS] for start in rows[::_STEP_ROWS])
-
-    def _ids(self, rows: Sequence[int]) -> list[str]:
-        table = self._table
-        return table.pick_ids(rows, table.paths.pick(rows), table.pick("offset", rows))
+        return stored_fingerprint(self._table) or self._table.fingerprint()
 
     def _checked(self, indices: Sequence[int]) -> Sequence[int]:
         if not len(indices):
@@ -319,28 +293,3 @@ class Corpus:
         return [index % count for index in indices] if lowest < 0 else indices
 
     _derived = with_table
-
-
-def _checked_folder(audio_root: str | os.PathLike[str] | None) -> Path | None:
-    if audio_root is None:
-        return None
-    folder = Path(os.path.expanduser(audio_root)).absolute()
-    if not folder.is_dir():
-        raise CorpusError(f"audio_root={str(folder)!r} is not a folder")
-    return folder
-
-
-def _checked_channel(channel: int, limits: Limits) -> int:
-    if not isinstance(channel, Integral) or not 0 <= channel < limits.max_channels:
-        raise SettingError(f"channel must be 0 to {limits.max_channels - 1}, got {channel!r}")
-    return channel
-
-
-def _checked_encoding(encoding: str | None) -> str | None:
-    if encoding is None:
-        return None
-    try:
-        b"0000".decode(encoding, "replace")
-    except (LookupError, ValueError):
-        raise SettingError(f"encoding={encoding!r} is not a text encoding") from None
-    return codecs.lookup(encoding).name

@@ -14,12 +14,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastio._progress import progress_bar
-from fastio.audio.source import AudioSource
+from fastio.corpus.index.columns import Column
 from fastio.corpus.labels import place_names
 from fastio.corpus.table import Table
 from fastio.errors import AudioError, CorpusError, MissingDependencyError
 from fastio.limits import Limits
 from fastio.storage import remote, user_cache
+from fastio.storage.fetched import Deferred, Source, location
+from fastio.storage.shards import Shard
 
 # The time goes in waiting for storage, so this is not tied to the number of cores.
 _THREADS = 16
@@ -30,11 +32,20 @@ _ENTRY = np.dtype([("key", "<u8"), ("seconds", "<f8"), ("sample_rate", "<u4")])
 
 def measure_durations(table: Table, limits: Limits) -> NDArray[np.float64]:
     """Seconds for every row; NaN where the audio cannot be read."""
-    durations = np.array(table.column("duration"))
+    if (stored := stored_seconds(table)) is not None:
+        return np.asarray(stored)
+    stated = table.column("duration")
+    durations = np.where(np.isnan(stated), table.column("seconds"), stated)
     rows = np.flatnonzero(np.isnan(durations))
     offsets = np.nan_to_num(table.column("offset")[rows])
     durations[rows] = np.maximum(_headers(table, rows, limits)["seconds"] - offsets, 0)
     return durations
+
+
+def stored_seconds(table: Table) -> Column | None:
+    """The column of an index that has every row's seconds, if there is one."""
+    column = table.numbers.get("duration", table.numbers.get("seconds"))
+    return column if isinstance(column, Column) and column.place.get("is_complete") else None
 
 
 def spans_in_seconds(table: Table, limits: Limits) -> Table:
@@ -109,32 +120,31 @@ def _measure(
 
     entries: list[tuple[int, float, int]] = []
     previous = None
-    for row in rows.tolist():
-        # An object is downloaded only if its length is not remembered.
-        url = table.path(row) if keys_of_urls else ""
-        source = AudioSource(url) if url in keys_of_urls else table.source(row)
-        if source == previous:  # Another segment of the same recording.
+    for row, (part, *_) in zip(rows.tolist(), table.pick_parts(rows.tolist()), strict=True):
+        if part.source == previous:  # Another segment of the same recording.
             entries.append(entries[-1])
             continue
-        previous, key = source, keys_of_urls.get(url) or _key(source)
+        previous, key = part.source, _key(part.source, keys_of_urls)
         position = bisect_left(keys, key)
         if position < len(keys) and keys[position] == key:
             entries.append(known[position].item())
             continue
         try:
-            info = probe(table.source(row) if url in keys_of_urls else source, limits=limits)
+            info = probe(table.source(row), limits=limits)
             entries.append((key, info.seconds, info.sample_rate))
         except (AudioError, MissingDependencyError):  # Loading the row raises it again.
             entries.append((0, math.nan, 0))
     return entries
 
 
-def _key(source: AudioSource) -> int:
+def _key(source: Source, keys_of_urls: dict[str, int]) -> int:
     """Changes when the file does. 0 for audio that is not to be remembered."""
-    if source.data is not None:
-        return 0
+    if isinstance(source, Deferred) and isinstance(shard := source.fetcher, Shard):
+        return _hashed(f"{source.path}\0{shard.version}\0{source.start_byte}")
+    if (place := location(source)) is None or remote.is_url(place):
+        return keys_of_urls.get(place or "", 0)
     try:
-        stamp = user_cache.stamp(source.path)
+        stamp = user_cache.stamp(place)
     except OSError:
         return 0
     return _hashed(f"{stamp}\0{source.start_byte}\0{source.size_bytes}")
@@ -143,7 +153,8 @@ def _key(source: AudioSource) -> int:
 def _keys_of_urls(table: Table, rows: NDArray[np.intp]) -> dict[str, int]:
     if not any(isinstance(root.fetcher, remote.RemoteFiles) for root in table.roots):
         return {}
-    urls = set(filter(remote.is_url, map(table.path, rows.tolist())))
+    places = {location(parts[0].source) for parts in table.pick_parts(rows.tolist())}
+    urls = filter(remote.is_url, filter(None, places))
     found = (pair for part in remote.versions(urls) for pair in part.items())
     return {url: _hashed(f"{url}\0{version}") for url, version in found if version}
 

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from fastio.audio.probe import probe
-from fastio.audio.source import AudioSource
 from fastio.corpus import arrow as pa
 from fastio.corpus import roles
 from fastio.corpus.cells import parse_number
 from fastio.corpus.chunks import Chunk, Options, as_list
 from fastio.corpus.ids import default_id
 from fastio.errors import AudioError, CorpusError, MissingDependencyError, SettingError
+from fastio.storage.sources import Source, fetch_one
 
 _CLIPS_PROBED = 4
 _SPAN_SLACK_SECONDS = 0.1
@@ -111,9 +111,7 @@ def attach_span(chunk: Chunk, cells: pa.ChunkedArray, fields: dict[str, str]) ->
         chunk.add(role, values[name].to_pylist())
 
 
-def refuse_unused_spans(
-    chunk: Chunk, source_of: Callable[[int], AudioSource], options: Options
-) -> None:
+def refuse_unused_spans(chunk: Chunk, source_of: Callable[[int], Source], options: Options) -> None:
     """A span or channel beside embedded audio mostly tells where the clip was cut from.
 
     The headers of a few clips show whether it may instead pick a part of them.
@@ -127,11 +125,11 @@ def refuse_unused_spans(
     }
     if not unused:
         return
-    columns = {"duration": named.get("duration"), **unused}
+    columns: dict[str, str | None] = {"duration": named.get("duration"), **unused}
     fits, picks = True, None
     for row in range(0, len(chunk), max(1, len(chunk) // _CLIPS_PROBED)):
         try:
-            clip = probe(source_of(row), limits=options.limits)
+            clip = probe(fetch_one(source_of(row)), limits=options.limits)
         except (AudioError, MissingDependencyError):  # Loading the row raises it again.
             continue
         start, end, duration, channel = (

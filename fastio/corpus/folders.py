@@ -192,7 +192,7 @@ def _lhotse_kind(part: Part, options: Options) -> str | None:
 def _main_manifests(folder: Path, found: list[Part], options: Options) -> list[Part]:
     if usual := [part for part in found if _USUAL_NAME.fullmatch(part.path.name)]:
         return usual[:1]
-    for format in ("kaldi", "lhotse"):
+    for format in ("kaldi", "shar", "lhotse"):
         found = [part for part in found if part.format == format] or found
     found = [part for part in found if _lhotse_kind(part, options) == "cuts"] or found
     names = [part.path.name for part in found]

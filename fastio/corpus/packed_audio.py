@@ -7,8 +7,9 @@ from typing import Any
 from fastio.corpus import roles
 from fastio.corpus.chunks import Chunk, Options, Record, chunk_records
 from fastio.corpus.files import audio_by_stem, is_audio_name, list_folder, stem
-from fastio.corpus.tar_index import index_shards
+from fastio.corpus.tar_index import scan_tars
 from fastio.errors import CorpusError
+from fastio.storage.shards import Shard
 
 
 class PackedAudio:
@@ -16,27 +17,35 @@ class PackedAudio:
 
     def __init__(self, folder: Path, options: Options) -> None:
         self._folder = folder
-        self._places: dict[str, tuple[str, int, int]] = {}
+        self._places: dict[str, tuple[str, int, int, Shard | None]] = {}
         names = []
         if folder.is_dir():
-            self._places = {s: (f"{folder}/{p}", 0, -1) for s, p in audio_by_stem(folder).items()}
+            self._places = {
+                s: (f"{folder}/{p}", 0, -1, None) for s, p in audio_by_stem(folder).items()
+            }
             names = list_folder(folder)[0]
         archives = [folder / name for name in names if name.endswith((".tar", ".tar.gz", ".tgz"))]
         archives += filter(Path.is_file, (Path(f"{folder}.tar"), Path(f"{folder}.tar.gz")))
         if self._places:
             archives = [archive for archive in archives if archive.suffix == ".tar"]
-        for archive, members in zip(archives, index_shards(archives, options), strict=True):
+        for shard, members in scan_tars(archives, options):
+            name = shard.folder_and_name[1]
             for member in members:
                 if is_audio_name(member.name):
-                    place = str(archive), member.start, member.size
+                    place = name, member.start, member.size, shard
                     self._places.setdefault(stem(member.name), place)
         if not self._places:
             raise CorpusError(f"{folder} holds no audio; pass audio_root=FOLDER if it is elsewhere")
 
     def columns(self, name: str) -> dict[str, Any]:
         """A clip that is not there gets the path where it was expected, and fails when loaded."""
-        path, start, size = self._places.get(stem(name)) or (f"{self._folder}/{name}", 0, -1)
-        return {"path": path, "<start_byte>": start, "<size_bytes>": size}
+        path, start, size, shard = self._places.get(stem(name)) or (
+            f"{self._folder}/{name}",
+            0,
+            -1,
+            None,
+        )
+        return {"path": path, "<start_byte>": start, "<size_bytes>": size, "<shard>": shard}
 
 
 def chunk_packed(records: Iterable[Record], folder: Path) -> Iterator[Chunk]:

@@ -2,7 +2,6 @@
 
 import glob
 import os
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from importlib import import_module
@@ -16,6 +15,7 @@ from fastio.corpus.detecting import format_of_file
 from fastio.corpus.files import in_counting_order
 from fastio.corpus.folders import Contents, Part, survey
 from fastio.corpus.formats import filelist, hf_datasets, records
+from fastio.corpus.patterns import RANGE
 from fastio.corpus.splits import chosen_subsets
 from fastio.errors import CorpusError, SettingError
 
@@ -34,13 +34,11 @@ _MODULE_OF_ALIAS = {
 _READ_FOLDERS = ("aishell", "folder", "gigaspeech", "librispeech", "vctk", "yodas")
 _READ_FILES = (
     *("commonvoice", "filelist", "fleurs", "hifitts2", "kaldi", "lhotse", "mls", "nemo", "parquet"),
-    *("peoples_speech", "speechbrain", "stm", "voxpopuli", "webdataset"),
+    *("peoples_speech", "shar", "speechbrain", "stm", "voxpopuli", "webdataset"),
 )
 _PUBLISHED_WITH_SPLITS = ("gigaspeech", "hifitts2", "voxpopuli")
 # The metadata of an audiofolder is CSV, JSON lines or Parquet.
 FORMATS = sorted([*_MODULE_OF_ALIAS, *_READ_FOLDERS, *_READ_FILES, "audiofolder"])
-# NeMo writes the braces as _OP_ and _CL_, since its configuration files would expand them.
-RANGE = re.compile(r"(?:\{|_OP_)(\d{1,9})\.\.(\d{1,9})(?:\}|_CL_)")
 
 
 class Source(NamedTuple):
@@ -100,7 +98,7 @@ def expand(pattern: str) -> Iterator[Path]:
         yield from (Path(match).absolute() for match in sorted(matches, key=in_counting_order))
     elif "://" in pattern:
         raise CorpusError(
-            f"{pattern} is a URL, but not s3://, gs:// or https://; download or mount the corpus"
+            f"{pattern} is a URL, but not s3://, gs://, hf:// or https://; download or mount it"
         )
     else:
         raise CorpusError(f"{path} does not exist")

@@ -1,5 +1,6 @@
 """How a corpus is stored: flat columns, with no Python object per row."""
 
+import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -18,6 +19,7 @@ from fastio.corpus.provenance import Provenance
 from fastio.corpus.strings import Indices, Strings
 from fastio.errors import SettingError
 from fastio.storage.fetched import Deferred, Fetcher
+from fastio.storage.shards import Shard
 from fastio.storage.sources import fetch_one
 
 Numberings = Mapping[str, Mapping[str, int] | None]
@@ -27,6 +29,7 @@ ABSENT: dict[str, np.generic] = {
     "root": np.int32(0),
     "offset": np.float64("nan"),
     "duration": np.float64("nan"),
+    "seconds": np.float64("nan"),  # Measured, where the manifest states no duration.
     "channel": np.int32(-1),
     "start_byte": np.int64(0),
     "size_bytes": np.int64(-1),
@@ -41,6 +44,8 @@ ABSENT: dict[str, np.generic] = {
 """The numeric columns, each with the value of a row that has none."""
 PLAYBACK = ("silence_before", "silence_after", "speed", "gain")
 """The columns that only the clips of `Parts` have, in the order of `Part`'s fields."""
+
+_STEP_ROWS = 8192
 
 
 class Root(NamedTuple):
@@ -119,7 +124,7 @@ class Table:
     def column(self, name: str) -> NDArray[Any]:
         """A whole numeric column; not to be written to."""
         if name in self.numbers:
-            return self.numbers[name]
+            return np.asarray(self.numbers[name])
         return np.broadcast_to(ABSENT[name], len(self))
 
     def pick(self, name: str, rows: Sequence[int]) -> list[Any]:
@@ -170,6 +175,8 @@ class Table:
         return [
             new(AudioSource, (prefix + path, start, size, None))
             if fetcher is None
+            else fetch_one(Deferred(prefix + path, start, size, None, fetcher))
+            if isinstance(fetcher, Shard)
             else fetcher.fetch(path, start)
             for (prefix, _, fetcher), path, start, size in zip(
                 roots, paths, starts, sizes, strict=True
@@ -247,6 +254,23 @@ class Table:
             extras={name: extra.take(rows) for name, extra in self.extras.items()},
             parts=self.parts and self.parts.take(rows),
         )
+
+    def ids_in_steps(self) -> Iterator[list[str]]:
+        for start in range(0, len(self), _STEP_ROWS):
+            rows = range(start, min(start + _STEP_ROWS, len(self)))
+            yield self.pick_ids(rows, self.paths.pick(rows), self.pick("offset", rows))
+
+    def fingerprint(self) -> str:
+        """Saved states hold it, so it must not change."""
+        digest = hashlib.sha256()
+        for ids in self.ids_in_steps():
+            digest.update("\0".join([*ids, ""]).encode("utf-8", "surrogateescape"))
+        offsets = self.column("offset")
+        crops = np.where(np.isnan(offsets), np.nan, self.column("duration"))
+        for numbers in (offsets, crops, self.column("channel"), self.texts.bounds):
+            digest.update(np.nan_to_num(numbers, nan=-1).astype("<f8").data)
+        digest.update(self.texts.data)
+        return digest.hexdigest()
 
     def renumbered(self, numberings: Numberings, source: str) -> "Table":
         """With the caller's speaker and language maps, where there are any."""

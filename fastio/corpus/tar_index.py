@@ -1,65 +1,92 @@
-"""Where each member of an uncompressed tar file lies, so that it can be read in place."""
+"""Where each member of a tar file lies, so that it can be read in place."""
 
+import gzip
 import json
+import math
 import tarfile
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+import zlib
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
-from fastio._progress import progress_bar
-from fastio.corpus.chunks import Options
+from fastio.audio.source import AudioSource
+from fastio.corpus import scanning
+from fastio.corpus.chunks import Chunk, Options
+from fastio.corpus.scanning import Scan
 from fastio.errors import CorpusError
-from fastio.storage import user_cache
+from fastio.storage import files, remote
+from fastio.storage.shards import BLOCK_BYTES, GzipShard, Shard
 
 TEXT_SUFFIXES = (".txt", ".text", ".lab", ".json", ".cls")
-_THREADS = 4
+_NOT_AUDIO = (".npy", ".npz", ".llc", ".pt", ".pth", ".pkl", ".jpg", ".png", ".nodata", ".nometa")
+_MAX_PROBED_BYTES = 64 << 20
 
 
 class Member(NamedTuple):
-    """Version 1 of the cache file is a JSON list of these."""
+    """A scan is the JSON `[whether the shard is gzipped, a list of these]`."""
 
     name: str
     start: int
     size: int
     content: str | None
     """Of a text member, as Latin-1 so that every byte survives. Saves a seek for each clip."""
+    seconds: float | None
+    """Of an audio member whose header could be read."""
 
 
-def index_shards(shards: list[Path], options: Options) -> Iterator[list[Member]]:
-    pool = ThreadPoolExecutor(_THREADS, "fastio-shards")
+def scan_tars(paths: Sequence[Path], options: Options) -> Iterator[tuple[Shard, list[Member]]]:
+    scans = scans_of(paths, options)
+    for scan, result in zip(scans, scanning.results(scans), strict=True):
+        is_gzipped, members = json.loads(result)
+        shard = (GzipShard if is_gzipped else Shard)(scan.location, scan.version)
+        yield shard, list(map(Member._make, members))
+
+
+def scans_of(paths: Sequence[Path], options: Options) -> list[Scan]:
+    inputs = options.inputs
+    return [Scan(_scan, *at, options.limits, inputs.scans_folder) for at in inputs.shards(paths)]
+
+
+def attach(chunk: Chunk, column: str, shards: Sequence[Shard], members: Sequence[Member]) -> None:
+    """Makes each row's audio a member of a shard. `column` is that of the paths."""
+    names = {shard: shard.folder_and_name[1] for shard in set(shards)}
+    chunk.columns[column] = [names[shard] for shard in shards]
+    chunk.add("shard", list(shards))
+    chunk.add("start_byte", [member.start for member in members])
+    chunk.add("size_bytes", [member.size for member in members])
+    chunk.add("seconds", [member.seconds for member in members])
+
+
+def _scan(scan: Scan) -> bytes:
+    name = remote.shown(scan.location)
     try:
-        with progress_bar("Indexing shards", len(shards)) as advance:
-            for members in pool.map(partial(_index, options=options), shards):
-                advance(1)
-                yield members
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
-def _index(shard: Path, options: Options) -> list[Member]:
-    try:
-        cache = user_cache.cache_path("tar-index-v1", user_cache.stamp(shard))
-        if (stored := user_cache.read_checked(cache)) is not None:
-            return [Member(*fields) for fields in json.loads(stored)]
-        members = list(_scan(shard, options))
-    except OSError as error:
-        raise CorpusError(f"{shard}: {error.strerror}") from None
-    except tarfile.TarError as error:
+        with files.opened(scan.location, scan.version, ahead_bytes=2 * BLOCK_BYTES) as stored:
+            is_gzipped = stored.read(2) == b"\x1f\x8b"
+            stored.seek(0)
+            file: Any = gzip.GzipFile(fileobj=stored) if is_gzipped else stored
+            members = list(_members(file, name, scan, is_gzipped))
+            while is_gzipped and file.read(1 << 20):  # Its checksum comes last.
+                pass
+    except (tarfile.TarError, gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise CorpusError(
-            f"{shard} is damaged, cut off or not an uncompressed tar file ({error}); only those "
-            "can be read in place, so decompress it first if it is compressed"
+            f"{name} is damaged, cut off or not a tar or tar.gz file ({error}); fetch it again, "
+            "or leave it out"
         ) from None
-    user_cache.write_checked(cache, json.dumps(members).encode())
-    return members
+    return json.dumps([is_gzipped, members]).encode()
 
 
-def _scan(shard: Path, options: Options) -> Iterator[Member]:
+def _members(file: BinaryIO, shard: str, scan: Scan, is_gzipped: bool) -> Iterator[Member]:
     seen: dict[str, Member] = {}
-    with open(shard, "rb") as file, tarfile.open(fileobj=file, mode="r:") as archive:
+    max_bytes = scan.limits.unpacked_bytes(files.size_in(scan.version))
+    in_place = None if is_gzipped or remote.is_url(scan.location) else scan.location
+    with tarfile.open(fileobj=file, mode="r:") as archive:
         for entry in archive:
             name = entry.name.removeprefix("./")
+            if is_gzipped and entry.offset_data + entry.size > max_bytes:
+                raise CorpusError(
+                    f"{shard} unpacks to more than {max_bytes} bytes; if that is intended, pass "
+                    "limits=Limits(max_compression_ratio=..., max_decompressed_bytes=...)"
+                )
             if entry.isdir() or name.rpartition("/")[2].startswith("."):
                 continue
             if entry.islnk() and (target := seen.get(entry.linkname.removeprefix("./"))):
@@ -70,16 +97,21 @@ def _scan(shard: Path, options: Options) -> Iterator[Member]:
                     f"{shard}: {name!r} is a link or a sparse file; make the shard with "
                     "tar --dereference and without --sparse"
                 )
-            content = None
+            start, size, content, seconds = entry.offset_data, entry.size, None, math.nan
             if name.lower().endswith(TEXT_SUFFIXES):
-                if entry.size > (limit := options.limits.max_line_bytes):
+                if size > (limit := scan.limits.max_line_bytes):
                     raise CorpusError(
                         f"{shard}: {name!r} is longer than {limit} bytes; if that is intended, "
                         "pass limits=Limits(max_line_bytes=...)"
                     )
-                file.seek(entry.offset_data)
-                content = file.read(entry.size).decode("latin-1")
-            seen[name] = Member(name, entry.offset_data, entry.size, content)
+                content = file.read(size).decode("latin-1")
+            elif not name.lower().endswith(_NOT_AUDIO) and (in_place or size <= _MAX_PROBED_BYTES):
+                seconds = scan.seconds_of(
+                    AudioSource(in_place, start, size)
+                    if in_place
+                    else AudioSource(name, data=file.read(size))
+                )
+            seen[name] = Member(name, start, size, content, seconds if seconds >= 0 else None)
             yield seen[name]
         # tarfile takes a damaged or missing header for the end of the archive.
         file.seek(archive.offset)

@@ -57,7 +57,7 @@ def _encoding_of(start: bytes, options: Options) -> str:
 
 @contextmanager
 def _open_bytes(path: Path, options: Options, *, is_read_whole: bool) -> Iterator[Any]:
-    options.opened.add(path)
+    options.inputs.note(path)
     try:
         with open(path, "rb") as file:
             if not file.peek(2).startswith(_GZIP_MAGIC):

@@ -31,6 +31,12 @@ class Shard:
         """Whether a decoder can open the shard itself."""
         return not self.is_packed and not remote.is_url(self.location)
 
+    @property
+    def folder_and_name(self) -> tuple[str, str]:
+        """Together, the path that its rows show. A signature, which expires, is no part of it."""
+        folder, _, name = remote.shown(self.location).rpartition("/")
+        return f"{folder}/", name
+
     def extent(self, start: int, size_bytes: int) -> Extent:
         """The least that holds a row."""
         return start, start + size_bytes

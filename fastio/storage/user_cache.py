@@ -1,8 +1,11 @@
 """Files in the user's cache folder. Any of them may vanish or be damaged, and is then made anew."""
 
+import fcntl
 import hashlib
 import os
 import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from fastio._atomic import replacing
@@ -45,6 +48,26 @@ def write_checked(path: Path, data: bytes) -> None:
             FastioWarning,
             stacklevel=2,
         )
+
+
+@contextmanager
+def locked(path: Path, *, wait: bool = True) -> Iterator[bool]:
+    """Lets one process at a time make `path`. Gives false if it would have had to wait.
+
+    Where nothing can be locked, each makes it for itself. A killed process frees its lock.
+    """
+    with ExitStack() as cleanup:
+        is_mine = True
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            lock = cleanup.enter_context(open(f"{path}.lock", "ab"))
+            fcntl.flock(lock, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+            cleanup.callback(fcntl.flock, lock, fcntl.LOCK_UN)  # A fork may hold a copy of it.
+        except BlockingIOError:
+            is_mine = False
+        except OSError:
+            pass
+        yield is_mine
 
 
 def _digest(data: bytes) -> bytes:

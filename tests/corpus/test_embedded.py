@@ -3,8 +3,8 @@
 import io
 import json
 import pickle
+import re
 import tarfile
-from pathlib import Path
 
 import datasets
 import numpy as np
@@ -178,9 +178,36 @@ def test_an_array_past_the_limit_is_refused_unread(tmp_path):
         corpus.with_column("vector", [str(tmp_path / "a.npy")])[0]["vector"]
 
 
-def test_a_compressed_shard_is_refused(tmp_path):
-    with pytest.raises(CorpusError, match="decompress it"):
-        Corpus(write_tar(tmp_path / "s.tar.gz", {"a.wav": encoded(0.25)}, "w:gz"))
+def test_a_compressed_shard(tmp_path):
+    clips = {"a.wav": encoded(0.25, 0), "b.wav": encoded(0.25, 1)}
+    path = write_tar(tmp_path / "s.tar.gz", clips, "w:gz")
+    check_audio(Corpus(path), [0, 1])
+    write(path, path.read_bytes()[:-9])
+    with pytest.raises(CorpusError, match=r"s\.tar\.gz is damaged, cut off"):
+        Corpus(path)
+    write_tar(path, {"a.wav": bytes(70 << 20)}, "w:gz")
+    with pytest.raises(CorpusError, match="unpacks to more than"):
+        Corpus(path)
+
+
+def test_nemo_shards_that_hold_the_same_name(tmp_path):
+    for number in (0, 1):
+        write_tar(tmp_path / f"audio_{number}.tar", {"a.wav": encoded(0.25, number)})
+    rows = [{"audio_filepath": "a.wav", "text": "a", "shard_id": number} for number in (1, 0)]
+    check_audio(Corpus(write_lines(tmp_path / "train.json", rows)), [1, 0])
+    manifest = write_lines(tmp_path / "tarred.json", [{"audio_filepath": "a.wav", "text": "a"}])
+    with pytest.raises(CorpusError, match="give each row the shard_id"):
+        Corpus(manifest)
+
+
+def test_a_nemo_manifest_without_marks_finds_its_shards(tmp_path):
+    write_tar(tmp_path / "part.tar", {"a.wav": encoded(0.25, 3)})
+    manifest = write_lines(tmp_path / "train.json", [{"audio_filepath": "a.wav", "text": "a"}])
+    check_audio(Corpus(manifest), [3])
+    write(tmp_path / "part.tar", b"a checkpoint")
+    write_clip(tmp_path / "wavs/a.wav", seed=4)
+    with pytest.warns(FastioWarning, match="the audio is not at"):
+        Corpus(manifest)
 
 
 def test_nemo_shards(tmp_path):
@@ -203,7 +230,7 @@ def test_nemo_shards(tmp_path):
         np.testing.assert_array_equal(heard(corpus, 0), samples(0.25, 1))
         np.testing.assert_array_equal(heard(corpus, 1), samples(1)[4000:6000])
     (tmp_path / "audio_0.tar").unlink()
-    with pytest.raises(CorpusError, match=r"line 2: no tar shard .* holds '_a-sub1\.wav'"):
+    with pytest.raises(CorpusError, match=r"line 2: no tar shard.* holds '_a-sub1\.wav'"):
         Corpus(tmp_path)
 
 
@@ -222,18 +249,15 @@ def dataset():
     return datasets.Dataset(table).cast_column("audio", datasets.Audio())
 
 
-def test_parquet_is_unpacked_once_and_again_if_damaged(dataset, tmp_path, cache):
+def test_parquet_is_read_in_place(dataset, tmp_path, cache):
     dataset.to_parquet(tmp_path / "data/train-00000.parquet", batch_size=2)
     corpus = Corpus(tmp_path)
     assert (corpus.ids, corpus.texts) == (["c0", "c1", "c2"], ["zero", "one", "two"])
     assert (corpus.speakers, corpus[2]["vector"].tolist()) == (["5", "4", "5"], [0.5, 2])
     check_audio(corpus, [0, 1, 2])
-    store = Path(corpus[0].path)
-    assert store.is_relative_to(cache)
-    inode = store.stat().st_ino
-    assert Path(Corpus(tmp_path)[0].path).stat().st_ino == inode
-    store.write_bytes(b"cut")
-    check_audio(Corpus(tmp_path), [0, 1, 2])
+    assert corpus[0].path == str(tmp_path / "data/train-00000.parquet")
+    assert sum(path.stat().st_size for path in cache.rglob("*") if path.is_file()) < 4000
+    dataset.to_parquet(tmp_path / "data/train-00000.parquet")
     with pytest.raises(CorpusError, match="max_decompressed_bytes"):
         Corpus(tmp_path, limits=Limits(max_decompressed_bytes=1000))
 
@@ -278,11 +302,18 @@ def test_a_dataset_keeps_its_selection_and_pickles(dataset, tmp_path):
         Corpus(tmp_path)
 
 
-def test_datasets_that_cannot_be_read_say_what_to_do(dataset):
+def test_datasets_that_cannot_be_read_say_what_to_do(dataset, tmp_path):
     with pytest.raises(CorpusError, match=r"dataset\['train'\]"):
         Corpus(datasets.DatasetDict(train=dataset))
     with pytest.raises(CorpusError, match="streaming=False"):
         Corpus(dataset.to_iterable_dataset())
+    for number in (0, 1):
+        dataset.to_parquet(tmp_path / f"train-{number}.parquet")
+    stream = datasets.IterableDataset.from_parquet(
+        [str(p) for p in sorted(tmp_path.glob("*.parquet"))]
+    )
+    with pytest.raises(CorpusError, match=re.escape(f"pass '{tmp_path}/train-*.parquet'")):
+        Corpus(stream)
     with pytest.raises(SettingError, match="audio_root"):
         Corpus(dataset, audio_root=".")
     with pytest.raises(CorpusError, match="transform"):

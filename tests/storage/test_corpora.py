@@ -111,7 +111,7 @@ def test_retries_are_bounded(server, statuses, requests, message):
 
 def test_manifest_errors_name_the_url(server, local):
     (local / "bad.jsonl").write_text('{"audio_filepath": "a.wav"}\n{"audio')
-    for name, message in [("bad.jsonl", "line 2"), ("no.csv", "not found"), ("a.tar", "disk only")]:
+    for name, message in [("bad.jsonl", "line 2"), ("no.csv", "not found"), ("a.tar", "not found")]:
         with pytest.raises(CorpusError, match=f"{server.corpus}/{name}.*{message}"):
             fastio.Corpus(f"{server.corpus}/{name}")
 

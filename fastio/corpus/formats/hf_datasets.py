@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -43,7 +44,10 @@ def read(dataset: Any, options: Options) -> Iterator[Chunk]:
             f"dataset[{str(next(iter(dataset), 'train'))!r}]"
         )
     if not hasattr(dataset, "__len__"):
-        raise CorpusError("a streaming dataset cannot be read by row; load it with streaming=False")
+        raise CorpusError(
+            "a streaming dataset cannot be read by row, but fastio streams its files itself; "
+            f"pass {_files_of(dataset)!r} in its place, or load it with streaming=False"
+        )
     if dataset.format["type"] == "custom":
         raise CorpusError(
             "the dataset has a transform, which fastio would not apply; remove it with "
@@ -97,3 +101,18 @@ def _survey(audio: Any) -> tuple[list[str | None], bool]:
 
 def _as_batch(table: pa.Table) -> pa.RecordBatch:
     return table.combine_chunks().to_batches()[0]
+
+
+def _files_of(stream: Any) -> str:
+    """A pattern for a streaming dataset's files, which `datasets` has no public way to give."""
+    inner = getattr(stream, "_ex_iterable", None)
+    while hasattr(inner, "ex_iterable"):
+        inner = inner.ex_iterable
+    given = getattr(inner, "kwargs", {})
+    files = given.get("files") or given.get("tar_paths") or []
+    if not files or not all(isinstance(file, str) for file in files):
+        return "hf://datasets/OWNER/NAME/FOLDER/*.parquet"
+    if len(files) == 1:
+        return str(files[0])
+    start = os.path.commonprefix(files)  # noqa: RUF071
+    return f"{start}{'*/' * files[0][len(start) :].count('/')}*{os.path.splitext(files[0])[1]}"

@@ -1,55 +1,89 @@
 """Parquet files whose rows name audio files or embed them.
 
-Parquet compresses many rows together, so reading one clip would cost reading a hundred. Embedded
-audio is therefore copied once, still encoded, into one flat file in the user's cache folder.
+The scan of a file is an Arrow stream of all but its audio, with three columns added for that:
+`<start_byte>`, `<size_bytes>` (null where the row embeds nothing, but names a file) and
+`<seconds>`. The audio itself is read only where the other columns do not tell these.
 """
 
-import json
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
+from itertools import groupby
 from pathlib import Path
-from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from fastio._atomic import replacing
-from fastio._progress import progress_bar
 from fastio.audio.source import AudioSource
-from fastio.corpus import embedded
-from fastio.corpus.chunks import CHUNK_ROWS, Chunk, Options
+from fastio.corpus import embedded, roles, scanning
+from fastio.corpus.chunks import CHUNK_ROWS, Chunk, Options, as_list, present
 from fastio.corpus.formats.hf_features import apply_features
+from fastio.corpus.parquet_shard import CLIPS_AT_ONCE, GROUP_SHIFT, ParquetShard
+from fastio.corpus.scanning import Scan
 from fastio.errors import CorpusError
-from fastio.limits import Limits
-from fastio.storage import user_cache
+from fastio.storage import files, remote
+from fastio.storage.fetched import Deferred
 
-_CLIPS_AT_ONCE = 32
 _BATCH_BYTES = 16 << 20
 
 
-class _Clip(NamedTuple):
-    """Version 1 of the index is a JSON list of these."""
-
-    name: str | None
-    start: int
-    size: int
-    """-1 if the row embeds nothing, so that `name` is a file."""
-
-
 def read(path: Path, options: Options) -> Iterator[Chunk]:
+    return read_all([path], options)
+
+
+def read_all(paths: list[Path], options: Options) -> Iterator[Chunk]:
+    scans = scans_of(paths, options)
+    if not any(map(_is_worth_keeping, scans)):
+        for path, scan in zip(paths, scans, strict=True):
+            with _opened(scan) as file:
+                wanted = embedded.other_columns(file.schema_arrow)
+                batches = _joined(_Allowance(file, scan).batches(wanted, CHUNK_ROWS))
+                yield from _plain_chunks(batches, file.schema_arrow, path, options)
+        return
+    for path, scan, result in zip(paths, scans, scanning.results(scans), strict=True):
+        table = pa.ipc.open_stream(result).read_all()
+        if b"audio" in table.schema.metadata:
+            yield from _chunks_with_audio(table, path, scan, options)
+        else:
+            yield from _plain_chunks(table.to_batches(CHUNK_ROWS), table.schema, path, options)
+
+
+def scans_of(paths: Sequence[Path], options: Options) -> list[Scan]:
+    details = options.limits, options.inputs.scans_folder, options.columns.get("path")
+    return [Scan(_scan, *at, *details) for at in options.inputs.shards(paths)]
+
+
+def _is_worth_keeping(scan: Scan) -> bool:
+    """A local list of files is as quickly read as its scan would be."""
+    if remote.is_url(scan.location):
+        return True
+    with _opened(scan) as file:
+        return _audio_column(file, scan) is not None
+
+
+@contextmanager
+def _opened(scan: Scan) -> Iterator[pq.ParquetFile]:
     try:
-        with pq.ParquetFile(path, buffer_size=1 << 20) as file:
-            yield from _chunks(file, _Allowance(file, path, options.limits), path, options)
+        with files.opened(scan.location, scan.version, ahead_bytes=1 << 16) as stored:
+            yield pq.ParquetFile(stored, buffer_size=1 << 20)
     except (pa.ArrowException, OSError) as error:
-        raise CorpusError(f"{path} cannot be read as Parquet: {error}") from None
+        name = remote.shown(scan.location)
+        raise CorpusError(f"{name} cannot be read as Parquet: {error}") from None
+
+
+def _audio_column(file: pq.ParquetFile, scan: Scan) -> str | None:
+    options = Options(columns={"path": scan.column})
+    return embedded.audio_column(file.schema_arrow, remote.shown(scan.location), options)
 
 
 class _Allowance:
     """Reads batches of a bounded size, and refuses a file that unpacks out of all proportion."""
 
-    def __init__(self, file: pq.ParquetFile, path: Path, limits: Limits) -> None:
-        self._file, self._path = file, path
-        self._limit = self._left = limits.unpacked_bytes(path.stat().st_size)
+    def __init__(self, file: pq.ParquetFile, scan: Scan) -> None:
+        self._file, self._path = file, remote.shown(scan.location)
+        self._limit = self._left = scan.limits.unpacked_bytes(files.size_in(scan.version))
         groups = list(map(file.metadata.row_group, range(file.num_row_groups)))
         columns = [group.column(n) for group in groups for n in range(group.num_columns)]
         # Runs of one value take no room in a page, but a byte or more each once they are read.
@@ -62,7 +96,8 @@ class _Allowance:
             self._rows = min(self._rows, _BATCH_BYTES * group.num_rows // group.total_byte_size)
 
     def batches(self, columns: list[str], rows: int) -> Iterator[pa.RecordBatch]:
-        for batch in self._file.iter_batches(max(1, min(rows, self._rows)), columns=columns):
+        rows = max(1, min(rows, self._rows))
+        for batch in self._file.iter_batches(rows, columns=columns, use_threads=False):
             self._left -= batch.nbytes
             if self._left < 0:
                 raise self._refusal()
@@ -73,42 +108,6 @@ class _Allowance:
             f"{self._path} unpacks to more than {self._limit} bytes; if that is intended, pass "
             "limits=Limits(max_compression_ratio=..., max_decompressed_bytes=...)"
         )
-
-
-def _chunks(
-    file: pq.ParquetFile, allowance: _Allowance, path: Path, options: Options
-) -> Iterator[Chunk]:
-    schema = file.schema_arrow
-    wanted = embedded.other_columns(schema)
-    if (column := embedded.audio_column(schema, str(path), options)) is not None:
-        store, clips = _unpacked(file, allowance, path, column)
-        if all(clip.size >= 0 for clip in clips):
-            embedded.refuse_audio_root(str(path), options)
-        ids = embedded.ids_of((clip.name for clip in clips), path.stem)
-        spans = embedded.span_fields(schema, column)
-        wanted += [f"{column}.{name}" for name in spans.values()]
-    first = 0
-    for batch in _joined(allowance.batches(wanted, CHUNK_ROWS)):
-        chunk = embedded.chunk_of(
-            batch, partial(embedded.place_of_row, str(path), first), path.parent
-        )
-        rows = slice(first, first := first + len(batch))
-        if column is not None:
-            # A row with neither bytes nor a name is an empty clip, which fails only when loaded.
-            paths = [(clip.name or "") if clip.size < 0 else str(store) for clip in clips[rows]]
-            embedded.attach_audio(chunk, column, paths, ids[rows])
-            chunk.add("start_byte", [clip.start for clip in clips[rows]])
-            chunk.add("size_bytes", [clip.size for clip in clips[rows]])
-            chunk.exact_paths = all(clip.size >= 0 for clip in clips[rows])
-            if spans:
-                embedded.attach_span(chunk, batch[column], spans)
-            sources = [
-                AudioSource(str(path.parent / name), clip.start, clip.size)
-                for name, clip in zip(paths, clips[rows], strict=True)
-            ]
-            embedded.refuse_unused_spans(chunk, sources.__getitem__, options)
-        apply_features(chunk, schema, options)
-        yield chunk
 
 
 def _joined(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -125,38 +124,112 @@ def _joined(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         yield pa.concat_batches(waiting)
 
 
-def _unpacked(
-    file: pq.ParquetFile, allowance: _Allowance, path: Path, column: str
-) -> tuple[Path, list[_Clip]]:
-    index = user_cache.cache_path("parquet-audio-v1", f"{user_cache.stamp(path)}\0{column}")
-    # Errors about a clip name this file, so it carries the name of the one that the user knows.
-    store = index.with_name(f"{index.name}-{path.stem[:100]}.audio")
-    if (stored := user_cache.read_checked(index)) is not None and store.is_file():
-        clips = [_Clip(*fields) for fields in json.loads(stored)]
-        if store.stat().st_size == sum(max(clip.size, 0) for clip in clips):
-            return store, clips
+def _scan(scan: Scan) -> bytes:
+    with _opened(scan) as file:
+        schema, allowance = file.schema_arrow, _Allowance(file, scan)
+        wanted, metadata = embedded.other_columns(schema), dict(schema.metadata or {})
+        metadata.pop(b"audio", None)
+        if (column := _audio_column(file, scan)) is not None:
+            metadata[b"audio"] = column.encode()
+            kind = schema.field(column).type
+            fields = [*embedded.span_fields(schema, column).values()]
+            fields += ["path"] * (pa.types.is_struct(kind) and kind.get_field_index("path") >= 0)
+            wanted += [f"{column}.{name}" for name in fields]
+        batches = list(_joined(allowance.batches(wanted, CHUNK_ROWS))) if wanted else []
+        table = pa.Table.from_batches(batches) if batches else pa.table({})
+        columns = dict(zip(table.column_names, table.columns, strict=True))
+        if column is not None:
+            columns |= _audio_facts(
+                file, allowance, column, "duration" in roles.recognise(columns), scan
+            )
+    table, stream = pa.table(columns, metadata=metadata or {b"": b""}), pa.BufferOutputStream()
+    with pa.ipc.new_stream(stream, table.schema) as writer:
+        writer.write_table(table)
+    return bytes(stream.getvalue())
 
-    clips = []
-    try:
-        store.parent.mkdir(parents=True, exist_ok=True)
-        with (
-            replacing(store) as output,
-            progress_bar("Unpacking Parquet audio", file.metadata.num_rows) as advance,
-        ):
-            for batch in allowance.batches([column], _CLIPS_AT_ONCE):
-                cells = batch.column(0)
-                for name, cell in zip(embedded.file_names(cells), cells.to_pylist(), strict=True):
-                    if (data := embedded.encoded_audio(cell)) is None and name:
-                        clips.append(_Clip(name, 0, -1))
-                    else:
-                        clips.append(_Clip(name, output.tell(), output.write(data or b"")))
-                advance(len(batch))
-    except OSError as error:
-        if error.errno is None:  # Arrow's, about the Parquet file.
-            raise
-        raise CorpusError(
-            f"cannot unpack the audio of {path} into {store.parent} ({error.strerror}); set "
-            "FASTIO_CACHE_DIR to a folder with room for it"
-        ) from None
-    user_cache.write_checked(index, json.dumps(clips).encode())
-    return store, clips
+
+def _audio_facts(
+    file: pq.ParquetFile, allowance: _Allowance, column: str, has_durations: bool, scan: Scan
+) -> dict[str, pa.Array]:
+    starts: list[int] = []
+    sizes: list[int | None] = []
+    is_complete = True
+    for number in range(file.num_row_groups):
+        group = file.metadata.row_group(number)
+        leaves = [group.column(leaf) for leaf in range(group.num_columns)]
+        encoded = [leaf for leaf in leaves if leaf.path_in_schema in (column, f"{column}.bytes")]
+        counted = encoded[0].statistics if encoded else None
+        is_complete &= bool(counted and counted.has_null_count and not counted.null_count)
+        stored = (c.total_compressed_size for c in leaves if c.path_in_schema.startswith(column))
+        starts += range(number << GROUP_SHIFT, (number << GROUP_SHIFT) + group.num_rows)
+        sizes += [sum(stored) // max(group.num_rows, 1)] * group.num_rows
+    seconds = [math.nan] * len(starts)
+    if not (is_complete and has_durations):
+        batches = allowance.batches([column], CLIPS_AT_ONCE)
+        for row, cell in enumerate(c for batch in batches for c in batch.column(0).to_pylist()):
+            if (data := embedded.encoded_audio(cell)) is not None:
+                seconds[row] = scan.seconds_of(AudioSource("clip", data=data))
+            elif isinstance(cell, dict) and cell.get("path"):
+                sizes[row] = None
+    return {
+        "<start_byte>": pa.array(starts, pa.int64()),
+        "<size_bytes>": pa.array(sizes, pa.int64()),
+        "<seconds>": pa.array(seconds, pa.float64()),
+    }
+
+
+def _plain_chunks(
+    batches: Iterator[pa.RecordBatch], schema: pa.Schema, path: Path, options: Options
+) -> Iterator[Chunk]:
+    first = 0
+    for batch in batches:
+        place = partial(embedded.place_of_row, str(path), first)
+        apply_features(chunk := embedded.chunk_of(batch, place, path.parent), schema, options)
+        chunk.spans_may_be_origins = True
+        first += len(batch)
+        yield chunk
+
+
+def _chunks_with_audio(
+    table: pa.Table, path: Path, scan: Scan, options: Options
+) -> Iterator[Chunk]:
+    column = table.schema.metadata[b"audio"].decode()
+    shard = ParquetShard(scan.location, scan.version, column)
+    table = table.combine_chunks()
+    if not len(table):
+        return
+    [whole] = table.to_batches()
+    has_object = column in table.column_names
+    names = embedded.file_names(whole[column]) if has_object else [None] * len(whole)
+    ids = embedded.ids_of(names, path.stem)
+    spans = embedded.span_fields(table.schema, column) if has_object else {}
+    embeds = present(whole["<size_bytes>"])
+    if np.all(embeds):
+        embedded.refuse_audio_root(str(path), options)
+    first = 0
+    for is_embedded, run in groupby(embeds.tolist()):
+        rows = slice(first, first := first + len(list(run)))
+        batch = whole[rows]
+        place = partial(embedded.place_of_row, str(path), rows.start)
+        chunk = embedded.chunk_of(batch, place, path.parent)
+        facts = {
+            role: chunk.columns.pop(f"<{role}>") for role in ("start_byte", "size_bytes", "seconds")
+        }
+        paths = [shard.folder_and_name[1]] * len(batch) if is_embedded else names[rows]
+        embedded.attach_audio(chunk, column, paths, ids[rows])
+        if spans:
+            embedded.attach_span(chunk, batch[column], spans)
+        if is_embedded:
+            chunk.add("shard", [shard] * len(batch))
+            for role, cells in facts.items():
+                chunk.add(role, as_list(cells))
+        embedded.refuse_unused_spans(chunk, partial(_source, chunk, column), options)
+        apply_features(chunk, table.schema, options)
+        yield chunk
+
+
+def _source(chunk: Chunk, column: str, row: int) -> AudioSource | Deferred:
+    if "<shard>" not in chunk.columns:
+        return AudioSource(str(chunk.folder / chunk.columns[column][row]))
+    shard = chunk.columns["<shard>"][row]
+    return Deferred(shard.location, chunk.columns["<start_byte>"][row], 0, None, shard)

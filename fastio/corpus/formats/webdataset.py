@@ -1,4 +1,4 @@
-"""WebDataset shards: `KEY.flac` with `KEY.txt`, `KEY.json` or `KEY.NAME.npy`, in plain tar."""
+"""WebDataset: `KEY.flac` with `KEY.txt`, `KEY.json` or `KEY.NAME.npy`, in tar or tar.gz."""
 
 import re
 from collections import Counter, defaultdict
@@ -7,37 +7,37 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from fastio.audio.source import AudioSource
-from fastio.corpus import embedded, json_files
+from fastio.corpus import embedded, json_files, tar_index
 from fastio.corpus.arrays import name_in_shard
 from fastio.corpus.chunks import Chunk, Options, Record, chunk_records
 from fastio.corpus.files import is_audio_name
 from fastio.corpus.notices import warn_left_out
-from fastio.corpus.tar_index import Member, index_shards
+from fastio.corpus.tar_index import Member
 from fastio.corpus.text import decode
 from fastio.errors import CorpusError
+from fastio.storage.fetched import Deferred
+from fastio.storage.shards import Shard
 
 _CLIP = "<clip>"
 _RAW_BYTES = re.compile(r"\.(data|bytes|bin)$", re.I)
 _METADATA = re.compile(r"__[^/]*__($|/)")
 
 
-def read_all(shards: list[Path], options: Options) -> Iterator[Chunk]:
-    for shard, members in zip(shards, index_shards(shards, options), strict=True):
-        records = _records(shard, members, options)
-        for chunk in chunk_records(records, shard.parent, exact_paths=options.audio_root is None):
+def read_all(paths: list[Path], options: Options) -> Iterator[Chunk]:
+    embedded.refuse_audio_root(str(paths[0]), options)
+    for path, (shard, members) in zip(paths, tar_index.scan_tars(paths, options), strict=True):
+        for chunk in chunk_records(_records(path, members, options), path.parent):
             clips: list[Member] = chunk.columns.pop(_CLIP)
             column = options.columns.get("path") or "<path>"
-            embedded.attach_audio(chunk, column, [shard.name] * len(clips), list(map(_stem, clips)))
+            embedded.attach_audio(chunk, column, [path.name] * len(clips), list(map(_stem, clips)))
             _fill_texts(chunk)
-            chunk.add("start_byte", [clip.start for clip in clips])
-            chunk.add("size_bytes", [clip.size for clip in clips])
+            tar_index.attach(chunk, column, [shard] * len(clips), clips)
             embedded.refuse_unused_spans(chunk, partial(_source, shard, clips), options)
             yield chunk
 
 
-def _source(shard: Path, clips: list[Member], row: int) -> AudioSource:
-    return AudioSource(str(shard), clips[row].start, clips[row].size)
+def _source(shard: Shard, clips: list[Member], row: int) -> Deferred:
+    return Deferred(shard.location, clips[row].start, clips[row].size, None, shard)
 
 
 def _fill_texts(chunk: Chunk) -> None:
@@ -157,7 +157,7 @@ def _row(shard: Path, members: dict[str, Member], options: Options) -> dict[str,
 def _fields(shard: Path, member: Member, ending: str, options: Options) -> dict[str, Any]:
     name, _, kind = ending.rpartition(".")
     if kind == "npy":
-        return {name or kind: name_in_shard(shard.name, member.start, member.name)}
+        return {name or kind: name_in_shard(shard.name, member.start, member.size, member.name)}
     if member.content is None:
         return {}
     where = f"{shard}, member {member.name!r}"

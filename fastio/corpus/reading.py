@@ -1,0 +1,110 @@
+"""A source and the caller's choices, from which its table is read."""
+
+import codecs
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+from fastio.corpus.building import build_table
+from fastio.corpus.chunks import Options
+from fastio.corpus.inputs import Inputs
+from fastio.corpus.mirroring import Mirror, mirroring
+from fastio.corpus.roles import check_column_map
+from fastio.corpus.shard_lists import scan_sharded_manifests
+from fastio.corpus.sources import read_source
+from fastio.corpus.table import Numberings, Table
+from fastio.errors import CorpusError, SettingError
+from fastio.limits import DEFAULT_LIMITS, Limits
+from fastio.storage.remote import is_url
+
+
+@dataclass(frozen=True)
+class Reading:
+    source: Any
+    format: str | None
+    remote_root: str | None
+    """The `audio_root`, if that is a URL."""
+    numberings: Numberings
+    channel: int | None
+    options: Options
+
+    @classmethod
+    def checked(
+        cls,
+        source: Any,
+        *,
+        format: str | None = None,
+        audio_root: str | os.PathLike[str] | None = None,
+        columns: Mapping[str, str | int | None] | None = None,
+        speaker_map: Mapping[str, int] | None = None,
+        language_map: Mapping[str, int] | None = None,
+        subset: str | Sequence[str] | None = None,
+        channel: int | None = None,
+        encoding: str | None = None,
+        allow_commands: bool = False,
+        limits: Limits = DEFAULT_LIMITS,
+    ) -> "Reading":
+        """From the arguments of `Corpus`."""
+        remote_root = audio_root if isinstance(audio_root, str) and is_url(audio_root) else None
+        options = Options(
+            audio_root=None if remote_root else _checked_folder(audio_root),
+            columns=check_column_map(columns),
+            encoding=_checked_encoding(encoding),
+            allow_commands=allow_commands,
+            limits=limits,
+            subset=(subset,) if isinstance(subset, str) else tuple(subset or ()),
+        )
+        channel = None if channel is None else _checked_channel(channel, limits)
+        numberings = {"speaker": speaker_map, "language": language_map}
+        return cls(source, format, remote_root, numberings, channel, options)
+
+    @property
+    def choices(self) -> dict[str, Any]:
+        """All but the source that decides the rows."""
+        return {**vars(self), **vars(self.options), "source": None, "options": None, "inputs": None}
+
+    @contextmanager
+    def mirrored(self, inputs: Inputs) -> Iterator[tuple[Any, Options, Mirror]]:
+        """The source and options with local stand-ins for their URLs."""
+        with mirroring(inputs) as mirror:
+            root = mirror.folder(self.remote_root) if self.remote_root else self.options.audio_root
+            options = replace(self.options, audio_root=root, inputs=inputs)
+            yield mirror.source(self.source), options, mirror
+
+    def table(self, inputs: Inputs) -> Table:
+        with self.mirrored(inputs) as (source, options, mirror):
+            name, chunks, accounts = read_source(source, self.format, options)
+            scan_sharded_manifests(source, options)
+            table = build_table(chunks, name, options, self.numberings, mirror)
+            for account in accounts:
+                account.check(table, mirror.restore)
+        return table if self.channel is None else table.with_channel(self.channel)
+
+
+def _checked_folder(audio_root: str | os.PathLike[str] | None) -> Path | None:
+    if audio_root is None:
+        return None
+    folder = Path(os.path.expanduser(audio_root)).absolute()
+    if not folder.is_dir():
+        raise CorpusError(f"audio_root={str(folder)!r} is not a folder")
+    return folder
+
+
+def _checked_channel(channel: int, limits: Limits) -> int:
+    if not isinstance(channel, Integral) or not 0 <= channel < limits.max_channels:
+        raise SettingError(f"channel must be 0 to {limits.max_channels - 1}, got {channel!r}")
+    return channel
+
+
+def _checked_encoding(encoding: str | None) -> str | None:
+    if encoding is None:
+        return None
+    try:
+        b"0000".decode(encoding, "replace")
+    except (LookupError, ValueError):
+        raise SettingError(f"encoding={encoding!r} is not a text encoding") from None
+    return codecs.lookup(encoding).name
