@@ -10,6 +10,7 @@ from fastio.corpus.files import USUAL_SUFFIXES, is_audio_name
 from fastio.corpus.formats import (
     aishell,
     commonvoice,
+    emilia,
     filelist,
     fleurs,
     gigaspeech,
@@ -31,6 +32,7 @@ from fastio.errors import CorpusError
 
 _PUBLISHED = {
     "aishell": aishell.recognises,
+    "emilia": emilia.recognises,
     "fleurs": fleurs.recognises,
     "gigaspeech": gigaspeech.recognises,
     "hifitts2": hifitts2.recognises,

@@ -12,6 +12,11 @@ from fastio.errors import CorpusError
 from fastio.storage.shards import Shard
 
 
+def archives_of(folder: Path) -> list[Path]:
+    """The files beside a folder that would unpack into it."""
+    return list(filter(Path.is_file, (Path(f"{folder}.tar"), Path(f"{folder}.tar.gz"))))
+
+
 class PackedAudio:
     """The clips below `folder`, and in its tar files or in `FOLDER.tar`."""
 
@@ -25,7 +30,7 @@ class PackedAudio:
             }
             names = list_folder(folder)[0]
         archives = [folder / name for name in names if name.endswith((".tar", ".tar.gz", ".tgz"))]
-        archives += filter(Path.is_file, (Path(f"{folder}.tar"), Path(f"{folder}.tar.gz")))
+        archives += archives_of(folder)
         if self._places:
             archives = [archive for archive in archives if archive.suffix == ".tar"]
         for shard, members in scan_tars(archives, options):
@@ -39,12 +44,8 @@ class PackedAudio:
 
     def columns(self, name: str) -> dict[str, Any]:
         """A clip that is not there gets the path where it was expected, and fails when loaded."""
-        path, start, size, shard = self._places.get(stem(name)) or (
-            f"{self._folder}/{name}",
-            0,
-            -1,
-            None,
-        )
+        missing = f"{self._folder}/{name}", 0, -1, None
+        path, start, size, shard = self._places.get(stem(name), missing)
         return {"path": path, "<start_byte>": start, "<size_bytes>": size, "<shard>": shard}
 
 

@@ -33,8 +33,9 @@ _MODULE_OF_ALIAS = {
 }
 _READ_FOLDERS = ("aishell", "folder", "gigaspeech", "librispeech", "vctk", "yodas")
 _READ_FILES = (
-    *("commonvoice", "filelist", "fleurs", "hifitts2", "kaldi", "lhotse", "mls", "nemo", "parquet"),
-    *("peoples_speech", "shar", "speechbrain", "stm", "voxpopuli", "webdataset"),
+    *("commonvoice", "emilia", "filelist", "fleurs", "hifitts2", "kaldi", "lhotse"),
+    *("mls", "nemo", "parquet", "peoples_speech", "shar", "speechbrain"),
+    *("stm", "voxpopuli", "webdataset"),
 )
 _PUBLISHED_WITH_SPLITS = ("gigaspeech", "hifitts2", "voxpopuli")
 # The metadata of an audiofolder is CSV, JSON lines or Parquet.

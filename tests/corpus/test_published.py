@@ -3,6 +3,7 @@
 import gzip
 import json
 import os
+import shutil
 import tracemalloc
 
 import numpy as np
@@ -217,7 +218,8 @@ def test_emilia_in_both_forms(tmp_path):
         members = {f"{name}.json": json.dumps(row), f"{name}.mp3": audio}
         write_tar(tmp_path / f"shards/EN/{batch.replace('_', '-')}.tar", members)
     recordings, supervisions, _ = emilia.prepare_emilia(tmp_path, "en", 1).decompose()
-    for form in ("raw", "shards"):
+    shutil.copytree(folder, tmp_path / "packed", ignore=shutil.ignore_patterns("EN_B0000?"))
+    for form in ("raw", "packed", "shards"):
         agrees(
             Corpus(tmp_path / form), recordings, supervisions, fields=("id", "speaker", "language")
         )
@@ -364,7 +366,7 @@ def test_peoples_speech(tmp_path):
         agrees(Corpus(tmp_path / source), *expected, fields=("id",))
 
 
-@pytest.mark.parametrize("place", ["audio/00000000", "audio", "audio/00000000.tar"])
+@pytest.mark.parametrize("place", ["audio/00000000", "audio", "audio/00000000.tar.gz"])
 def test_yodas2(tmp_path, place):
     root = tmp_path / "data/en000"
     ends = {
@@ -376,8 +378,8 @@ def test_yodas2(tmp_path, place):
     write(root / "text/00000000.json", json.dumps([{"audio_id": "Y-a_b", "text": texts}]))
     write(root / "duration/00000000.txt", "Y-a_b 1.0\n")
     (root / "audio").mkdir()
-    if place.endswith(".tar"):
-        write_tar(root / place, {"./Y-a_b.wav": encoded(1)})
+    if place.endswith(".gz"):
+        write_tar(root / place, {"./Y-a_b.wav": encoded(1)}, "w:gz")
     else:
         write_clip(root / place / "Y-a_b.wav", 1)
     for source in (tmp_path, root / "text/00000000.json"):

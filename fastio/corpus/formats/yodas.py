@@ -13,7 +13,7 @@ from fastio.corpus import json_files
 from fastio.corpus.cells import parse_number
 from fastio.corpus.chunks import Chunk, Options, Record
 from fastio.corpus.files import list_folder
-from fastio.corpus.packed_audio import PackedAudio, chunk_packed
+from fastio.corpus.packed_audio import PackedAudio, archives_of, chunk_packed
 from fastio.corpus.text import place, read_keyed_lines
 from fastio.errors import CorpusError
 
@@ -47,7 +47,7 @@ def _records(folder: Path, shards: list[Path], options: Options) -> Iterator[Rec
     language = {"language": named[1]} if named else {}
     together = None
     for shard in shards:
-        if (root / shard.stem).is_dir() or (root / f"{shard.stem}.tar").is_file():
+        if (root / shard.stem).is_dir() or archives_of(root / shard.stem):
             audio = PackedAudio(root / shard.stem, options)
         else:  # All were unpacked into one folder.
             audio = together = together or PackedAudio(root, options)

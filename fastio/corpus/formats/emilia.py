@@ -1,0 +1,29 @@
+"""Emilia's first release: `EN_B00000.jsonl`, with its clips in `EN_B00000.tar.gz` or unpacked."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from fastio.corpus import json_files
+from fastio.corpus.chunks import Chunk, Options, Record
+from fastio.corpus.formats import nemo
+from fastio.corpus.packed_audio import PackedAudio, archives_of, chunk_packed
+from fastio.errors import CorpusError
+
+
+def recognises(path: Path, head: str) -> bool:
+    return bool(re.fullmatch(r"[A-Z]{2}_B\d+\.jsonl", path.name)) and '"wav"' in head
+
+
+def read(path: Path, options: Options) -> Iterator[Chunk]:
+    folder = (options.audio_root or path.parent) / path.stem
+    if folder.is_dir() or not archives_of(folder):
+        return nemo.read(path, options)
+    return chunk_packed(_records(path, PackedAudio(folder, options), options), path.parent)
+
+
+def _records(path: Path, audio: PackedAudio, options: Options) -> Iterator[Record]:
+    for where, row in json_files.read_records(path, options):
+        if not isinstance(name := row.pop("wav", None), str):
+            raise CorpusError(f"{where}: 'wav' must name the row's audio")
+        yield where, row | audio.columns(name)
