@@ -1,24 +1,49 @@
 """Computes an epoch's batches as a pure function of the seed, position, rank and world size."""
 
+from collections.abc import Iterable, Mapping
 from functools import cached_property
+from typing import Any, Protocol
 
 import numpy as np
 
 from fastio.batching.budget import full_batches
-from fastio.batching.epoch import EpochPlan
+from fastio.batching.epoch import ArraySteps, EpochPlan
 from fastio.batching.grouping import Grouping, choose_grouping, tightest_grouping
 from fastio.batching.ordering import Floats, permutation
 from fastio.batching.settings import Settings
 from fastio.batching.sharding import Batches, Sharding, sharded_count
-from fastio.batching.state import Position
+from fastio.batching.state import Position, fingerprint_of
 from fastio.batching.weights import WeightedSlots
 from fastio.errors import SettingError
 
 
+class EpochPlanner(Protocol):
+    """What a `BucketSampler` needs to know its batches. It must be thread-safe and picklable."""
+
+    @property
+    def settings(self) -> Settings: ...
+
+    @property
+    def row_count(self) -> int: ...
+
+    @property
+    def fingerprint(self) -> Mapping[str, Any]:
+        """All else that decides the batches, in JSON types. A saved state must have the same."""
+
+    def step_count(self, rank: int, world_size: int) -> int: ...
+
+    def plan(self, seed: int, position: Position, rank: int, world_size: int) -> EpochPlan: ...
+
+
 class Planner:
+    """Plans from the lengths of all rows, `[columns, rows]`."""
+
     def __init__(self, lengths: Floats, weights: Floats | None, settings: Settings) -> None:
         self.settings = settings
         self.row_count: int = lengths.shape[1]
+        self.fingerprint = fingerprint_of(lengths, weights, settings)
+        self._row_lengths, self._weights = lengths, weights
+        self._variant: tuple[object, Planner] | None = None
         self._slots = None if weights is None else WeightedSlots(lengths, weights)
         self._lengths = lengths if self._slots is None else self._slots.lengths
         self._usual_grouping = choose_grouping(self._lengths, settings)
@@ -38,13 +63,35 @@ class Planner:
             sharding = self._shard(batches, earlier_world_size, steps, (seed, epoch, number))
             batches = sharding.rest_after(steps)
         sharding = self._shard(batches, world_size, start_step, (seed, epoch, len(earlier)))
+        share = sharding.share_of(rank, start_step)
+        rows, repeats = share.rows, None
+        if self._slots is not None:
+            rows, repeats = (column[share.rows] for column in self._slots.draw(seed, epoch))
         return EpochPlan(
-            sharding.share_of(rank, start_step),
+            ArraySteps(rows, share.sizes, repeats),
             epoch=epoch,
             seed=seed,
             start_step=start_step,
             repeated_rows=sharding.repeated_rows,
         )
+
+    def lengths_of(self, rows: Iterable[int]) -> dict[int, float]:
+        """The first length of these rows; of none, if lengths do not affect the batches."""
+        if self.settings.budget.fixed_size and not self.settings.bucket:
+            return {}
+        return {row: self._row_lengths.item(0, row) for row in rows if row < self.row_count}
+
+    def with_lengths(self, pairs: tuple[tuple[int, float], ...]) -> "Planner":
+        """The planner for these rows if some, given as (row, length), had other first lengths."""
+        now = self.lengths_of(row for row, _ in pairs)
+        changed = {row: length for row, length in pairs if now.get(row, length) != length}
+        if not changed:
+            return self
+        if self._variant is None or self._variant[0] != changed:
+            lengths = self._row_lengths.copy()
+            lengths[0, list(changed)] = list(changed.values())
+            self._variant = changed, Planner(lengths, self._weights, self.settings)
+        return self._variant[1]
 
     @property
     def _size_to_keep(self) -> int | None:
@@ -75,8 +122,6 @@ class Planner:
             else:
                 rows = rows[:-surplus]
             sizes = full_batches(len(rows), batch_size)
-        if self._slots is not None:
-            rows = self._slots.draw(seed, epoch)[rows]
         return Batches(rows, sizes)
 
     def _shard(

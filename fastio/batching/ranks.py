@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+import threading
 from contextlib import suppress
 from pathlib import Path
 
@@ -18,6 +19,7 @@ _LAUNCHER_VARIABLES = (
     ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
 )
 _SHELLS = ("bash", "sh", "zsh", "fish", "csh", "tcsh", "interactive")
+_seen_group = threading.Event()
 
 
 def check_ranks(rank: int | None, world_size: int | None) -> None:
@@ -48,6 +50,11 @@ def resolve_ranks(rank: int | None = None, world_size: int | None = None) -> tup
 
 def has_process_group() -> bool:
     return _from_process_group() is not None
+
+
+def has_left_process_group() -> bool:
+    """Whether this process had a process group, and has destroyed it."""
+    return not has_process_group() and _seen_group.is_set()
 
 
 def local_world_size() -> int:
@@ -92,6 +99,7 @@ def _is_in_slurm_shell() -> bool:
 def _from_process_group() -> tuple[int, int] | None:
     distributed = sys.modules.get("torch.distributed")  # no group exists unless it was imported
     if distributed and distributed.is_available() and distributed.is_initialized():
+        _seen_group.set()
         return distributed.get_rank(), distributed.get_world_size()
     return None
 

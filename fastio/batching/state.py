@@ -7,17 +7,20 @@ Version 1 is a dict of JSON types:
     epoch        the epoch to go on with
     progress     [[world size, steps done], ...] in that epoch; a pair for each change of world size
     fingerprint  the settings by name, the number of rows, and digests of lengths and weights
+    provisional  [[row, length], ...], only if there are any: the lengths that repairing a bad file
+                 may change. The digest is checked, and the epoch is finished, with these in place.
 """
 
 import hashlib
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from fastio.batching.ordering import Floats
-from fastio.batching.settings import Settings, checked_integer
+from fastio.batching.settings import Settings, checked_integer, checked_limit
 from fastio.errors import SettingError
 
 _VERSION = 1
@@ -29,12 +32,14 @@ class Position:
     epoch: int
     progress: tuple[tuple[int, int], ...] = ()
     """(world size, steps done), oldest first. Each shards what the one before it left."""
+    saved_lengths: tuple[tuple[int, float], ...] = ()
+    """(row, length) where this epoch was begun with other lengths than the rows have now."""
 
     def after(self, steps: int, world_size: int) -> "Position":
         if steps == 0:
             return self
         earlier, done = self.under(world_size)
-        return Position(self.epoch, (*earlier, (world_size, done + steps)))
+        return replace(self, progress=(*earlier, (world_size, done + steps)))
 
     def under(self, world_size: int) -> tuple[tuple[tuple[int, int], ...], int]:
         """The progress before this world size took over, and the steps done since."""
@@ -56,18 +61,23 @@ def _digest(values: Floats) -> str:
     return hashlib.sha256(np.ascontiguousarray(values.ravel(), "<f8").data).hexdigest()[:32]
 
 
-def write_state(seed: int, position: Position, fingerprint: Mapping[str, Any]) -> dict[str, Any]:
-    return {
+def write_state(
+    seed: int, position: Position, fingerprint: Mapping[str, Any], provisional: Mapping[int, float]
+) -> dict[str, Any]:
+    state = {
         "version": _VERSION,
         "seed": seed,
         "epoch": position.epoch,
         "progress": [list(pair) for pair in position.progress],
         "fingerprint": dict(fingerprint),
     }
+    if provisional:
+        state["provisional"] = [list(pair) for pair in sorted(provisional.items())]
+    return state
 
 
-def read_state(state: Mapping[str, Any], fingerprint: Mapping[str, Any]) -> tuple[int, Position]:
-    """The seed and position in `state`, if it was saved with the same `fingerprint`."""
+def read_state(state: Mapping[str, Any]) -> tuple[int, Position]:
+    """The seed and position in `state`."""
     if not isinstance(state, Mapping) or "version" not in state:
         raise SettingError("this is not a state from fastio's state_dict(): it has no 'version'")
     if state["version"] != _VERSION:
@@ -75,7 +85,7 @@ def read_state(state: Mapping[str, Any], fingerprint: Mapping[str, Any]) -> tupl
             f"the saved state has version {state['version']!r}, and this release reads version "
             f"{_VERSION}; upgrade fastio"
         )
-    try:
+    with _reporting_damage():
         seed = checked_integer("seed", state["seed"])
         progress = tuple(
             (
@@ -84,12 +94,22 @@ def read_state(state: Mapping[str, Any], fingerprint: Mapping[str, Any]) -> tupl
             )
             for world_size, steps in state["progress"]
         )
-        position = Position(checked_integer("epoch", state["epoch"], minimum=0), progress)
+        lengths = tuple(
+            (
+                checked_integer("a row", row, minimum=0),
+                checked_limit("a length", length or None) or 0.0,
+            )
+            for row, length in state.get("provisional", ())
+        )
+        return seed, Position(
+            checked_integer("epoch", state["epoch"], minimum=0), progress, lengths
+        )
+
+
+def check_fingerprint(state: Mapping[str, Any], fingerprint: Mapping[str, Any]) -> None:
+    """Refuses a state that was saved with other lengths, weights or settings."""
+    with _reporting_damage():
         saved = {name: state["fingerprint"][name] for name in fingerprint}
-    except KeyError as error:
-        raise SettingError(f"the saved state is damaged: it lacks {error}") from error
-    except (TypeError, ValueError) as error:
-        raise SettingError(f"the saved state is damaged: {error}") from error
     differences = [
         f"the {name} differ" if name in _DIGESTS else f"{name} was {saved[name]!r} and is {now!r}"
         for name, now in fingerprint.items()
@@ -98,6 +118,15 @@ def read_state(state: Mapping[str, Any], fingerprint: Mapping[str, Any]) -> tupl
     if differences:
         raise SettingError(
             f"the saved state belongs to other data or settings: {'; '.join(differences)}. "
-            f"Restore them, or call set_epoch({position.epoch}) instead to start that epoch afresh"
+            f"Restore them, or call set_epoch({state['epoch']}) instead to start that epoch afresh"
         )
-    return seed, position
+
+
+@contextmanager
+def _reporting_damage() -> Iterator[None]:
+    try:
+        yield
+    except KeyError as error:
+        raise SettingError(f"the saved state is damaged: it lacks {error}") from error
+    except (TypeError, ValueError) as error:
+        raise SettingError(f"the saved state is damaged: {error}") from error

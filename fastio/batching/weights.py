@@ -31,11 +31,15 @@ class WeightedSlots:
         )
         """The longest that each slot can draw, `[columns, slots]`."""
 
-    def draw(self, seed: int, epoch: int) -> Ints:
-        """The row in each slot."""
+    def draw(self, seed: int, epoch: int) -> tuple[Ints, Ints]:
+        """The row in each slot, and how many earlier slots hold that row too."""
         bits = random_bits(len(self._slot_starts), "draw", seed, epoch)
         offsets = (bits >> np.uint64(64 - _SLOT_BITS)).view(np.int64)
-        return self._rows[self._covering(self._slot_starts + offsets)]
+        places = self._covering(self._slot_starts + offsets)
+        slots = np.arange(len(places))
+        # A row's slots are neighbours.
+        firsts = np.maximum.accumulate(slots * (np.diff(places, prepend=-1) != 0))
+        return self._rows[places], slots - firsts
 
     def _covering(self, points: Ints) -> Ints:
         return np.searchsorted(self._row_ends, points, side="right")

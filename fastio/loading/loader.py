@@ -14,15 +14,17 @@ from fastio.batching.ranks import cores_per_rank
 from fastio.batching.settings import checked_integer
 from fastio.errors import SettingError
 from fastio.loading import devices, transfer
+from fastio.loading.agreement import PassCheck
 from fastio.loading.backends import choose_finishing
 from fastio.loading.balance import Balance
+from fastio.loading.changes import FixedRows
 from fastio.loading.collation import finishing
 from fastio.loading.delivery import Built, Delivery, Failed, next_or_failure, raising
 from fastio.loading.processes import ProcessPrefetcher
 from fastio.loading.sampling import Lengths, PlanOptions, plan_batches
-from fastio.loading.seeding import StampedBatches
 from fastio.loading.shaping import ShapeOptions
 from fastio.loading.speech_view import SpeechView
+from fastio.loading.stamping import StampedBatches
 from fastio.loading.state import load_state, save_state
 from fastio.loading.stats import Stats
 from fastio.loading.workers import WORKER_ATTRIBUTES, Workers, chooses_threads, start_workers
@@ -66,7 +68,7 @@ class Loader(DataLoader[Any]):
         balance: `"speaker"`, `"language"`, `"source"` (a ConcatDataset's members) or another
             column, for equal shares of an epoch; or `{column: shares}`, with a dict of shares or
             an exponent for the groups' sizes.
-        seed: By default that of `generator` or `torch.manual_seed`, on rank 0.
+        seed: By default rank 0 draws one from `generator`, or from torch's global generator.
         rank, world_size: By default the process group's or the launcher's. `world_size=1` gives
             every process all the data.
         uneven: Where ranks cannot get equal step counts, `"fill"` repeats rows and `"allow"` not.
@@ -219,7 +221,11 @@ class Loader(DataLoader[Any]):
             self._planner = self.batch_sampler
             vars(self)["sampler"] = self._planner.sampler  # Tells trainers not to shard again.
         elif speech and is_batched:
-            self._stamped = StampedBatches(self.batch_sampler, self.sampler, seed, generator)
+            self._stamped = StampedBatches(
+                self.batch_sampler, self.sampler, len(dataset), seed, generator
+            )
+        has_fixed_rows = speech is not None or planned is not None
+        self._rows = FixedRows(dataset, self.dataset) if has_fixed_rows else FixedRows()
         self._stats = Stats()
         self._workers: Workers | None = None
         self.observer: PassObserver | None = None
@@ -229,10 +235,12 @@ class Loader(DataLoader[Any]):
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
         if self._planner is not None:
             results = raising(self._planned_pass(self._planner))
-        elif self._uses_threads:
-            results = self._on_device(self._threaded_pass())
         else:
-            results = self._on_device(map(Built, super().__iter__()))
+            self._rows.require_unchanged()
+            threaded = self._uses_threads
+            results = self._on_device(
+                self._threaded_pass() if threaded else map(Built, super().__iter__())
+            )
         return Delivery(results, self._stats, self._options.is_overrun_by, self.__len__)
 
     def __len__(self) -> int:
@@ -241,7 +249,7 @@ class Loader(DataLoader[Any]):
         return max(super().__len__() - self._skipped_steps, 0)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_workers": None, "_iterator": None, "observer": None}
+        return {**vars(self), **dict.fromkeys(["_workers", "_iterator", "observer"])}
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in _FIXED_OPTIONS and name in vars(self):
@@ -292,34 +300,43 @@ class Loader(DataLoader[Any]):
 
     def _planned_pass(self, planner: BucketSampler) -> Iterator[Built | Failed]:
         """A generator, so that a bare `iter()` starts nothing and the epoch is chosen late."""
-        workers, link = self._started_workers(), self.observer
-        plan, this_pass = planner._begin(self._skipped_steps)
+        self._rows.require_unchanged()
+        workers, observer, cursor = self._started_workers(), self.observer, planner.cursor
+        plan, this_pass = cursor.begin(self._skipped_steps)
+        check = PassCheck(cursor, this_pass)
         try:
-            with link.running(plan, this_pass.world_size) if link else nullcontext():
+            with observer.running(plan, this_pass.world_size) if observer else nullcontext():
                 results = self._on_device(workers.follow_plan(plan, planner))
+                check.before_next_batch()
                 while (built := next_or_failure(results)) is not None:
-                    if isinstance(built, Failed) and built.is_interrupt:
+                    if isinstance(built, Built):
+                        this_pass.delivered += 1
+                        if this_pass.is_over:
+                            self._stats.repeated_rows += plan.repeated_rows
+                        if observer:
+                            observer.end_of_dataloader = this_pass.is_over
+                        yield built
+                    elif built.is_interrupt:
                         # It has stopped the workers. If the caller goes on, so does the plan.
                         rest = plan.rest_after(this_pass.delivered)
                         results = self._on_device(workers.follow_plan(rest, planner))
                         this_pass.was_left = True
                         yield built
                         this_pass.was_left = False
-                        continue
-                    if isinstance(built, Failed):
+                    elif built.is_timeout:
                         yield built
-                        # Only now, so that a state saved on the error retries the batch.
-                        this_pass.delivered += not built.is_timeout
-                        continue
-                    this_pass.delivered += 1
-                    if this_pass.is_over:
-                        self._stats.repeated_rows += plan.repeated_rows
-                    if link:
-                        link.end_of_dataloader = this_pass.is_over
-                    yield built
+                    else:
+                        cursor.failed_rows = plan[this_pass.delivered] if self._speech else ()
+                        yield built
+                        this_pass.delivered += 1  # Only now: a state saved on the error retries it.
+                    if this_pass.delivered:
+                        cursor.commit(this_pass)
+                    check.before_next_batch()
+                cursor.commit(this_pass)
         finally:
             results = iter(())  # An error's traceback may keep this frame, but not the workers.
             this_pass.was_left = True
+            check.leave()
 
     def _threaded_pass(self) -> Iterator[Built]:
         index_batches = iter(self._index_sampler)

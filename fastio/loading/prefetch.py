@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from fastio._system import usable_cores
 from fastio.batching import BucketSampler
 from fastio.batching.epoch import EpochPlan
+from fastio.loading.changes import SettingsWatch
 from fastio.loading.delivery import BatchTimeoutError, Built, Failed, raising
 from fastio.loading.thread_pool import ThreadPool
 
@@ -24,7 +25,8 @@ class PrefetchSettings(NamedTuple):
     max_batches: int
     max_bytes: int
     timeout_seconds: float | None
-    crosses_epochs: bool
+    watch: SettingsWatch | None
+    """None if the next epoch must not be read early."""
     announce: Callable[[Any], None] | None
 
 
@@ -55,9 +57,17 @@ class _Queue:
 
     def submit_from_next_plan(self, step: int) -> None:
         # The plan was queued first, so a thread that waits for it cannot starve it.
-        build, plan = self.settings.build, self.next_plan
-        assert plan is not None
-        self.pending.append(self.pool.submit(lambda: build(plan.result()[step])))
+        build, watch, plan = self.settings.build, self.settings.watch, self.next_plan
+        assert plan is not None and watch is not None
+
+        def build_early() -> Built:
+            indices = plan.result()[step]
+            watch.check()
+            built = build(indices)
+            watch.check()
+            return built
+
+        self.pending.append(self.pool.submit(build_early))
 
     def take(self) -> Built | Failed:
         first, timeout = self.pending[0], self.settings.timeout_seconds
@@ -134,7 +144,7 @@ class Prefetcher:
 
     def _follow_plan(self, plan: EpochPlan, sampler: BucketSampler) -> Iterator[Built | Failed]:
         queue = self._unpark(plan)
-        steps, next_epoch_steps = len(plan), len(sampler) if self._settings.crosses_epochs else 0
+        steps, next_epoch_steps = len(plan), len(sampler) if self._settings.watch else 0
 
         def top_up(taken: int) -> None:
             while queue.has_room():
@@ -171,6 +181,8 @@ class Prefetcher:
                 queue.close()
 
     def _unpark(self, plan: EpochPlan) -> _Queue:
+        if self._settings.watch and self._settings.watch.begin_epoch():
+            self.discard_speculation()
         queue, self._parked = self._parked, None
         if queue and queue.process == os.getpid() and queue.next_plan:
             if queue.next_plan.result().key == plan.key:

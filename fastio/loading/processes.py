@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 from torch.utils.data import DataLoader
 
 from fastio.batching import BucketSampler, EpochPlan, IndexBatch
+from fastio.loading.changes import SettingsWatch
 from fastio.loading.delivery import BatchTimeoutError, Built, Failed, next_or_failure, raising
 
 _TIMED_OUT = "DataLoader timed out"
@@ -96,6 +97,7 @@ class ProcessPrefetcher:
         """`options` are DataLoader's, but for those that choose the batches."""
         self._options = {**options, "collate_fn": _CollateWithFacts(options["collate_fn"])}
         self._crosses_epochs = crosses_epochs
+        self._watch = SettingsWatch(options["dataset"], options["collate_fn"])
         self._parked: _WorkerGroup | None = None
 
     def close(self) -> None:
@@ -105,6 +107,8 @@ class ProcessPrefetcher:
         return raising(self._follow_plan(plan, sampler))
 
     def _follow_plan(self, plan: EpochPlan, sampler: BucketSampler) -> Iterator[Built | Failed]:
+        if self._watch.begin_epoch():  # The workers have copies of what has changed.
+            self._parked = None
         group, self._parked = self._parked, None
         if group is None or not group.is_usable():
             group = _WorkerGroup(

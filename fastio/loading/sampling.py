@@ -12,9 +12,9 @@ from torch.utils.data import IterableDataset
 from fastio.batching import BucketSampler
 from fastio.batching.settings import checked_limit
 from fastio.errors import SettingError
+from fastio.loading.agreement import SharedSeed
 from fastio.loading.balance import Balance, balanced_weights
 from fastio.loading.items import BatchFacts
-from fastio.loading.seeding import SharedSeed
 from fastio.loading.speech_view import SpeechView
 
 Lengths = ArrayLike | Callable[[Any], Any]
@@ -135,7 +135,7 @@ def _make_sampler(
 
     name = f"{len(dataset)}-{batch_size}-{max_length}-{shuffle}"
     shared_seed = SharedSeed(generator, options.rank, options.world_size, name)
-    return BucketSampler(
+    sampler = BucketSampler(
         lengths,
         max_batch_length=max_length,
         batch_size=batch_size,
@@ -150,6 +150,23 @@ def _make_sampler(
         uneven=options.uneven,
         weights=weights,
     )
+    if speech and options.lengths is None and (bucket or options.has_budget):
+        sampler.cursor.guessed_rows = _unmeasured_rows(speech)
+    return sampler
+
+
+def _unmeasured_rows(speech: SpeechView) -> list[int]:
+    """The rows that are planned by a typical length, since their files cannot be read."""
+    masks = []
+    for part in speech.parts:
+        is_fixed = part.segment_samples or any(f.fixed_length for f in part.features.values())
+        # Asking for the durations of rows that all take one width would open every file.
+        masks.append(np.zeros(len(part), bool) if is_fixed else np.isnan(part.corpus.durations))
+    mask = np.concatenate(masks)
+    rows: list[int] = np.flatnonzero(
+        mask if speech.numbers is None else mask[speech.numbers]
+    ).tolist()
+    return rows
 
 
 def _given_lengths(dataset: Any, lengths: Lengths) -> Any:

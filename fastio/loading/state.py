@@ -33,7 +33,7 @@ def load_state(
         )
         return
     # The sampler's own refusals come first, as they can name what differs.
-    position = planner._read_state(state)[1]
+    position = planner.cursor.checked_state(state)[1]
     if speech and state.get("corpus") not in (None, speech.fingerprint):
         raise SettingError(
             "the saved state belongs to another corpus: the ids, transcripts or order of its rows "

@@ -11,6 +11,7 @@ from torch.utils.data import DataLoader, IterableDataset
 from fastio.batching import BucketSampler, EpochPlan
 from fastio.errors import FastioWarning, SettingError
 from fastio.loading import devices
+from fastio.loading.changes import SettingsWatch
 from fastio.loading.delivery import Built
 from fastio.loading.items import BatchFacts
 from fastio.loading.prefetch import Prefetcher, PrefetchSettings
@@ -110,8 +111,10 @@ def start_workers(
     threads: bool,
     max_bytes: int,
 ) -> Workers:
-    # A dataset that is told its epoch cannot be read ahead of being told.
-    crosses_epochs = not hasattr(loader.dataset, "set_epoch")
+    # These datasets may give other items in the next epoch, so it must not be read early.
+    crosses_epochs = not (
+        hasattr(loader.dataset, "set_epoch") or (speech and speech.makes_own_items)
+    )
     if loader.num_workers and not threads:
         options = {name: getattr(loader, name) for name in _PROCESS_OPTIONS}
         return ProcessPrefetcher(options, crosses_epochs=crosses_epochs)
@@ -131,7 +134,7 @@ def start_workers(
         max_batches=loader.num_workers * (loader.prefetch_factor or 1),
         max_bytes=max_bytes,
         timeout_seconds=loader.timeout or None,
-        crosses_epochs=crosses_epochs,
+        watch=SettingsWatch(loader.dataset, collate_fn) if crosses_epochs else None,
         announce=speech.announce if speech and is_batched and speech.reads_ahead else None,
     )
     return Prefetcher(settings)

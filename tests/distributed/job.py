@@ -76,6 +76,11 @@ def main(folder, *modules):
                 (job.folder / f"rank{job.rank}.json").write_text(json.dumps(seen))
                 torch.distributed.barrier()
     torch.distributed.destroy_process_group()
+    try:
+        next(iter(job.loader()))
+    except fastio.FastioError as error:
+        seen["after_the_group"] = str(error)
+    (job.folder / f"rank{job.rank}.json").write_text(json.dumps(seen))
 
 
 if __name__ == "__main__":

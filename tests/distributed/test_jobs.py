@@ -49,8 +49,12 @@ def test_sharding_survives_an_early_start_and_fabrics_wrapper(seen, scenario):
 
 
 def test_the_seed_is_rank_0s_unless_that_rank_never_asks(seen):
+    def draws(seed):
+        generator = torch.Generator().manual_seed(seed)
+        return torch.empty((), dtype=torch.int64).random_(generator=generator).item()
+
     for rank, outcome in enumerate(seen("torch.seeds")):
-        assert outcome == [100, 101, rank == 1]
+        assert outcome == [draws(100), draws(101), rank == 1]
 
 
 def test_resuming_from_every_step_gives_the_same_bytes(seen):

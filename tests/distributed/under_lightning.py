@@ -121,3 +121,16 @@ def run_fabric(job):
     resumed.load_state_dict(loader.state_dict())
     epochs[1] += rows_of(fabric.setup_dataloaders(resumed))
     return {"epochs": epochs, "length": len(wrapped)}
+
+
+def run_stock_loader(job):
+    def make():
+        sampler = fastio.BucketSampler(range(1, ROWS + 1), max_batch_length=900)
+        return DataLoader([{"index": row} for row in range(ROWS)], batch_sampler=sampler)
+
+    model = Recorder()
+    trainer(job).fit(model, make())
+    fabric = lightning.Fabric(accelerator="cpu", devices=job.world_size)
+    fabric.launch()
+    wrapped = fabric.setup_dataloaders(make())
+    return {"lightning": [*model.epochs.values()], "fabric": [rows_of(wrapped), rows_of(wrapped)]}
