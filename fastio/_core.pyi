@@ -65,9 +65,15 @@ class FrontEnd:
         spectrum: dict[str, Any],
         frame_count_bias: int,
         window: NDArray[np.float64],
+        frame_multiple: int,
+        stacking: dict[str, int],
     ) -> FrontEnd: ...
     def add_head(
-        self, head: dict[str, Any], mel: NDArray[np.float32] | None, dct: NDArray[np.float32] | None
+        self,
+        head: dict[str, Any],
+        mel: NDArray[np.float32] | None,
+        dct: NDArray[np.float32] | None,
+        statistics: NDArray[np.float32] | None,
     ) -> None: ...
     def frame_count(self, samples: int) -> int: ...
     def compute(self, waveforms: NDArray[np.float32]) -> NDArray[np.float32]: ...

@@ -86,11 +86,12 @@ FASTIO_NOINLINE void last_pass(const ComplexPass<Real>& pass, int64_t n_fft,
 // `scratch` holds slot_count points.
 template <typename Real, typename Out>
 void transform_frames(const FftPlan<Real>& plan, const float* samples, const RowFeed& feed,
-                      Real epsilon, Vec* scratch, Out out) {
+                      Real epsilon, Vec* scratch, Out out, bool holds_doubles = false) {
   Complex<Real>* const slots = reinterpret_cast<Complex<Real>*>(scratch);
   Complex<Real>* const spare = slots + plan.slot_count - plan.largest_radix;
   const RealPass<Real>* const real = plan.real_passes;
-  first_pass(plan, WindowedFrames<Real>{samples, plan.taps[kWidthIndex], feed}, slots, spare);
+  const WindowedFrames<Real> frames = {samples, plan.taps[kWidthIndex], feed, holds_doubles};
+  first_pass(plan, frames, slots, spare);
   for (int i = 1; i < plan.real_pass_count; ++i) {
     real_pass(real[i], RealRemainder<Real>{&slots[real[i - 1].first_slot].re}, slots, spare);
   }

@@ -121,7 +121,8 @@ double sum_lanes(Vec v) {
 }
 
 // Zero mean and unit deviation (ddof 1) per bin. `spare` holds two vectors per bin.
-void normalize_bins(Tiles tiles, int64_t frames, int bins, float epsilon, Vec* __restrict spare) {
+void normalize_bins(Tiles tiles, int64_t frames, int bins, const HeadSettings& settings,
+                    Vec* __restrict spare) {
   neutralise_spare_lanes(tiles, frames, bins);
   const int64_t count = tiles_of(frames);
   Vec *shifts = spare, *sums = spare + bins;
@@ -144,7 +145,8 @@ void normalize_bins(Tiles tiles, int64_t frames, int bins, float epsilon, Vec* _
   }
   for (int bin = 0; bin < bins; ++bin) {
     const double variance = sum_lanes(sums[bin]) / larger<int64_t>(frames - 1, 1);
-    sums[bin] = splat(1 / (__builtin_sqrt(variance) + epsilon));
+    const double deviation = __builtin_sqrt(variance + settings.variance_epsilon);
+    sums[bin] = splat(1 / (deviation + settings.normalize_epsilon));
   }
   for (int64_t tile = 0; tile < count; ++tile) {
     for (int bin = 0; bin < bins; ++bin) tiles[tile][bin] *= sums[bin];
@@ -165,11 +167,11 @@ void finish_tiles(const HeadPlan& head, Tiles tiles, int64_t frames, Vec* spare)
   if (settings.cepstrum_count) {
     for (int64_t tile = 0; tile < tiles_of(frames); ++tile) to_cepstrum(head, tiles[tile], spare);
   }
-  if (settings.normalize) normalize_bins(tiles, frames, bins, settings.normalize_epsilon, spare);
-  if (settings.mean != 0 || settings.inverse_std != 1) {
+  if (settings.normalize) normalize_bins(tiles, frames, bins, settings, spare);
+  if (const float* __restrict means = head.statistics) {
     for (int64_t tile = 0; tile < tiles_of(frames); ++tile) {
       for (int bin = 0; bin < bins; ++bin) {
-        tiles[tile][bin] = (tiles[tile][bin] - settings.mean) * settings.inverse_std;
+        tiles[tile][bin] = (tiles[tile][bin] - means[bin]) * means[bins + bin];
       }
     }
   }

@@ -82,7 +82,7 @@ struct SpectrumSettings {
   int left_pad;
   Edge edge;
   float signal_preemphasis;
-  float frame_preemphasis;
+  double frame_preemphasis;
   bool remove_dc;
   bool measure_energy;
   bool wide_fft;
@@ -105,7 +105,7 @@ struct HeadSettings {
   bool energy_first;
   float energy_floor;
   bool normalize;
-  float normalize_epsilon;
+  float normalize_epsilon, variance_epsilon;  // outside and inside the root
   float mean, inverse_std;
   bool time_major;
   float pad_value;
@@ -118,6 +118,7 @@ struct HeadPlan {
   const float* dct;          // [cepstrum_count][input_bins]
   int input_bins;            // before the cepstrum
   int output_bins;
+  const float* statistics;  // [2][output_bins]: means and inverse deviations; or null
 };
 
 constexpr int kMaxHeads = 8;

@@ -13,6 +13,7 @@ struct WindowedFrames {
   const float* samples;
   const Tap<Real>* taps;
   RowFeed feed;
+  bool holds_doubles;  // `samples` then has one WideVec in the place of each Vec.
 
   FASTIO_INLINE void start_column() { feed.step(feed.hop_length); }
   FASTIO_INLINE Lanes<Real> read(int64_t column, int q, int radix, int64_t) const {
@@ -20,6 +21,11 @@ struct WindowedFrames {
     if constexpr (std::is_same_v<Real, float>) {
       return load(samples + tap.offset) * tap.weight;
     } else {
+      if (holds_doubles) {
+        WideVec wide;
+        __builtin_memcpy(&wide, samples + tap.offset, sizeof wide);
+        return wide * tap.weight;
+      }
       HalfVec narrow;
       __builtin_memcpy(&narrow, samples + tap.offset, sizeof narrow);
       return __builtin_convertvector(narrow, WideVec) * tap.weight;

@@ -6,12 +6,20 @@ cdef extern from "features/front_end.h" namespace "fastio" nogil:
 
     cdef struct WaveformSettings:
         double scale, peak, standardize_epsilon
-        int64_t fixed_samples
+        int64_t fixed_samples, zero_pad, zero_pad_multiple
+
+    cdef enum class StackEdges:
+        pass
+
+    cdef struct Stacking:
+        int frames, stride
+        StackEdges edges
 
     cdef struct SpectrumSettings:
         int n_fft, window_length, hop_length, left_pad
         Edge edge
-        float signal_preemphasis, frame_preemphasis
+        float signal_preemphasis
+        double frame_preemphasis
         cbool remove_dc, measure_energy, wide_fft, take_root
         float power_epsilon
 
@@ -22,7 +30,7 @@ cdef extern from "features/front_end.h" namespace "fastio" nogil:
         cbool energy_first
         float energy_floor
         cbool normalize
-        float normalize_epsilon, mean, inverse_std
+        float normalize_epsilon, variance_epsilon, mean, inverse_std
         cbool time_major
         float pad_value
 
@@ -37,9 +45,11 @@ cdef extern from "features/front_end.h" namespace "fastio" nogil:
     cdef cppclass NativeFrontEnd "fastio::FrontEnd":
         NativeFrontEnd(WaveformSettings, float) except +raise_python_error
         NativeFrontEnd(
-            WaveformSettings, SpectrumSettings, int64_t, const double*
+            WaveformSettings, SpectrumSettings, int64_t, const double*, int, Stacking
         ) except +raise_python_error
-        void add_head(HeadSettings, const float*, const float*) except +raise_python_error
+        void add_head(
+            HeadSettings, const float*, const float*, const float*
+        ) except +raise_python_error
         int output_count()
         OutputShape output_shape(int)
         int64_t frame_count(int64_t) except +raise_python_error
@@ -69,7 +79,7 @@ cdef class FrontEnd:
     """Settings are dicts of the fields in csrc/features/plan.h, already validated."""
 
     cdef unique_ptr[NativeFrontEnd] native
-    cdef int bins
+    cdef int bins, stacked_frames
 
     @staticmethod
     def of_waveform(WaveformSettings waveform, float pad_value):
@@ -83,19 +93,36 @@ cdef class FrontEnd:
         SpectrumSettings spectrum,
         int64_t frame_count_bias,
         const double[::1] window not None,
+        int frame_multiple,
+        Stacking stacking,
     ):
         if not 0 < window.shape[0] == spectrum.window_length <= spectrum.n_fft:
             raise ValueError("the window does not fit the transform")
+        if min(frame_multiple, stacking.frames, stacking.stride) < 1:
+            raise ValueError("counts of frames must be positive")
         cdef FrontEnd self = FrontEnd.__new__(FrontEnd)
-        self.native.reset(new NativeFrontEnd(waveform, spectrum, frame_count_bias, &window[0]))
+        self.native.reset(
+            new NativeFrontEnd(
+                waveform, spectrum, frame_count_bias, &window[0], frame_multiple, stacking
+            )
+        )
+        self.stacked_frames = stacking.frames
         self.bins = spectrum.n_fft // 2 + 1
         return self
 
-    def add_head(self, HeadSettings head, const float[:, ::1] mel, const float[:, ::1] dct):
+    def add_head(
+        self,
+        HeadSettings head,
+        const float[:, ::1] mel,
+        const float[:, ::1] dct,
+        const float[:, ::1] statistics,
+    ):
+        cdef int values = (head.cepstrum_count or head.mel_count or self.bins) * self.stacked_frames
         self.native.get().add_head(
             head,
             checked_table(mel, head.mel_count, self.bins),
             checked_table(dct, head.cepstrum_count, head.mel_count or self.bins),
+            checked_table(statistics, 0 if statistics is None else 2, values),
         )
 
     def frame_count(self, int64_t samples):

@@ -1,6 +1,6 @@
 """The DALI back end. One graph serves the GPU and, with `device_id=None`, the CPU."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -10,7 +10,7 @@ from fastio._system import import_optional, usable_cores
 from fastio.errors import SettingError
 from fastio.features import tables
 from fastio.features.description import Features
-from fastio.features.framing import Framing
+from fastio.features.framing import Framing, is_stacked
 from fastio.features.torch_batch import Counts, frame_counts, signal_under_frames
 
 _FEWEST_ROWS = 32
@@ -32,6 +32,8 @@ def check_expressible(key: str, features: Features) -> None:
         f"{features.filterbank}'s mel filters": features.n_mels
         and features.filterbank in ("kaldi", "tensorflow"),
         "these cepstra": features.n_mfcc,
+        "stacking frames": is_stacked(features),
+        "a mean or std for each bin": tables.statistics(features) is not None,
     }
     for what, is_needed in lacking.items():
         if is_needed:
@@ -110,7 +112,7 @@ def _graph(dali: Any, features: Features, signal: Any, span: Any) -> Any:
     if features.n_mels:
         values = fn.mel_filter_bank(
             values,
-            sample_rate=float(features.sample_rate),
+            sample_rate=float(tables.filter_rate(features)),
             nfilter=features.n_mels,
             freq_low=float(features.fmin),
             freq_high=float(tables.highest_hz(features)),
@@ -124,9 +126,9 @@ def _graph(dali: Any, features: Features, signal: Any, span: Any) -> Any:
         values = dali.math.max(values, fn.reductions.max(values) - tables.dynamic_range(features))
     if features.normalize:
         frames = (span - framing.window_length) // framing.hop_length + 1
-        values = _normalized(dali, values, frames, time_axis, float(features.normalize_eps))
+        values = _normalized(dali, values, frames, time_axis, features)
     if (features.mean, features.std) != (0, 1):
-        values = (values - float(features.mean)) / float(features.std)
+        values = (values - float(cast(float, features.mean))) / float(cast(float, features.std))
     return fn.pad(
         values,
         axes=[time_axis],
@@ -135,10 +137,11 @@ def _graph(dali: Any, features: Features, signal: Any, span: Any) -> Any:
     )
 
 
-def _normalized(dali: Any, values: Any, frames: Any, time_axis: int, epsilon: float) -> Any:
+def _normalized(dali: Any, values: Any, frames: Any, time_axis: int, features: Features) -> Any:
     """DALI's `normalize` has its epsilon inside the root, where NeMo's is outside."""
     reductions, over_time = dali.fn.reductions, {"axes": [time_axis], "keep_dims": True}
     values = values - reductions.max(values, **over_time)  # Keeps a constant bin at exactly zero.
     values = values - reductions.mean(values, **over_time)
     variance = reductions.sum(values * values, **over_time) / dali.math.max(frames - 1, 1)
-    return values / (dali.math.sqrt(variance) + epsilon)
+    inside, outside = map(float, tables.normalize_epsilons(features))
+    return values / (dali.math.sqrt(variance + inside) + outside)

@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import dataclasses
+import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import InitVar, dataclass
+from numbers import Real
 from typing import TYPE_CHECKING, Any, Literal
 
 from fastio.errors import SettingError
+from fastio.features.cmvn import read_cmvn
+from fastio.features.framing import Framing, stack_stride
 from fastio.features.importing import torchaudio_settings, transformers_settings
 from fastio.features.presets import preset_settings
 from fastio.features.validation import validate
@@ -32,6 +37,10 @@ class Features:
     sr: InitVar[int | None] = None
     """librosa's name for `sample_rate`."""
 
+    zero_pad: int = 0
+    """Put this many zeros on each side of the clip."""
+    zero_pad_multiple: int = 1
+    """Then add zeros up to a multiple of this many samples."""
     peak: float | None = None
     """Scale the clip so that its largest magnitude is this."""
     standardize_eps: float | None = None
@@ -51,6 +60,8 @@ class Features:
     center: bool | Literal["same", "kaldi", "kaldi-snip"] = True
     pad_mode: Literal["constant", "reflect", "symmetric"] = "constant"
     drop_last_frame: bool = False
+    frame_multiple: int = 1
+    """Drop frames at the end, down to a multiple of this."""
     remove_dc: bool = False
     window: str | Sequence[float] = "hann"
     fft_dtype: Literal["float32", "float64"] = "float32"
@@ -68,6 +79,8 @@ class Features:
     htk: bool = False
     norm: Literal["slaney"] | None = "slaney"
     filterbank: Literal["librosa", "torchaudio", "kaldi", "tensorflow"] = "librosa"
+    filterbank_rate: int | None = None
+    """The sample rate that the filters are made for, if a recipe gives them another."""
 
     log: Literal["ln", "log10", "db"] | None = None
     log_add: float = 0.0
@@ -84,9 +97,17 @@ class Features:
 
     normalize: Literal["per_feature"] | None = None
     normalize_eps: float = 1e-5
-    mean: float = 0.0
-    std: float = 1.0
-    """The last step is `(x - mean) / std`."""
+    normalize_eps_on: Literal["std", "variance"] = "std"
+
+    stack_frames: int = 1
+    """Join this many neighbouring frames into one."""
+    stack_stride: int | None = None
+    """Defaults to `stack_frames`."""
+    stack_edges: Literal["drop", "zero", "repeat"] = "drop"
+
+    mean: float | Sequence[float] = 0.0
+    std: float | Sequence[float] = 1.0
+    """The last step is `(x - mean) / std`. Each is a number, or one for each bin."""
 
     time_major: bool = False
     """`[frames, bins]` rather than `[bins, frames]`."""
@@ -100,7 +121,10 @@ class Features:
                 raise SettingError(f"sr={sr} contradicts sample_rate={self.sample_rate}")
             object.__setattr__(self, "sample_rate", sr)
         if not isinstance(self.window, str):
-            object.__setattr__(self, "window", _window_values(self.window))
+            object.__setattr__(self, "window", _numbers("window", "a name", self.window))
+        for name in ("mean", "std"):
+            if not isinstance(value := getattr(self, name), Real):
+                object.__setattr__(self, name, _numbers(name, "a number", value))
         validate(self)
 
     @classmethod
@@ -122,7 +146,7 @@ class Features:
 
     @classmethod
     def from_transformers(cls, extractor: Any, **overrides: Any) -> Features:
-        """What the feature extractor or processor of Whisper, Parakeet or wav2vec2 computes."""
+        """What a Hugging Face feature extractor or processor computes."""
         return cls(**transformers_settings(extractor)).replace(**overrides)
 
     def replace(self, **changes: Any) -> Features:
@@ -133,6 +157,24 @@ class Features:
         if unknown := sorted(changes.keys() - {*names, "sr"}):
             raise SettingError(f"Features has no {unknown[0]!r}; it has {', '.join(names)}")
         return dataclasses.replace(self, **changes)
+
+    def with_cmvn(self, path: str | os.PathLike[str]) -> Features:
+        """A copy whose `mean` and `std` come from a CMVN file of FunASR, Kaldi or WeNet."""
+        mean, std = read_cmvn(path)
+        try:
+            return self.replace(mean=mean, std=std)
+        except SettingError as error:
+            raise SettingError(f"{path} does not fit this front end: {error}") from None
+
+    @property
+    def bins(self) -> int:
+        """The values in a frame of the output; 1 for a waveform."""
+        return (self.n_mfcc or self.n_mels or (self.n_fft or 0) // 2 + 1) * self.stack_frames
+
+    @property
+    def frame_hop(self) -> int:
+        """The samples from one frame of the output to the next; 1 for a waveform."""
+        return Framing.of(self).hop_length * stack_stride(self) if self.n_fft else 1
 
     def changed_fields(self) -> dict[str, Any]:
         """The fields that differ from their defaults: `Features(**these)` equals this one."""
@@ -159,8 +201,8 @@ class Features:
         return f"Features({fields})"
 
 
-def _window_values(window: Any) -> tuple[float, ...]:
-    try:
-        return tuple(map(float, window))
-    except (TypeError, ValueError) as error:
-        raise SettingError(f"window must be a name or a list of numbers, got {window!r}") from error
+def _numbers(name: str, other_form: str, values: Any) -> tuple[float, ...]:
+    if not isinstance(values, str | bytes):
+        with suppress(TypeError, ValueError):
+            return tuple(map(float, values))
+    raise SettingError(f"{name} must be {other_form} or a list of numbers, got {values!r:.80}")

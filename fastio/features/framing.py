@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
     from fastio.features.description import Features
@@ -36,3 +36,50 @@ class Framing(NamedTuple):
             pad = {True: n_fft // 2, False: 0, "same": (n_fft - hop) // 2}[features.center]
             left_pad, count_bias = pad - (n_fft - window) // 2, 2 * pad - n_fft + hop
         return cls(window, hop, left_pad, count_bias - hop * features.drop_last_frame)
+
+
+# The counts below are integers, or arrays or tensors of them.
+
+
+def padded_samples(features: Features, samples: Any) -> Any:
+    """With the zeros of `zero_pad` and `zero_pad_multiple`."""
+    if not has_zero_pad(features):
+        return samples
+    samples = samples + 2 * features.zero_pad
+    return samples + -samples % features.zero_pad_multiple
+
+
+def has_zero_pad(features: Features) -> bool:
+    return bool(features.zero_pad) or features.zero_pad_multiple > 1
+
+
+def spectrum_frames(features: Features, samples: Any) -> Any:
+    """The frames before stacking, of a clip that is short enough for any fixed length."""
+    samples = padded_samples(features, samples)
+    if features.fixed_length:
+        samples = samples * 0 + features.fixed_length
+    if features.n_fft is None:
+        return samples
+    _, hop_length, _, count_bias = Framing.of(features)
+    frames = (samples + count_bias) // hop_length
+    return frames - frames % features.frame_multiple if features.frame_multiple > 1 else frames
+
+
+def stack_stride(features: Features) -> int:
+    return features.stack_stride or features.stack_frames
+
+
+def is_stacked(features: Features) -> bool:
+    return max(features.stack_frames, stack_stride(features)) > 1
+
+
+def whole_stacks(features: Features, frames: Any) -> Any:
+    """The stacks that hold no zeros."""
+    fewest = 1 if features.stack_edges == "repeat" else features.stack_frames
+    return (frames - fewest) // stack_stride(features) + 1 if is_stacked(features) else frames
+
+
+def stack_count(features: Features, frames: Any) -> Any:
+    if features.stack_edges == "zero":
+        return -(-frames // stack_stride(features))
+    return whole_stacks(features, frames)

@@ -125,6 +125,15 @@ def transformers_settings(extractor: Any) -> Settings:
             "n_mels": extractor.feature_size,
             "time_major": True,
         }
+    if "SeamlessM4TFeatureExtractor" in names:
+        _require(extractor, sampling_rate=(16000,), stride=(2,))
+        return {
+            **preset_settings("w2v-bert"),
+            "n_mels": extractor.num_mel_bins,
+            "pad_value": extractor.padding_value,
+        }
+    if "GraniteSpeechFeatureExtractor" in names:
+        return {**preset_settings("granite"), **extractor.melspec_kwargs}
     if "Wav2Vec2FeatureExtractor" in names:
         return {
             **preset_settings("wav2vec2"),
@@ -133,6 +142,6 @@ def transformers_settings(extractor: Any) -> Settings:
             "pad_value": extractor.padding_value,
         }
     raise SettingError(
-        "from_transformers takes the feature extractor of Whisper, Parakeet or wav2vec2; "
-        f"got {type(extractor).__name__}"
+        "from_transformers takes the feature extractor of Whisper, Parakeet, wav2vec2, w2v-BERT or "
+        f"Granite Speech; got {type(extractor).__name__}"
     )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,12 +15,13 @@ from fastio import _core
 from fastio.errors import AudioError, SettingError
 from fastio.features import tables
 from fastio.features.description import Features
-from fastio.features.framing import Framing
+from fastio.features.framing import Framing, stack_stride
 
 if TYPE_CHECKING:
     import torch
 
 _EDGES = ("constant", "reflect", "symmetric")
+_STACK_EDGES = ("drop", "zero", "repeat")
 
 
 def _window_scale(features: Features) -> float:
@@ -34,7 +35,14 @@ def _waveform_settings(features: Features) -> dict[str, Any]:
         "peak": features.peak or 0,
         "standardize_epsilon": features.standardize_eps or 0,
         "fixed_samples": features.fixed_length or 0,
+        "zero_pad": features.zero_pad,
+        "zero_pad_multiple": features.zero_pad_multiple,
     }
+
+
+def _stacking(features: Features) -> dict[str, int]:
+    edges = _STACK_EDGES.index(features.stack_edges)
+    return {"frames": features.stack_frames, "stride": stack_stride(features), "edges": edges}
 
 
 def _spectrum_settings(features: Features) -> dict[str, Any]:
@@ -57,6 +65,7 @@ def _spectrum_settings(features: Features) -> dict[str, Any]:
 
 
 def _head_settings(features: Features) -> dict[str, Any]:
+    inside, outside = tables.normalize_epsilons(features)
     return {
         "mel_count": features.n_mels or 0,
         "log_scale": tables.log_scale(features),
@@ -67,9 +76,10 @@ def _head_settings(features: Features) -> dict[str, Any]:
         "energy_first": features.use_energy,
         "energy_floor": features.energy_floor,
         "normalize": features.normalize is not None,
-        "normalize_epsilon": features.normalize_eps,
-        "mean": features.mean,
-        "inverse_std": 1 / features.std,
+        "normalize_epsilon": outside,
+        "variance_epsilon": inside,
+        "mean": 0 if isinstance(features.mean, Sequence) else features.mean,
+        "inverse_std": 1 if isinstance(features.std, Sequence) else 1 / features.std,
         "time_major": features.time_major,
         "pad_value": features.pad_value,
     }
@@ -85,6 +95,7 @@ def _share_a_spectrum(first: Features, second: Features) -> bool:
         and second.n_fft is not None
         and (first.window, first.scale) == (second.window, second.scale)
         and Framing.of(first) == Framing.of(second)
+        and (first.frame_multiple, _stacking(first)) == (second.frame_multiple, _stacking(second))
         and _waveform_settings(first) == _waveform_settings(second)
         and _spectrum_settings(first) == _spectrum_settings(second)
     )
@@ -113,10 +124,14 @@ def build_front_end(group: Iterable[Features]) -> _core.FrontEnd:
         _spectrum_settings(first),
         Framing.of(first).count_bias,
         tables.window(first) * _window_scale(first),
+        first.frame_multiple,
+        _stacking(first),
     )
     for features in (first, *others):
         mel, dct = tables.mel_filters(features), tables.cepstral_basis(features)
-        front_end.add_head(_head_settings(features), _single(mel), _single(dct))
+        if (statistics := tables.statistics(features)) is not None:
+            statistics[1] = 1 / statistics[1]
+        front_end.add_head(_head_settings(features), *map(_single, (mel, dct, statistics)))
     return front_end
 
 

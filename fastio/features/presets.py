@@ -50,6 +50,7 @@ _KALDI: Settings = {
     "filterbank": "kaldi",
     "log_floor": 2.0**-23,
 }
+_TORCHAUDIO: Settings = {"pad_mode": "reflect", "n_mels": 80, "htk": True, "norm": None}
 
 PRESETS: dict[str, Settings] = {
     "vits-linear": {**_TTS, **_VITS_SPECTRUM},
@@ -99,6 +100,74 @@ PRESETS: dict[str, Settings] = {
         "dct_norm": "tensorflow",
     },
     "wav2vec2": {"sample_rate": 16000, "standardize_eps": 1e-7, "n_fft": None},
+    "w2v-bert": {
+        **_KALDI,
+        "scale": 32768,
+        "fft_dtype": "float64",
+        "normalize": "per_feature",
+        "normalize_eps": 1e-7,
+        "normalize_eps_on": "variance",
+        "stack_frames": 2,
+        "stack_edges": "zero",
+    },
+    "sensevoice": {
+        **_KALDI,
+        "scale": 32768,
+        "window": "hamming-symmetric",
+        "stack_frames": 7,
+        "stack_stride": 6,
+        "stack_edges": "repeat",
+    },
+    "granite": {
+        **_ASR,
+        **_TORCHAUDIO,
+        "log": "log10",
+        "top_db": 80.0,
+        "stack_frames": 2,
+        "mean": -4.0,
+        "std": 4.0,
+        "time_major": True,
+    },
+    "speecht5": {
+        **_TTS,
+        "sample_rate": 16000,
+        "fft_dtype": "float64",
+        "n_mels": 80,
+        "fmin": 80,
+        "fmax": 7600,
+        "log": "log10",
+        "time_major": True,
+    },
+    "matcha": {**_HIFIGAN, "mean": -5.536622, "std": 2.116101, "pad_to_multiple": 4},
+    "styletts2": {
+        **_TORCHAUDIO,
+        "sample_rate": 24000,
+        "zero_pad": 5000,
+        "win_length": 1200,
+        "hop_length": 300,
+        "frame_multiple": 2,
+        "filterbank_rate": 16000,
+        "log": "ln",
+        "log_add": 1e-5,
+        "mean": -4.0,
+        "std": 4.0,
+    },
+    "cosyvoice2": {
+        **_HIFIGAN,
+        "sample_rate": 24000,
+        "zero_pad_multiple": 960,
+        "n_fft": 1920,
+        "hop_length": 480,
+    },
+    "xtts": {
+        **_TORCHAUDIO,
+        "win_length": 1024,
+        "hop_length": 256,
+        "fmax": 8000,
+        "norm": "slaney",
+        "log": "ln",
+        "log_floor": 1e-5,
+    },
 }
 
 

@@ -85,9 +85,9 @@ class Pitch(FrameTrack):
             raise SettingError(f"{self} needs a sample rate of at least {4 * self.fmax:g} Hz")
 
     def kernel_inputs(self, like: Features) -> tuple[Samples, Settings]:
-        window_length, hop_length, left_pad, _ = Framing.of(like)
+        window_length, _, left_pad, _ = Framing.of(like)
         step = max(int(like.sample_rate / (self.fmax * _FEWEST_PERIOD_SAMPLES)), 1)
-        frames = (window_length // 2 - left_pad, hop_length)
+        frames = (window_length // 2 - left_pad - like.zero_pad, like.frame_hop)
         search = (step, like.sample_rate, self.fmin, self.fmax, self.threshold)
         return _low_pass(step), np.array([1, *frames, *search], np.float64)
 
@@ -100,9 +100,9 @@ class Energy(FrameTrack):
     """
 
     def kernel_inputs(self, like: Features) -> tuple[Samples, Settings]:
-        _, hop_length, left_pad, _ = Framing.of(like)
         repeats_end = {"constant": -1, "reflect": 0, "symmetric": 1}[like.pad_mode]
-        settings = (0, hop_length, left_pad, repeats_end, like.n_fft, like.fixed_length or 0)
+        frames = (like.frame_hop, Framing.of(like).left_pad, repeats_end, like.n_fft)
+        settings = (0, *frames, like.fixed_length or 0, like.zero_pad, like.zero_pad_multiple)
         return tables.window(like).astype(np.float32), np.array(settings, np.float64)
 
 

@@ -82,14 +82,17 @@ def _pitch(clip: Samples, low_pass: Samples, settings: Settings, result: Samples
 
 
 @kernel
-def _with_edges(clip: Samples, start: int, length: int, repeats_end: int, frame: Samples) -> None:
-    """Samples from `start` on, of a clip that zeros extend to `length`."""
+def _with_edges(
+    clip: Samples, start: int, zeros: int, length: int, repeats_end: int, frame: Samples
+) -> None:
+    """Samples from `start` on, of `zeros` zeros, the clip, and more zeros up to `length`."""
     period = max(2 * (length - 1 + repeats_end), 1)
     for i in range(len(frame)):
         index = start + i
         if repeats_end >= 0:
             index %= period
             index = min(index, period - repeats_end - index)
+        index -= zeros
         frame[i] = clip[index] if 0 <= index < len(clip) else 0
 
 
@@ -97,16 +100,17 @@ def _with_edges(clip: Samples, start: int, length: int, repeats_end: int, frame:
 def _energy(clip: Samples, window: Samples, settings: Settings, result: Samples) -> None:
     """By Parseval's theorem, with the two bins that a one-sided spectrum holds in full."""
     hop_length, left_pad, repeats_end = int(settings[0]), int(settings[1]), int(settings[2])
-    n_fft, length = settings[3], max(int(settings[4]), len(clip))
+    n_fft, zeros, multiple = settings[3], int(settings[5]), int(settings[6])
+    length = max(int(settings[4]), (len(clip) + 2 * zeros + multiple - 1) // multiple * multiple)
     alternating, edge = window.copy(), window.copy()
     for i in range(1, len(window), 2):
         alternating[i] = -window[i]
     for number in range(len(result)):
         start = number * hop_length - left_pad
-        if 0 <= start <= len(clip) - len(window):
-            frame = clip[start:]
+        if 0 <= start - zeros <= len(clip) - len(window):
+            frame = clip[start - zeros :]
         else:
-            _with_edges(clip, start, length, repeats_end, edge)
+            _with_edges(clip, start, zeros, length, repeats_end, edge)
             frame = edge
         squares = lowest = highest = np.float32(0)
         for i in range(len(window)):

@@ -38,9 +38,13 @@ def window(features: Features) -> Table:
     return np.array(features.window)
 
 
+def filter_rate(features: Features) -> int:
+    return features.filterbank_rate or features.sample_rate
+
+
 def highest_hz(features: Features) -> float:
     fmax = features.fmax or 0
-    return fmax if fmax > 0 else features.sample_rate / 2 + fmax
+    return fmax if fmax > 0 else filter_rate(features) / 2 + fmax
 
 
 def _to_mel(hz: Table, htk: bool) -> Table:
@@ -63,8 +67,8 @@ def mel_filters(features: Features) -> Table | None:
     if not (features.n_fft and features.n_mels):
         return None
     # torchaudio puts the last bin at sample_rate // 2, which shows at odd rates such as 11,025 Hz.
-    is_odd = features.filterbank == "torchaudio" and features.sample_rate % 2
-    bin_hz = (features.sample_rate - is_odd) / features.n_fft
+    is_odd = features.filterbank == "torchaudio" and filter_rate(features) % 2
+    bin_hz = (filter_rate(features) - is_odd) / features.n_fft
     centres_hz = np.arange(features.n_fft // 2 + 1, dtype=np.float64) * bin_hz
     range_hz = np.array([features.fmin, highest_hz(features)], dtype=np.float64)
     lowest_mel, highest_mel = _to_mel(range_hz, features.htk)
@@ -98,6 +102,20 @@ def cepstral_basis(features: Features) -> Table | None:
     if lifter := features.cepstral_lifter:
         basis *= 1 + lifter / 2 * np.sin(np.pi * order / lifter)
     return basis
+
+
+def statistics(features: Features) -> Table | None:
+    """`[2, bins]`: means and deviations, unless both are plain numbers."""
+    pair = (features.mean, features.std)
+    if not any(isinstance(each, tuple) for each in pair):
+        return None
+    return np.array([np.resize(each, features.bins) for each in pair], np.float64)
+
+
+def normalize_epsilons(features: Features) -> tuple[float, float]:
+    """What is added to the variance, and to its root."""
+    is_inside = features.normalize_eps_on == "variance"
+    return (features.normalize_eps, 0.0) if is_inside else (0.0, features.normalize_eps)
 
 
 def log_scale(features: Features) -> float:

@@ -8,20 +8,27 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from fastio.features.description import Features
-from fastio.features.framing import Framing
+from fastio.features.framing import (
+    Framing,
+    has_zero_pad,
+    is_stacked,
+    padded_samples,
+    spectrum_frames,
+    stack_count,
+    whole_stacks,
+)
 from fastio.features.torch_module import FeaturesModule
 
 Counts = NDArray[np.int64]
 
 
 def frame_counts(features: Features, sample_counts: Counts) -> tuple[Counts, Counts]:
-    """Each row's length, and its extent, which includes the frames that a fixed length adds."""
-    hop_length, count_bias = _hop_and_bias(features)
-    padded = np.maximum(sample_counts, features.fixed_length or 0)
-    extents = (padded + count_bias) // hop_length
+    """Each row's length, and its extent, which includes frames that zeros fill."""
+    frames = spectrum_frames(features, sample_counts)
+    lengths = whole_stacks(features, frames)
     if features.fixed_length:
-        return np.minimum(extents, -(-sample_counts // hop_length)), extents
-    return extents, extents
+        lengths = np.minimum(lengths, -(-sample_counts // features.frame_hop))
+    return lengths, stack_count(features, frames)
 
 
 def padded_width(features: Features, longest_samples: int) -> int:
@@ -30,28 +37,24 @@ def padded_width(features: Features, longest_samples: int) -> int:
     return frames + -frames % features.pad_to_multiple
 
 
-def _hop_and_bias(features: Features) -> tuple[int, int]:
-    return (1, 0) if features.n_fft is None else Framing.of(features)[1::2]
+def _spectrum_width(features: Features, longest_samples: int) -> int:
+    if is_stacked(features):
+        return int(spectrum_frames(features, longest_samples))
+    return padded_width(features, longest_samples)
 
 
 class BatchFeatures(FeaturesModule):
     """`FeaturesModule` for rows of different lengths. It never waits for the device."""
-
-    def __init__(self, features: Features) -> None:
-        # These steps come last and are done here, over each row's own frames.
-        super().__init__(features.replace(normalize=None, mean=0.0, std=1.0))
-        self.whole = features
 
     def forward(self, waveforms: Tensor, lengths: Tensor) -> Tensor:  # type: ignore[override]
         """Float32 `[B, L]` with zeros after each row's length, to the native padded batch.
 
         `lengths` is on the same device, and no row is too short or too long for the front end.
         """
-        features = self.whole
-        hop_length, count_bias = _hop_and_bias(features)
-        counts = (lengths.clamp(min=features.fixed_length or 0) + count_bias) // hop_length
-        width = padded_width(features, waveforms.shape[1])
-        is_valid = torch.arange(width, device=waveforms.device) < counts[:, None]
+        features = self.features
+        counts = spectrum_frames(features, lengths)
+        places = torch.arange(_spectrum_width(features, waveforms.shape[1]), device=lengths.device)
+        is_valid = places < counts[:, None]
         kind = waveforms.device.type
         has_autocast = torch.amp.autocast_mode.is_autocast_available(kind)
         with torch.autocast(kind, enabled=False) if has_autocast else nullcontext():
@@ -60,25 +63,30 @@ class BatchFeatures(FeaturesModule):
                 return signal.where(is_valid, features.pad_value)
 
             is_valid, counts = is_valid[..., None], counts[:, None, None]
-            frames = signal.unfold(1, Framing.of(features).window_length, hop_length)
+            frames = signal.unfold(1, *Framing.of(features)[:2])
             if features.top_db:  # Silent frames cannot raise a row's maximum.
                 frames = frames * is_valid
             values = self._transform(frames)
             if features.normalize:
                 values = values - values[:, :1]  # Keeps a constant bin at exactly zero.
                 values = values - (values * is_valid).sum(1, keepdim=True) / counts
-                squares = (values * is_valid).square().sum(1, keepdim=True)
-                deviation = (squares / (counts - 1).clamp(min=1)).sqrt()
-                values = values / (deviation + features.normalize_eps)
-            if (features.mean, features.std) != (0, 1):
-                values = (values - features.mean) / features.std
+                values = self._normalized(values * is_valid, counts)
+            width = padded_width(features, waveforms.shape[1])
+            values = self._finished(values, counts, width)
+            if is_stacked(features):
+                places = torch.arange(width, device=lengths.device)
+                is_valid = places[:, None] < stack_count(features, counts)
             values = values.where(is_valid, features.pad_value)
         return (values if features.time_major else values.mT).contiguous()
 
 
 def signal_under_frames(features: Features, waveforms: Tensor, lengths: Tensor) -> Tensor:
     """The steps on the waveform, then each row's own edges: frame t starts at `t * hop_length`."""
-    lengths, width = lengths[:, None], padded_width(features, waveforms.shape[1])
+    lengths, width = lengths[:, None], _spectrum_width(features, waveforms.shape[1])
+    if has_zero_pad(features):
+        added = padded_samples(features, waveforms.shape[1]) - waveforms.shape[1]
+        waveforms = nn.functional.pad(waveforms, (features.zero_pad, added - features.zero_pad))
+        lengths = padded_samples(features, lengths)
     signal = _levelled(features, waveforms, lengths)
     if features.n_fft is None:
         return nn.functional.pad(signal, (0, width - signal.shape[1]))

@@ -1,12 +1,22 @@
 """The torch back end: a front end as a differentiable module."""
 
+from typing import cast
+
 import torch
 from torch import Tensor, nn
 
 from fastio.errors import AudioError
 from fastio.features import tables
 from fastio.features.description import Features
-from fastio.features.framing import Framing
+from fastio.features.framing import (
+    Framing,
+    is_stacked,
+    padded_samples,
+    spectrum_frames,
+    stack_count,
+    stack_stride,
+    whole_stacks,
+)
 
 
 class FeaturesModule(nn.Module):
@@ -32,7 +42,12 @@ class FeaturesModule(nn.Module):
             )
             if self.features.n_fft is None:
                 return signal
-            values = self._transform(self._frames(signal))
+            values = self._transform(self._frames(signal, waveform.shape[-1]))
+            if self.features.normalize:
+                values = values - values[..., :1, :]  # Keeps a constant bin at exactly zero.
+                values = self._normalized(values - values.mean(-2, keepdim=True), values.shape[-2])
+            count = values.shape[-2]
+            values = self._finished(values, count, stack_count(self.features, count))
         return values if self.features.time_major else values.mT.contiguous()
 
     def _prepare(self, signal: Tensor) -> Tensor:
@@ -43,6 +58,9 @@ class FeaturesModule(nn.Module):
                 f"the waveform has {length} samples; it needs at least one and at most "
                 f"fixed_length={features.fixed_length}"
             )
+        left, padded = features.zero_pad, padded_samples(features, length)
+        if padded > length:
+            signal, length = nn.functional.pad(signal, (left, padded - length - left)), padded
         if features.peak:
             peak = signal.abs().amax(-1, keepdim=True)
             signal = signal * features.peak / torch.where(peak > 1e-30, peak, features.peak)
@@ -54,16 +72,12 @@ class FeaturesModule(nn.Module):
             signal = signal - features.preemphasis * nn.functional.pad(signal, (1, -1))
         return nn.functional.pad(signal, (0, (features.fixed_length or length) - length))
 
-    def _frames(self, signal: Tensor) -> Tensor:
+    def _frames(self, signal: Tensor, clip_samples: int) -> Tensor:
         """`[..., frames, window_length]`."""
-        window_length, hop_length, left_pad, count_bias = Framing.of(self.features)
-        length = signal.shape[-1]
-        count = (length + count_bias) // hop_length
-        if count < 1:
-            raise AudioError(
-                f"the waveform is too short: one frame needs {hop_length - count_bias} samples "
-                f"and it has {length}"
-            )
+        window_length, hop_length, left_pad, _ = Framing.of(self.features)
+        length, count = signal.shape[-1], spectrum_frames(self.features, clip_samples)
+        if count < 1 or whole_stacks(self.features, count) < 1:
+            raise AudioError(f"the waveform is too short for one frame: it has {length} samples")
         start, end = -left_pad, (count - 1) * hop_length + window_length - left_pad
         pieces = [
             self._beyond_ends(signal, start, min(end, 0)),
@@ -82,9 +96,9 @@ class FeaturesModule(nn.Module):
         return signal[..., torch.minimum(index, period - repeats_end - index)]
 
     def _transform(self, frames: Tensor) -> Tensor:
-        """`[..., frames, bins]`."""
+        """`[..., frames, bins]`, up to the normalisation."""
         features = self.features
-        _, mel, dct = self._tables_like(frames)
+        _, mel, dct, _ = self._tables_like(frames)
         if features.remove_dc:
             frames = frames - frames.mean(-1, keepdim=True)
         emphasised = frames
@@ -106,11 +120,33 @@ class FeaturesModule(nn.Module):
         if features.use_energy:
             energy = frames.square().sum(-1, keepdim=True).clamp(min=features.energy_floor)
             values = torch.cat([energy.log(), values[..., 1:]], -1)
-        if features.normalize:
-            values = values - values[..., :1, :]  # Keeps a constant bin at exactly zero.
-            deviation = values.std(-2, correction=int(values.shape[-2] > 1), keepdim=True)
-            values = (values - values.mean(-2, keepdim=True)) / (deviation + features.normalize_eps)
-        return (values - features.mean) / features.std
+        return values
+
+    def _normalized(self, centred: Tensor, counts: Tensor | int) -> Tensor:
+        """`centred` has zero mean over each row's `counts` frames, and zeros after them."""
+        inside, outside = tables.normalize_epsilons(self.features)
+        degrees = max(counts - 1, 1) if isinstance(counts, int) else (counts - 1).clamp(min=1)
+        variance = centred.square().sum(-2, keepdim=True) / degrees + inside
+        # The floor keeps the gradient finite for a constant bin.
+        return centred / (variance.clamp(min=1e-36).sqrt() + outside)
+
+    def _finished(self, values: Tensor, counts: Tensor | int, stacks: int) -> Tensor:
+        """Stacks each row's `counts` frames, then applies `mean` and `std`."""
+        features = self.features
+        if is_stacked(features):
+            size, repeats = features.stack_frames, features.stack_edges == "repeat"
+            starts = torch.arange(stacks, device=values.device) * stack_stride(features)
+            parts = torch.arange(size, device=values.device) - repeats * ((size - 1) // 2)
+            index = (starts[:, None] + parts).reshape(-1, 1)
+            inside = index.clamp(min=0).clamp(max=counts - 1)
+            values = values.gather(-2, inside.expand(*values.shape[:-2], -1, values.shape[-1]))
+            values = values if repeats else values * (index < counts)
+            values = values.reshape(*values.shape[:-2], stacks, features.bins)
+        statistics = self._tables_like(values)[3]
+        if statistics is not None:
+            return (values - statistics[0]) / statistics[1]
+        mean, std = cast(float, features.mean), cast(float, features.std)
+        return values if (mean, std) == (0, 1) else (values - mean) / std
 
     def _spectrum(self, frames: Tensor) -> Tensor:
         features = self.features
@@ -127,7 +163,7 @@ class FeaturesModule(nn.Module):
     def _tables_like(self, like: Tensor) -> list[Tensor | None]:
         key = (like.device, like.dtype)
         if key not in self._tables:
-            builders = (tables.window, tables.mel_filters, tables.cepstral_basis)
+            builders = (tables.window, tables.mel_filters, tables.cepstral_basis, tables.statistics)
             # A table made during validation must still serve a later backward pass.
             with torch.inference_mode(False):
                 self._tables[key] = [

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from fastio.errors import SettingError
 from fastio.features import tables
-from fastio.features.framing import Framing
+from fastio.features.framing import Framing, has_zero_pad
 
 if TYPE_CHECKING:
     from fastio.features.description import Features
@@ -27,18 +27,21 @@ _CHOICES: dict[str, tuple[Any, ...]] = {
     "log": ("ln", "log10", "db", None),
     "dct_norm": ("ortho", "tensorflow"),
     "normalize": ("per_feature", None),
+    "normalize_eps_on": ("std", "variance"),
+    "stack_edges": ("drop", "zero", "repeat"),
     **dict.fromkeys(
         ["drop_last_frame", "remove_dc", "htk", "use_energy", "time_major"], (True, False)
     ),
 }
 _COUNTS = {"sample_rate", "fixed_length", "n_fft", "win_length", "hop_length", "n_mels", "n_mfcc"}
-_COUNTS |= {"pad_to_multiple"}
+_SMALL_COUNTS = {"zero_pad", "zero_pad_multiple", "frame_multiple", "stack_frames", "stack_stride"}
+_COUNTS |= {"pad_to_multiple", "filterbank_rate", *_SMALL_COUNTS}
 _POSITIVE = {"peak", "standardize_eps", "log_floor", "top_db", "energy_floor", "normalize_eps"}
 _POSITIVE |= {"scale", "std"}
 _NOT_NEGATIVE = {"power_eps", "fmin", "log_add", "cepstral_lifter"}
 
 _WAVEFORM_FIELDS = {"sample_rate", "n_fft", "peak", "standardize_eps", "scale", "fixed_length"}
-_WAVEFORM_FIELDS |= {"pad_value", "pad_to_multiple"}
+_WAVEFORM_FIELDS |= {"zero_pad", "zero_pad_multiple", "pad_value", "pad_to_multiple"}
 # A step's options mean nothing without the step. Presets set some of them, and turning a preset's
 # step off must stay possible, so only those that change what the output is are refused.
 _NEEDS = {"top_db": "log", "n_mfcc": "n_mels", "use_energy": "n_mfcc"}
@@ -50,6 +53,8 @@ def validate(features: Features) -> None:
         _check_value(name, value)
     if features.peak and features.standardize_eps:
         raise SettingError("peak and standardize_eps both set the clip's level; choose one")
+    if features.fixed_length and has_zero_pad(features):
+        raise SettingError("fixed_length and zero_pad both pad the clip with zeros; choose one")
     if features.n_fft is None:
         if spectral := sorted(changed.keys() - _WAVEFORM_FIELDS):
             raise SettingError(f"n_fft=None gives the waveform, so {spectral[0]} has no effect")
@@ -60,12 +65,19 @@ def validate(features: Features) -> None:
     _check_framing(features, features.n_fft)
     if features.n_mels:
         _check_mel(features, features.n_mels)
+    _check_bins(features)
 
 
 def _check_value(name: str, value: Any) -> None:
     if name == "window" or (name == "n_fft" and value is None):
         return
-    if name in _CHOICES:
+    if name in _SMALL_COUNTS and isinstance(value, Integral) and int(value) > _MAX_FRAME_SAMPLES:
+        raise SettingError(f"{name} may be at most {_MAX_FRAME_SAMPLES}, got {value!r}")
+    if name in ("mean", "std") and isinstance(value, tuple):
+        smallest = _SMALLEST_NORMAL_FLOAT32 * (name == "std")  # XTTS divides by negative numbers.
+        wrong = [each for each in value if not smallest <= abs(each) < 2.0**128]
+        valid, wanted, value = not wrong, "finite" + " and not zero" * (name == "std"), wrong[:3]
+    elif name in _CHOICES:
         valid, wanted = value in _CHOICES[name], f"one of {_CHOICES[name]}"
     elif name in _COUNTS:
         valid, wanted = isinstance(value, Integral) and int(value) > 0, "a positive integer"
@@ -105,10 +117,21 @@ def _check_framing(features: Features, n_fft: int) -> None:
         raise SettingError("the window has NaN or infinite values")
 
 
+def _check_bins(features: Features) -> None:
+    if features.stack_frames > 1 and features.bins > _MAX_FRAME_SAMPLES:
+        raise SettingError(f"a stack of frames may hold at most {_MAX_FRAME_SAMPLES} values")
+    sizes = sorted({features.bins, features.bins // features.stack_frames})
+    for name in ("mean", "std"):
+        if isinstance(values := getattr(features, name), tuple) and len(values) not in sizes:
+            raise SettingError(
+                f"{name} has {len(values)} values, but a frame has {' or '.join(map(str, sizes))}"
+            )
+
+
 def _check_mel(features: Features, n_mels: int) -> None:
     # An fmax above half the rate is allowed, as in librosa: some checkpoints were trained so.
     fmax = tables.highest_hz(features)
-    if not features.fmin < min(fmax, features.sample_rate / 2):
+    if not features.fmin < min(fmax, tables.filter_rate(features) / 2):
         raise SettingError(
             f"fmin={features.fmin:g} must lie below fmax, {fmax:g} Hz, and half the sample rate"
         )

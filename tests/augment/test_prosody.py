@@ -70,9 +70,15 @@ def test_tracks_have_the_frames_of_every_preset(records, preset):
     plain = {"preemphasis": 0, "remove_dc": False, "scale": 1, "power": 2, "power_eps": 0}
     plain |= dict.fromkeys(["n_mels", "n_mfcc", "log", "top_db", "normalize"])
     power = like.replace(**plain, mean=0, std=1, time_major=False, pad_value=0)
-    features = {"features": like, "power": power}
+    # A stack's track is that of the frame on which it starts.
+    features = {
+        "features": like,
+        "power": power.replace(stack_frames=1, stack_stride=like.frame_hop // like.hop_length),
+    }
     (batch,) = fastio.Loader(dataset_of(records[:3], features=features, pitch=True, energy=True), 3)
-    torch.testing.assert_close(batch["energy"], batch["power"].sum(1).sqrt(), rtol=1e-4, atol=1e-4)
+    for row, length in enumerate(batch["energy_lens"] if like.stack_frames > 1 else [None] * 3):
+        expected = batch["power"][row, :, :length].sum(0).sqrt()
+        torch.testing.assert_close(batch["energy"][row, :length], expected, rtol=1e-4, atol=1e-4)
     assert batch["pitch"].shape == batch["energy"].shape
     assert (
         batch["pitch_lens"].tolist()

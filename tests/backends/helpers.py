@@ -11,6 +11,7 @@ from fastio.features.presets import PRESETS
 from tests.loading.helpers import dataset_of, write_clips
 
 NOT_IN_DALI = ("kaldi", "lhotse", "kaldi-mfcc", "deepspeech", "wav2vec2")
+NOT_IN_DALI += ("w2v-bert", "sensevoice", "granite")
 BACKENDS_AND_PRESETS = [("torch", preset) for preset in PRESETS]
 BACKENDS_AND_PRESETS += [("dali", preset) for preset in PRESETS if preset not in NOT_IN_DALI]
 

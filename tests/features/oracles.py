@@ -10,7 +10,7 @@ import torchaudio
 import transformers
 from TTS.utils.audio.torch_transforms import spec_to_mel, wav_to_spec
 
-from tests.features.reference import REFERENCES
+from tests.features.reference import REFERENCES, low_frame_rate
 
 
 def vits_linear(x):
@@ -26,12 +26,12 @@ def slaney_bank(sr, n_fft, n_mels, fmax=None):
     return torch.from_numpy(librosa.filters.mel(sr=sr, n_fft=n_fft, n_mels=n_mels, fmax=fmax))
 
 
-def hifigan(x, sr, n_mels, fmax):
-    padded = torch.nn.functional.pad(torch.from_numpy(x)[None], (384, 384), "reflect")[0]
-    window = torch.hann_window(1024)
-    spectrum = torch.stft(padded, 1024, 256, window=window, center=False, return_complex=True)
+def hifigan(x, sr, n_mels, fmax, n_fft=1024):
+    hop, window = n_fft // 4, torch.hann_window(n_fft)
+    padded = torch.nn.functional.pad(torch.from_numpy(x)[None], [3 * hop // 2] * 2, "reflect")[0]
+    spectrum = torch.stft(padded, n_fft, hop, window=window, center=False, return_complex=True)
     magnitudes = (spectrum.real**2 + spectrum.imag**2 + 1e-9).sqrt()
-    return (slaney_bank(sr, 1024, n_mels, fmax) @ magnitudes).clamp(min=1e-5).log()
+    return (slaney_bank(sr, n_fft, n_mels, fmax) @ magnitudes).clamp(min=1e-5).log()
 
 
 def tacotron2(x):
@@ -69,6 +69,26 @@ def whisper(x, n_mels):
 
 kaldi = torchaudio.compliance.kaldi
 
+
+def sensevoice(x):
+    values = kaldi.fbank(torch.from_numpy(x)[None] * 32768, num_mel_bins=80, window_type="hamming")
+    return low_frame_rate(values.numpy())
+
+
+def styletts2(x):
+    mel = torchaudio.transforms.MelSpectrogram(
+        n_fft=2048, win_length=1200, hop_length=300, n_mels=80
+    )
+    values = ((mel(torch.from_numpy(np.pad(x, 5000))) + 1e-5).log() + 4) / 4
+    return values[:, : values.shape[1] // 2 * 2]
+
+
+def xtts(x):
+    from TTS.tts.layers.tortoise.arch_utils import TorchMelSpectrogram  # Slow to import.
+
+    return TorchMelSpectrogram(filter_length=2048, mel_norm_file=None)(torch.from_numpy(x)[None])[0]
+
+
 # TensorFlow and NeMo 2.4 need environments of their own: see benchmarks/accuracy.py.
 ORACLES = {
     "vits-linear": ("coqui-tts", vits_linear),
@@ -96,4 +116,24 @@ ORACLES = {
         "transformers",
         lambda x: extractor("Wav2Vec2")(x, sampling_rate=16000)["input_values"][0],
     ),
+    "w2v-bert": (
+        "transformers",
+        lambda x: extractor("SeamlessM4T")(x, sampling_rate=16000)["input_features"][0],
+    ),
+    "sensevoice": ("torchaudio", sensevoice),
+    "granite": (
+        "transformers",
+        lambda x: extractor("GraniteSpeech")(torch.from_numpy(x)[None])["input_features"][0],
+    ),
+    "speecht5": (
+        "transformers",
+        lambda x: extractor("SpeechT5")(audio_target=x, sampling_rate=16000)["input_values"][0],
+    ),
+    "matcha": ("torch.stft", lambda x: (hifigan(x, 22050, 80, 8000) + 5.536622) / 2.116101),
+    "styletts2": ("torchaudio", styletts2),
+    "cosyvoice2": (
+        "torch.stft",
+        lambda x: hifigan(np.pad(x, (0, -len(x) % 960)), 24000, 80, 8000, 1920),
+    ),
+    "xtts": ("coqui-tts", xtts),
 }

@@ -60,11 +60,12 @@ def whisper(x, n_mels):
     return (np.maximum(values, values.max() - 8) + 4) / 4
 
 
-def kaldi(x, n_mels, fmax=8000):
+def kaldi(x, n_mels, fmax=8000, hamming=False):
     frames = sliding_window_view(x, 400)[::160]
     frames = frames - frames.mean(1, keepdims=True)
     frames = frames - 0.97 * np.column_stack([frames[:, 0], frames[:, :-1]])
-    power = power_of(frames * hann(400, periodic=False) ** 0.85, 512)
+    window = scipy.signal.windows.hamming(400) if hamming else hann(400, periodic=False) ** 0.85
+    power = power_of(frames * window, 512)
     return log(kaldi_bank(n_mels, fmax) @ power, 2**-23).T
 
 
@@ -81,6 +82,45 @@ def deepspeech(x):
     spectrum = np.sqrt(stft_power(x * 32768 / 32767, 512, 320, hann(512), 0, "constant"))
     mel = kaldi_bank(40, 8000)[:, 2:] @ spectrum[2:]
     return scipy.fft.dct(log(mel, 1e-12).T)[:, :26] / 2 * np.sqrt(2 / 40)
+
+
+def w2v_bert(x):
+    values = kaldi(x * 32768, 80)
+    values = (values - values.mean(0)) / np.sqrt(values.var(0, ddof=1) + 1e-7)
+    return np.pad(values, [(0, len(values) % 2), (0, 0)]).reshape(-1, 160)
+
+
+def low_frame_rate(values):
+    stacks = sliding_window_view(np.pad(values, [(3, 3), (0, 0)], "edge"), (7, 80))
+    return stacks[::6].reshape(-1, 560)
+
+
+def granite(x):
+    power = stft_power(x, 512, 160, hann(400), 256, "reflect")
+    values = np.log10(np.maximum(htk_bank(16000, 512, 80) @ power, 1e-10)).T
+    values = np.maximum(values, values.max() - 8) / 4 + 1
+    return values[: len(values) // 2 * 2].reshape(-1, 160)
+
+
+def speecht5(x):
+    mel = librosa_bank(16000, 1024, 80, fmin=80, fmax=7600) @ magnitudes(x, 512, 0)
+    return np.log10(np.maximum(mel, 1e-10)).T
+
+
+def styletts2(x):
+    power = stft_power(np.pad(x, 5000), 2048, 300, hann(1200), 1024, "reflect")
+    values = (np.log(htk_bank(16000, 2048, 80) @ power + 1e-5) + 4) / 4
+    return values[:, : values.shape[1] // 2 * 2]
+
+
+def cosyvoice2(x):
+    power = stft_power(np.pad(x, (0, -len(x) % 960)), 1920, 480, hann(1920), 720, "reflect")
+    return log(librosa_bank(24000, 1920, 80, fmax=8000) @ np.sqrt(power + 1e-9), 1e-5)
+
+
+def xtts(x):
+    power = stft_power(x, 2048, 256, hann(1024), 1024, "reflect")
+    return log(librosa_bank(22050, 2048, 80, fmax=8000, htk=True) @ power, 1e-5)
 
 
 REFERENCES = {
@@ -111,4 +151,12 @@ REFERENCES = {
     "kaldi-mfcc": kaldi_mfcc,
     "deepspeech": deepspeech,
     "wav2vec2": lambda x: (x - x.mean()) / np.sqrt(x.var() + 1e-7),
+    "w2v-bert": w2v_bert,
+    "sensevoice": lambda x: low_frame_rate(kaldi(x * 32768, 80, hamming=True)),
+    "granite": granite,
+    "speecht5": speecht5,
+    "matcha": lambda x: (REFERENCES["hifigan"](x) + 5.536622) / 2.116101,
+    "styletts2": styletts2,
+    "cosyvoice2": cosyvoice2,
+    "xtts": xtts,
 }

@@ -41,6 +41,13 @@ def test_features_are_frozen_hashable_and_picklable():
         ({"n_mfcc": 81}, "exceeds n_mels"),
         ({"n_fft": None}, "has no effect"),
         ({"peak": 1, "standardize_eps": 1}, "choose one"),
+        ({"zero_pad": 1, "fixed_length": 9999}, "choose one"),
+        ({"zero_pad": 2**40}, "at most"),
+        ({"stack_frames": 2**19}, "at most"),
+        ({"stack_edges": "wrap"}, "stack_edges must be one of"),
+        ({"mean": [0] * 79, "stack_frames": 2}, "79 values, but a frame has 80 or 160"),
+        ({"mean": "cmvn.json"}, "a number or a list"),
+        ({"std": [0] * 80}, "not zero"),
     ],
 )
 def test_bad_settings_are_refused(options, message):

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from fastio import Features, _core
 from fastio.errors import AudioError
 from fastio.features.presets import PRESETS
+from fastio.features.torch_batch import BatchFeatures
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(n_fft=|Empty filters)")
 
@@ -85,17 +86,26 @@ def front_ends(draw):
     log = maybe(st.sampled_from(["ln", "log10", "db"]))
     n_mfcc = n_mels and maybe(st.integers(1, n_mels))
     level = draw(st.sampled_from([{}, {"peak": 0.95}, {"standardize_eps": 1e-5}, {"scale": 3.0}]))
+    zeros = st.fixed_dictionaries(
+        {"zero_pad": st.integers(0, 99), "zero_pad_multiple": st.integers(1, 99)}
+    )
+    padding = draw(
+        st.just({}) | zeros | st.fixed_dictionaries({"fixed_length": st.integers(3000, 4000)})
+    )
+    stack_frames = draw(st.sampled_from([1, 1, 2, 7]))
+    bins = (n_mfcc or n_mels or n_fft // 2 + 1) * draw(st.sampled_from([1, stack_frames]))
     return Features(
+        **padding,
         **level,
         preemphasis=draw(st.sampled_from([0, 0.97])),
         preemphasis_scope=draw(st.sampled_from(["signal", "frame"])),
-        fixed_length=maybe(st.integers(3000, 4000)),
         n_fft=n_fft,
         win_length=draw(st.just(n_fft) | st.integers(3, n_fft)),
         hop_length=draw(st.integers(1, 2 * n_fft)),
         center=draw(st.sampled_from([True, False, "same", "kaldi", "kaldi-snip"])),
         pad_mode=draw(st.sampled_from(["constant", "reflect", "symmetric"])),
         drop_last_frame=draw(st.booleans()),
+        frame_multiple=draw(st.sampled_from([1, 1, 3])),
         remove_dc=draw(st.booleans()),
         window=draw(st.sampled_from(["hann", "hamming-symmetric", "povey"])),
         fft_dtype=draw(st.sampled_from(["float32", "float64"])),
@@ -110,7 +120,12 @@ def front_ends(draw):
         use_energy=bool(n_mfcc) and draw(st.booleans()),
         normalize=maybe(st.just("per_feature")),
         normalize_eps=0.5,
-        mean=draw(st.sampled_from([0, -2.0])),
+        normalize_eps_on=draw(st.sampled_from(["std", "variance"])),
+        stack_frames=stack_frames,
+        stack_stride=maybe(st.integers(1, 6)),
+        stack_edges=draw(st.sampled_from(["drop", "zero", "repeat"])),
+        mean=draw(st.sampled_from([0, -2.0, tuple(np.linspace(-1, 1, bins))])),
+        std=draw(st.sampled_from([1, tuple(np.linspace(-1, -2, bins))])),
         time_major=draw(st.booleans()),
     )
 
@@ -132,6 +147,23 @@ def test_any_combination_of_steps_matches_torch_in_float64(features, length, lev
     finally:
         _core.set_simd_level(before)
     torch.testing.assert_close(actual, expected, atol=2e-3 + 1e-5 * expected.abs().max(), rtol=0)
+
+
+@settings(max_examples=150, deadline=None, derandomize=True, database=None)
+@given(front_ends(), st.integers(1, 2000))
+def test_any_combination_of_steps_gives_a_padded_row_its_own_values(features, length):
+    features, clips = features.replace(pad_value=5, pad_to_multiple=3), [noise(length), noise(2500)]
+    try:
+        expected = [features(clip) for clip in clips]
+    except AudioError:
+        assume(False)
+    waveforms = torch.from_numpy(np.stack([np.pad(clips[0], (0, 2500 - length)), clips[1]]))
+    batch = BatchFeatures(features)(waveforms, torch.tensor([length, 2500]))
+    for row, alone in zip(batch, expected, strict=True):
+        row, alone = (row, alone) if features.time_major else (row.T, alone.T)
+        atol = 5e-3 + 1e-5 * alone.abs().max()
+        torch.testing.assert_close(row[: len(alone)], alone, atol=atol, rtol=0)
+        assert len(row) % 3 == 0 and (row[len(alone) :] == 5).all()
 
 
 @pytest.mark.parametrize("name", PRESETS)

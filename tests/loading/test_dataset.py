@@ -60,6 +60,8 @@ def test_each_row_equals_the_clip_alone_then_the_pad_value(name, simd_level, tmp
         assert torch.equal(values[row, ..., :frames], alone)
         assert (values[row, ..., frames:] == features.pad_value).all()
         expected_length = math.ceil(len(samples) / 160) if features.fixed_length else frames
+        if name == "w2v-bert":  # A pair that zeros fill does not count.
+            expected_length = (len(samples) - 240) // 320
         assert batch["features_lens"][row] == expected_length
     assert_same_batches([fastio.collate([dataset[row] for row in range(5)])], [batch])
 

@@ -111,8 +111,10 @@ void test_later_steps(unsigned steps, int samples) {
   spectrum.frame_preemphasis = 0.5f * (spectrum.remove_dc = next());
   spectrum.power_epsilon = 0.01;
   spectrum.measure_energy = next();
-  const WaveformSettings waveform = {1, 0.9 * next(), 0, 3000 * next()};
-  FrontEnd front_end(waveform, spectrum, hop, random_window(length).data());
+  const WaveformSettings waveform = {1, 0.9 * next(), 0, 3000 * next(), 0, 50 * next()};
+  spectrum.wide_fft = next();
+  const Stacking stacking = next() ? Stacking{7, 6, StackEdges::kRepeat} : Stacking{};
+  FrontEnd front_end(waveform, spectrum, hop, random_window(length).data(), 1, stacking);
 
   HeadSettings linear = linear_head();
   linear.time_major = next();
