@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from fastio.cli.terminal import printable
+from fastio._escaping import printable
 from fastio.errors import SettingError
 
 
@@ -19,7 +19,7 @@ def report(
     ] = None,
     no_html: Annotated[bool, typer.Option("--no-html", help="Write no page.")] = False,
     run: Annotated[
-        int | None, typer.Option(min=1, help="Which of the log's runs; by default the last.")
+        int | None, typer.Option(min=1, help="Which of the log's runs; by default the longest.")
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:

@@ -62,6 +62,15 @@ class Run:
         return int(self.header.get("rank") or 0)
 
     @property
+    def seconds(self) -> float:
+        """In its steps and the waits for them."""
+        return float(np.nansum(self["wait_seconds"]) + np.nansum(self["step_seconds"]))
+
+    @property
+    def uses_cache(self) -> bool:
+        return bool(np.nansum(self["cache_hits"]) + np.nansum(self["cache_misses"]))
+
+    @property
     def stages(self) -> dict[str, Floats]:
         return {
             name.removeprefix(_STAGE): np.nan_to_num(seconds)
@@ -82,7 +91,7 @@ class Log:
 
 
 def read_log(path: Path, *, number: int | None = None, run_id: str | None = None) -> Log:
-    """A run, by default the last to start, with the same run from the other ranks' files."""
+    """A run, by default the one that took the most time, with the same from the other ranks."""
     files = [_read_file(each) for each in [path, *_rank_files(path)]]
     damaged_lines = sum(damaged for _, damaged in files)
     for runs, _ in files:
@@ -92,7 +101,7 @@ def read_log(path: Path, *, number: int | None = None, run_id: str | None = None
             place for place, run in enumerate(runs, 1) if run_id in (None, run.header["run"])
         ]
         if matches:
-            number = number or matches[-1]
+            number = number or max(reversed(matches), key=lambda place: runs[place - 1].seconds)
             chosen = runs[number - 1]
             peers = [_peer(chosen, other) for other, _ in files if other is not runs]
             ranks = sorted([chosen, *filter(None, peers)], key=lambda run: run.rank)

@@ -1,10 +1,13 @@
 import json
+import time
 from html.parser import HTMLParser
 
+import numpy as np
 import pytest
+import torch
 from typer.testing import CliRunner
 
-from fastio import FastioError
+from fastio import FastioError, Loader, monitor
 from fastio.cli import app
 from tests.diagnose.loops import steps, write_log
 
@@ -75,7 +78,7 @@ def test_json_and_the_choice_of_run(tmp_path):
     def kind(*flags):
         return json.loads(report(log, "--json", "--no-html", *flags).stdout)["findings"][0]["kind"]
 
-    assert (kind(), kind("--run", 1)) == ("not_the_loader", "decoding")
+    assert (kind(), kind("--run", 2)) == ("decoding", "not_the_loader")  # The longest, by default.
     assert not (tmp_path / "run.html").exists()
     with pytest.raises(FastioError, match="no run 3"):
         kind("--run", 3)
@@ -86,3 +89,21 @@ def test_only_a_report_is_overwritten(tmp_path):
     assert report(log).exit_code == report(log).exit_code == 0
     with pytest.raises(FastioError, match="not a fastio report"):
         report(log, "--html", log)
+
+
+def test_few_large_bucketed_batches_are_told_to_shrink_and_evaluation_is_passed_over(tmp_path):
+    lengths, log = (
+        np.random.default_rng(0).lognormal(3, 0.7, 446).astype(int),
+        tmp_path / "run.jsonl",
+    )
+    items = [{"x": torch.zeros(length), "x_lens": length} for length in lengths]
+    training = Loader(items, 128, shuffle=True, lengths=lengths)
+    for _ in range(3):
+        for _ in monitor(training, log=log):
+            time.sleep(0.02)
+        list(monitor(Loader(items[:2], 2, lengths=lengths[:2]), log=log))
+    verdict = json.loads(report(log, "--json", "--no-html").stdout)
+    assert verdict["totals"]["rows"] == 3 * 446
+    [advice] = [each["advice"] for each in verdict["findings"] if each["kind"] == "padding"]
+    assert "smaller batch_size or a budget" in advice
+    assert "similar lengths" not in advice

@@ -183,3 +183,39 @@ def test_other_files_and_later_versions_are_refused(log):
     log.write_text('{"audio_filepath": "a.wav"}\n')
     with pytest.raises(LogError, match="line 1: this is not a log"):
         read_log(log)
+
+
+STORAGE = {"wait": 0.3, "stage_seconds": {"read": 0.3}}
+FULL_GPU = {"gpu_peak_bytes": 15 * GIB, "gpu_limit_bytes": 16 * GIB}
+
+
+@pytest.mark.parametrize(
+    ("fields", "on", "header", "remedy"),
+    [
+        (STORAGE, {"cache_misses": 8}, {}, "cache="),
+        ({**STORAGE, "cache_hits": 8}, {}, {"caches_in_memory": True}, 'cache="memory"'),
+        ({"wait": 0.3, "stage_seconds": {"decode": 0.3}}, {"cache_misses": 8}, {}, "cache="),
+        (
+            {"wait": 0.3, "stage_seconds": {"transfer": 0.3}},
+            {},
+            {"has_half_features": True},
+            "feature_dtype",
+        ),
+        ({"wait": 0.3, "busy": 1}, {}, {"dataset": "SpeechDataset"}, "Use fastio.SpeechDataset"),
+        ({"size": 4, "padded_size": 8}, {}, {"is_bucketed": True}, "similar lengths"),
+        (FULL_GPU, {}, {"has_budget": True}, "by padded size"),
+        (FULL_GPU, {}, {"expandable_segments": True}, "expandable_segments"),
+    ],
+)
+def test_a_remedy_is_advised_only_while_it_is_off(tmp_path, fields, on, header, remedy):
+    def advice(name, fields, header):
+        log = write_log(tmp_path / name, [steps(9, **fields)], **header)
+        return " ".join(finding.advice for finding in judge(read_log(log)).findings)
+
+    assert remedy in advice("off.jsonl", fields, {})
+    assert remedy not in advice("on.jsonl", fields | on, header)
+
+
+def test_slow_opus_is_told_of_libopus(verdict_of):
+    verdict = verdict_of(steps(9, 0.3, stage_seconds={"decode": 0.3}), lacks_libopus=True)
+    assert "install it with" in verdict.findings[0].advice

@@ -1,5 +1,6 @@
 """What a loader can tell of itself."""
 
+import os
 import sys
 from numbers import Real
 from typing import Any
@@ -22,7 +23,46 @@ def describe_loader(loader: Any) -> dict[str, Any]:
         "epoch_steps": length_of(loader),
         "workers": _integer(getattr(loader, "num_workers", None)),
         "persistent_workers": getattr(loader, "persistent_workers", None) is True,
+        **_remedies_in_use(loader, sampler, dataset),
     }
+
+
+def _remedies_in_use(loader: Any, sampler: Any, dataset: Any) -> dict[str, bool]:
+    """What a report would otherwise advise."""
+    settings = (
+        sampler.settings if _is_instance(sampler, "fastio.batching", "BucketSampler") else None
+    )
+    while True:
+        if _is_instance(dataset, "torch.utils.data", "Subset"):
+            dataset = dataset.dataset
+        elif _is_instance(dataset, "torch.utils.data", "ConcatDataset"):
+            dataset = dataset.datasets[0]
+        else:
+            break
+    cache = getattr(dataset, "cache", None)
+    return {
+        "is_planned": settings is not None,
+        "is_bucketed": bool(settings and settings.bucket),
+        "has_budget": bool(settings and not settings.budget.fixed_size),
+        "rounds_widths": any(
+            getattr(loader, f"pad_to_{unit}", None) for unit in ("seconds", "tokens")
+        ),
+        "has_half_features": getattr(loader, "feature_dtype", None) is not None,
+        "caches_in_memory": isinstance(cache, str) and cache == "memory",
+        "lacks_libopus": _lacks_libopus(dataset),
+        "expandable_segments": any(
+            "expandable_segments:True" in os.environ.get(name, "")
+            for name in ("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF")
+        ),
+    }
+
+
+def _lacks_libopus(dataset: Any) -> bool:
+    if not _is_instance(dataset, "fastio.loading", "SpeechDataset"):
+        return False
+    from fastio.audio.decoders import libopus_version
+
+    return str(dataset.corpus[0].path).endswith(".opus") and libopus_version() is None
 
 
 def length_of(value: Any) -> int | None:

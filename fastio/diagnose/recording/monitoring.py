@@ -2,7 +2,8 @@
 
 import os
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 from fastio.diagnose.recording.recorder import EpochRecorder, Sizes
@@ -64,9 +65,11 @@ class Monitor(Generic[T]):
     _loader: Iterable[T]
     _session: Session
 
-    def __init__(self, loader: Iterable[T], session: Session) -> None:
-        vars(self).update(_loader=loader, _session=session)
-        weakref.finalize(self, session.finish)
+    def __init__(self, loader: Iterable[T], session: Session, *, owner: object = None) -> None:
+        """The session ends with the monitor, or else with the `owner` that it keeps alive."""
+        vars(self).update(_loader=loader, _session=session, _owner=owner)
+        if owner is None:
+            weakref.finalize(self, session.finish)
 
     def __iter__(self) -> Iterator[T]:
         recorder = self._session.begin_epoch(self._loader)
@@ -83,7 +86,12 @@ class Monitor(Generic[T]):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__") or "_loader" not in vars(self):
             raise AttributeError(name)
-        return getattr(self._loader, name)
+        value = getattr(self._loader, name)
+        return partial(self._after_steps, value) if name == "after_steps" else value
+
+    def _after_steps(self, after_steps: Callable[[int], Iterable[T]], steps: int) -> "Monitor[T]":
+        """A trainer that resumes asks a Loader for the rest of an epoch. That is recorded too."""
+        return Monitor(after_steps(steps), self._session, owner=self)
 
     def __setattr__(self, name: str, value: Any) -> None:
         setattr(self._loader, name, value)

@@ -93,19 +93,12 @@ def _mean(values: Floats, weights: Floats) -> float:
 
 
 def advice_for(cause: Cause, run: Run) -> str:
-    is_cached = np.nansum(run["cache_hits"]) > np.nansum(run["cache_misses"])
-    if cause.kind == "storage" and (is_cached or cause.stage == "write"):
-        return 'Put the cache on a faster, local disk, or use cache="memory".'
     if cause.kind == "storage":
-        return (
-            "Copy the corpus to a local disk, or cache it: SpeechDataset(cache=FOLDER) or "
-            'cache="memory". More workers than cores also hide slow reads.'
-        )
+        return _storage_advice(cause, run)
     if cause.kind == "transfer":
-        return (
-            "Leave out of the batch what the step does not use, and halve the features with "
-            "feature_dtype=torch.bfloat16."
-        )
+        halve = ", and halve the features with feature_dtype=torch.bfloat16"
+        halve = "" if run.header.get("has_half_features") else halve
+        return f"Leave out of the batch what the step does not use{halve}."
     if cause.kind == "starved":
         if times_its_building(run):
             return "Time your transform and collate_fn; move heavy work in them to the GPU."
@@ -113,11 +106,36 @@ def advice_for(cause: Cause, run: Run) -> str:
     more = _more_workers(run)
     if cause.stage == "augment":
         return f"{more}Use fewer transforms, or give the costly ones a lower p."
-    if is_cached:
+    if cause.stage == "decode" and run.header.get("lacks_libopus"):
+        from fastio.audio.decoders import OPUS_ADVICE
+
+        return f"{more}{OPUS_ADVICE}"
+    if _is_cache_filling(run):
+        return f"{more}The cache is still filling; judge the epochs after that."
+    if run.uses_cache:
         return f"{more}The cache is in use, so what is left needs more cores."
     if times_its_building(run):
         return f"{more}Compute the features once, with cache=FOLDER or fastio precompute."
+    if run.header.get("dataset") == "SpeechDataset":
+        return f"{more}Use fastio.Loader, whose threads build whole batches in native code."
     return f"{more}Use fastio.SpeechDataset for speech, or fastio.cached for any other dataset."
+
+
+def _storage_advice(cause: Cause, run: Run) -> str:
+    if _is_cache_filling(run) and cause.stage != "write":
+        return "The cache is still filling. More workers than cores hide the slow reads meanwhile."
+    if run.header.get("caches_in_memory"):
+        return "Rows outside the memory cache are slow; use a cache folder on a local disk."
+    if run.uses_cache or cause.stage == "write":
+        return 'Put the cache on a faster, local disk, or use cache="memory".'
+    return (
+        "Copy the corpus to a local disk, or cache it: SpeechDataset(cache=FOLDER) or "
+        'cache="memory". More workers than cores also hide slow reads.'
+    )
+
+
+def _is_cache_filling(run: Run) -> bool:
+    return run.uses_cache and bool(np.nansum(run["cache_hits"]) <= np.nansum(run["cache_misses"]))
 
 
 def _more_workers(run: Run) -> str:

@@ -53,10 +53,9 @@ def judge_epochs(timing: Timing) -> Iterator[Finding]:
         waits[spans[numbers[worst]]] = timing.wait[spans[numbers[worst]]]
         cause = cause_of(run, waits)
         part, evidence = _PARTS.get(cause.kind, "waiting for data"), f"{evidence} {cause.evidence}"
-        advice = (
-            "Other jobs probably share the storage or the cores. Copy or cache the corpus to a "
-            "local disk once."
-        )
+        advice = "Other jobs probably share the storage or the cores."
+        if not run.uses_cache:
+            advice += " Copy or cache the corpus to a local disk once."
         if numbers[slow].tolist() == [0]:
             advice = "Only the first epoch was slow, as is usual while caches fill."
     else:

@@ -66,22 +66,24 @@ def _restarts(timing: Timing, restarts: Floats, lost_seconds: float) -> Finding:
         f"{timing.share(lost_seconds):.0%} of the time, and has only "
         f"{counted(len(run) / len(run.epochs), 'step')} to spread it over."
     )
-    if header.get("is_fastio") and times_its_building(run):
+    remedy = "give the Loader lengths" if header.get("is_fastio") else "use fastio.Loader"
+    if header.get("is_fastio") and (header.get("is_planned") or times_its_building(run)):
         headline = "The loop is starved at the start of each epoch."
+        plan = "" if header.get("is_planned") else " let it plan the batches,"
         advice = (
-            "Keep one Loader for all epochs, let it plan the batches, and finish each epoch: it "
-            "then prefetches into the next."
+            f"Keep one Loader for all epochs,{plan} and finish each epoch: it then prefetches into "
+            "the next."
         )
     elif header.get("workers") and not header.get("persistent_workers"):
         headline = "The loop is starved by worker restarts."
         advice = (
             f"Its {counted(header['workers'], 'worker')} start anew in every epoch. Set "
-            "persistent_workers=True, or use fastio.Loader, which prefetches across epochs."
+            f"persistent_workers=True, or {remedy}, which prefetches across epochs."
         )
     else:
         headline = "The loop is starved at the start of each epoch, when nothing is prefetched."
-        advice = "Use fastio.Loader, which prefetches across epochs, or make epochs longer."
-    if cause.kind == "storage":
+        advice = f"Make epochs longer, or {remedy}, which prefetches across epochs."
+    if cause.kind == "storage" and not header.get("caches_in_memory"):
         advice += " The first batches also wait for storage: keep a corpus this small in memory."
     return Finding(
         kind="restarts", headline=headline, evidence=f"{evidence} {cause.evidence}", advice=advice

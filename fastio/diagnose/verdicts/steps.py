@@ -24,20 +24,33 @@ def judge_padding(run: Run) -> Iterator[Finding]:
     evidence = f"{padding:.0%} of what the model computes on is padding."
     if padding < 1:
         evidence += f" Without it, steps could be up to {1 / (1 - padding):.1f} times as fast."
-    advice = (
-        "Batch similar lengths together: fastio.Loader(dataset, shuffle=True) for speech, and with "
-        "lengths=... for any other dataset."
-    )
+    advice = _padding_advice(run)
     widths = (run["padded_size"] / run["rows"])[run["rows"] > 0]
-    if np.isfinite(widths).any() and np.nanmin(widths) > 0.999 * np.nanmax(widths):
+    is_fixed = np.isfinite(widths).any() and np.nanmin(widths) > 0.999 * np.nanmax(widths)
+    if is_fixed and any(epoch.steps.stop - epoch.steps.start > 1 for epoch in run.epochs):
         evidence += " Every batch is padded to the same length."
         advice = (
-            "Pad each batch only to its own longest row, unless the model needs a fixed length, as "
-            f"Whisper does. {advice}"
-        )
+            "Pad each batch only to its own longest row. If the model needs a fixed length, as "
+            "Whisper does, fill it with several clips: corpus.joined(30)."
+        ) + ("" if run.header.get("is_bucketed") else f" {advice}")
     yield Finding(
         kind="padding", headline="Padding wastes the step.", evidence=evidence, advice=advice
     )
+
+
+def _padding_advice(run: Run) -> str:
+    header = run.header
+    if not header.get("is_bucketed"):
+        if header.get("is_planned"):
+            return "Batch similar lengths together, with bucket=True."
+        return (
+            "Batch similar lengths together: fastio.Loader(dataset, shuffle=True) for speech, and "
+            "with lengths=... for any other dataset."
+        )
+    advice = "Each batch holds a large share of the rows, so their lengths differ. Use a smaller "
+    advice += "budget" if header.get("has_budget") else "batch_size or a budget (max_batch_seconds)"
+    finer = " Also try a smaller pad_to_seconds or pad_to_tokens."
+    return f"{advice}, and accumulate gradients.{finer if header.get('rounds_widths') else ''}"
 
 
 class StepCost(NamedTuple):
@@ -126,12 +139,17 @@ def _gpu_memory(run: Run, where: str) -> Finding | None:
     evidence = f"The peak was {memory(peak)} of the {memory(limit)} that this process can get."
     if retries:
         evidence += f" torch had to free its cache and try again {counted(retries, 'time')}."
+    advice = "Limit batches by padded size, not rows, so that long ones get smaller: "
+    if run.header.get("has_budget"):
+        advice = "Lower the budget, or give more headroom to "
+    advice += "fastio.find_budget."
+    if not run.header.get("expandable_segments"):
+        advice += " PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True cuts fragmentation."
     return Finding(
         kind="memory",
         headline=f"GPU memory is at its limit{where}.",
         evidence=evidence,
-        advice="Limit batches by padded size, not rows, so that long ones get smaller: "
-        "fastio.find_budget. PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True cuts fragmentation.",
+        advice=advice,
     )
 
 
@@ -145,6 +163,6 @@ def _host_memory(run: Run, where: str) -> Finding | None:
         headline=f"Host memory is at its limit{where}.",
         evidence=f"At step {step}, {memory(used[step])} of {memory(limits[step])} were in use. "
         "That leaves no room to cache files, and the process may swap or be killed.",
-        advice="Use fewer worker processes, a smaller prefetch_factor or smaller batches, and keep "
-        "caches on disk.",
+        advice="Use fewer workers, a smaller prefetch_factor or smaller batches"
+        + (", and keep the cache on disk." if run.header.get("caches_in_memory") else "."),
     )
