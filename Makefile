@@ -16,10 +16,20 @@ test: $(VENV)/built-for-tests
 test-package:
 	tests/package/run $(PYTHON) $(PINS)
 
-# Real trainers and downloaded models. NeMo pins Lightning, so it has an environment of its own.
-test-peers: $(VENV)/built-for-tests $(VENV)/nemo/built
-	$(BIN)/pytest tests/peers --ignore tests/peers/test_nemo.py
-	$(VENV)/nemo/bin/pytest tests/peers/test_nemo.py
+# Real trainers and downloaded models. NeMo pins Lightning, so it has an environment of its own,
+# as have the oldest supported releases. Coqui's own loader needs FFmpeg's shared libraries.
+test-peers: $(VENV)/built-for-tests $(VENV)/nemo/built $(VENV)/oldest/built
+	$(BIN)/pytest tests/peers --ignore tests/peers/nemo
+	$(VENV)/nemo/bin/pytest tests/peers/nemo
+	$(VENV)/oldest/bin/pytest tests/distributed/test_jobs.py \
+		tests/integrations/test_lightning.py tests/integrations/test_patches.py \
+		tests/integrations/test_transformers.py
+
+$(VENV)/oldest/built: $(VENV)/built-for-tests
+	$(PYTHON) -m venv $(VENV)/oldest
+	$(VENV)/oldest/bin/pip install --editable . pytest \
+		accelerate==1.0.0 lightning==2.4.0 transformers==4.52.1
+	touch $@
 
 $(VENV)/nemo/built: $(VENV)/built-for-tests
 	$(PYTHON) -m venv $(VENV)/nemo

@@ -16,7 +16,6 @@ import torch
 from fastio.batching import BucketSampler, EpochPlan
 from fastio.errors import FastioWarning, SettingError
 from fastio.integrations._versions import require_hooks
-from fastio.loading import Loader
 
 
 def prepare_data_loader(
@@ -27,8 +26,8 @@ def prepare_data_loader(
     *args: Any,
     **kwargs: Any,
 ) -> Any:
-    planner = getattr(data_loader, "batch_sampler", None)
-    if not (isinstance(data_loader, Loader) and isinstance(planner, BucketSampler)):
+    planner: Any = getattr(data_loader, "batch_sampler", None)
+    if not _is_planned(data_loader):
         _refuse_second_sharding(planner, accelerator.num_processes)
         return original(accelerator, data_loader, device_placement, *args, **kwargs)
 
@@ -36,7 +35,7 @@ def prepare_data_loader(
     _refuse_other_sharding(accelerator, planner)
     was_measured = data_loader.length_was_read and data_loader.observer is None
     data_loader.observer = AccelerateLink(accelerator, was_measured=was_measured)
-    vars(data_loader)["use_stateful_dataloader"] = accelerator.use_stateful_dataloader
+    data_loader.use_stateful_dataloader = accelerator.use_stateful_dataloader
     places = accelerator.device_placement if device_placement is None else device_placement
     if places and data_loader.device is None:
         data_loader.device = accelerator.device
@@ -50,8 +49,7 @@ def skip_first_batches(
     original: Callable[..., Any], dataloader: Any, num_batches: int = 0, **kwargs: Any
 ) -> Any:
     """The original makes a stock DataLoader, whose epoch its callers may fail to set."""
-    is_planned = isinstance(getattr(dataloader, "batch_sampler", None), BucketSampler)
-    if is_planned and hasattr(dataloader, "after_steps"):
+    if _is_planned(dataloader):
         return dataloader.after_steps(num_batches)
     return original(dataloader, num_batches, **kwargs)
 
@@ -135,6 +133,12 @@ def _refuse_other_sharding(accelerator: Any, planner: BucketSampler) -> None:
             "some of these processes share their batches, so pass the data-parallel rank and "
             "world_size to the Loader"
         )
+
+
+def _is_planned(loader: Any) -> bool:
+    """Whether it is a Loader that plans its batches, or a monitor around one."""
+    planner = getattr(loader, "batch_sampler", None)
+    return isinstance(planner, BucketSampler) and hasattr(loader, "after_steps")
 
 
 def _refuse_second_sharding(batch_sampler: Any, processes: int) -> None:

@@ -2,39 +2,65 @@
 
 import inspect
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
+from fastio.augment import OnFeatures, SpecAugment, TrimSilence
+from fastio.augment.chain import as_transforms
+from fastio.corpus import Corpus
 from fastio.errors import SettingError
 from fastio.loading import Loader, SpeechDataset
 from fastio.loading.sampling import PlanOptions
 
-TRAINING_ONLY = frozenset({"augment", "balance", "bucket", "drop_last", "shuffle", "weights"})
+ORDER_OPTIONS = frozenset({"balance", "bucket", "drop_last", "shuffle", "weights"})
+"""These apply to training only."""
+PLANNING = frozenset({*vars(PlanOptions()), "batch_size", "shuffle", "drop_last"})
 _SET_BY_INTEGRATION = frozenset(
-    {"source", "features", "audio", "sample_rate", "segment_samples", "extra"}
+    {"source", "features", "audio", "sample_rate", "segment_samples", "extra", "reference"}
     | {"pitch", "energy", "frame_extras", "dataset", "collate_fn", "transform"}
 )
-PLANNING = frozenset({*vars(PlanOptions()), "batch_size", "shuffle", "drop_last"})
 
 Options = dict[str, Any]
 
 
-def split_options(options: Mapping[str, Any], *, is_training: bool) -> tuple[Options, Options]:
-    """Those for the `SpeechDataset`, and those for the `Loader`."""
-    for_dataset, for_loader = (
-        inspect.signature(kind).parameters for kind in (SpeechDataset, Loader)
-    )
+@dataclass(frozen=True)
+class SplitOptions:
+    """The arguments of `Corpus`, `SpeechDataset` and `Loader`."""
+
+    corpus: Options
+    dataset: Options
+    loader: Options
+    is_training: bool
+
+
+def split_options(options: Mapping[str, Any], *, is_training: bool) -> SplitOptions:
+    names = [inspect.signature(kind).parameters for kind in (Corpus, SpeechDataset, Loader)]
     refuse_device_backend(options)
     for name in options:
         if name in _SET_BY_INTEGRATION:
             raise SettingError(
                 f"{name} follows from the model and its config, so it cannot be given"
             )
-        if name not in for_dataset and name not in for_loader:
+        if not any(name in each for each in names):
             raise SettingError(f"{name} is an argument of neither SpeechDataset nor Loader")
-    kept = {k: v for k, v in options.items() if is_training or k not in TRAINING_ONLY}
-    return (
-        {name: value for name, value in kept.items() if name in for_dataset},
-        {name: value for name, value in kept.items() if name not in for_dataset},
+    kept = {k: v for k, v in options.items() if is_training or k not in ORDER_OPTIONS}
+    if not is_training and "augment" in kept:
+        kept["augment"] = [each for each in in_stage_order(kept["augment"]) if is_fixed(each)]
+    corpus, dataset, loader = ({k: v for k, v in kept.items() if k in each} for each in names)
+    return SplitOptions(corpus, dataset, loader, is_training)
+
+
+def is_fixed(transform: Any) -> bool:
+    """A model that trains on normalised or trimmed clips must be evaluated on such clips too."""
+    return bool(getattr(transform, "is_fixed", False))
+
+
+def in_stage_order(*lists: Any) -> list[Any]:
+    """Several `augment` arguments as one. Within a stage, transforms keep their order."""
+    transforms = [each for given in lists for each in as_transforms(given)]
+    return sorted(
+        transforms,
+        key=lambda each: isinstance(each, SpecAugment | OnFeatures) - isinstance(each, TrimSilence),
     )
 
 

@@ -21,8 +21,8 @@ from tests.docs.preambles import preamble, write_files
 # By page and a part of the sample, with the reason. These are only compiled and checked by name.
 CANNOT_RUN = {
     ("gpu.md", 'device="cuda", backend="torch"'): "It needs a GPU.",
-    ("trainers.md", "ASRModel.from_pretrained"): "NeMo needs an environment of its own.",
-    ("trainers.md", "model.cuda().encoder.freeze()"): "It needs NeMo and a GPU.",
+    ("nemo.md", "ASRModel.from_pretrained"): "NeMo needs an environment of its own.",
+    ("nemo.md", "model.cuda().encoder.freeze()"): "It needs NeMo and a GPU.",
 }
 FAULTS_FOUND = 3
 _STATED_RESULT = re.compile(r"  # ([\[('].*[\])'])$")

@@ -7,9 +7,8 @@ from torch.utils.data import Subset
 import fastio
 from fastio import augment
 from fastio.errors import SettingError
-from fastio.integrations._options import split_options
+from fastio.integrations._options import in_stage_order, split_options
 from fastio.integrations.hf.speech import ModelInputs
-from fastio.integrations.nemo.front_end import with_dither
 from fastio.loading.speech_view import SpeechView
 from tests.loading.helpers import dataset_of, write_clips
 
@@ -27,7 +26,7 @@ def test_outputs_that_the_model_would_never_get_are_refused(name):
     [(None, [DITHER]), (GAIN, [GAIN, DITHER]), ((GAIN, MASKS), [GAIN, DITHER, MASKS])],
 )
 def test_nemos_dither_is_the_last_transform_of_the_waveform(given, expected):
-    assert with_dither(given, 0.5) == expected
+    assert in_stage_order(given, DITHER) == expected
 
 
 def test_only_a_subsets_own_rows_are_held_to_the_decoders_limit(tmp_path):

@@ -1,5 +1,6 @@
 import logging
 import shutil
+from pathlib import Path
 
 import pytest
 import torch
@@ -13,20 +14,8 @@ from TTS.tts.models.vits import Vits
 import fastio
 from fastio.errors import FastioWarning, SettingError
 from tests.conftest import DATA
+from tests.integrations.small_vits import SMALL, run, small_config
 from tests.loading.helpers import write_clips
-
-SMALL = {
-    "hidden_channels": 16,
-    "hidden_channels_ffn_text_encoder": 16,
-    "num_layers_text_encoder": 1,
-    "num_layers_posterior_encoder": 1,
-    "num_layers_flow": 1,
-    "upsample_initial_channel_decoder": 32,
-    "resblock_kernel_sizes_decoder": [3],
-    "resblock_dilation_sizes_decoder": [[1, 3, 5]],
-    "periods_multi_period_discriminator": [],
-    "spec_segment_size": 8,
-}
 
 
 @pytest.fixture
@@ -134,6 +123,30 @@ def test_a_continued_run_goes_on_from_its_step(config, tmp_path, caplog, monkeyp
     for other in set(checkpoint.parent.glob("*.pth")) - {checkpoint}:
         other.unlink()
     assert clips(TrainerArgs(continue_path=str(checkpoint.parent))) == whole[5:]
+
+
+@pytest.mark.parametrize("kind", ["checkpoint", "interrupt"])
+def test_a_run_goes_on_from_every_step_and_twice_in_a_row(tmp_path, kind):
+    config = small_config(tmp_path / "corpus")
+    whole, _ = run(config, tmp_path / "whole")
+    assert len({rate for _, rate in whole}) == 2
+
+    def stopped(name, checkpoint, steps):
+        """A checkpoint after so many more steps."""
+        config.update({"save_step": 1, "save_n_checkpoints": 9})
+        at = steps if kind == "interrupt" else None
+        seen, folder = run(config, tmp_path / name, checkpoint=checkpoint, interrupt_at=at)
+        saved = sorted(Path(folder).glob("checkpoint_*"), key=lambda path: int(path.stem[11:]))
+        # Coqui saves nothing in a run's very first step. A continued run has its own start.
+        return seen[:steps], saved[-1 if at else steps if checkpoint else steps - 2]
+
+    for first in range(1 if kind == "interrupt" else 2, 6):
+        before, checkpoint = stopped(f"first{first}", None, first)
+        assert before + run(config, tmp_path / f"rest{first}", checkpoint=checkpoint)[0] == whole
+        for second in range(1, 6 - first):
+            between, later = stopped(f"second{first}{second}", checkpoint, second)
+            rest, _ = run(config, tmp_path / f"rest{first}{second}", checkpoint=later)
+            assert before + between + rest == whole
 
 
 def test_the_configs_filters_and_weights_and_the_callers_budget_hold(config):

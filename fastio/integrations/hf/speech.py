@@ -21,6 +21,7 @@ def speech_dataset(
     *,
     language: str | None = None,
     task: str | None = None,
+    tokenizer: Any = None,
     **options: Any,
 ) -> SpeechDataset:
     """A dataset with the features and labels of a Whisper or wav2vec2 processor.
@@ -28,11 +29,16 @@ def speech_dataset(
     Args:
         language: For Whisper. By default the processor's, or else each row's own.
         task: For Whisper. By default the processor's, or else `"transcribe"`.
+        tokenizer: In place of the processor's, which may then be a bare feature extractor.
         options: For `SpeechDataset`.
     """
-    tokenizer = getattr(processor, "tokenizer", None)
+    if "features" in options:
+        raise SettingError("features follow from the processor; for others, use SpeechDataset")
+    tokenizer = getattr(processor, "tokenizer", None) if tokenizer is None else tokenizer
     if tokenizer is None:
-        raise SettingError(f"{type(processor).__name__} has no tokenizer; pass the whole processor")
+        raise SettingError(
+            f"{type(processor).__name__} has no tokenizer; pass the whole processor, or tokenizer="
+        )
     if is_whisper(tokenizer):
         tokenizer = WhisperLabels(tokenizer, language, task)
     elif language or task:
@@ -87,6 +93,29 @@ class ModelInputs:
                 labels = labels[:, 1:].copy()
             inputs["labels"] = torch.from_numpy(labels)
         return inputs
+
+
+@dataclass(frozen=True)
+class OwnCollator:
+    """Calls the user's collator, which may know fastio's items or those of the tutorials."""
+
+    collator: Any
+    input_name: str
+
+    def __call__(self, items: Any) -> Any:
+        try:
+            return self.collator(items)
+        except KeyError as error:
+            if error.args not in ((self.input_name,), ("labels",)):
+                raise
+        return self.collator([self._renamed(dict(item)) for item in items])
+
+    def _renamed(self, item: dict[str, Any]) -> dict[str, Any]:
+        if "features" in item:
+            item.setdefault(self.input_name, item["features"].numpy())
+        if "tokens" in item:
+            item.setdefault("labels", item["tokens"].tolist())
+        return item
 
 
 def _within(width: int, lengths: torch.Tensor) -> Any:

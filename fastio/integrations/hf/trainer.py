@@ -1,6 +1,7 @@
 """`TrainerMixin`."""
 
 import inspect
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,17 +9,19 @@ import numpy as np
 import torch
 from torch.utils.data import IterableDataset
 
+from fastio.diagnose.recording import monitor
 from fastio.errors import SettingError
 from fastio.integrations._accelerate import allow_unequal_gathers, as_running_loader
-from fastio.integrations._options import PLANNING, TRAINING_ONLY, has_budget, refuse_device_backend
+from fastio.integrations._options import ORDER_OPTIONS, PLANNING, has_budget, refuse_device_backend
 from fastio.integrations._versions import require_hooks
+from fastio.integrations.hf.budget import find_trainer_budget
 from fastio.integrations.hf.evaluation import Evaluation, WholeBatches
-from fastio.integrations.hf.speech import IGNORED_LABEL, ModelInputs
+from fastio.integrations.hf.speech import IGNORED_LABEL, ModelInputs, OwnCollator
 from fastio.loading import Loader, collate
 from fastio.loading.collation import Finisher
 from fastio.loading.speech_view import SpeechView
 
-_ORDER_OPTIONS = TRAINING_ONLY | {"uneven"}
+_ORDER_OPTIONS = ORDER_OPTIONS | {"uneven"}
 
 
 class TrainerMixin:
@@ -29,6 +32,7 @@ class TrainerMixin:
             budget replaces `per_device_train_batch_size` and `per_device_eval_batch_size`.
         eval_loader_options: For evaluation and prediction, which keep the dataset's order. By
             default, those of `loader_options` that are not about order.
+        log: A file in which to record the training and evaluation loops, for `fastio report`.
 
     Example:
         >>> class FastTrainer(TrainerMixin, Seq2SeqTrainer): ...
@@ -47,6 +51,7 @@ class TrainerMixin:
         *args: Any,
         loader_options: Mapping[str, Any] | None = None,
         eval_loader_options: Mapping[str, Any] | None = None,
+        log: str | os.PathLike[str] | None = None,
         **kwargs: Any,
     ) -> None:
         _require_hooks()
@@ -64,6 +69,24 @@ class TrainerMixin:
             raise SettingError(f"evaluation keeps every row in order; remove {min(unordered)}")
         self.eval_loader_options = dict(eval_loader_options)
         self._evaluation: Evaluation | None = None
+        self._monitor_log = log
+
+    def find_budget(self, *, headroom: float = 0.05) -> dict[str, Any]:
+        """Finds the largest batch limits under which `training_step` fits, and trains with them.
+
+        A budget or `batch_size` in `loader_options` is an upper bound. The weights are restored.
+        """
+        trainer: Any = self
+        if trainer.train_dataset is None:
+            raise SettingError("find_budget needs the Trainer's train_dataset")
+        options = self._options(trainer.train_dataset, "Training", self.loader_options, None)
+        limits = find_trainer_budget(trainer, options, headroom)
+        self.loader_options = {
+            name: value
+            for name, value in self.loader_options.items()
+            if name != "batch_size" and not name.startswith("max_batch_")
+        } | limits
+        return limits
 
     def _get_dataloader(
         self,
@@ -73,11 +96,19 @@ class TrainerMixin:
         sampler_fn: Any = None,
         is_training: bool = False,
         dataloader_key: str | None = None,
-    ) -> Loader:
+    ) -> Any:
         """Every `get_*_dataloader` of the Trainer ends here."""
+        chosen = self.loader_options if is_training else self.eval_loader_options
+        options = self._options(dataset, description, chosen, batch_size)
+        loader = self._training_loader(options) if is_training else self._evaluation_loader(options)
+        return loader if self._monitor_log is None else monitor(loader, log=self._monitor_log)
+
+    def _options(
+        self, dataset: Any, description: str, chosen: Mapping[str, Any], batch_size: int | None
+    ) -> dict[str, Any]:
+        """The Loader's arguments, but for those that choose the order."""
         if isinstance(dataset, IterableDataset):
             raise SettingError("TrainerMixin plans by length, so it needs a map-style dataset")
-        chosen = self.loader_options if is_training else self.eval_loader_options
         refuse_device_backend(chosen)
         options = self._dataset_options(dataset, description, chosen)
         if "transform" in options and "transform" in chosen:
@@ -89,17 +120,18 @@ class TrainerMixin:
             options["batch_size"] = batch_size
         options |= self._worker_options(is_speech=SpeechView.of(dataset) is not None)
         options["seed"] = self.args.seed if self.args.data_seed is None else self.args.data_seed
-        if not is_training:
-            return self._evaluation_loader(options | chosen)
+        return {**options, **chosen}
+
+    def _training_loader(self, options: dict[str, Any]) -> Any:
         strategy = getattr(self.args, "train_sampling_strategy", "random")
         if strategy not in ("random", "group_by_length", "sequential"):
             raise SettingError(
                 f"fastio plans the batches; unset train_sampling_strategy={strategy!r}"
             )
-        options["shuffle"] = options["bucket"] = strategy != "sequential"
-        options["drop_last"] = self.args.dataloader_drop_last
-        loader: Loader = self.accelerator.prepare(Loader(**options | chosen))
-        return loader
+        order = dict.fromkeys(("shuffle", "bucket"), strategy != "sequential")
+        # With a budget, no batch is the incomplete one.
+        order["drop_last"] = self.args.dataloader_drop_last and not has_budget(options)
+        return self.accelerator.prepare(Loader(**order | options))
 
     def evaluation_loop(self, dataloader: Any, *args: Any, **kwargs: Any) -> Any:
         loop = super().evaluation_loop  # type: ignore[misc]
@@ -156,7 +188,8 @@ class TrainerMixin:
         model = self.accelerator.unwrap_model(self.model)
         if speech := SpeechView.of(dataset):
             if self._has_own_collator:
-                return {"dataset": dataset, "collate_fn": self.data_collator}
+                collator = OwnCollator(self.data_collator, getattr(model, "main_input_name", ""))
+                return {"dataset": dataset, "collate_fn": collator}
             trainer._set_signature_columns_if_needed()
             inputs = ModelInputs.of(model, speech, frozenset(trainer._signature_columns))
             return {"dataset": dataset, "transform": inputs}

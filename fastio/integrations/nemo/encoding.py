@@ -3,27 +3,28 @@
 import hashlib
 import os
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import torch
 
 from fastio.errors import SettingError
-from fastio.integrations._options import PLANNING, Options
+from fastio.integrations._options import PLANNING, Options, is_fixed
 from fastio.integrations.nemo.batches import EncodedBatch
-from fastio.loading import Loader, SpeechDataset, collate
+from fastio.integrations.nemo.datasets import Data
+from fastio.loading import Loader, collate
 from fastio.precomputing.cached import cached
 
 _WORKER_OPTIONS = ("num_workers", "pin_memory", "prefetch_factor", "timeout", "device")
 
 
-def refuse_changing_outputs(model: Any, dataset_options: Mapping[str, Any]) -> None:
+def refuse_changing_outputs(model: Any) -> None:
     if any(parameter.requires_grad for parameter in model.encoder.parameters()):
         raise SettingError("encoder_cache needs a frozen encoder; call model.encoder.freeze()")
     augmentations = {
         "set model.spec_augmentation = None": model.spec_augmentation is not None,
         "set model.preprocessor.featurizer.dither = 0": model.preprocessor.featurizer.dither > 0,
-        "pass no augment": bool(dataset_options.get("augment")),
     }
     if steps := [step for step, is_on in augmentations.items() if is_on]:
         raise SettingError(
@@ -34,9 +35,14 @@ def refuse_changing_outputs(model: Any, dataset_options: Mapping[str, Any]) -> N
         raise SettingError("encoder_cache keeps only the last layer, but interctc needs others")
 
 
-def encoded_loader(
-    model: Any, dataset: SpeechDataset, folder: str | os.PathLike[str], options: Options
-) -> Loader:
+def encoded_data(model: Any, data: Data, folder: str | os.PathLike[str]) -> tuple[Any, Options]:
+    """A dataset of the encoder's outputs, and the other arguments of its Loader."""
+    dataset, options = data.parts[0], data.loader_options
+    if len(data.parts) > 1 or not all(map(is_fixed, dataset.augment)):
+        raise SettingError(
+            "with encoder_cache, nothing before the encoder can be augmented at random; pass no "
+            "such augment, and turn off the config's augmentation"
+        )
     if unused := options.keys() - PLANNING - {*_WORKER_OPTIONS, "threads"}:
         raise SettingError(f"{min(unused)} cannot be honoured with encoder_cache")
     encoder, was_training = model.encoder, model.encoder.training
@@ -52,27 +58,59 @@ def encoded_loader(
         encoder.train(was_training)
 
     # The plan is that of the audio, so budgets keep their units and `balance` its columns.
-    planner = Loader(dataset, **options)
-    return Loader(
-        rows,
-        batch_sampler=planner.batch_sampler,
-        collate_fn=collate,
-        transform=EncodedBatch.of,
-        threads=options.get("threads", True),
+    planner = Loader(data.dataset, **options)
+    return replace(data, parts=[rows]).dataset, {
+        "batch_sampler": planner.batch_sampler,
+        "collate_fn": collate,
+        "transform": EncodedBatch.of,
+        "threads": options.get("threads", True),
         **{name: getattr(planner, name) for name in _WORKER_OPTIONS},
-    )
+    }
 
 
-def skip_encoder(model: Any, training_step: Callable[..., Any], batch: Any, *args: Any) -> Any:
-    """The model's `training_step`, in which an encoded batch passes the encoder untouched."""
-    if not isinstance(batch, EncodedBatch):
-        return training_step(batch, *args)
-    refuse_changing_outputs(model, {})  # A callback may have thawed the encoder since.
-    model.encoder.forward = lambda audio_signal, length: (audio_signal, length)
-    try:
-        return training_step(batch, *args)
-    finally:
-        del model.encoder.forward
+class EncoderSkipper:
+    """Wraps the model's `training_step`, so that an encoded batch passes the encoder untouched."""
+
+    def __init__(self, encoder: Any) -> None:
+        self._samples = _samples_of(encoder)
+        self._checked: object = None
+
+    def __call__(
+        self, model: Any, training_step: Callable[..., Any], batch: Any, *args: Any
+    ) -> Any:
+        if not isinstance(batch, EncodedBatch):
+            return training_step(batch, *args)
+        refuse_changing_outputs(model)  # A callback may have thawed the encoder since.
+        self._refuse_other_weights(model)
+        model.encoder.forward = lambda audio_signal, length: (audio_signal, length)
+        try:
+            return training_step(batch, *args)
+        finally:
+            del model.encoder.forward
+
+    def _refuse_other_weights(self, model: Any) -> None:
+        """Compares in each epoch, and whenever torch has seen a write to a weight."""
+        marks = [(id(each), each._version) for each in model.encoder.parameters()]
+        if (moment := (id(model.trainer), model.current_epoch, marks)) == self._checked:
+            return
+        now = _samples_of(model.encoder)
+        # A trainer's precision may have rounded the same weights.
+        if now.keys() != self._samples.keys() or not all(
+            torch.equal(then.to(now[name].dtype), now[name]) for name, then in self._samples.items()
+        ):
+            raise SettingError(
+                "the encoder's weights have changed since attach, so encoder_cache holds another "
+                "encoder's outputs; load the weights first, and then call attach"
+            )
+        self._checked = moment
+
+
+def _samples_of(encoder: Any) -> dict[str, torch.Tensor]:
+    """A few thousand values of each tensor, which tell one checkpoint from another."""
+    return {
+        name: values.reshape(-1)[:: values.numel() // 4096 + 1].to("cpu", copy=True)
+        for name, values in encoder.state_dict().items()
+    }
 
 
 def _encode(encoder: Any, batch: Mapping[str, Any]) -> dict[str, torch.Tensor]:

@@ -1,18 +1,20 @@
 """Reads a NeMo model's preprocessor and tokenizer."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 
-from fastio.augment import Dither
-from fastio.augment.base import FeatureTransform
-from fastio.augment.chain import Transform, as_transforms
-from fastio.errors import SettingError
+from fastio.corpus import Corpus
+from fastio.corpus.strings import Strings
+from fastio.errors import CorpusError, SettingError
 from fastio.features import Features
+from fastio.integrations.nemo.sections import Section
 
 _TOLERANCE = 1e-2
+# A row's token_labels stand in for its transcript: a noncharacter, then a private one for each id.
+_IDS_MARK, _FIRST_PRIVATE, _MOST_IDS = "\ufdd0", 0xF0000, 0x20000
 _ADVICE = "use inputs='audio', without encoder_cache"
 
 
@@ -60,14 +62,6 @@ def features_of(model: Any) -> Features:
     return features
 
 
-def with_dither(augment: Any, std: float) -> list[Transform]:
-    """The caller's transforms, with the preprocessor's dither after those of the waveform."""
-    transforms = list(as_transforms(augment))
-    place = sum(not isinstance(each, FeatureTransform) for each in transforms)
-    transforms.insert(place, Dither(std=std))
-    return transforms
-
-
 def _log_settings(bank: Any, guard: float) -> dict[str, Any]:
     if not bank.log:
         return {"log": None, "log_add": 0.0}
@@ -101,36 +95,74 @@ class ModelTokenizer:
     """The ids that NeMo's dataset for this config gives."""
 
     to_ids: Callable[[str], Any]
+    symbols: tuple[str, ...]
+    """With these, rows that the vocabulary cannot spell are refused."""
+    unk_token_id: int | None = None
     before: tuple[int, ...] = ()
     after: tuple[int, ...] = ()
     pad_id: int = 0
 
     @classmethod
-    def of(cls, model: Any, config: Mapping[str, Any]) -> "ModelTokenizer":
+    def of(cls, model: Any, config: Section) -> "ModelTokenizer":
         tokenizer = getattr(model, "tokenizer", None)
         if tokenizer is None:
-            return cls(_character_parser(model, config))
+            labels = tuple(config.get("labels") or model.cfg.labels)
+            return cls(_character_parser(labels, config), labels, config.get("unk_index"))
         if hasattr(tokenizer, "tokenizers_dict"):
-            raise SettingError("a tokenizer for each language (type 'agg') is not supported")
-        if config.get("use_lhotse"):
-            return cls(tokenizer.text_to_ids)
+            raise SettingError(
+                "a tokenizer for each language (type 'agg') is not supported; for a corpus in one "
+                "language, pass tokenizer=lambda text: model.tokenizer.text_to_ids(text, LANGUAGE)"
+            )
+        symbols = tuple(tokenizer.ids_to_tokens(list(range(tokenizer.vocab_size))))
+        plain = cls(tokenizer.text_to_ids, symbols, getattr(tokenizer, "unk_id", None))
+        if config.uses_lhotse:
+            return plain
         start, end, pad = (getattr(tokenizer, f"{n}_id", None) or 0 for n in ("bos", "eos", "pad"))
         wraps = config.get("use_start_end_token", True)
         before, after = ((id_,) if wraps and id_ > 0 else () for id_ in (start, end))
-        return cls(tokenizer.text_to_ids, before, after, max(pad, 0))
+        return replace(plain, before=before, after=after, pad_id=max(pad, 0))
+
+    @property
+    def identity(self) -> str:
+        return repr(self.symbols)
+
+    def convert_ids_to_tokens(self, id_: int) -> str:
+        return self.symbols[id_] if 0 <= id_ < len(self.symbols) else ""
+
+    @staticmethod
+    def with_token_labels(corpus: Corpus) -> Corpus:
+        """Where a row has `token_labels`, this tokenizer will give those."""
+        if "token_labels" not in corpus.extra_columns:
+            return corpus
+        labels = corpus.extra_values("token_labels", range(len(corpus)))
+        texts = [
+            text if ids is None else _as_text(ids)
+            for text, ids in zip(corpus.texts, labels, strict=True)
+        ]
+        return corpus.with_table(replace(corpus.table, texts=Strings.of(texts)), corpus.durations)
 
     def __call__(self, text: str) -> list[int]:
-        ids = self.to_ids(text) if text else []
+        if text.startswith(_IDS_MARK):
+            ids = [ord(each) - _FIRST_PRIVATE for each in text[1:]]
+        else:
+            ids = self.to_ids(text) if text else []
         if ids is None:
             raise ValueError("NeMo's parser cannot read it")
         return [*self.before, *ids, *self.after]
 
 
-def _character_parser(model: Any, config: Mapping[str, Any]) -> Callable[[str], Any]:
+def _as_text(labels: Any) -> str:
+    ids = labels.tolist() if hasattr(labels, "tolist") else labels
+    if not (isinstance(ids, list) and all(type(n) is int and 0 <= n < _MOST_IDS for n in ids)):
+        raise CorpusError(f"token_labels must be a list of ids below {_MOST_IDS}, got {ids!r:.80}")
+    return _IDS_MARK + "".join(chr(_FIRST_PRIVATE + id_) for id_ in ids)
+
+
+def _character_parser(labels: tuple[str, ...], config: Section) -> Callable[[str], Any]:
     from nemo.collections.common.parts.preprocessing.parsers import make_parser
 
     parser: Callable[[str], Any] = make_parser(
-        labels=list(config.get("labels") or model.cfg.labels),
+        labels=list(labels),
         name=config.get("parser", "en"),
         unk_id=config.get("unk_index", -1),
         blank_id=config.get("blank_index", -1),

@@ -1,124 +1,17 @@
-"""Needs an environment of its own, since NeMo pins Lightning."""
-
 import json
 from pathlib import Path
 
-import lightning
 import pytest
-import sentencepiece
 import torch
-from nemo.collections.asr.models import EncDecCTCModel, EncDecRNNTBPEModel
+from nemo.collections.asr.models import EncDecCTCModel
 from omegaconf import OmegaConf
 
 import fastio
+from fastio.diagnose.runs import read_log
 from fastio.errors import SettingError
-from fastio.integrations.nemo import attach, features_of
-from tests.conftest import DATA
-from tests.loading.helpers import write_clips
+from fastio.integrations.nemo import attach, features_of, find_budget
 from tests.peers.examples import check_example
-
-MODULES = "nemo.collections.asr.modules"
-FRONT = {
-    "sample_rate": 16000,
-    "preprocessor": {
-        "_target_": f"{MODULES}.AudioToMelSpectrogramPreprocessor",
-        "window_size": 0.025,
-        "n_fft": 512,
-        "features": 80,
-        "dither": 0.0,
-        "pad_to": 0,
-    },
-    "encoder": {
-        "_target_": f"{MODULES}.ConformerEncoder",
-        "feat_in": 80,
-        "n_layers": 1,
-        "d_model": 16,
-        "n_heads": 2,
-        "subsampling_factor": 8,
-        "subsampling": "dw_striding",
-        "subsampling_conv_channels": 8,
-        "dropout": 0.0,
-        "dropout_pre_encoder": 0.0,
-        "dropout_att": 0.0,
-        "conv_norm_type": "layer_norm",
-    },
-    "optim": {"name": "adamw", "lr": 1e-2, "sched": {"name": "CosineAnnealing", "min_lr": 0.0}},
-}
-
-
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    """A manifest and a SentencePiece model: of the Hindi clips if they are there."""
-    folder = tmp_path_factory.mktemp("nemo")
-    if DATA.is_dir():
-        corpus = fastio.Corpus(DATA / "commonvoice" / "hi" / "validated.tsv")
-    else:
-        corpus = fastio.Corpus.from_records(write_clips(folder, 12, rate=48000, seconds=(1, 2)))
-    rows = [
-        # Rounded down, since NeMo crops a clip to its duration.
-        {"audio_filepath": str(row.path), "duration": int(seconds * 4) / 4, "text": row.text}
-        for row, seconds in zip(corpus, corpus.durations, strict=True)
-    ]
-    for name, count in [("train", 12), ("one", 1), ("two", 2)]:
-        (folder / f"{name}.json").write_text("".join(f"{json.dumps(r)}\n" for r in rows[:count]))
-    sentencepiece.SentencePieceTrainer.train(
-        sentence_iterator=iter(corpus.texts),
-        model_prefix=folder / "tokenizer",
-        vocab_size=128,
-        hard_vocab_limit=False,
-        minloglevel=2,
-    )
-    (folder / "vocab.txt").write_text("")
-    return folder
-
-
-def transducer(folder, **preprocessor):
-    sizes = {"pred_hidden": 16, "pred_rnn_layers": 1}
-    config = OmegaConf.create(
-        {
-            **FRONT,
-            "model_defaults": {"enc_hidden": 16, "pred_hidden": 16},
-            "tokenizer": {"dir": str(folder), "type": "bpe"},
-            "decoder": {"_target_": f"{MODULES}.RNNTDecoder", "prednet": sizes},
-            "joint": {
-                "_target_": f"{MODULES}.RNNTJoint",
-                "jointnet": {"joint_hidden": 16, "activation": "relu"},
-            },
-            "decoding": {"strategy": "greedy_batch", "greedy": {"max_symbols": 1}},
-            "loss": {"loss_name": "pytorch"},
-        }
-    )
-    config.preprocessor.update(preprocessor)
-    torch.manual_seed(0)
-    return EncDecRNNTBPEModel(config)
-
-
-def data_config(folder, name="train", **fields):
-    usual = {"sample_rate": 16000, "batch_size": 1, "shuffle": False, "num_workers": 0}
-    return OmegaConf.create({"manifest_filepath": str(folder / f"{name}.json"), **usual, **fields})
-
-
-def fit(model, **options):
-    """The loss of each step."""
-    losses = []
-
-    class Noting(lightning.Callback):
-        def on_train_batch_end(self, trainer, module, outputs, batch, step):
-            losses.append(float(outputs["loss"]))
-
-    trainer = lightning.Trainer(
-        accelerator="cpu",
-        logger=False,
-        enable_checkpointing=False,
-        enable_progress_bar=False,
-        enable_model_summary=False,
-        num_sanity_val_steps=0,
-        callbacks=Noting(),
-        **{"max_epochs": 1, **options},
-    )
-    model.set_trainer(trainer)
-    trainer.fit(model)
-    return losses
+from tests.peers.nemo.models import FRONT, MODULES, data_config, fit, trainer_for, transducer
 
 
 @pytest.mark.parametrize("wraps", [True, False])
@@ -220,17 +113,61 @@ def test_preprocessor_settings_are_read_from_the_model(folder, settings):
         features_of(model)
 
 
-@pytest.mark.parametrize(
-    ("fields", "message"),
-    [
-        ({"augmentor": {"speed": {"prob": 0.5}}}, "pass augment="),
-        ({"trim_silence": True}, "trim_silence"),
-        ({"sample_rate": 8000}, "the model takes 16000"),
-    ],
-)
-def test_a_setting_that_cannot_be_honoured_is_refused(folder, fields, message):
-    with pytest.raises(SettingError, match=message):
-        attach(transducer(folder), data_config(folder, **fields))
+@pytest.mark.parametrize("how", ["load_state_dict", "data", "checkpoint"])
+def test_encoder_weights_that_change_after_attach_are_refused(folder, tmp_path, how):
+    model, other = transducer(folder), transducer(folder)
+    for weight in other.encoder.parameters():
+        weight.data += 0.1
+    model.encoder.freeze()
+    attach(model, data_config(folder, "two"), encoder_cache=tmp_path / "cache")
+    model.load_state_dict(model.state_dict())
+    assert len(fit(model)) == 2
+    checkpoint = None
+    if how == "load_state_dict":
+        model.load_state_dict(other.state_dict())
+    elif how == "data":
+        next(model.encoder.parameters()).data += 1
+    else:
+        other.encoder.freeze()
+        attach(other, data_config(folder, "two"))
+        fit(other)
+        other.trainer.save_checkpoint(checkpoint := tmp_path / "other.ckpt")
+    with pytest.raises(SettingError, match="load the weights first"):
+        trainer_for(model, max_epochs=2).fit(model, ckpt_path=checkpoint)
+
+
+@pytest.mark.parametrize("route", ["audio", "features", "encoder_cache"])
+def test_the_largest_batch_is_found_on_the_models_own_step(folder, tmp_path, route):
+    model, config = transducer(folder), data_config(folder, shuffle=True, drop_last=True)
+    model.encoder.freeze()
+    options = {"encoder_cache": tmp_path} if route == "encoder_cache" else {"inputs": route}
+    before = {name: value.clone() for name, value in model.state_dict().items()}
+
+    def run_out_of_memory(module, inputs, joint):
+        if joint.shape[:3].numel() > 6000:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+
+    model.joint.register_forward_hook(run_out_of_memory)
+    with pytest.raises(SettingError, match="set_trainer"):
+        find_budget(model, config, **options)
+    trainer_for(model)
+    limits = find_budget(model, config, **options)
+    torch.testing.assert_close(model.state_dict(), before, atol=0, rtol=0)
+    assert not all(trial.fits for trial in limits.trials)
+    attach(model, config, **options, **limits)
+    assert 2 < len(fit(model, max_epochs=2)) < 24
+    assert model._scheduler["scheduler"].max_steps == model.trainer.global_step
+
+
+def test_attach_gives_its_loaders_and_a_log(folder, tmp_path):
+    model, log = transducer(folder), tmp_path / "run.jsonl"
+    config = {"train_ds": data_config(folder), "validation_ds": data_config(folder, "two")}
+    loaders = attach(model, config, inputs="features", log=log, batch_size=4)
+    fit(model, max_epochs=2)
+    assert loaders.train.stats()["rows"] == 24
+    assert loaders.validation[0].stats()["rows"] == 4
+    [run] = read_log(log).ranks
+    assert run["rows"].tolist() == [4] * 6
 
 
 def test_a_users_yaml_file_is_read(folder, data):
