@@ -29,11 +29,12 @@ from fastio.corpus.locating import (
 )
 from fastio.corpus.mirroring import Mirror
 from fastio.corpus.notices import warn
-from fastio.corpus.provenance import ColumnUse, Provenance, shortened
+from fastio.corpus.provenance import EXTRA, ColumnUse, Provenance, shortened
 from fastio.corpus.row_fields import drop_skipped_rows, unpack_audio_objects
 from fastio.corpus.strings import GrowingStrings, Strings
 from fastio.corpus.table import ABSENT, PLAYBACK, Numberings, Parts, Root, Table
 from fastio.errors import CorpusError, SettingError
+from fastio.storage.remote import shown
 
 _KINDS_OF_LABEL = ("speaker", "language")
 
@@ -48,14 +49,6 @@ def build_table(
     table = builder.finish(name, numberings, mirror)
     builder.check_transcripts(name)
     return _with_distinct_ids(_noting_missing_audio(table, name, options))
-
-
-def build_labels(chunks: Iterable[Chunk], options: Options) -> dict[str, Labels | None]:
-    """Only the speakers and languages."""
-    builder = _Builder(options)
-    for chunk in chunks:
-        builder.add(chunk, only_labels=True)
-    return {kind: builder.finish_labels(kind, None) for kind in _KINDS_OF_LABEL}
 
 
 class _GrowingNumbers:
@@ -99,7 +92,7 @@ class _Builder:
         self._rows_with_text = 0
         self._skipped_rows = 0
 
-    def add(self, chunk: Chunk, *, only_labels: bool = False) -> None:
+    def add(self, chunk: Chunk) -> None:
         unpack_audio_objects(chunk, self._options)
         drop_skipped_rows(chunk, self._options)
         self._skipped_rows += len(chunk.skipped_paths)
@@ -107,9 +100,8 @@ class _Builder:
             return
         roles = column_roles.assign(chunk.columns, chunk.roles, self._options.columns)
         self._add_labels(chunk, roles)
-        if not only_labels:
-            self._add_audio(chunk, roles)
-            self._add_other_columns(chunk, roles)
+        self._add_audio(chunk, roles)
+        self._add_other_columns(chunk, roles)
         self._count += len(chunk)
 
     def _add_labels(self, chunk: Chunk, roles: Mapping[str, str]) -> None:
@@ -184,12 +176,12 @@ class _Builder:
         for name, cells in chunk.columns.items():
             if name[:1] == "<":
                 continue
-            uses = [role for role in roles if roles[role] == name] or ["extra"]
+            uses = [role for role in roles if roles[role] == name] or [EXTRA]
             for role in uses:
                 if (name, role) not in self._uses:
                     filled = (cell for cell in as_list(cells[:32]) if _is_shown(cell))
-                    self._uses[name, role] = shortened(str(next(filled, "")))
-            if uses == ["extra"]:
+                    self._uses[name, role] = shortened(shown(str(next(filled, ""))))
+            if uses == [EXTRA]:
                 self._extras[name].extend(self._count, cells, typed=chunk.typed)
         check_optional_keys(
             len(self._extras) - len(chunk.columns), chunk.place, self._options.limits
@@ -252,7 +244,7 @@ class _Builder:
             finished["root"],
             self._options.audio_root,
         )
-        labels = {kind: self.finish_labels(kind, numberings.get(kind)) for kind in _KINDS_OF_LABEL}
+        labels = {kind: self._finish_labels(kind, numberings.get(kind)) for kind in _KINDS_OF_LABEL}
         for kind, column in labels.items():
             if column is None and numberings.get(kind) is not None:
                 raise SettingError(f"{kind}_map was given, but {name} names no {kind}s")
@@ -293,13 +285,18 @@ class _Builder:
         if 0 < self._rows_with_text < self._count:
             missing = self._count - self._rows_with_text
             warn(f"{name}: {missing} of {self._count} rows have no transcript")
-        elif not self._rows_with_text and self._extras and "text" not in self._options.columns:
+        worded = [
+            column
+            for (column, role), sample in self._uses.items()
+            if role == EXTRA and any(map(str.isalpha, sample))
+        ]
+        if not self._rows_with_text and worded and "text" not in self._options.columns:
             warn(
-                f"{name}: no transcripts found. If one of {_listed(self._extras)} holds them, "
+                f"{name}: no transcripts found. If one of {_listed(worded)} holds them, "
                 "pass columns={'text': NAME}; if none does, columns={'text': None}"
             )
 
-    def finish_labels(self, kind: str, chosen: Mapping[str, int] | None) -> Labels | None:
+    def _finish_labels(self, kind: str, chosen: Mapping[str, int] | None) -> Labels | None:
         if (positions := self._labels[kind].finish(self._count)) is None:
             return None
         # Sources that number in different ways are numbered afresh.

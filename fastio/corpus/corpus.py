@@ -19,6 +19,8 @@ from fastio.corpus.extras import Extra
 from fastio.corpus.formats.records import Records
 from fastio.corpus.index import opening as index
 from fastio.corpus.index.tables import stored_fingerprint
+from fastio.corpus.joining import joined
+from fastio.corpus.provenance import EXTRA
 from fastio.corpus.reading import Reading
 from fastio.corpus.roles import find_column
 from fastio.corpus.strings import Indices
@@ -26,6 +28,8 @@ from fastio.corpus.table import Rows, Table
 from fastio.corpus.utterance import Utterance
 from fastio.errors import SettingError
 from fastio.limits import DEFAULT_LIMITS, Limits
+
+_EXTRAS_SHOWN = 4
 
 
 class Corpus:
@@ -39,8 +43,10 @@ class Corpus:
         audio_root: The folder or URL of the audio, if the manifest's paths do not lead there.
             Leading folders of those paths are dropped until the files are found.
         columns: The manifest's column (name or position) for any of `path`, `text`, `id`,
-            `duration`, `offset`, `end`, `speaker`, `language` and `channel`. None leaves one out.
-        speaker_map: Each speaker's number. By default, the position among the sorted names.
+            `duration`, `offset`, `end`, `speaker`, `language`, `channel` and `skip`. None leaves
+            one out.
+        speaker_map: Each speaker's number. By default, a list's own numbers; else those of the
+            training list beside a held-out one; else the position among the sorted names.
         language_map: The same for languages.
         subset: The split or splits to read, of a manifest that holds several, such as
             GigaSpeech's "XL".
@@ -79,7 +85,7 @@ class Corpus:
                     f"{source} is {'an index' if is_index else 'a cache'}, so format, audio_root, "
                     "columns, subset, channel and encoding cannot apply"
                 )
-            self._table = stored.renumbered(numberings, str(source))
+            self._table: Table = stored.renumbered(numberings, str(source))
         else:
             reading = Reading.checked(
                 source,
@@ -124,7 +130,20 @@ class Corpus:
 
     def __repr__(self) -> str:
         filtered = f", {self._filtered_rows} filtered out" if self._filtered_rows else ""
-        return f"<Corpus of {len(self)} utterances{filtered}>"
+        table, uses = self._table, self._table.provenance.columns
+        known = [
+            f"{use.role} from {use.place} ({use.sample!r})" for use in uses if use.role != EXTRA
+        ]
+        extra = [f"{use.place} ({use.sample!r})" for use in uses if use.role == EXTRA]
+        extra[_EXTRAS_SHOWN:] = ["..."] * (len(extra) > _EXTRAS_SHOWN)
+        where = "no audio found in" if table.provenance.audio_is_missing else "audio in"
+        facts = [
+            f"Corpus of {len(self)} utterances{filtered}",
+            ", ".join(known),
+            extra and f"extra {', '.join(extra)}",
+            len(self) and f"{where} {', '.join(map(repr, table.audio_folders()))}",
+        ]
+        return f"<{'; '.join(map(str, filter(None, facts)))}>"
 
     @property
     def table(self) -> Table:
@@ -268,6 +287,31 @@ class Corpus:
         held = np.zeros(len(self), bool)
         held[np.argsort(draws, kind="stable")[: int(count)]] = True
         return self.select(np.flatnonzero(~held)), self.select(np.flatnonzero(held))
+
+    def joined(
+        self,
+        max_seconds: float,
+        *,
+        by: str | Sequence[str] = (),
+        gap_seconds: float = 0.0,
+        keep_order: bool = False,
+    ) -> "Corpus":
+        """A corpus whose rows are several clips end to end, with each clip used once.
+
+        Args:
+            max_seconds: The most that a row of several clips lasts. A longer clip stays alone.
+            by: The columns in which a row's clips must agree: "speaker", "language", "path" or
+                extra ones.
+            gap_seconds: Silence between two clips.
+            keep_order: Join each clip to the next, rather than fill the rows as far as possible.
+
+        Example:
+            >>> row = corpus.joined(30, by="language")[0]
+            >>> [(part.start, part.end, part.text) for part in row.parts]
+        """
+        by = [by] if isinstance(by, str) else list(by)
+        table = joined(self._table, max_seconds, by, gap_seconds, keep_order, self._limits)
+        return self.with_table(table)
 
     def __add__(self, other: "Corpus") -> "Corpus":
         if not isinstance(other, Corpus):

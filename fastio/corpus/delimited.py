@@ -12,7 +12,14 @@ from typing import Any
 from fastio.corpus import roles
 from fastio.corpus.chunks import CHUNK_ROWS, Chunk, Options
 from fastio.corpus.files import AUDIO_SUFFIXES
-from fastio.corpus.layout import ONE_ROW_A_LINE, Layout, find_layout, is_filler, split_line
+from fastio.corpus.layout import (
+    ONE_ROW_A_LINE,
+    Layout,
+    find_layout,
+    is_clip_name,
+    is_filler,
+    split_line,
+)
 from fastio.corpus.notices import warn
 from fastio.corpus.text import place, read_lines
 from fastio.errors import CorpusError
@@ -27,9 +34,11 @@ def _rows(path: Path, layout: Layout, options: Options) -> Iterator[Row]:
     lines = read_lines(path, options)
     for number, line in islice(lines, layout.first_line - 1):
         if layout.header is None and not is_filler(line):
+            if is_clip_name(line.split()[0]) and not line.split()[0].isdigit():
+                raise _wrong_width(path, (number, [line]), layout)
             warn(f"{place(path, number)}: took {line[:60]!r} for a title, and skipped it")
     rows: Iterator[Row]
-    if layout.separator in ONE_ROW_A_LINE:
+    if layout.separator in ONE_ROW_A_LINE + " ":
         rows = ((n, split_line(line, layout.separator, layout.width)) for n, line in lines)
     else:
         rows = _csv_rows(path, lines, layout)

@@ -14,6 +14,7 @@ from typing import Any
 
 from fastio._system import usable_cores
 from fastio.corpus import arrow as pa
+from fastio.corpus import roles
 from fastio.corpus.chunks import Chunk, Options, Record, chunk_records
 from fastio.corpus.text import place, read_blocks, read_document, read_head
 from fastio.errors import CorpusError
@@ -36,8 +37,8 @@ def is_json_lines(head: str) -> bool:
     if rest.strip():
         return rest.lstrip().startswith("{") or first.rstrip().endswith("}")
     # One line, perhaps cut off: a document is an object that holds the rows.
-    holds_rows = re.match(r'\{\s*"(?!audio"|recording")[^"]*"\s*:\s*(\{|\[\s*\{)', first)
-    return not holds_rows
+    nested = re.match(r'\{\s*"([^"]*)"\s*:\s*(\{|\[\s*\{)', first)
+    return not nested or nested[1] == "recording" or "path" in roles.recognise([nested[1]])
 
 
 def read_chunks(path: Path, options: Options) -> Iterator[Chunk]:

@@ -17,6 +17,8 @@ ONE_ROW_A_LINE = "|\t"
 _SEPARATORS = ONE_ROW_A_LINE + ";,"
 _MAX_TITLE_LINES = 30
 _MAX_LINES = 200
+_MAX_CELLS_BEFORE_WORDS = 64
+_CLIP_ID = re.compile(r"(?=.*\d)[\w./\\#@+-]{0,250}\w")
 _QUOTED = re.compile(r'"(?:[^"]|"")*"')
 
 _Line = tuple[int, str]
@@ -25,6 +27,7 @@ _Line = tuple[int, str]
 @dataclass(frozen=True)
 class Layout:
     separator: str
+    """A space stands for any white space, and then the last cell is the rest of the line."""
     first_line: int
     """The number of the first line after any title and header."""
     header: list[str] | None
@@ -37,7 +40,9 @@ def find_layout(path: Path, options: Options) -> Layout | None:
     """None if the file is not a table."""
     lines = read_head(path, options).split("\n")
     numbered = [pair for pair in enumerate(lines, 1) if not is_filler(pair[1])][:_MAX_LINES]
-    return _with_header(numbered, options) or _without_header(numbered)
+    return (
+        _with_header(numbered, options) or _without_header(numbered) or _of_words(numbered, options)
+    )
 
 
 def is_filler(line: str) -> bool:
@@ -92,10 +97,27 @@ def _without_header(lines: list[_Line]) -> Layout | None:
                 width -= 1
             padded = _is_padded([line for number, line in lines if number >= rows[0][0]], separator)
             best, most = Layout(separator, rows[0][0], None, width, padded), len(filled)
-    paths = [number for number, line in lines if is_audio_name(line)]
-    if best is None and len(paths) > len(lines) / 2:
-        return Layout("|", paths[0], None, width=1, padded=False)
     return best
+
+
+def _of_words(lines: list[_Line], options: Options) -> Layout | None:
+    """Lines that are a clip's name and its words, or only a path."""
+    split = [(number, split_line(line, " ", 2)) for number, line in lines]
+    named = [number for number, cells in split if len(cells) > 1 and is_clip_name(cells[0])]
+    paths = [number for number, line in lines if is_audio_name(line.strip('" '))]
+    # `take_1 b.wav` may be one file's name, but `a1 clips/b.wav` is not.
+    is_keyed = all(len(cells) > 1 and "/" in cells[1] and "/" not in cells[0] for _, cells in split)
+    if len(paths) > len(lines) / 2 and not (is_keyed and named):
+        return Layout("|", paths[0], None, width=1, padded=False)
+    if len(named) <= len(lines) / 2:
+        return None
+    positions = [int(name) for name in options.columns.values() if name and name.isdigit()]
+    width = min(max([1, *positions]) + 1, _MAX_CELLS_BEFORE_WORDS)
+    return Layout(" ", named[0], None, width, padded=False)
+
+
+def is_clip_name(word: str) -> bool:
+    return is_audio_name(word) or _CLIP_ID.fullmatch(word) is not None
 
 
 def _is_title(cells: list[str]) -> bool:
@@ -134,8 +156,12 @@ def _split_as_csv(line: str, separator: str) -> list[str] | None:
 
 def split_line(line: str, separator: str, width: int) -> list[str]:
     """Removes only the quotes that a CSV writer must have added."""
-    cells = line.split(separator)
+    cells = line.split(None, width - 1) if separator == " " else line.split(separator)
     if '"' not in line:
+        return cells
+    if len(cells) > 1 and _QUOTED.fullmatch(line):  # A spreadsheet had the row in one cell.
+        return split_line(line[1:-1].replace('""', '"'), separator, width)
+    if separator == " ":
         return cells
     has_too_many = width > 0 and any(cells[width:])
     quotes_everything = _QUOTED.fullmatch(cells[0])

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-SAMPLE_CHARACTERS = 60
+EXTRA = "extra"
+_SAMPLE_CHARACTERS = 60
 
 
 class ColumnUse(NamedTuple):
@@ -13,6 +14,10 @@ class ColumnUse(NamedTuple):
     """One of `roles.ROLES`, or "extra"."""
     sample: str
     """The start of one of its cells."""
+
+    @property
+    def place(self) -> str:
+        return f"column {self.name}" if self.name.isdigit() else repr(self.name)
 
 
 @dataclass(frozen=True)
@@ -32,5 +37,5 @@ class Provenance:
         )
 
 
-def shortened(text: str, characters: int = SAMPLE_CHARACTERS) -> str:
+def shortened(text: str, characters: int = _SAMPLE_CHARACTERS) -> str:
     return text if len(text) <= characters else text[: characters - 3] + "..."

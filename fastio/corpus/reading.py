@@ -5,12 +5,15 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from numbers import Integral
 from pathlib import Path
 from typing import Any
 
 from fastio.corpus.building import build_table
 from fastio.corpus.chunks import Options
+from fastio.corpus.held_out import numbered_like_training
+from fastio.corpus.index.opening import through_index
 from fastio.corpus.inputs import Inputs
 from fastio.corpus.mirroring import Mirror, mirroring
 from fastio.corpus.roles import check_column_map
@@ -82,7 +85,14 @@ class Reading:
             table = build_table(chunks, name, options, self.numberings, mirror)
             for account in accounts:
                 account.check(table, mirror.restore)
+        table = numbered_like_training(table, self.source, partial(self._training_table, inputs))
         return table if self.channel is None else table.with_channel(self.channel)
+
+    def _training_table(self, inputs: Inputs, source: str) -> Table:
+        if os.path.isfile(source):
+            inputs.note(Path(source))
+        reading = replace(self, source=source, numberings=dict.fromkeys(self.numberings))
+        return through_index(source, reading.choices, reading.table)
 
 
 def _checked_folder(audio_root: str | os.PathLike[str] | None) -> Path | None:

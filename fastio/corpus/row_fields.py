@@ -1,21 +1,76 @@
-"""Fields that any manifest's rows may have: a mark to skip the row, and an object for the audio."""
+"""Fields that say which words or audio a row has: skip marks, text files and audio objects."""
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 from functools import partial
 from itertools import compress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from fastio.corpus import arrow as pa
 from fastio.corpus import roles
+from fastio.corpus.cells import bad_cell, count_absent, read_strings
 from fastio.corpus.chunks import Chunk, Options, as_list
+from fastio.corpus.labels import AS_STATED
+from fastio.corpus.locating import clean_paths, located, origins_of
+from fastio.corpus.strings import Strings
+from fastio.corpus.text import read_text
 from fastio.errors import CorpusError
 
 _NOT_SKIPPED = ("", "0", "0.0", "false", "no", "n", "nan", "none")
+_TEXT_FILES = ("text_filepath", "text_path", "text_file", "transcript_path", "transcript_file")
 _ROLES_OF_AUDIO = ("offset", "end", "duration", "channel")
+
+
+def read_named_fields(chunk: Chunk, options: Options) -> None:
+    """For rows that are objects, as in JSON, whose keys may differ from row to row."""
+    chunk.roles = roles.recognise(chunk.columns) if chunk.roles is None else chunk.roles
+    chunk.numberings, chunk.spans_may_be_origins = AS_STATED, True
+    _fill_from_other_keys(chunk, "path", options)
+    unpack_audio_objects(chunk, options)
+    drop_skipped_rows(chunk, options)
+    read_text_files(chunk, options)
+    for role in ("text", "speaker", "language"):
+        _fill_from_other_keys(chunk, role, options)
+
+
+def _fill_from_other_keys(chunk: Chunk, role: str, options: Options) -> None:
+    """A row without `text` may have `sentence`, where manifests were joined."""
+    used = roles.assign(chunk.columns, chunk.roles, options.columns)
+    if role not in used or role in options.columns or not count_absent(chunk, used[role]):
+        return
+    for name in roles.alternatives(role, chunk.columns):
+        if name not in used.values():
+            pairs = zip(
+                as_list(chunk.columns[used[role]]), as_list(chunk.columns[name]), strict=True
+            )
+            chunk.columns[used[role]] = [other if own is None else own for own, other in pairs]
+
+
+def read_text_files(chunk: Chunk, options: Options) -> None:
+    """A row with `text_filepath`, and no text of its own, has that file's."""
+    column = next(filter(None, (roles.find_column(n, chunk.columns) for n in _TEXT_FILES)), None)
+    if column is None or chunk.roles is None or options.columns.get("text", "text") != "text":
+        return
+    own = chunk.roles.get("text")
+    texts = list(as_list(chunk.columns[own])) if own else [None] * len(chunk)
+    names = list(read_strings(chunk, column))
+    rows = [row for row, name in enumerate(names) if name and not texts[row]]
+    if rows:
+        written = clean_paths(Strings.of(names[row] for row in rows))
+        for root in (options.audio_root, None):
+            paths = located(written, *origins_of(written, chunk.folder, (), root), root)
+            if any(map(os.path.isfile, paths)):
+                break
+        for row, path in zip(rows, paths, strict=True):
+            if not os.path.isfile(path):
+                raise bad_cell(chunk, column, row, f"but there is no file {path}")
+            texts[row] = read_text(Path(path), options)
+    chunk.columns[own or "text"], chunk.roles["text"] = texts, own or "text"
 
 
 def drop_skipped_rows(chunk: Chunk, options: Options) -> None:
@@ -72,7 +127,7 @@ def unpack_audio_objects(chunk: Chunk, options: Options) -> None:
         role = next((role for role in _ROLES_OF_AUDIO if inner.get(role) == key), None)
         if role is None and not roles.span_role(key):
             continue
-        name, values = f"{column}.{key}", [each.get(key) for each in objects]
+        name, values = f"audio.{key}", [each.get(key) for each in objects]
         if role in outer and role not in options.columns:
             values = _merged(chunk, outer[role], name, values)
         chunk.columns[name] = values

@@ -57,7 +57,9 @@ def read_source(source: Any, format: str | None, options: Options) -> Source:
         if format is not None:
             raise SettingError(f"format={format!r} applies only to files and folders")
         if isinstance(source, records.Records):
-            return Source("the list of records", chosen_subsets(records.read(source), options))
+            return Source(
+                "the list of records", chosen_subsets(records.read(source, options), options)
+            )
         return Source(hf_datasets.NAME, chosen_subsets(hf_datasets.read(source, options), options))
 
     given = list(source) if isinstance(source, list | tuple) else [source]

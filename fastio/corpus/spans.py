@@ -82,10 +82,12 @@ def picks_from_files(
     starts, lengths, in_samples = read_spans(chunk, columns)
     # NeMo itself crops by `offset` alone, so its manifests keep any other times as notes.
     is_nemo = "audio_filepath" in chunk.columns
-    cut, whole, paths, readable = [], [], [], False
+    cut, whole, sources, readable = [], [], [], False
+    firsts, sizes = (chunk.columns.get(name) for name in ("<start_byte>", "<size_bytes>"))
     for row in spread(np.flatnonzero(~np.isnan(starts)).tolist()):
-        paths.append(whole_paths[row])
-        seconds, rate = _length(paths[-1], options)
+        member = (firsts[row] or 0, sizes[row] or -1) if firsts and sizes else (0, -1)
+        sources.append(AudioSource(whole_paths[row], *member))
+        seconds, rate = _length(sources[-1], options)
         readable = readable or seconds > 0
         start, length = (values[row] / (rate if in_samples else 1) for values in (starts, lengths))
         is_outside = seconds < start + np.nan_to_num(length) - _SLACK_SECONDS
@@ -93,7 +95,7 @@ def picks_from_files(
             cut.append(row)
         elif not is_outside and (start > 0 or length < seconds - _SLACK_SECONDS) and seconds > 0:
             whole.append(row)
-    has_no_evidence = bool(paths) and not readable and len(set(paths)) == len(paths)
+    has_no_evidence = bool(sources) and not readable and len(set(sources)) == len(sources)
     if (cut and whole) or (is_nemo and has_no_evidence):
         span = {role: name for role, name in columns.items() if role != "duration"}
         raise CorpusError(
@@ -104,12 +106,12 @@ def picks_from_files(
     return not cut
 
 
-def _length(path: str, options: Options) -> tuple[float, float]:
+def _length(source: AudioSource, options: Options) -> tuple[float, float]:
     """A file's seconds and sample rate; NaN if it cannot be read here."""
     from fastio.audio.probe import probe
 
     try:
-        info = probe(AudioSource(path), limits=options.limits)
+        info = probe(source, limits=options.limits)
     except (AudioError, MissingDependencyError):
         return math.nan, math.nan
     return info.seconds, info.sample_rate

@@ -1,6 +1,7 @@
 """How a corpus is stored: flat columns, with no Python object per row."""
 
 import hashlib
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -19,6 +20,7 @@ from fastio.corpus.provenance import Provenance
 from fastio.corpus.strings import Indices, Strings
 from fastio.errors import SettingError
 from fastio.storage.fetched import Deferred, Fetcher
+from fastio.storage.remote import shown
 from fastio.storage.shards import Shard
 from fastio.storage.sources import fetch_one
 
@@ -46,6 +48,7 @@ PLAYBACK = ("silence_before", "silence_after", "speed", "gain")
 """The columns that only the clips of `Parts` have, in the order of `Part`'s fields."""
 
 _STEP_ROWS = 8192
+_FOLDERS_SHOWN = 3
 
 
 class Root(NamedTuple):
@@ -136,6 +139,12 @@ class Table:
     def path(self, row: int) -> str:
         prefix: str = self.roots[self.pick("root", [row])[0]].prefix
         return prefix + self.paths[row]
+
+    def audio_folders(self) -> list[str]:
+        """The first few folders that paths start from, for showing. The table must have rows."""
+        folders = (root.prefix or os.path.dirname(self.path(0)) for root in self.roots)
+        distinct = list(dict.fromkeys(shown(folder).rstrip("/") or "/" for folder in folders))
+        return distinct[:_FOLDERS_SHOWN]
 
     def whole_paths(self) -> Iterator[str]:
         roots = zip(self.column("root").tolist(), self.paths, strict=True)
@@ -270,6 +279,11 @@ class Table:
         for numbers in (offsets, crops, self.column("channel"), self.texts.bounds):
             digest.update(np.nan_to_num(numbers, nan=-1).astype("<f8").data)
         digest.update(self.texts.data)
+        if self.parts is not None:
+            clips = self.parts.clips
+            digest.update(clips.fingerprint().encode())
+            for numbers in (self.parts.bounds, *map(clips.column, PLAYBACK)):
+                digest.update(np.asarray(numbers, "<f8").tobytes())
         return digest.hexdigest()
 
     def renumbered(self, numberings: Numberings, source: str) -> "Table":

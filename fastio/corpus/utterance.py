@@ -1,7 +1,7 @@
 """One row of a corpus."""
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from fastio.corpus.table import Table
 
@@ -9,6 +9,15 @@ if TYPE_CHECKING:
     from fastio.corpus.corpus import Corpus
 
 _FIELDS = ("id", "path", "offset", "text", "speaker", "language", "channel")
+
+
+class TimedText(NamedTuple):
+    """One of the clips that a row plays, and when, in seconds from the row's start."""
+
+    id: str
+    start: float
+    end: float
+    text: str
 
 
 class Utterance:
@@ -63,6 +72,26 @@ class Utterance:
         """None is the mean of all channels."""
         [channel] = self._table.pick_channels([self._row])
         return None if channel < 0 else channel
+
+    @property
+    def parts(self) -> tuple[TimedText, ...]:
+        """The clips of a joined row, in order. Any other row is its own one part."""
+        parts = self._table.parts
+        rows = parts.of_row(self._row) if parts else ()
+        texts = parts.clips.texts.pick(rows) if parts else []
+        # A mixed cut has one transcript, which no clip alone speaks.
+        if parts is None or not rows or (self.text and not any(texts)):
+            return (TimedText(self.id, 0.0, self.duration, self.text),)
+        clips, found, end = parts.clips, [], 0.0
+        ids = clips.pick_ids(rows, clips.paths.pick(rows), clips.pick("offset", rows))
+        names = ("seconds", "duration", "speed", "silence_before", "silence_after")
+        columns = zip(ids, texts, *(clips.pick(name, rows) for name in names), strict=True)
+        for name, text, measured, stated, speed, before, after in columns:
+            start = end + before
+            end = start + (stated if math.isnan(measured) else measured) / speed
+            found.append(TimedText(name, start, end, text))
+            end += after
+        return tuple(found)
 
     def __getitem__(self, column: str) -> Any:
         return self._corpus.extra_values(column, [self._row])[0]

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from fastio import Corpus, SpeechDataset
-from fastio.errors import AudioError, CorpusError, FastioWarning
+from fastio.errors import AudioError, CorpusError
 from tests.corpus.helpers import (
     RATE,
     heard,
@@ -87,12 +87,11 @@ def test_speaker_numbers_as_a_spreadsheet_writes_them(tmp_path, speaker, line):
 
 def test_a_third_column_never_replaces_the_transcript_silently(tmp_path):
     path, texts = three_columns(tmp_path, "{text}|{n}.25")
+    assert (Corpus(path).texts, Corpus(path).speakers) == (texts, None)
+    path, texts = three_columns(tmp_path, "{text}|That was take {n}.")
     with pytest.raises(CorpusError, match="line 1: cannot tell which"):
         Corpus(path)
-    path, texts = three_columns(tmp_path, "{text}|Take {n}")
-    with pytest.warns(FastioWarning, match="line 1: took 'Take 1' .* not 'Hello there.'"):
-        Corpus(path)
-    assert Corpus(path, format="ljspeech")[0].text == "Take 1"
+    assert Corpus(path, format="ljspeech")[0].text == "That was take 1."
     assert Corpus(path, columns={"path": 0, "text": 1}).texts == texts
 
 

@@ -106,7 +106,7 @@ def test_a_title_without_a_header_is_reported(root):
 
 
 def test_spaces_after_separators(root):
-    assert check(root, table(*TABLES["vits"][:2], " | ")).speaker_map == {"7": 0}
+    assert check(root, table(*TABLES["vits"][:2], " | ")).speaker_map == {"7": 7}
 
 
 def test_files_joined_with_cat(root):

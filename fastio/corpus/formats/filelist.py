@@ -1,34 +1,27 @@
 """Tables without a header: LJSpeech's `metadata.csv`, and the file lists of VITS and Piper."""
 
-import operator
+import math
 import os
 import re
-from collections.abc import Iterable, Iterator
-from difflib import SequenceMatcher
-from itertools import islice, product
+from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
 
 from fastio.corpus import delimited
-from fastio.corpus.cells import bad_cell
+from fastio.corpus.cells import bad_cell, parse_number
 from fastio.corpus.chunks import Chunk, Options
 from fastio.corpus.files import USUAL_SUFFIXES, is_audio_name
-from fastio.corpus.layout import find_layout
-from fastio.corpus.locating import search_folders
-from fastio.corpus.notices import warn
+from fastio.corpus.formats import fairseq
+from fastio.corpus.labels import AS_STATED, by_appearance
+from fastio.corpus.layout import Layout, find_layout
+from fastio.corpus.list_layouts import Reading, check_later_rows, choose_reading
+from fastio.corpus.locating import search_folders, spread
+from fastio.corpus.provenance import shortened
+from fastio.corpus.roles import ROLES
 from fastio.errors import CorpusError
 
 AUDIO_FOLDERS = ("wavs", "wav", "audio", "clips", "flac", "mp3")
-_LJSPEECH = {"path": "0", "text": "2"}
-_MAX_NAME_LENGTH = 64
-_NAMES_TRIED = 4
 _DIGIT = re.compile(r"\d")
-_WORD = re.compile(r"[\w-]+")
-_ROWS_COMPARED = 50
-_CHARACTERS_COMPARED = 200
-# Spreadsheets also write 120 as 120.00 or 1,20E+02.
-_NUMBER = re.compile(r"\d+([.,]0+)?|\d([.,]\d+)?[eE]\+?\d+")
-_FRACTION = re.compile(r"\d+[.,]\d+")
-_LANGUAGE = re.compile(r"[A-Za-z]{2,3}([-_]\w{2,8})?")
 
 
 def read(path: Path, options: Options, *, style: str) -> Iterator[Chunk]:
@@ -36,111 +29,67 @@ def read(path: Path, options: Options, *, style: str) -> Iterator[Chunk]:
     layout = find_layout(path, options)
     if layout is None:
         raise CorpusError(f"{path}: expected lines such as 'LJ001-0001|Its transcript.'")
-    roles, suffix = None, None
+    if (root := fairseq.root_line(path, layout, options)) is not None:
+        yield from fairseq.read_list(path, root, layout, options)
+        return
+    reading: Reading = {}
+    suffix = None
     for chunk in delimited.read_chunks(path, layout, options, needed_cells=2):
         chunk.columns = {str(number): cells for number, cells in enumerate(chunk.columns.values())}
-        roles = roles or _roles(chunk, style, options)
-        if roles == _LJSPEECH and not options.columns:
-            # The third column is the normalised text, which LJSpeech's variants often leave out.
-            raw, normalised = chunk.columns["1"], chunk.columns["2"]
-            chunk.columns["2"] = [new or old for old, new in zip(raw, normalised, strict=True)]
-        elif None in (last := chunk.columns[str(layout.width - 1)]):
-            where = chunk.place(last.index(None))
-            raise CorpusError(
-                f"{where}: expected {layout.width} cells separated by {layout.separator!r}"
-            )
-        chunk.roles, chunk.subfolders = dict(roles), AUDIO_FOLDERS
-        if (column := options.columns.get("path") or roles["path"]) in chunk.columns:
-            suffix = add_suffixes(chunk, column, suffix, options)
+        if reading:
+            check_later_rows(chunk, reading)
+        else:
+            if layout.separator == " " and "text" not in options.columns:
+                _refuse_columns_in_text(chunk)
+            try:
+                reading = choose_reading(chunk, style, options.columns)
+            except CorpusError:
+                _refuse_short_rows(chunk, layout)  # The likelier cause.
+                raise
+        if "raw" in reading and "text" in reading:
+            # LJSpeech's variants often leave out the normalised text.
+            pairs = zip(chunk.columns[reading["raw"]], chunk.columns[reading["text"]], strict=True)
+            chunk.columns[reading["text"]] = [new or old for old, new in pairs]
+        _refuse_short_rows(chunk, layout)
+        chunk.roles = {role: name for role, name in reading.items() if role in ROLES}
+        chunk.subfolders = AUDIO_FOLDERS
+        chunk.numberings = {"speaker": by_appearance} if style == "piper" else AS_STATED
+        if reading["path"] in chunk.columns:
+            suffix = add_suffixes(chunk, reading["path"], suffix, options)
         yield chunk
 
 
-def _roles(chunk: Chunk, style: str, options: Options) -> dict[str, str]:
-    columns = {
-        name: [(cell or "").strip() for cell in cells] for name, cells in chunk.columns.items()
-    }
-    path = max(columns, key=lambda name: sum(map(is_audio_name, columns[name])))
-    del columns[path]
-    if "text" in options.columns:
-        return {"path": path}
-    if (meanings := _meanings(list(columns.values()), style)) is None:
+def _refuse_short_rows(chunk: Chunk, layout: Layout) -> None:
+    if None in (last := chunk.columns[str(layout.width - 1)]):
         raise CorpusError(
-            f"{chunk.place(0)}: cannot tell which of the {len(chunk.columns)} columns is the "
-            "transcript; give their positions, as in columns={'path': 0, 'speaker': 1, 'text': 2}"
-        )
-    if style == "filelist" and meanings == (None, "text"):
-        _warn_unless_respelled(chunk, *columns.values())
-    return {"path": path} | {
-        role: name for role, name in zip(meanings, columns, strict=True) if role
-    }
+            f"{chunk.place(last.index(None))}: expected {layout.width} cells separated by "
+            f"{layout.separator!r}"
+        ) from None
 
 
-def _meanings(columns: list[list[str]], style: str) -> tuple[str | None, ...] | None:
-    """The role of each column besides the path; None for LJSpeech's text before normalisation."""
-    match columns:
-        case [] | [_]:
-            return ("text",) * len(columns)
-        case [_, _] if style != "filelist":
-            return (None, "text") if style == "ljspeech" else ("speaker", "text")
-        case [first, second] if _are_measures(second) and not _are_measures(first):
-            return None
-        case [first, second]:
-            return {
-                (False, False): (None, "text"),
-                (True, False): ("speaker", "text"),
-                (False, True): ("text", "speaker"),
-            }.get((_are_speakers(first, second), _are_speakers(second, first)))
-        case [first, second, third] if _are_speakers(first, third):
-            return (
-                ("speaker", "language", "text") if all(map(_LANGUAGE.fullmatch, second)) else None
-            )
-        case [_, second, third] if _are_speakers(third, second):
-            return (None, "text", "speaker")
-    return None
+def _refuse_columns_in_text(chunk: Chunk) -> None:
+    """Between spaces, nothing shows where the columns end and the transcript begins."""
+    firsts = [(text or "").partition(" ")[0] for text in chunk.columns["1"]]
+    if any(map(_is_word, firsts)):
+        return
+    words = [chunk.columns["0"][0], *chunk.columns["1"][0].split()]
+    start = next((n for n, word in enumerate(words[1:], 1) if _is_word(word)), len(words))
+    path = int(is_audio_name(words[1]))
+    readings = [{"path": path, "text": text} for text in dict.fromkeys([start, path + 1])]
+    raise CorpusError(
+        f"{chunk.place(0)}: cannot tell which word begins the transcript, since every row has "
+        "a number or a file after its name. Pass its position, and those of any times:",
+        *(
+            f"  columns={reading} reads text {shortened(' '.join(words[reading['text'] :]))!r}"
+            for reading in readings
+            if reading["text"] < len(words)
+        ),
+        f"  columns={ {'path': path, 'text': None} } reads no text",
+    )
 
 
-def _are_measures(cells: list[str]) -> bool:
-    """Whether `cells` are durations or scores, which are neither speakers nor transcripts."""
-    fractions = [cell for cell in filter(_FRACTION.fullmatch, cells) if not _NUMBER.fullmatch(cell)]
-    return len(fractions) > len(cells) / 2
-
-
-def _warn_unless_respelled(chunk: Chunk, raw: list[str], normalised: list[str]) -> None:
-    """Only LJSpeech's text before normalisation may be left out without a word."""
-    filled = (row for row in range(len(raw)) if raw[row] and normalised[row])
-    rows = list(islice(filled, _ROWS_COMPARED))
-    unlike = [row for row in rows if not _are_alike(raw[row], normalised[row])]
-    if len(unlike) > len(rows) / 2:
-        row = unlike[0]
-        warn(
-            f"{chunk.place(row)}: took {normalised[row][:60]!r} for the transcript, and not "
-            f"{raw[row][:60]!r}. If that is right, pass format='ljspeech'; if not, give the "
-            "positions, as in columns={'path': 0, 'text': 1}"
-        )
-
-
-def _are_alike(*texts: str) -> bool:
-    first, second = (text[:_CHARACTERS_COMPARED].casefold() for text in texts)
-    return SequenceMatcher(None, first, second, autojunk=False).ratio() > 0.5
-
-
-def _are_speakers(cells: list[str], others: list[str]) -> bool:
-    """Whether `cells` are names or numbers, rather than another spelling of `others`."""
-
-    def mostly(found: Iterable[object]) -> bool:
-        return sum(map(bool, found)) > len(cells) / 2
-
-    if not mostly(cells) or not mostly(others) or mostly(map(operator.eq, cells, others)):
-        return False
-    if mostly(map(_NUMBER.fullmatch, cells)):
-        return True
-    if mostly(map(_NUMBER.fullmatch, others)) or max(map(len, cells)) > _MAX_NAME_LENGTH:
-        return False
-    distinct, other_distinct = len(set(cells)), len(set(others))
-    if 2 * min(distinct, other_distinct) <= max(distinct, other_distinct):
-        return distinct < other_distinct
-    # Too few rows to show repeats: a single word beside sentences.
-    return all(map(_WORD.fullmatch, cells)) and mostly(" " in other for other in others)
+def _is_word(word: str) -> bool:
+    return not is_audio_name(word) and not math.isfinite(parse_number(word))
 
 
 def add_suffixes(chunk: Chunk, column: str, suffix: str | None, options: Options) -> str | None:
@@ -160,7 +109,7 @@ def add_suffixes(chunk: Chunk, column: str, suffix: str | None, options: Options
 
 def _find_suffix(names: list[str], chunk: Chunk, options: Options) -> str | None:
     folders = search_folders(options.audio_root or chunk.folder, chunk.subfolders)
-    for folder, suffix, name in product(folders, (*USUAL_SUFFIXES, ""), names[:_NAMES_TRIED]):
+    for folder, suffix, name in product(folders, (*USUAL_SUFFIXES, ""), spread(names)):
         if os.path.isfile(os.path.join(folder, name.replace("\\", "/") + suffix)):
             return suffix
     return None

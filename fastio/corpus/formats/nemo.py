@@ -6,27 +6,22 @@ from pathlib import Path
 from fastio.corpus import json_files, roles
 from fastio.corpus.chunks import Chunk, Options
 from fastio.corpus.formats.nemo_tarred import TarredSet
+from fastio.corpus.row_fields import read_named_fields
+
+_FUNASR = {"id": "key", "path": "source", "text": "target"}
 
 
 def read(path: Path, options: Options) -> Iterator[Chunk]:
     tarred = TarredSet(path, options)
     for chunk in json_files.read_chunks(path, options):
-        usual = roles.recognise(chunk.columns)
-        if usual.get("path") == "audio_filepath":
-            # NeMo crops by `offset` alone; a start or an end only tells where a clip came from.
-            usual.pop("end", None)
-            if roles.plain(usual.get("offset", "")) != "offset":
-                usual.pop("offset", None)
-        chunk.roles = usual
-        if column := roles.assign(chunk.columns, usual, options.columns).get("path"):
-            _unwrap_paths(chunk, column)
+        chunk.roles = roles.recognise(chunk.columns)
+        if "path" not in chunk.roles and "source" in chunk.columns:
+            chunk.roles = _FUNASR | chunk.roles
+        starts = roles.alternatives("offset", chunk.columns)
+        if len(starts) > 1 and roles.plain(starts[0]) == "offset":
+            chunk.roles.pop("end", None)  # It goes with the other start: where the file came from.
+        read_named_fields(chunk, options)
+        column = roles.assign(chunk.columns, chunk.roles, options.columns).get("path")
+        if column and len(chunk):
             tarred.point_into_shards(chunk, column)
         yield chunk
-
-
-def _unwrap_paths(chunk: Chunk, column: str) -> None:
-    """Exports from `datasets` write `{"audio": {"path": ...}}`."""
-    if isinstance(cells := chunk.columns[column], list):
-        chunk.columns[column] = [
-            cell.get("path", cell) if isinstance(cell, dict) else cell for cell in cells
-        ]

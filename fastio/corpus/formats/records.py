@@ -4,7 +4,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fastio.corpus.chunks import Chunk, Record, chunk_records
+from fastio.corpus.chunks import Chunk, Options, Record, chunk_records
+from fastio.corpus.row_fields import read_named_fields
 from fastio.errors import CorpusError
 
 
@@ -12,8 +13,10 @@ class Records(NamedTuple):
     rows: Iterable[Mapping[str, Any]]
 
 
-def read(records: Records) -> Iterator[Chunk]:
-    return chunk_records(_placed(records.rows), Path.cwd())
+def read(records: Records, options: Options) -> Iterator[Chunk]:
+    for chunk in chunk_records(_placed(records.rows), Path.cwd(), options.limits):
+        read_named_fields(chunk, options)
+        yield chunk
 
 
 def _placed(rows: Iterable[Mapping[str, Any]]) -> Iterator[Record]:

@@ -5,17 +5,28 @@ from pathlib import Path
 
 from fastio.corpus import delimited, roles
 from fastio.corpus.chunks import Chunk, Options
+from fastio.corpus.formats import fairseq
 from fastio.corpus.formats.filelist import AUDIO_FOLDERS, add_suffixes
+from fastio.corpus.labels import AS_STATED
+from fastio.corpus.row_fields import drop_skipped_rows, read_text_files
 
 
 def read(path: Path, options: Options) -> Iterator[Chunk]:
     suffix = None
     for chunk in delimited.read_with_header(path, options):
         chunk.roles = _usual_roles(list(chunk.columns))
-        chunk.subfolders = ("", *AUDIO_FOLDERS)
-        if column := roles.assign(chunk.columns, chunk.roles, options.columns).get("path"):
+        chunk.subfolders, chunk.spans_may_be_origins = ("", *AUDIO_FOLDERS), True
+        drop_skipped_rows(chunk, options)
+        used = roles.assign(chunk.columns, chunk.roles, options.columns)
+        # Coqui sorts the names in its `speaker_name`, also if they are numbers.
+        chunk.numberings = {} if used.get("speaker") == "speaker_name" else AS_STATED
+        if column := used.get("path"):
             chunk.columns[column] = [name or "" for name in chunk.columns[column]]
-            suffix = add_suffixes(chunk, column, suffix, options)
+            if fairseq.has_its_columns(list(chunk.columns)):
+                fairseq.read_slices(chunk, options)
+            else:
+                suffix = add_suffixes(chunk, column, suffix, options)
+        read_text_files(chunk, options)
         yield chunk
 
 

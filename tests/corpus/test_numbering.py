@@ -1,0 +1,98 @@
+"""Speakers and languages have the numbers that a checkpoint expects, in every list."""
+
+import json
+
+import pytest
+
+from fastio import Corpus
+from fastio.errors import CorpusError
+from tests.corpus.helpers import without_audio, write, write_clip
+
+LINES = {
+    "list": lambda clip, name: f"{clip}|{name}|Some words here.",
+    "csv": lambda clip, name: f"{clip},{name},Some words here.",
+    "json": lambda clip, name: json.dumps({"path": str(clip), "speaker": name, "text": "A."}),
+}
+
+
+@pytest.fixture
+def listed(tmp_path):
+    clip = write_clip(tmp_path / "a.wav")
+
+    def listed(name, speakers, kind="list"):
+        header = ["path,speaker_id,text"] * (kind == "csv")
+        return write(tmp_path / name, "\n".join(header + [LINES[kind](clip, s) for s in speakers]))
+
+    return listed
+
+
+def numbers(corpus):
+    return corpus.rows(range(len(corpus))).speaker_numbers
+
+
+@pytest.mark.parametrize("kind", LINES)
+def test_a_number_is_kept(listed, kind):
+    first, second = (
+        Corpus(listed(name, ids, kind)) for name, ids in [("a", [88, 9]), ("b", [3, 88])]
+    )
+    assert numbers(first) + numbers(second) == numbers(first + second) == [88, 9, 3, 88]
+    assert numbers(Corpus(listed("a", [88, 9], kind), speaker_map={"88": 0, "9": 1})) == [0, 1]
+
+
+def test_the_vits_lists(data):
+    for path in data.glob("text/vits/vctk*"):
+        with without_audio():
+            corpus = Corpus(path)
+        assert numbers(corpus) == [
+            int(line.split("|")[1]) for line in path.read_text().splitlines()
+        ]
+
+
+def test_piper_numbers_in_order_of_appearance(listed):
+    corpus = Corpus(listed("metadata.csv", ["zoe", "al", "zoe", "mo"]), format="piper")
+    assert corpus.speaker_map == {"zoe": 0, "al": 1, "mo": 2}
+    rest, held_out = corpus.split(1)
+    assert (rest + held_out).speaker_map == corpus.speaker_map
+    assert numbers(Corpus(listed("metadata_val.csv", ["mo", "al"]), format="piper")) == [2, 1]
+
+
+@pytest.mark.parametrize(
+    ("training", "held_out"),
+    [
+        ("train.txt", "val.txt"),
+        ("vctk_train_filelist.txt.cleaned", "vctk_test_filelist.txt.cleaned"),
+        ("training.txt", "validation.txt"),
+        ("myTrainSet.txt", "myDevSet.txt"),
+        ("train-clean-100.txt", "dev-clean.txt"),
+        ("metadata.csv", "metadata_heldout.csv"),
+        ("train/metadata.csv", "eval/metadata.csv"),
+        ("train/train.txt", "dev/dev.txt"),
+    ],
+)
+@pytest.mark.parametrize("kind", ["list", "json"])
+def test_a_held_out_list_takes_the_training_lists_numbers(listed, training, held_out, kind):
+    train = Corpus(listed(training, ["ann", "carl", "zoe"], kind))
+    path = listed(held_out, ["zoe", "bob", "carl"], kind)
+    assert numbers(train) == [0, 1, 2]
+    # Bob was never trained on, and must not pass for somebody who was.
+    assert numbers(Corpus(path)) == numbers(Corpus([path])) == [2, 3, 1]
+    assert numbers(Corpus(path, speaker_map={"bob": 0, "carl": 1, "zoe": 5})) == [5, 0, 1]
+
+
+def test_folders_and_languages(tmp_path):
+    for split, languages in (("train", "de en fr"), ("test", "fr")):
+        write_clip(tmp_path / split / "a.wav")
+        rows = "".join(f"a.wav,A,{language}\n" for language in languages.split())
+        write(tmp_path / split / "metadata.csv", "file_name,text,language\n" + rows)
+    assert Corpus(tmp_path / "test").rows([0]).language_numbers == [2]
+
+
+def test_other_files_beside_a_held_out_list(listed, tmp_path):
+    write(tmp_path / "train_settings.json", '{"steps": 3}')
+    listed("interval.json", ["ann"], "json")
+    path = listed("val.json", ["zoe"], "json")
+    assert numbers(Corpus(path)) == [0]
+    write(tmp_path / "train.json", '{"path": "a.wav",}\n')
+    with pytest.raises(CorpusError, match=r"(?s)numbers from .*train\.json.*speaker_map=.*line 1"):
+        Corpus(path)
+    assert numbers(Corpus(path, speaker_map={"zoe": 4})) == [4]
