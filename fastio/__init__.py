@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from fastio.diagnose.recording import monitor
     from fastio.features import Features
     from fastio.features.prosody import Energy, Pitch
-    from fastio.loading import Loader, SpeechDataset, collate
+    from fastio.loading import Loader, Reference, SpeechDataset, collate
     from fastio.precomputing.cached import cached
     from fastio.precomputing.precompute import precompute
     from fastio.text import Characters, Phonemes, SentencePiece
@@ -32,6 +32,7 @@ _MODULE_OF_NAME: dict[str, str] = {
     "Loader": "fastio.loading",
     "Phonemes": "fastio.text",
     "Pitch": "fastio.features.prosody",
+    "Reference": "fastio.loading",
     "SentencePiece": "fastio.text",
     "SpeechDataset": "fastio.loading",
     "cached": "fastio.precomputing.cached",
@@ -56,6 +57,7 @@ __all__ = [
     "Loader",
     "Phonemes",
     "Pitch",
+    "Reference",
     "SentencePiece",
     "SpeechDataset",
     "cached",
@@ -86,7 +88,7 @@ def _open_precomputed(source: Any) -> Any:
 
     if not is_cache_folder(source):
         return None
-    from fastio.cache.catalogue import open_table
+    from fastio.loading.precomputed import open_table
 
     return open_table(source)
 

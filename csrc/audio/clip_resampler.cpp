@@ -5,6 +5,10 @@
 
 namespace fastio {
 
+int64_t resampled_length(int64_t samples, int from_rate, int to_rate) {
+  return std::ceil(samples * (static_cast<double>(to_rate) / from_rate));
+}
+
 ClipResampler::ClipResampler(int from_rate, int to_rate, BlockShape input, BlockShape output,
                              const std::vector<float>& gains, std::vector<std::vector<float>> start)
     : from_rate_(from_rate),
@@ -13,7 +17,7 @@ ClipResampler::ClipResampler(int from_rate, int to_rate, BlockShape input, Block
       start_(std::move(start)) {}
 
 int64_t ClipResampler::converted_samples(int64_t in_samples) const {
-  return std::ceil(in_samples * (static_cast<double>(to_rate_) / from_rate_));
+  return resampled_length(in_samples, from_rate_, to_rate_);
 }
 
 void ClipResampler::run(const float* in, int64_t in_samples, float* out) const {

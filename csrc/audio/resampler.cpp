@@ -1,7 +1,6 @@
 #include "audio/resampler.h"
 
 #include <algorithm>
-#include <cmath>
 #include <stdexcept>
 
 #include "scratch.h"
@@ -19,41 +18,17 @@ const ResampleKernel& chosen_kernel() {
 
 int hop(BlockShape shape) { return shape.points - 2 * shape.margin; }
 
-}  // namespace
-
-Resampler::Transform::Transform(BlockShape shape) : points(shape.points) {
-  if (shape.margin < 0 || hop(shape) < 4 || points % 4 != 0) {
+int checked_points(BlockShape shape) {
+  if (shape.margin < 0 || hop(shape) < 4 || shape.points % 4 != 0) {
     throw std::invalid_argument("the resampler's blocks are too short");
   }
-  int size = points;
-  for (int radix : {4, 2, 3, 5, 7}) {
-    for (; size % radix == 0; size /= radix) {
-      radices.push_back(radix);
-      std::vector<Twiddle<float>>& pass = twiddles.emplace_back();
-      for (int point = 0; point < size / radix; ++point) {
-        for (int q = 1; q < radix; ++q) {
-          const double angle = -2 * M_PI * point * q / size;
-          pass.push_back({float(std::cos(angle)), float(std::sin(angle))});
-        }
-      }
-    }
-  }
-  if (size != 1) throw std::invalid_argument("the resampler's blocks have a large prime factor");
-  for (const auto& pass : twiddles) twiddle_pointers.push_back(pass.data());
+  return shape.points;
 }
 
-// The passes work in place, which leaves the bins in digit-reversed order.
-int Resampler::Transform::slot_of(int bin) const {
-  int slot = 0;
-  for (int radix : radices) {
-    slot = slot * radix + bin % radix;
-    bin /= radix;
-  }
-  return slot;
-}
+}  // namespace
 
 Resampler::Resampler(BlockShape input, BlockShape output, const std::vector<float>& gains)
-    : forward_(input), inverse_(output), bins_(output.points) {
+    : forward_(checked_points(input)), inverse_(checked_points(output)), bins_(output.points) {
   // A forward transform of the mirrored spectrum is the inverse transform.
   for (int bin = 0; bin < std::min(input.points, output.points) / 2; ++bin) {
     const float gain = gains.at(bin) / input.points;
@@ -62,10 +37,7 @@ Resampler::Resampler(BlockShape input, BlockShape output, const std::vector<floa
   }
   for (int i = 0; i < hop(output); ++i)
     output_slots_.push_back(inverse_.slot_of(output.margin + i));
-  plan_ = {{input, forward_.radices.data(), forward_.twiddle_pointers.data()},
-           {output, inverse_.radices.data(), inverse_.twiddle_pointers.data()},
-           bins_.data(),
-           output_slots_.data()};
+  plan_ = {{input, forward_.plan()}, {output, inverse_.plan()}, bins_.data(), output_slots_.data()};
 }
 
 void Resampler::run(const float* in, int64_t in_samples, float* out, int64_t out_samples) const {
@@ -82,14 +54,9 @@ void Resampler::run(const float* in, int64_t in_samples, float* out, int64_t out
 
   for (int64_t done = 0, first = -input.margin; done < out_samples;
        done += out_step, first += in_step) {
-    const int64_t begin = std::clamp<int64_t>(first, 0, in_samples);
-    const int64_t end = std::min(first + in_span, in_samples);
-    const bool is_inside = end - begin == in_span, fits = done + out_step <= out_samples;
-    if (!is_inside) {
-      float* const after_silence = std::fill_n(edge, std::max<int64_t>(0, -first), 0.0f);
-      std::fill(std::copy(in + begin, in + end, after_silence), edge + in_span, 0.0f);
-    }
-    kernel.run(plan_, is_inside ? in + begin : edge, fits ? out + done : edge, work);
+    const bool fits = done + out_step <= out_samples;
+    const float* const blocks = with_silence_around(in, in_samples, first, in_span, edge);
+    kernel.run(plan_, blocks, fits ? out + done : edge, work);
     if (!fits) std::copy_n(edge, out_samples - done, out + done);
   }
 }

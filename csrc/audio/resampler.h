@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "features/plan.h"
+#include "audio/block_fft.h"
 
 namespace fastio {
 
@@ -19,8 +19,7 @@ struct BlockShape {
 struct ResamplePlan {
   struct Side {
     BlockShape shape;
-    const int* radices;
-    const Twiddle<float>* const* twiddles;  // for each pass
+    BlockFftPlan fft;
   };
   struct Bin {
     int input_slot;
@@ -42,7 +41,7 @@ extern const ResampleKernel kBaselineResampleKernel, kAvx2ResampleKernel;
 
 class Resampler {
  public:
-  // The sizes are multiples of 4 with no prime factor over 7, and the shapes are in the ratio of
+  // The sizes are multiples of 4 that suit BlockFft, and the shapes are in the ratio of
   // the rates. `gains` is the filter at each frequency of the transforms, from 0 to the lower
   // rate's half; its impulse response must end within the margins.
   Resampler(BlockShape input, BlockShape output, const std::vector<float>& gains);
@@ -52,17 +51,7 @@ class Resampler {
   void run(const float* in, int64_t in_samples, float* out, int64_t out_samples) const;
 
  private:
-  struct Transform {
-    explicit Transform(BlockShape shape);
-    int slot_of(int bin) const;
-
-    int points;
-    std::vector<int> radices;
-    std::vector<std::vector<Twiddle<float>>> twiddles;
-    std::vector<const Twiddle<float>*> twiddle_pointers;
-  };
-
-  Transform forward_, inverse_;
+  BlockFft forward_, inverse_;
   std::vector<ResamplePlan::Bin> bins_;
   std::vector<int> output_slots_;
   ResamplePlan plan_;

@@ -41,13 +41,25 @@ float widen(uint16_t half) {
   return bits_as<float>(bits | uint32_t{half & 0x8000u} << 16);
 }
 
-bool to_float16(const float* values, int64_t count, uint16_t* out) {
-  uint32_t overflowed = 0;
-  for (int64_t i = 0; i < count; ++i) {
-    out[i] = narrow(values[i]);
-    overflowed |= (out[i] & kHalfInfinity) == kHalfInfinity;
+FASTIO_HALF_TARGET bool to_float16(const float* values, int64_t count, uint16_t* out) {
+  int64_t i = 0;
+#ifdef __AVX2__
+  for (; i + 8 <= count; i += 8) {
+    const __m128i halves = _mm256_cvtps_ph(_mm256_loadu_ps(values + i), _MM_FROUND_TO_NEAREST_INT);
+    _mm_storeu_si128(reinterpret_cast<__m128i*>(out + i), halves);
   }
+#endif
+  for (; i < count; ++i) out[i] = narrow(values[i]);
+  uint16_t overflowed = 0;
+  for (i = 0; i < count; ++i) overflowed |= (out[i] & kHalfInfinity) == kHalfInfinity;
   return !overflowed;
+}
+
+void to_bfloat16(const float* values, int64_t count, uint16_t* out) {
+  for (int64_t i = 0; i < count; ++i) {
+    const uint32_t bits = bits_as<uint32_t>(values[i]);
+    out[i] = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
+  }
 }
 
 FASTIO_HALF_TARGET void from_float16(const uint16_t* values, int64_t count, float* out) {
@@ -134,7 +146,7 @@ void pad_lines(const float* values, int64_t lines, int64_t count, int64_t width,
 
 #endif
 
-constexpr Converters kConverters = {to_float16, from_float16, to_int16, from_int16, pad_lines};
+constexpr Converters kConverters = {to_float16, to_bfloat16, from_float16, to_int16, from_int16, pad_lines};
 
 }  // namespace
 }  // namespace fastio

@@ -80,13 +80,14 @@ void File::require_spare_space() const {
 
 FileState file_state(const char* path) {
   struct stat status;
-  if (stat(path, &status) != 0 || !S_ISREG(status.st_mode)) return {-1, 0};
+  if (stat(path, &status) != 0 || !S_ISREG(status.st_mode)) return {-1, 0, 0};
 #ifdef __APPLE__
-  const timespec modified = status.st_mtimespec;
+  const timespec modified = status.st_mtimespec, changed = status.st_ctimespec;
 #else
-  const timespec modified = status.st_mtim;
+  const timespec modified = status.st_mtim, changed = status.st_ctim;
 #endif
-  return {status.st_size, modified.tv_sec * int64_t{1000000000} + modified.tv_nsec};
+  const auto in_ns = [](timespec time) { return time.tv_sec * int64_t{1000000000} + time.tv_nsec; };
+  return {status.st_size, in_ns(modified), in_ns(changed)};
 }
 
 }  // namespace fastio

@@ -30,7 +30,7 @@ class File {
 
 struct FileState {
   int64_t size_bytes;  // -1 if there is no such regular file
-  int64_t modified_ns;
+  int64_t modified_ns, changed_ns;
 };
 
 FileState file_state(const char* path);

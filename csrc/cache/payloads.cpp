@@ -61,7 +61,7 @@ bool pack_float16(const Lines& lines, int64_t line_values, uint16_t* out) {
 
 }  // namespace
 
-void write_waveform(Store& store, const EntryKey& key, const float* samples, int64_t count) {
+void write_waveform(Store& store, const SourceKey& key, const float* samples, int64_t count) {
   PayloadBuffer buffer;
   int16_t* const narrow = buffer.reserve<int16_t>(count);
   if (converters().to_int16(samples, count, narrow)) {
@@ -98,7 +98,7 @@ bool round_to_float16(const FrameRow& row) {
   return true;
 }
 
-void write_frames(Store& store, const EntryKey& key, int64_t samples, const FrameRow& row,
+void write_frames(Store& store, const SourceKey& key, int64_t samples, const FrameRow& row,
                   bool float16) {
   const Lines lines(row);
   const int64_t line_values = frames_before_repeats(row) * lines.unit;

@@ -16,13 +16,13 @@ struct FrameRow {
 };
 
 // Lossless: 16-bit if that holds the samples exactly, else float32.
-void write_waveform(Store& store, const EntryKey& key, const float* samples, int64_t count);
+void write_waveform(Store& store, const SourceKey& key, const float* samples, int64_t count);
 // The entry's samples, valid until `scratch` is used again.
 const float* read_waveform(Store& store, const Entry& entry, Scratch& scratch);
 
 // Gives the row the values that a later read will have. Does nothing if one would overflow.
 bool round_to_float16(const FrameRow& row);
-void write_frames(Store& store, const EntryKey& key, int64_t samples, const FrameRow& row,
+void write_frames(Store& store, const SourceKey& key, int64_t samples, const FrameRow& row,
                   bool float16);
 // Fills the row, with its padding.
 void read_frames(Store& store, const Entry& entry, const FrameRow& row);

@@ -8,6 +8,19 @@
 #include "cache/checksum.h"
 
 namespace fastio {
+namespace {
+
+uint32_t change_tag(int64_t changed_ns) {
+  return changed_ns ? crc32c(&changed_ns, sizeof changed_ns) | 1 : 0;
+}
+
+bool is_current(const Record& record, int64_t changed_ns) {
+  if (!changed_ns) return true;
+  if (record.change_tag) return record.change_tag == change_tag(changed_ns);
+  return static_cast<int64_t>(record.written_ns) >= changed_ns;
+}
+
+}  // namespace
 
 std::mutex Store::writing_mutex, Store::table_mutex;
 
@@ -17,7 +30,7 @@ const int Store::fork_handlers = [] {
   return pthread_atfork(lock, unlock, unlock);
 }();
 
-const Entry* Store::find(const EntryKey& key) const {
+const Entry* Store::find(const SourceKey& key) const {
   const std::lock_guard lock(table_mutex);
   const Entry* newest = nullptr;
   const size_t mask = slots_.size() - 1;
@@ -28,7 +41,7 @@ const Entry* Store::find(const EntryKey& key) const {
     if (key.stamp != kAnyStamp && key.stamp != held.stamp) continue;
     if (!newest || entry.record.written_ns >= newest->record.written_ns) newest = &entry;
   }
-  return newest;
+  return newest && is_current(newest->record, key.changed_ns) ? newest : nullptr;
 }
 
 size_t Store::entry_count() const {
@@ -85,11 +98,12 @@ void Store::reject(const Entry& entry, const std::string& cause) {
   throw DamageError(describe(entry) + ": " + cause);
 }
 
-void Store::add(const EntryKey& key, int64_t length, Encoding encoding, const void* payload,
+void Store::add(const SourceKey& key, int64_t length, Encoding encoding, const void* payload,
                 size_t bytes) {
   const std::chrono::nanoseconds now = std::chrono::system_clock::now().time_since_epoch();
   const uint64_t written_ns = now.count();
-  commit({key, written_ns, 0, bytes, length, encoding, 0, crc32c(payload, bytes), 0}, payload);
+  const uint32_t tag = change_tag(key.changed_ns);
+  commit({key, written_ns, 0, bytes, length, encoding, tag, crc32c(payload, bytes), 0}, payload);
 }
 
 void Store::copy(const Entry& entry) {

@@ -21,6 +21,12 @@ struct EntryKey {
 
 constexpr uint64_t kAnyStamp = 0;
 
+// A stamp holds a file's size and modification time, which a replacement can share. Its change
+// time, which no program can set, tells the two apart.
+struct SourceKey : EntryKey {
+  int64_t changed_ns = 0;  // 0 if there is no file, or it was not examined
+};
+
 enum class Encoding : uint32_t { kBytes, kFloat32, kFloat16, kInt16 };
 
 // An index file's unit.
@@ -31,7 +37,7 @@ struct Record {
   uint64_t size_bytes;
   int64_t length;  // for audio and features, the clip's samples
   Encoding encoding;
-  uint32_t reserved;
+  uint32_t change_tag;  // of changed_ns; 0 if that is not known
   uint32_t payload_checksum;
   uint32_t record_checksum;
 };
@@ -53,8 +59,8 @@ class Store {
  public:
   virtual ~Store() = default;
 
-  // The newest entry for the key that has not been rejected, or null.
-  const Entry* find(const EntryKey& key) const;
+  // The newest entry for the key that has not been rejected; null if it is of another file.
+  const Entry* find(const SourceKey& key) const;
   // Entries are numbered in the order in which this process learned of them.
   size_t entry_count() const;
   const Entry* entry(size_t number) const;
@@ -64,7 +70,7 @@ class Store {
   std::string try_read(const Entry& entry, void* out);
   [[noreturn]] void reject(const Entry& entry, const std::string& cause);
   // Commits an entry. After a failure, which `write_failure` tells, nothing more is written.
-  void add(const EntryKey& key, int64_t length, Encoding encoding, const void* payload,
+  void add(const SourceKey& key, int64_t length, Encoding encoding, const void* payload,
            size_t bytes);
   // Commits another entry's payload, keeping its age.
   void copy(const Entry& entry);

@@ -13,13 +13,14 @@ cdef extern from "cache/folder_store.h" namespace "fastio" nogil:
         pass
 
     cdef struct FileState:
-        int64_t size_bytes, modified_ns
+        int64_t size_bytes, modified_ns, changed_ns
 
     FileState file_state(const char*)
 
-    cdef struct EntryKey:
+    cdef cppclass SourceKey:
         uint64_t name[2]
         uint64_t stamp
+        int64_t changed_ns
 
     cdef enum class Encoding:
         kBytes
@@ -33,11 +34,11 @@ cdef extern from "cache/folder_store.h" namespace "fastio" nogil:
         uint32_t shard
 
     cdef cppclass NativeStore "fastio::Store":
-        const Entry* find(EntryKey)
+        const Entry* find(SourceKey)
         size_t entry_count()
         const Entry* entry(size_t) except +raise_python_error
         string try_read(Entry&, void*) except +raise_python_error
-        void add(EntryKey, int64_t, Encoding, const void*, size_t) except +raise_python_error
+        void add(SourceKey, int64_t, Encoding, const void*, size_t) except +raise_python_error
         void copy(Entry&) except +raise_python_error
         string write_failure()
         void refresh() except +raise_python_error
@@ -71,27 +72,29 @@ def crc32c(bytes data not None, uint32_t previous=0):
 
 
 def file_states(paths):
-    """(size in bytes, modification time in ns) for each path; the size is -1 for a missing file."""
+    """(bytes, modification time, change time) for each path, in ns; a missing file has -1 bytes."""
     cdef vector[string] names = [os.fsencode(path) for path in paths]
     cdef vector[FileState] states = vector[FileState](names.size())
     cdef size_t index
     with nogil:
         for index in range(names.size()):
             states[index] = file_state(names[index].c_str())
-    return [(states[index].size_bytes, states[index].modified_ns) for index in range(names.size())]
+    return [(each.size_bytes, each.modified_ns, each.changed_ns) for each in states]
 
 
-cdef EntryKey to_key(numbers) except *:
-    cdef EntryKey key
-    key.name[0], key.name[1], key.stamp = numbers
+cdef SourceKey to_key(numbers) except *:
+    cdef SourceKey key
+    key.name[0], key.name[1], key.stamp = numbers[:3]
+    key.changed_ns = numbers[3] if len(numbers) > 3 else 0
     return key
 
 
-cdef EntryKey key_in(const uint64_t[:, ::1] keys, Py_ssize_t row) except *:
-    if keys.shape[1] != 3 or not 0 <= row < keys.shape[0]:
+cdef SourceKey key_in(const uint64_t[:, ::1] keys, Py_ssize_t row) except *:
+    if keys.shape[1] < 3 or not 0 <= row < keys.shape[0]:
         raise IndexError(f"row {row} has no key")
-    cdef EntryKey key
+    cdef SourceKey key
     key.name[0], key.name[1], key.stamp = keys[row, 0], keys[row, 1], keys[row, 2]
+    key.changed_ns = keys[row, 3] if keys.shape[1] > 3 else 0
     return key
 
 
@@ -103,7 +106,7 @@ cdef class Arena:
 
 
 cdef class Store:
-    """A key is three numbers: the two halves of a name, and a stamp."""
+    """A key is the two halves of a name, a stamp and, optionally, its file's change time."""
 
     cdef shared_ptr[NativeStore] native
     cdef FolderStore* folder
@@ -181,7 +184,7 @@ cdef class Store:
         return np.frombuffer(data, np.float32)
 
     def add(self, key, int64_t length, bytes payload not None):
-        cdef EntryKey native_key = to_key(key)
+        cdef SourceKey native_key = to_key(key)
         cdef const char* data = payload
         cdef size_t size = len(payload)
         with nogil:

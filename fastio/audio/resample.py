@@ -15,6 +15,10 @@ from fastio.limits import Limits
 _FILTER_REACH_SAMPLES = 112
 _MAX_BLOCK_POINTS = 16384
 _ROUNDING_NOISE = 5e-7
+# The prime factors that a ratio may have. The kernel's passes for the larger ones are slower, but
+# the usual speeds need them: 1.1 is 11 / 10.
+_RATE_PRIMES = 2 * 3 * 5 * 7
+_SPEED_PRIMES = _RATE_PRIMES * 11 * 13 * 17 * 19 * 23 * 29 * 31
 
 
 def check_rate(sample_rate: float, limits: Limits) -> int:
@@ -57,12 +61,22 @@ def resample(samples: NDArray[np.float32], from_rate: int, to_rate: int) -> NDAr
 @lru_cache(maxsize=32)
 def native_resampler(from_rate: int, to_rate: int) -> _core.ClipResampler | None:
     """soxr's filter, measured for the faster native kernel; None if no size suits the ratio."""
+    return _measured_resampler(from_rate, to_rate, _RATE_PRIMES)
+
+
+@lru_cache(maxsize=128)
+def speed_resampler(numerator: int, denominator: int) -> _core.ClipResampler | None:
+    """As `native_resampler`, to play a clip faster by this fraction."""
+    return _measured_resampler(numerator, denominator, _SPEED_PRIMES)
+
+
+def _measured_resampler(from_rate: int, to_rate: int, primes: int) -> _core.ClipResampler | None:
     common = math.gcd(from_rate, to_rate)
     periods = from_rate // common, to_rate // common
     margin = math.ceil(_FILTER_REACH_SAMPLES / min(periods))
     # A block is at least eight margins long, so that at most a quarter of it is wasted.
     block = 8 << (margin - 1).bit_length()
-    has_large_prime = any(pow(2 * 3 * 5 * 7, period, period) for period in periods)
+    has_large_prime = any(pow(primes, period, period) for period in periods)
     if has_large_prime or block * max(periods) > _MAX_BLOCK_POINTS:
         return None
     in_shape, out_shape = ((block * period, margin * period) for period in periods)

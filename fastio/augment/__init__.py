@@ -1,7 +1,7 @@
 """Transforms for `SpeechDataset(augment=[...])`; docs/augmentation.md describes them."""
 
 from fastio.augment.custom import OnFeatures, OnWaveform
-from fastio.augment.levels import Dither, Gain, PeakNormalize
+from fastio.augment.levels import Dither, Gain, Loudness, PeakNormalize, WhiteNoise
 from fastio.augment.mixing import Noise, Reverb
 from fastio.augment.spec_augment import SpecAugment
 from fastio.augment.speed import Speed
@@ -10,6 +10,7 @@ from fastio.augment.trimming import TrimSilence
 __all__ = [
     "Dither",
     "Gain",
+    "Loudness",
     "Noise",
     "OnFeatures",
     "OnWaveform",
@@ -18,4 +19,5 @@ __all__ = [
     "SpecAugment",
     "Speed",
     "TrimSilence",
+    "WhiteNoise",
 ]

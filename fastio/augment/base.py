@@ -1,45 +1,30 @@
-"""What the transforms of each stage receive, and checks of their settings."""
+"""What a transform gives the pipeline, and checks of transforms' settings.
 
+A transform makes its random choices for one row, and returns a step that the native job runs.
+"""
+
+import functools
+import importlib
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from numbers import Integral, Real
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
+from fastio._core import FeatureStep, WaveformStep
 from fastio.augment.draws import Draws
-from fastio.corpus.table import Rows
 from fastio.errors import SettingError
+from fastio.limits import Limits
 
 Range = float | tuple[float, float]
 
 
-class Waveforms(NamedTuple):
-    """Row `i` is `samples[i, :lengths[i]]`; what follows it is undefined."""
-
-    samples: NDArray[np.float32]
-    lengths: NDArray[np.int64]
-    sample_rate: int
-
-    def row(self, position: int) -> NDArray[np.float32]:
-        return self.samples[position, : self.lengths[position]]
-
-
-class Frames(NamedTuple):
-    """Padded features `[B, bins, T]`, or `[B, T, bins]` if `time_major`."""
-
-    values: NDArray[np.float32]
-    lengths: NDArray[np.int64]
-    time_major: bool
-
-
-ReadRows = Callable[[Rows], Waveforms]
-"""Reads rows of any corpus at the dataset's sample rate."""
-
-
 class WaveformTransform(ABC):
+    @property
+    def is_fixed(self) -> bool:
+        """Whether it has no randomness and keeps the length, so that its result can be stored."""
+        return False
+
     @property
     def needs_whole_clip(self) -> bool:
         """Whether it must run before a segment is cut."""
@@ -51,17 +36,21 @@ class WaveformTransform(ABC):
         return 1.0
 
     @abstractmethod
-    def apply(self, clips: Waveforms, draws: Draws, read: ReadRows) -> Waveforms:
-        """May overwrite `clips`."""
+    def step(self, draws: Draws, sample_rate: int, limits: Limits) -> WaveformStep | None:
+        """None leaves the row as it is. The same draws make the same choices at every rate."""
 
 
 class FeatureTransform(ABC):
     key: str | None
     """Which of the dataset's features it changes; None where there is only one."""
 
+    @property
+    def is_fixed(self) -> bool:
+        return False
+
     @abstractmethod
-    def apply(self, frames: Frames, draws: Draws) -> None:
-        """Changes the frames in place, and leaves their padding alone."""
+    def step(self, draws: Draws) -> FeatureStep:
+        """The step changes the row's frames and leaves their padding alone."""
 
 
 def check_number(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> None:
@@ -76,9 +65,28 @@ def check_count(name: str, value: Any, low: int = 0) -> None:
 
 def bounds_of(name: str, value: Any, low: float, high: float) -> tuple[float, float]:
     """A number or a pair, as a checked pair."""
-    pair = tuple(value) if isinstance(value, tuple | list) else (value, value)
+    pair = as_pair(value)
     for bound in pair:
         check_number(name, bound, low, high)
     if len(pair) != 2 or pair[0] > pair[1]:
         raise SettingError(f"{name} is a number or a pair (lowest, highest), got {value!r}")
     return float(pair[0]), float(pair[1])
+
+
+def as_pair(value: Range) -> tuple[float, float]:
+    return tuple(value) if isinstance(value, tuple | list) else (value, value)  # type: ignore[return-value]
+
+
+def is_one_value(value: Range) -> bool:
+    return len(set(as_pair(value))) == 1
+
+
+@functools.cache
+def waveform_kernels() -> ModuleType:
+    """Imported on first use, since Numba is slow to load."""
+    return importlib.import_module("fastio.augment.waveform_kernels")
+
+
+@functools.cache
+def mask_kernels() -> ModuleType:
+    return importlib.import_module("fastio.augment.mask_kernels")

@@ -1,12 +1,20 @@
 """A dataset's `augment` list, sorted into its stages."""
 
-import importlib
 import math
 from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass
 from typing import Any
 
-from fastio.augment.base import FeatureTransform, WaveformTransform
+from fastio.augment.base import (
+    FeatureTransform,
+    WaveformTransform,
+    as_pair,
+    mask_kernels,
+    waveform_kernels,
+)
+from fastio.augment.custom import OnWaveform
 from fastio.augment.levels import PeakNormalize
+from fastio.augment.mixing import Reverb
 from fastio.augment.spec_augment import SpecAugment
 from fastio.augment.speed import Speed
 from fastio.augment.trimming import TrimSilence
@@ -18,42 +26,79 @@ Transform = TrimSilence | WaveformTransform | FeatureTransform
 _STAGES = (TrimSilence, WaveformTransform, FeatureTransform)
 
 
+@dataclass(frozen=True)
 class Chain:
     """Each transform goes with its place in the list, which picks its random stream."""
 
-    def __init__(self, augment: Any, features: Mapping[str, Features]) -> None:
-        self.transforms = as_transforms(augment)
-        _check_order(self.transforms)
-        numbered = list(enumerate(self.transforms))
-        self.trim = next((each for each in self.transforms if isinstance(each, TrimSilence)), None)
+    transforms: tuple[Transform, ...] = ()
+    on_clips: tuple[tuple[int, WaveformTransform], ...] = ()
+    """Those that run before a segment is cut."""
+    on_segments: tuple[tuple[int, WaveformTransform], ...] = ()
+    on_features: tuple[tuple[int, FeatureTransform, str], ...] = ()
+    """Each with the key that it changes."""
+
+    @classmethod
+    def of(cls, augment: Any, features: Mapping[str, Features]) -> "Chain":
+        transforms = as_transforms(augment)
+        _check_order(transforms)
+        numbered = list(enumerate(transforms))
         waveform = [(n, each) for n, each in numbered if isinstance(each, WaveformTransform)]
         last_whole = max((n for n, each in waveform if each.needs_whole_clip), default=-1)
-        self.on_clips = [(n, each) for n, each in waveform if n <= last_whole]
-        self.on_segments = [(n, each) for n, each in waveform if n > last_whole]
-        if any(isinstance(t, PeakNormalize) and t.over == "segment" for _, t in self.on_clips):
-            name = type(self.transforms[last_whole]).__name__
+        on_clips = tuple((n, each) for n, each in waveform if n <= last_whole)
+        if any(isinstance(t, PeakNormalize) and t.over == "segment" for _, t in on_clips):
+            name = type(transforms[last_whole]).__name__
             raise SettingError(
                 f"PeakNormalize(over='segment') must come after {name} in augment, since the "
                 "segment is cut only then"
             )
-        self.on_features = [
+        on_features = tuple(
             (n, each, _target(each, features))
             for n, each in numbered
             if isinstance(each, FeatureTransform)
-        ]
-        self.moves_samples = any(isinstance(each, Speed) for each in self.transforms)
-        self.longest_stretch = math.prod(each.longest_stretch for _, each in waveform)
+        )
+        return cls(transforms, on_clips, tuple(waveform[len(on_clips) :]), on_features)
 
     @property
-    def changes_waveforms(self) -> bool:
-        return bool(self.on_clips or self.on_segments)
+    def trim(self) -> TrimSilence | None:
+        return next((each for each in self.transforms if isinstance(each, TrimSilence)), None)
+
+    @property
+    def on_waveforms(self) -> list[WaveformTransform]:
+        return [each for _, each in self.on_clips + self.on_segments]
+
+    @property
+    def is_fixed(self) -> bool:
+        return all(each.is_fixed for each in self.transforms)
+
+    @property
+    def moves_samples(self) -> bool:
+        """Whether a sound may come at another time than in the clip."""
+        speeds = (each for each in self.transforms if isinstance(each, Speed))
+        return self.trim is not None or any(set(each.factors) != {1} for each in speeds)
+
+    @property
+    def longest_stretch(self) -> float:
+        return math.prod(each.longest_stretch for each in self.on_waveforms)
+
+    def fixed_part(self) -> "Chain":
+        return Chain.of([each for each in self.transforms if each.is_fixed], {})
+
+    def describe_waveform_transforms(self) -> list[list[Any]]:
+        """As JSON, for the settings of a store. All of them must be fixed."""
+        fixed: list[Any] = self.on_waveforms
+        return [[type(each).__name__, _as_json(asdict(each))] for each in fixed]
 
     def load_kernels(self) -> None:
         """Before any fork, so that worker processes do not each import Numba in every epoch."""
-        if self.changes_waveforms:
-            importlib.import_module("fastio.augment.waveform_kernels")
+        if any(not isinstance(each, Speed | Reverb | OnWaveform) for each in self.on_waveforms):
+            waveform_kernels()
         if any(isinstance(each, SpecAugment) for each in self.transforms):
-            importlib.import_module("fastio.augment.mask_kernels")
+            mask_kernels()
+
+
+def _as_json(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """A fixed range is one number, and equal numbers are written alike."""
+    return {k: v if isinstance(v, str) else float(as_pair(v)[0]) for k, v in fields.items()}
 
 
 def as_transforms(augment: Any) -> tuple[Transform, ...]:

@@ -2,14 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastio.augment.base import FeatureTransform, Frames, ReadRows, Waveforms, WaveformTransform
+from fastio._core import FeatureStep, WaveformStep
+from fastio.augment.base import FeatureTransform, WaveformTransform
 from fastio.augment.draws import Draws
 from fastio.errors import SettingError
+from fastio.limits import Limits
 
 Function = Callable[[Any, np.random.Generator], Any]
 
@@ -27,10 +30,8 @@ class OnWaveform(WaveformTransform):
     def __post_init__(self) -> None:
         _check_callable(self.function)
 
-    def apply(self, clips: Waveforms, draws: Draws, read: ReadRows) -> Waveforms:
-        for position, key in enumerate(draws.keys.tolist()):
-            _call_in_place(self.function, clips.row(position), key)
-        return clips
+    def step(self, draws: Draws, sample_rate: int, limits: Limits) -> WaveformStep:
+        return WaveformStep.of_function(partial(_call, self.function, draws.key))
 
 
 @dataclass(frozen=True)
@@ -48,10 +49,8 @@ class OnFeatures(FeatureTransform):
     def __post_init__(self) -> None:
         _check_callable(self.function)
 
-    def apply(self, frames: Frames, draws: Draws) -> None:
-        for row, length, key in zip(*frames[:2], draws.keys.tolist(), strict=True):
-            valid = row[:length] if frames.time_major else row[..., :length]
-            _call_in_place(self.function, valid, key)
+    def step(self, draws: Draws) -> FeatureStep:
+        return FeatureStep.of_function(partial(_call, self.function, draws.key))
 
 
 def _check_callable(function: Any) -> None:
@@ -59,11 +58,10 @@ def _check_callable(function: Any) -> None:
         raise SettingError(f"expected a function of (values, random), got {function!r}")
 
 
-def _call_in_place(function: Function, values: NDArray[np.float32], seed: int) -> None:
+def _call(function: Function, seed: int, values: NDArray[np.float32]) -> NDArray[np.float32]:
     import torch
 
-    # A copy, so that the function sees the same strides whatever the batch's width.
-    result = function(torch.from_numpy(values.copy()), np.random.default_rng(seed))
+    result = function(torch.from_numpy(values), np.random.default_rng(seed))
     if isinstance(result, torch.Tensor):
         result = result.detach().float().numpy()
     name = getattr(function, "__qualname__", repr(function))
@@ -76,3 +74,4 @@ def _call_in_place(function: Function, values: NDArray[np.float32], seed: int) -
     values[...] = result
     if not np.isfinite(values).all():
         raise SettingError(f"{name} returned NaN or infinite values")
+    return values

@@ -1,18 +1,17 @@
 """Random numbers as a hash of where they are used, so that no order of work changes them."""
 
-from collections.abc import Container, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+
+from fastio._core import random_bits
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _FIRST_FACTOR, _SECOND_FACTOR = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
 
 
 def bits(key: Any, number: Any) -> Any:
-    """Output `number` of SplitMix64 from `key`. Both are uint64: arrays, or scalars in a kernel."""
+    """`random_bits` for kernels. Both arguments are uint64."""
     state = key + (number + np.uint64(1)) * _GOLDEN
     state = (state ^ (state >> np.uint64(30))) * _FIRST_FACTOR
     state = (state ^ (state >> np.uint64(27))) * _SECOND_FACTOR
@@ -24,31 +23,27 @@ def fraction(word: Any) -> Any:
     return (word >> np.uint64(11)) * 2.0**-53
 
 
-@dataclass(frozen=True)
-class Draws:
-    """One stream of random numbers for each row of a batch."""
+def epoch_key(seed: int, epoch: int) -> int:
+    """`random_bits(this, row)` is the key of a row's stream."""
+    signed_seed = (seed + 2**63) % 2**64 - 2**63
+    return random_bits(random_bits(0, signed_seed), epoch)
 
-    keys: NDArray[np.uint64]
 
-    @classmethod
-    def of_rows(cls, seed: int, epoch: int, rows: Sequence[int]) -> "Draws":
-        batch = cls(np.zeros(1, np.uint64)).branch(seed).branch(epoch)
-        return cls(bits(batch.keys, np.array(rows, np.uint64)))
+class Draws(NamedTuple):
+    """A stream of random numbers. They are asked for by number, so the order does not matter."""
+
+    key: int
 
     def branch(self, number: int) -> "Draws":
-        """Streams that are independent of these, and of those of any other number."""
-        return Draws(bits(self.keys, np.array([number % 2**64], np.uint64)))
+        """A stream that is independent of this one, and of those of other numbers."""
+        return Draws(random_bits(self.key, number))
 
-    def without(self, positions: Container[int]) -> "Draws":
-        return Draws(self.keys[[at for at in range(len(self.keys)) if at not in positions]])
+    def uniform(self, number: int, bounds: tuple[float, float] = (0, 1)) -> float:
+        share = (random_bits(self.key, number) >> 11) * 2.0**-53
+        return bounds[0] + share * (bounds[1] - bounds[0])
 
-    def uniform(self, number: int, bounds: tuple[float, float] = (0, 1)) -> NDArray[np.float64]:
-        """Each row's value number `number`."""
-        fractions: NDArray[np.float64] = fraction(self.branch(number).keys)
-        return bounds[0] + fractions * (bounds[1] - bounds[0])
+    def below(self, number: int, count: int) -> int:
+        return int(self.uniform(number) * count)
 
-    def below(self, number: int, count: int) -> NDArray[np.int64]:
-        return (self.uniform(number) * count).astype(np.int64)
-
-    def chosen(self, probability: float) -> NDArray[np.bool_]:
-        return self.uniform(-2) < probability
+    def is_chosen(self, probability: float) -> bool:
+        return probability == 1 or self.uniform(-2) < probability

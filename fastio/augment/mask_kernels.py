@@ -1,18 +1,21 @@
 """SpecAugment's kernels."""
 
 import math
+from typing import Any
 
 import numpy as np
+from numba import carray
 from numba.extending import register_jitable
 from numpy.typing import NDArray
 
-from fastio._jit import kernel
+from fastio._jit import callback, kernel
 from fastio.augment.draws import bits, fraction
 
 Values = NDArray[np.float32]
 Integers = NDArray[np.int64]
 Keys = NDArray[np.uint64]
-Settings = tuple[float, int, int, float, bool, float]
+Settings = NDArray[np.float64]
+"""As `SpecAugment` lists them."""
 
 _CUBIC = -0.75  # Keys' parameter, as in torch's bicubic interpolation.
 
@@ -34,7 +37,35 @@ def _draw_spans(key: np.uint64, size: int, width_limit: float, spans: Integers) 
 
 
 @kernel
-def draw_masks(
+def _draw(
+    key: np.uint64,
+    length: int,
+    bins: int,
+    settings: Settings,
+    warp: Integers,
+    bin_spans: Integers,
+    frame_spans: Integers,
+) -> None:
+    probability, reach, freq_width = settings[0], int(settings[1]), settings[2]
+    time_width, is_relative, max_fraction = settings[3], settings[4], settings[5]
+    warp.fill(0)
+    bin_spans.fill(0)
+    frame_spans.fill(0)
+    if _uniform(key, 0) >= probability:
+        return
+    if reach and length > 2 * reach + 1:
+        warp[0] = reach + 1 + int(_uniform(key, 1) * (length - 2 * reach - 1))
+        warp[1] = warp[0] - reach + int(_uniform(key, 2) * (2 * reach + 1))
+    _draw_spans(bits(key, np.uint64(3)), bins, freq_width, bin_spans)
+    count, width = len(frame_spans), time_width * length if is_relative else time_width
+    if max_fraction >= 0 and width > 0:
+        count = min(count, math.ceil(max_fraction * length / width))
+        width = min(width, max_fraction * length // max(count, 1))
+    _draw_spans(bits(key, np.uint64(4)), length, width, frame_spans[:count])
+
+
+@kernel
+def draw_batch(
     keys: Keys,
     lengths: Integers,
     bins: int,
@@ -43,23 +74,8 @@ def draw_masks(
     bin_spans: Integers,
     frame_spans: Integers,
 ) -> None:
-    probability, warp, freq_width, time_width, is_relative, max_fraction = settings
-    warps.fill(0)
-    bin_spans.fill(0)
-    frame_spans.fill(0)
     for row in range(len(keys)):
-        key, length = keys[row], lengths[row]
-        if _uniform(key, 0) >= probability:
-            continue
-        if warp and length > 2 * warp + 1:
-            warps[row, 0] = warp + 1 + int(_uniform(key, 1) * (length - 2 * warp - 1))
-            warps[row, 1] = warps[row, 0] - warp + int(_uniform(key, 2) * (2 * warp + 1))
-        _draw_spans(bits(key, np.uint64(3)), bins, float(freq_width), bin_spans[row])
-        count, width = frame_spans.shape[1], time_width * length if is_relative else time_width
-        if max_fraction >= 0 and width > 0:
-            count = min(count, math.ceil(max_fraction * length / width))
-            width = min(width, max_fraction * length // max(count, 1))
-        _draw_spans(bits(key, np.uint64(4)), length, width, frame_spans[row, :count])
+        _draw(keys[row], lengths[row], bins, settings, warps[row], bin_spans[row], frame_spans[row])
 
 
 @kernel
@@ -140,27 +156,41 @@ def _fill(values: Values, top: int, bottom: int, left: int, right: int, value: f
 
 
 @kernel
-def draw_and_mask(
-    values: Values,
-    lengths: Integers,
-    time_major: bool,
-    fill: float,
-    keys: Keys,
-    settings: Settings,
-    warps: Integers,
-    bin_spans: Integers,
-    frame_spans: Integers,
+def _mask(
+    values: Values, length: int, time_major: bool, settings: Settings, key: np.uint64
 ) -> None:
-    """A `fill` of NaN stands for the row's mean."""
-    bins = values.shape[2 if time_major else 1]
-    draw_masks(keys, lengths, bins, settings, warps, bin_spans, frame_spans)
+    bins = values.shape[1] if time_major else len(values)
+    warp, fill = np.empty(2, np.int64), settings[8]
+    bin_spans = np.empty((int(settings[6]), 2), np.int64)
+    frame_spans = np.empty((int(settings[7]), 2), np.int64)
+    _draw(key, length, bins, settings, warp, bin_spans, frame_spans)
+    if warp[0] != warp[1]:
+        _warp(values, length, time_major, warp[0], warp[1])
     line_spans, column_spans = (frame_spans, bin_spans) if time_major else (bin_spans, frame_spans)
-    for row in range(len(lengths)):
-        lines, columns = (lengths[row], bins) if time_major else (bins, lengths[row])
-        if warps[row, 0] != warps[row, 1]:
-            _warp(values[row], lengths[row], time_major, warps[row, 0], warps[row, 1])
-        value = _mean(values[row], lines, columns) if math.isnan(fill) else fill
-        for start, end in line_spans[row]:
-            _fill(values[row], start, end, 0, columns, value)
-        for start, end in column_spans[row]:
-            _fill(values[row], 0, lines, start, end, value)
+    lines, columns = (length, bins) if time_major else (bins, length)
+    value = _mean(values, lines, columns) if math.isnan(fill) else fill
+    for start, end in line_spans:
+        _fill(values, start, end, 0, columns, value)
+    for start, end in column_spans:
+        _fill(values, 0, lines, start, end, value)
+
+
+def _mask_at_pointers(
+    values: Any,
+    lines: int,
+    columns: int,
+    length: int,
+    time_major: int,
+    settings: Any,
+    setting_count: int,
+    key: np.uint64,
+) -> None:
+    frames = carray(values, (lines, columns))
+    _mask(frames, length, time_major != 0, carray(settings, setting_count), key)
+
+
+mask_row = callback(
+    _mask_at_pointers,
+    "void(CPointer(float32), int64, int64, int64, int64, CPointer(float64), int64, uint64)",
+)
+"""`KernelCall::OnFrames` of csrc/pipeline/steps.h."""

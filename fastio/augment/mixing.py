@@ -1,28 +1,70 @@
 """Noise and reverberation from a second corpus."""
 
-from dataclasses import KW_ONLY, dataclass
-from typing import Any
+import os
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
+from fastio._core import SoundCache, WaveformStep
+from fastio.audio.part import Part
 from fastio.audio.probe import probe
 from fastio.augment.base import (
     Range,
-    ReadRows,
-    Waveforms,
     WaveformTransform,
+    as_pair,
     bounds_of,
     check_number,
+    waveform_kernels,
 )
 from fastio.augment.draws import Draws
-from fastio.augment.levels import MAX_DB, amplitude_ratios
+from fastio.augment.levels import MAX_DB, amplitude_ratio
 from fastio.corpus import Corpus
-from fastio.corpus.table import Rows
-from fastio.errors import AudioError, SettingError
+from fastio.errors import AudioError, CorpusError, SettingError
+from fastio.limits import Limits
+from fastio.storage.sources import Sources, failure
 
-# Read beyond what a clip needs, since times are rounded to samples at another rate.
-_SPARE_SECONDS = 0.002
+_CACHE_BYTES = 256 << 20
+# The file decides how a noise is read, not the cache, since resampling a stretch gives other edges.
+_LONGEST_WHOLE_NOISE_SECONDS = 30
+
+
+def _opened(source: Any) -> Corpus:
+    try:
+        return Corpus(source)
+    except CorpusError:
+        if not (isinstance(source, str | os.PathLike) and os.path.isdir(source)):
+            raise
+        # What makes a folder ambiguous as speech, such as splits or notes, is no matter for noise.
+        return Corpus(source, format="folder", columns={"text": None})
+
+
+class _Sounds:
+    """A corpus of noises or impulse responses, with a cache of them for each sample rate."""
+
+    def __init__(self, source: Any) -> None:
+        self.corpus = corpus = source if isinstance(source, Corpus) else _opened(source)
+        if not len(corpus):
+            raise SettingError("the corpus of noises or impulse responses is empty")
+        self._sources = Sources(0)
+        self._caches: dict[int, SoundCache] = {}
+        self.durations = corpus.durations
+        for row in np.flatnonzero(~(self.durations > 0)).tolist():
+            probe(self._fetch(row)[0].source)  # Raises the cause, if it knows one.
+            raise AudioError(f"{corpus[row].path}: it has no samples to mix in")
+
+    def find(self, row: int, sample_rate: int) -> tuple[SoundCache, list[Part]]:
+        """The cache, and the row's parts unless the cache has the row."""
+        if sample_rate not in self._caches:
+            self._caches.setdefault(sample_rate, SoundCache(len(self.corpus), _CACHE_BYTES))
+        cache = self._caches[sample_rate]
+        return cache, [] if row in cache else self._fetch(row)
+
+    def _fetch(self, row: int) -> list[Part]:
+        parts = self._sources.fetch(self.corpus.rows([row]).parts[0])
+        for cause in filter(None, (failure(part.source) for part in parts)):
+            raise AudioError(cause)
+        return parts
 
 
 @dataclass(frozen=True)
@@ -30,108 +72,74 @@ class Noise(WaveformTransform):
     """With probability `p`, adds a random stretch of a random clip of `source`.
 
     Args:
-        source: A `Corpus`, or anything that `Corpus` opens. Only the stretch is read, and a clip
-            that is too short is repeated.
+        source: A `Corpus`, or anything that `Corpus` opens.
         snr_db: The mean power of the speech over that of the added noise, or a range of it.
+        repeat: Whether a noise that is too short is repeated, or added once at a random place.
     """
 
     source: Any
     _: KW_ONLY
     snr_db: Range = (10.0, 20.0)
     p: float = 1.0
+    repeat: bool = True
+    _sounds: _Sounds = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
-        self._bounds()
+        bounds_of("snr_db", self.snr_db, -MAX_DB, MAX_DB)
         check_number("p", self.p, 0, 1)
-        object.__setattr__(self, "source", _readable_corpus(self.source))
+        vars(self).update(_sounds=(sounds := _Sounds(self.source)), source=sounds.corpus)
 
-    def _bounds(self) -> tuple[float, float]:
-        return bounds_of("snr_db", self.snr_db, -MAX_DB, MAX_DB)
-
-    def apply(self, clips: Waveforms, draws: Draws, read: ReadRows) -> Waveforms:
-        from fastio.augment.waveform_kernels import add_noise
-
-        positions = np.flatnonzero(draws.chosen(self.p))
-        if not len(positions):
-            return clips
-        draws = Draws(draws.keys[positions])
-        seconds = clips.lengths[positions] / clips.sample_rate + _SPARE_SECONDS
-        noise = read(self._stretches(draws, seconds.tolist()))
-        ratios = amplitude_ratios(-draws.uniform(2, self._bounds()))
-        add_noise(*clips[:2], positions, *noise[:2], draws.uniform(3), ratios)
-        return clips
-
-    def _stretches(self, draws: Draws, seconds: list[float]) -> Rows:
-        picks = draws.below(0, len(self.source)).tolist()
-        rows: Rows = self.source.rows(picks)
-        for position, place in enumerate(draws.uniform(1).tolist()):
-            if (room := self.source.durations[picks[position]] - seconds[position]) > 0:
-                rows.offsets[position] += place * room
-                rows.crop_seconds[position] = seconds[position]
-        return rows
+    def step(self, draws: Draws, sample_rate: int, limits: Limits) -> WaveformStep | None:
+        if not draws.is_chosen(self.p):
+            return None
+        row = draws.below(0, len(self.source))
+        cache, parts = self._sounds.find(row, sample_rate)
+        seconds = self._sounds.durations.item(row)
+        is_long = seconds > _LONGEST_WHOLE_NOISE_SECONDS and len(parts) == 1 and parts[0].speed == 1
+        ratio = amplitude_ratio(-draws.uniform(2, as_pair(self.snr_db)))
+        return WaveformStep.of_noise(
+            waveform_kernels().add_noise,
+            [ratio, draws.uniform(3), self.repeat],
+            (cache, row, parts, limits),
+            draws.uniform(1),
+            seconds * is_long,
+        )
 
 
 @dataclass(frozen=True)
 class Reverb(WaveformTransform):
     """With probability `p`, convolves with a random impulse response of `source`.
 
-    The clip keeps its length, its power and, by the response's largest sample, its timing.
-
     Args:
         source: A `Corpus`, or anything that `Corpus` opens. Of several channels the first is used.
+        level: Whether the clip keeps its `"power"`, or is scaled to a `"peak"` of 1 as in NeMo.
+        align: Whether the clip keeps its timing, by the response's largest sample. It always keeps
+            its length.
     """
 
     source: Any
     _: KW_ONLY
     p: float = 1.0
+    level: Literal["power", "peak"] = "power"
+    align: bool = True
+    _sounds: _Sounds = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         check_number("p", self.p, 0, 1)
-        object.__setattr__(self, "source", _readable_corpus(self.source))
+        if self.level not in ("power", "peak"):
+            raise SettingError(f"level must be 'power' or 'peak', got {self.level!r}")
+        vars(self).update(_sounds=(sounds := _Sounds(self.source)), source=sounds.corpus)
 
     @property
     def needs_whole_clip(self) -> bool:
         return True
 
-    def apply(self, clips: Waveforms, draws: Draws, read: ReadRows) -> Waveforms:
-        from fastio.augment.waveform_kernels import overlap_add_at_same_power
-
-        positions = np.flatnonzero(draws.chosen(self.p))
-        if not len(positions):
-            return clips
-        rows = self.source.rows(draws.below(0, len(self.source))[positions].tolist())
-        responses = read(rows._replace(channels=[max(channel, 0) for channel in rows.channels]))
-        for number, position in enumerate(positions.tolist()):
-            clip, response = clips.row(position), responses.row(number)
-            direct = int(np.abs(response).argmax())
-            if response[direct] == 0:
-                raise AudioError(f"{rows.sources[number].path}: this impulse response is silent")
-            overlap_add_at_same_power(*_convolved_blocks(clip, response), direct, clip)
-        return clips
-
-
-def _convolved_blocks(
-    clip: NDArray[np.float32], response: NDArray[np.float32]
-) -> tuple[NDArray[np.float32], int]:
-    """Each block of the clip convolved with the response, and the step between blocks."""
-    size = 1 << max(2 * len(response), 4096).bit_length()
-    step = size - len(response) + 1
-    whole, rest = divmod(len(clip), step)
-    blocks = np.zeros((whole + (rest > 0) + 1, size), np.float32)
-    blocks[:whole, :step] = clip[: whole * step].reshape(whole, step)
-    blocks[whole, :rest] = clip[whole * step :]
-    blocks[-1, : len(response)] = response  # One call transforms several rows in vector lanes.
-    # With a scale to apply, NumPy stays in single precision. The level is restored afterwards.
-    spectra = np.fft.rfft(blocks, norm="ortho")
-    convolved = np.fft.irfft(spectra[:-1] * spectra[-1], norm="ortho")
-    return convolved.astype(np.float32, copy=False), step
-
-
-def _readable_corpus(source: Any) -> Corpus:
-    corpus = source if isinstance(source, Corpus) else Corpus(source)
-    if not len(corpus):
-        raise SettingError("the corpus of noises or impulse responses is empty")
-    for row in np.flatnonzero(~(corpus.durations > 0)).tolist():
-        probe(corpus.rows([row]).sources[0])  # Raises the cause, if it knows one.
-        raise AudioError(f"{corpus[row].path}: it has no samples to mix in")
-    return corpus
+    def step(self, draws: Draws, sample_rate: int, limits: Limits) -> WaveformStep | None:
+        if not draws.is_chosen(self.p):
+            return None
+        row = draws.below(0, len(self.source))
+        cache, parts = self._sounds.find(row, sample_rate)
+        parts = [part._replace(channel=max(part.channel, 0)) for part in parts]
+        return WaveformStep.of_reverb(
+            (cache, row, parts, limits), self.align, self.level == "power"
+        )

@@ -1,12 +1,15 @@
 """SpecAugment (Park et al., 2019)."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastio.augment.base import FeatureTransform, Frames, check_count, check_number
+from fastio._core import FeatureStep
+from fastio.augment.base import FeatureTransform, check_count, check_number, mask_kernels
 from fastio.augment.draws import Draws
 from fastio.errors import SettingError
 
@@ -76,30 +79,27 @@ class SpecAugment(FeatureTransform):
             raise SettingError(f"there is no preset {name!r}; choose from {', '.join(_PRESETS)}")
         return cls(**_PRESETS[name] | overrides)
 
-    def plan(self, lengths: NDArray[np.int64], bins: int, draws: Draws) -> MaskPlan:
-        from fastio.augment.mask_kernels import draw_masks
-
-        plan = self._empty_plan(len(lengths))
-        draw_masks(draws.keys, lengths, bins, self._settings(), *plan)
+    def plan(self, lengths: NDArray[np.int64], bins: int, draws: Sequence[Draws]) -> MaskPlan:
+        """What `step` would do to each row, for a device to apply."""
+        rows = len(lengths)
+        shapes = (rows, 2), (rows, self.freq_masks, 2), (rows, self.time_masks, 2)
+        plan = MaskPlan(*(np.empty(shape, np.int64) for shape in shapes))
+        keys = np.array([each.key for each in draws], np.uint64)
+        mask_kernels().draw_batch(keys, lengths, bins, np.array(self._settings()), *plan)
         return plan
 
-    def apply(self, frames: Frames, draws: Draws) -> None:
-        from fastio.augment.mask_kernels import draw_and_mask
+    def step(self, draws: Draws) -> FeatureStep:
+        return FeatureStep.of_kernel(mask_kernels().mask_row, self._settings(), draws.key)
 
-        fill = np.nan if self.fill == "mean" else float(self.fill)
-        plan = self._empty_plan(len(frames.lengths))
-        draw_and_mask(*frames, fill, draws.keys, self._settings(), *plan)
-
-    def _empty_plan(self, rows: int) -> MaskPlan:
-        shapes = (rows, 2), (rows, self.freq_masks, 2), (rows, self.time_masks, 2)
-        return MaskPlan(*(np.empty(shape, np.int64) for shape in shapes))
-
-    def _settings(self) -> tuple[float, int, int, float, bool, float]:
-        return (
+    def _settings(self) -> list[float]:
+        return [
             float(self.p),
-            int(self.time_warp),
-            int(self.freq_width),
-            float(self.time_width),
+            self.time_warp,
+            self.freq_width,
+            self.time_width,
             isinstance(self.time_width, float),
-            -1.0 if self.max_time_fraction is None else float(self.max_time_fraction),
-        )
+            -1 if self.max_time_fraction is None else self.max_time_fraction,
+            self.freq_masks,
+            self.time_masks,
+            math.nan if self.fill == "mean" else self.fill,
+        ]

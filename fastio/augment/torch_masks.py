@@ -1,5 +1,6 @@
 """SpecAugment for features that are computed on a device: drawn on the host, applied there."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +21,7 @@ class Masks(NamedTuple):
 
     @classmethod
     def draw(
-        cls, transform: SpecAugment, lengths: NDArray[np.int64], bins: int, draws: Draws
+        cls, transform: SpecAugment, lengths: NDArray[np.int64], bins: int, draws: Sequence[Draws]
     ) -> "Masks":
         from fastio.augment.mask_kernels import batch_warp_taps
 

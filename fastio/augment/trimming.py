@@ -14,14 +14,15 @@ from numpy.typing import NDArray
 from fastio._progress import progress_bar
 from fastio._system import usable_cores
 from fastio.audio.decode import decode
+from fastio.audio.part import Part
 from fastio.augment.base import check_count, check_number
 from fastio.augment.levels import MAX_DB
 from fastio.corpus import Corpus
 from fastio.corpus.strings import Strings
-from fastio.corpus.table import Rows
-from fastio.errors import AudioError, FastioWarning
+from fastio.errors import AudioError, FastioWarning, SettingError
 from fastio.limits import Limits
 from fastio.storage import user_cache
+from fastio.storage.sources import Sources, failure
 
 _TASK_ROWS = 8
 _SPAN = np.dtype([("key", "<u8"), ("start", "<f8"), ("seconds", "<f8"), ("is_cut", "?")])
@@ -44,10 +45,19 @@ class TrimSilence:
         check_count("hop_length", self.hop_length, 1)
         check_count("frame_length", self.frame_length, self.hop_length)
 
+    @property
+    def is_fixed(self) -> bool:
+        return True
+
 
 def trimmed(corpus: Corpus, trim: TrimSilence, sample_rate: int | None, limits: Limits) -> Corpus:
     """The corpus with narrower rows. An unreadable row stays as it is, to fail when loaded."""
-    spans, table = _spans(corpus, trim, sample_rate, limits), corpus._table
+    if corpus.table.parts is not None:
+        raise SettingError(
+            "TrimSilence needs rows that are plain spans of one file, not joined or transformed "
+            "ones; trim first: SpeechDataset(corpus, augment=TrimSilence()).corpus.joined(...)"
+        )
+    spans, table = _spans(corpus, trim, sample_rate, limits), corpus.table
     if len(unread := np.flatnonzero(np.isnan(spans["seconds"]))):
         warnings.warn(
             f"TrimSilence could not read {len(unread)} row(s), first {corpus[int(unread[0])].path}"
@@ -61,26 +71,26 @@ def trimmed(corpus: Corpus, trim: TrimSilence, sample_rate: int | None, limits: 
     is_measured = spans["is_cut"] | (np.isnan(offsets) & ~np.isnan(spans["seconds"]))
     numbers = {"offset": offsets, "duration": np.where(is_measured, spans["seconds"], durations)}
     table = replace(table, ids=Strings.of(corpus.ids), numbers={**table.numbers, **numbers})
-    return corpus._derived(table, None)
+    return corpus.with_table(table, None)
 
 
 def _spans(
     corpus: Corpus, trim: TrimSilence, sample_rate: int | None, limits: Limits
 ) -> NDArray[np.void]:
-    folders = sorted({root.folder for root in corpus._table.roots})
+    folders = sorted({root.folder for root in corpus.table.roots})
     path = user_cache.cache_path("trims-v1", repr((trim, sample_rate, folders)))
     known = np.frombuffer(user_cache.read_checked(path) or b"", _SPAN)
     known_keys = known["key"].copy()
     measure = partial(_measure, trim=trim, sample_rate=sample_rate, limits=limits)
-    found = np.zeros(len(corpus), _SPAN)
+    found, sources = np.zeros(len(corpus), _SPAN), Sources(0, limits=limits)
 
     def fill(first: int) -> int:
         rows = corpus.rows(range(len(corpus))[first : first + _TASK_ROWS])
-        for position in range(len(rows.ids)):
-            key = _key(rows, position)
+        for row, part in enumerate(sources.fetch([part for [part] in rows.parts]), first):
+            key = _key(part)
             place = known_keys.searchsorted(np.uint64(key))
             is_known = place < len(known) and known_keys.item(place) == key
-            found[first + position] = known[place] if is_known else measure(key, rows, position)
+            found[row] = known[place] if is_known else measure(key, part)
         return len(rows.ids)
 
     pool = ThreadPoolExecutor(2 * usable_cores(), "fastio-trim")
@@ -98,18 +108,19 @@ def _spans(
 
 
 def _measure(
-    key: int, rows: Rows, position: int, trim: TrimSilence, sample_rate: int | None, limits: Limits
+    key: int, part: Part, trim: TrimSilence, sample_rate: int | None, limits: Limits
 ) -> tuple[int, float, float, bool]:
     from fastio.augment.waveform_kernels import loud_span
 
-    crop_seconds = rows.crop_seconds[position]
+    if failure(part.source):
+        return 0, 0.0, math.nan, False
     try:
         samples, rate = decode(
-            rows.sources[position],
+            part.source,
             sample_rate=sample_rate,
-            offset=rows.offsets[position],
-            duration=None if crop_seconds < 0 else crop_seconds,
-            channel=rows.channels[position],
+            offset=part.offset_seconds,
+            duration=None if part.crop_seconds < 0 else part.crop_seconds,
+            channel=part.channel,
             limits=limits,
         )
     except AudioError:
@@ -120,11 +131,11 @@ def _measure(
     return key, first / rate, (end - first) / rate, end - first < len(samples)
 
 
-def _key(rows: Rows, position: int) -> int:
+def _key(part: Part) -> int:
     """Changes when the row's audio does. 0 for a file that is missing."""
-    source = rows.sources[position]
-    span = (*source[1:3], rows.offsets[position], rows.crop_seconds[position])
-    digest = hashlib.blake2b(repr((span, rows.channels[position])).encode(), digest_size=8)
+    source = part.source
+    span = (*source[1:3], part.offset_seconds, part.crop_seconds)
+    digest = hashlib.blake2b(repr((span, part.channel)).encode(), digest_size=8)
     try:
         digest.update(
             os.fsencode(user_cache.stamp(source.path)) if source.data is None else source.data

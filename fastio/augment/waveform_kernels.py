@@ -1,21 +1,24 @@
-"""Kernels over padded waveforms. Most take a whole batch, to drop the GIL only once.
+"""Kernels over one clip. The native job calls those at the end through function pointers.
 
 Inner loops run over slices from zero, which spares Numba its check for negative indices and so
 lets them vectorise.
 """
 
 import math
+from typing import Any
 
 import numpy as np
+from numba import carray
 from numba.extending import register_jitable
 from numpy.typing import NDArray
 
-from fastio._jit import kernel
+from fastio._jit import callback, kernel
 from fastio.augment.draws import bits
 
 Samples = NDArray[np.float32]
-Integers = NDArray[np.int64]
 Doubles = NDArray[np.float64]
+
+_LUFS_AT_UNIT_POWER = -0.691
 
 register_jitable(bits)
 
@@ -46,108 +49,74 @@ def _add_scaled(source: Samples, gain: float, target: Samples) -> None:
 
 
 @kernel
-def _copy_scaled(source: Samples, gain: float, target: Samples) -> None:
+def _scale(clip: Samples, gain: float) -> None:
     factor = np.float32(gain)
-    for i in range(len(source)):
-        target[i] = factor * source[i]
+    for i in range(len(clip)):
+        clip[i] *= factor
 
 
 @kernel
-def amplify(samples: Samples, lengths: Integers, gains: Doubles, over_peak: bool) -> None:
-    for row in range(len(lengths)):
-        clip = samples[row, : lengths[row]]
-        peak = _peak(clip) if over_peak else 1.0
-        if peak > 1e-30:
-            factor = np.float32(gains[row] / peak)
-            for i in range(len(clip)):
-                clip[i] *= factor
-
-
-@kernel
-def dither(
-    samples: Samples,
-    lengths: Integers,
-    keys: NDArray[np.uint64],
-    std: np.float32,
-    quantiles: Samples,
-) -> None:
+def _add_normal(clip: Samples, quantiles: Samples, std: np.float32, key: np.uint64) -> None:
     words = np.empty(256, np.uint64)
     ranks = words.view(np.uint16)
-    for row in range(len(lengths)):
-        for first in range(0, lengths[row], len(ranks)):
-            for i in range(len(words)):
-                words[i] = bits(keys[row], np.uint64(first + i))
-            block = samples[row, first : min(first + len(ranks), lengths[row])]
-            for i in range(len(block)):
-                block[i] += std * quantiles[ranks[i]]
+    for first in range(0, len(clip), len(ranks)):
+        for i in range(len(words)):
+            words[i] = bits(key, np.uint64(first + i))
+        block = clip[first : first + len(ranks)]
+        for i in range(len(block)):
+            block[i] += std * quantiles[ranks[i]]
 
 
 @kernel
-def add_noise(
-    samples: Samples,
-    lengths: Integers,
-    rows: Integers,
-    noises: Samples,
-    noise_lengths: Integers,
-    places: Doubles,
-    amplitude_ratios: Doubles,
+def _mix(
+    clip: Samples, noise: Samples, amplitude_ratio: float, place: float, repeats: bool
 ) -> None:
-    """Adds noise `n` to `rows[n]`. One that is too short is repeated, from `places[n]` of it."""
-    for n in range(len(rows)):
-        clip, noise = samples[rows[n], : lengths[rows[n]]], noises[n, : noise_lengths[n]]
-        lead = int(places[n] * len(noise)) if len(noise) < len(clip) else 0
-        energy = 0.0
-        for start in range(-lead, len(clip), len(noise)):
-            energy += _energy(noise[max(-start, 0) : len(clip) - start])
-        if energy > 1e-30:
-            gain = amplitude_ratios[n] * math.sqrt(_energy(clip) / energy)
-            for start in range(-lead, len(clip), len(noise)):
-                _add_scaled(noise[max(-start, 0) :], gain, clip[max(start, 0) :])
+    """A noise that is too short is repeated from `place` of it, or is added once at `place`."""
+    first, end, sounding = 0, len(clip), len(clip)
+    if len(noise) < len(clip) and repeats:
+        first = -int(place * len(noise))
+    elif len(noise) < len(clip):
+        first = int(place * (len(clip) - len(noise) + 1))
+        end, sounding = first + 1, len(noise)
+    energy = 0.0
+    for start in range(first, end, len(noise)):
+        energy += _energy(noise[max(-start, 0) : len(clip) - start])
+    if energy > 1e-30:
+        gain = amplitude_ratio * math.sqrt(_energy(clip) / len(clip) * sounding / energy)
+        for start in range(first, end, len(noise)):
+            _add_scaled(noise[max(-start, 0) :], gain, clip[max(start, 0) :])
 
 
 @kernel
-def overlap_add_at_same_power(blocks: Samples, step: int, delay: int, clip: Samples) -> None:
-    """Replaces `clip` by the sum of `blocks`, laid `step` apart, from sample `delay` on."""
-    summed = np.zeros(len(clip), np.float32)
-    for number in range(len(blocks)):
-        start = number * step - delay
-        _add_scaled(blocks[number, max(-start, 0) :], 1.0, summed[max(start, 0) :])
-    energy = _energy(summed)
-    if energy > 0:
-        _copy_scaled(summed, math.sqrt(_energy(clip) / energy), clip)
+def _weighted_energies(clip: Samples, hop_samples: float, filters: Doubles) -> Doubles:
+    """The energy in each hop, after two biquads."""
+    b0, b1, b2, a1, a2 = filters[0], filters[1], filters[2], filters[3], filters[4]
+    d0, d1, d2, c1, c2 = filters[5], filters[6], filters[7], filters[8], filters[9]
+    energies = np.zeros(int(len(clip) / hop_samples) + 4)
+    x1 = x2 = y1 = y2 = z1 = z2 = 0.0
+    for hop in range(len(energies)):
+        part, energy = clip[int(hop * hop_samples) : int((hop + 1) * hop_samples)], 0.0
+        for i in range(len(part)):
+            x = np.float64(part[i])
+            # The constant keeps silence from decaying into denormal numbers, which are slow.
+            y = 1e-30 + b0 * x + b1 * x1 + b2 * x2 - a2 * y2 - a1 * y1
+            z = 1e-30 + d0 * y + d1 * y1 + d2 * y2 - c2 * z2 - c1 * z1
+            x1, x2, y1, y2, z1, z2 = x, x1, y, y1, z, z1
+            energy += z * z
+        energies[hop] = energy
+    return energies
 
 
 @kernel
-def resample(
-    samples: Samples,
-    lengths: Integers,
-    phases: Samples,
-    steps: Integers,
-    result: Samples,
-    result_lengths: Integers,
-) -> None:
-    """Row r gives `steps[r, 1]` samples for `steps[r, 0]`, by the phases from `steps[r, 2]` on."""
-    taps = phases.shape[1]
-    padded = np.zeros(samples.shape[1] + 2 * taps, np.float32)
-    for row in range(len(lengths)):
-        clip, out = samples[row, : lengths[row]], result[row, : result_lengths[row]]
-        consumed, produced, first_phase = steps[row]
-        if consumed == produced:
-            _copy_scaled(clip, 1.0, out)
-            continue
-        _copy_scaled(clip, 1.0, padded[taps // 2 - 1 :])
-        padded[taps // 2 - 1 + len(clip) :][: taps + 1] = 0
-        whole_step, phase_step = divmod(consumed, produced)
-        start, phase = 0, 0
-        for i in range(len(out)):
-            total = np.float32(0)
-            at, line = np.uint64(start), np.uint64(first_phase + phase)
-            for tap in range(taps):
-                total += padded[at + np.uint64(tap)] * phases[line, tap]
-            out[i] = total
-            start, phase = start + whole_step, phase + phase_step
-            if phase >= produced:
-                start, phase = start + 1, phase - produced
+def _gated_power(clip: Samples, sample_rate: float, filters: Doubles) -> float:
+    """BS.1770's mean power over blocks of four hops of 0.1 s; 0 if all are below -70 LUFS."""
+    hop_samples = sample_rate / 10
+    energies = _weighted_energies(clip, hop_samples, filters)
+    powers = np.empty(max(round(len(clip) / hop_samples) - 3, 1))
+    for block in range(len(powers)):
+        powers[block] = energies[block : block + 4].sum() / min(4 * hop_samples, len(clip))
+    powers = powers[powers > 10 ** ((-70 - _LUFS_AT_UNIT_POWER) / 10)]
+    return float(powers[powers > powers.mean() / 10].mean()) if len(powers) else 0.0
 
 
 @kernel
@@ -176,3 +145,47 @@ def narrow_to_16_bits(samples: Samples, result: NDArray[np.int16]) -> bool:
         if changed:
             return False
     return True
+
+
+def _step(function: Any) -> Any:
+    """Compiles a `KernelCall::OnSamples` of csrc/pipeline/steps.h."""
+    arrays = ", ".join(f"CPointer(float{width}), int64" for width in (32, 32, 64))
+    return callback(function, f"void({arrays}, uint64)")
+
+
+@_step
+def amplify(
+    samples: Any, count: int, table: Any, size: int, settings: Any, _: int, key: np.uint64
+) -> None:
+    """Settings: the gain, and whether it is relative to the clip's peak."""
+    clip = carray(samples, count)
+    peak = _peak(clip) if settings[1] else 1.0
+    if peak > 1e-30:
+        _scale(clip, settings[0] / peak)
+
+
+@_step
+def set_loudness(
+    samples: Any, count: int, table: Any, size: int, settings: Any, _: int, key: np.uint64
+) -> None:
+    """Settings: the loudness, the sample rate and the ten coefficients of the weighting."""
+    clip = carray(samples, count)
+    power = _gated_power(clip, settings[1], carray(settings, 12)[2:])
+    if power > 0:
+        _scale(clip, math.sqrt(10 ** ((settings[0] - _LUFS_AT_UNIT_POWER) / 10) / power))
+
+
+@_step
+def add_white_noise(
+    samples: Any, count: int, table: Any, size: int, settings: Any, _: int, key: np.uint64
+) -> None:
+    """The table has the normal distribution's quantiles, and the setting is the deviation."""
+    _add_normal(carray(samples, count), carray(table, size), np.float32(settings[0]), key)
+
+
+@_step
+def add_noise(
+    samples: Any, count: int, table: Any, size: int, settings: Any, _: int, key: np.uint64
+) -> None:
+    """The table is the noise, and the settings are the other arguments of `_mix`."""
+    _mix(carray(samples, count), carray(table, size), settings[0], settings[1], settings[2] != 0)

@@ -13,10 +13,11 @@ from fastio._system import usable_cores
 from fastio.batching import BucketSampler
 from fastio.bench.baseline import Clip, StftDataset, choose_task, make_loader
 from fastio.corpus import Corpus
-from fastio.errors import FastioError
+from fastio.errors import FastioError, SettingError
 from fastio.limits import Limits
 from fastio.loading import Loader, SpeechDataset
-from fastio.loading.outputs import first_clips_rate
+from fastio.loading.arguments import first_clips_rate
+from fastio.storage.sources import fetch_one
 
 # Two float32 transforms differ by about 1e-4 in the logarithm of quiet bins.
 _TOLERANCE = 5e-3
@@ -44,9 +45,10 @@ def compare(
     # Given as a list, so that fastio cannot build any batch before its timed epoch starts.
     batches = [list(batch) for batch in sorted_batches]
     ours = Loader(dataset, batch_sampler=batches)
-    rows = corpus.rows(range(len(corpus)))
-    columns = (rows.sources, rows.offsets, rows.crop_seconds, rows.channels)
-    baseline = StftDataset(list(map(Clip, *columns)), task)
+    if corpus.table.parts is not None:
+        raise SettingError("the DataLoader that bench races reads one file for each row, not joins")
+    parts = [part for [part] in corpus.rows(range(len(corpus))).parts]
+    baseline = StftDataset([Clip(fetch_one(part.source), *part[1:4]) for part in parts], task)
 
     note("Checking that both give the same numbers")
     difference = largest_difference(ours, make_loader(baseline, batches, 0))

@@ -1,6 +1,6 @@
 """What a cache keeps for a dataset's outputs, and the settings that name those stores."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -9,7 +9,6 @@ from fastio.cache.layout import Settings
 from fastio.cache.options import Cache
 from fastio.errors import SettingError
 from fastio.features import Features
-from fastio.features.framing import Framing
 from fastio.features.native import group_by_spectrum
 
 REVISION = 1
@@ -30,7 +29,10 @@ class Contents:
         return [*filter(None, [self.audio]), *self.outputs.values()]
 
 
-def choose_contents(outputs: Mapping[str, Features], sample_rate: int, options: Cache) -> Contents:
+def choose_contents(
+    outputs: Mapping[str, Features], sample_rate: int, options: Cache, shared: Settings
+) -> Contents:
+    """`shared` are further settings of every store."""
     stored: dict[str, Settings] = {}
     for group in group_by_spectrum(outputs):
         members = [outputs[key] for key in group]
@@ -38,13 +40,20 @@ def choose_contents(outputs: Mapping[str, Features], sample_rate: int, options: 
             continue
         values = sum(map(values_per_second, members)) / (2 if options.float16 else 1)
         if options.store == "features" or values <= sample_rate:
-            stored |= {key: feature_settings(outputs[key], options.float16) for key in group}
-    if not stored and (options.float16 or options.store == "features"):
+            for key in group:
+                stored[key] = {**feature_settings(outputs[key], options.float16), **shared}
+    needs_audio = not stored or len(stored) < len(outputs)
+    return Contents({**audio_settings(sample_rate), **shared} if needs_audio else None, stored)
+
+
+def refuse_idle_options(
+    contents: Iterable[Contents], outputs: Mapping[str, Features], options: Cache
+) -> None:
+    keeps_features = any(key in each.outputs for each in contents for key in outputs)
+    if not keeps_features and (options.float16 or options.store == "features"):
         asked = "store='features'" if options.store == "features" else "float16"
         remedy = "; pass store='features' too" * any(each.n_fft for each in outputs.values())
         raise SettingError(f"{asked} is for features, but this cache keeps only audio{remedy}")
-    needs_audio = not stored or len(stored) < len(outputs)
-    return Contents(audio_settings(sample_rate) if needs_audio else None, stored)
 
 
 def audio_settings(sample_rate: int, revision: int = REVISION) -> Settings:
@@ -68,9 +77,7 @@ def describe_features(features: Features) -> dict[str, Any]:
 
 
 def values_per_second(features: Features) -> float:
-    assert features.n_fft
-    bins = features.n_mfcc or features.n_mels or features.n_fft // 2 + 1
-    return bins * features.sample_rate / Framing.of(features).hop_length
+    return features.bins * features.sample_rate / features.frame_hop
 
 
 def _plain(value: Any) -> Any:

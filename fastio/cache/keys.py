@@ -1,122 +1,131 @@
-"""What entries are filed under: a name for the clip, and a stamp for the state of its file."""
+"""What entries are filed under: a name for the clip, and a stamp for the state of its files."""
 
 import hashlib
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fastio import _core
 from fastio._progress import progress_bar
-from fastio.audio.source import AudioSource
-from fastio.cache.sources import without_fetchers
-from fastio.corpus import Corpus
+from fastio._threads import DaemonExecutor
+from fastio.audio.part import Part
+from fastio.errors import AudioError
 from fastio.storage import remote
+from fastio.storage.sources import Source, fetch_one, location
 
 Keys = NDArray[np.uint64]
-"""`[rows, 3]`: the two halves of a name, and a stamp."""
+"""For each row: the two halves of a name, a stamp, and the latest change time of its files in ns.
 
+A catalogue leaves the last out. So does 0, for a row that has no file or was not examined.
+"""
+
+Clip = Sequence[Part]
+State = tuple[int, int]
+"""A stamp and a change time."""
+
+KEY_WORDS = 4
 STAMP = 2
+CHANGED = 3
 ANY_STAMP = 0
 UNREACHABLE = 1
 """The stamp of a source that could not be examined. No result is stored under it."""
 
+_AS_RECORDED = (0.0, 0.0, 1.0, 1.0)
 # The time goes in waiting for storage, so this is not tied to the number of cores.
 _THREADS = 32
-_STEP_ROWS = 32_768
 # Ctrl-C waits for the tasks that have begun.
 _MAX_TASK_FILES = 64
 
 
-def name_rows(corpus: Corpus) -> Keys:
-    """Keys that match any stamp. No source is touched."""
-    keys = np.zeros((len(corpus), 3), np.uint64)
-    listing, has_no_file = without_fetchers(corpus), _rows_without_file(corpus)
-    for start in range(0, len(corpus), _STEP_ROWS // 8):
-        stop = min(start + _STEP_ROWS // 8, len(corpus))
-        rows = listing.rows(range(start, stop))
-        ids = [
-            id_ * needed
-            for id_, needed in zip(rows.ids, has_no_file[start:stop].tolist(), strict=True)
-        ]
-        clips = zip(rows.sources, rows.offsets, rows.crop_seconds, rows.channels, ids, strict=True)
-        names = b"".join(
-            _digest(f"{path}\0{first}\0{size}\0{offset!r}\0{crop!r}\0{channel}\0{id_}", 16)
-            for (path, first, size, _), offset, crop, channel, id_ in clips
-        )
-        keys[start:stop, :STAMP] = np.frombuffer(names, "<u8").reshape(-1, 2)
-    return keys
+def name_clips(clips: Sequence[Clip], ids: Sequence[str]) -> NDArray[np.uint64]:
+    """`[clips, 2]`. An id counts only where a path does not say what holds the audio."""
+    texts = (
+        "\0".join([_describe(part, id_) for part in clip])
+        for clip, id_ in zip(clips, ids, strict=True)
+    )
+    return np.frombuffer(b"".join(_digest(text, 16) for text in texts), "<u8").reshape(-1, 2)
 
 
-def stamp_rows(corpus: Corpus, *, may_list: bool = True) -> NDArray[np.uint64]:
-    """Listing a remote folder saves requests for a corpus, but would cost them for a batch."""
-    stamps = np.empty(len(corpus), np.uint64)
-    listing, has_no_file = without_fetchers(corpus), _rows_without_file(corpus)
-    urls: dict[str, list[int]] = {}
+def stamp_clips(
+    steps: Iterable[Sequence[Clip]], count: int, *, may_list: bool = True
+) -> NDArray[np.uint64]:
+    """`[count, 2]`: the state of each clip, from several lists of them.
+
+    Listing a remote folder saves requests for a corpus, but would cost them for a batch.
+    """
+    states = np.empty((count, 2), np.uint64)
+    waiting: dict[int, list[State | str]] = {}
+    first = 0
     with (
-        progress_bar("Checking sources", len(corpus)) as advance,
-        ThreadPoolExecutor(_THREADS, "fastio-stamps") as pool,
+        progress_bar("Checking sources", count) as advance,
+        DaemonExecutor(_THREADS, "fastio-stamps") as pool,
     ):
-        for start in range(0, len(corpus), _STEP_ROWS):
-            step = np.arange(start, min(start + _STEP_ROWS, len(corpus)))
-            for row in step[has_no_file[step]].tolist():  # In order, as containers are read.
-                stamps[row] = _stamp_content(corpus.rows([row]).sources[0])
-                advance(1)
-            files: dict[str, list[int]] = {}
-            rows = step[~has_no_file[step]].tolist()
-            for row, (path, *_) in zip(rows, listing.rows(rows).sources, strict=True):
-                (urls if remote.is_url(path) else files).setdefault(path, []).append(row)
-            paths = list(files)
+        for clips in steps:
+            places = dict.fromkeys(location(part.source) for clip in clips for part in clip)
+            paths = [place for place in places if place and not remote.is_url(place)]
             size = min(len(paths) // _THREADS + 1, _MAX_TASK_FILES)
-            tasks = [paths[first : first + size] for first in range(0, len(paths), size)]
-            for task, found in zip(tasks, pool.map(_stamp_files, tasks), strict=True):
-                _assign(stamps, files, task, found, advance)
-        for found_urls in remote.versions(urls, may_list=may_list):
-            found = [_stamp_text(version) for version in found_urls.values()]
-            _assign(stamps, urls, list(found_urls), found, advance)
-    return stamps
+            tasks = [paths[start : start + size] for start in range(0, len(paths), size)]
+            of_path = dict(zip(paths, chain(*pool.map(_file_states, tasks)), strict=True))
+            for row, clip in enumerate(clips, first):
+                found = [_state_or_url(part.source, of_path) for part in clip]
+                if any(isinstance(each, str) for each in found):
+                    waiting[row] = found
+                else:
+                    states[row] = _joined(found, {})
+                    advance(1)
+            first += len(clips)
+        urls = {each: None for found in waiting.values() for each in found if isinstance(each, str)}
+        versions: dict[str, str | None] = {}
+        for some in remote.versions(urls, may_list=may_list):
+            versions |= some
+            advance(len(some) * len(waiting) // len(urls))
+    for row, found in waiting.items():
+        states[row] = _joined(found, versions)
+    return states
 
 
-def _assign(
-    stamps: NDArray[np.uint64],
-    rows_of_path: dict[str, list[int]],
-    paths: list[str],
-    found: list[int],
-    advance: Callable[[int], None],
-) -> None:
-    pairs = [
-        (row, stamp) for path, stamp in zip(paths, found, strict=True) for row in rows_of_path[path]
-    ]
-    rows, values = zip(*pairs, strict=True)
-    stamps[list(rows)] = np.array(values, np.uint64)
-    advance(len(rows))
+def stamp_versions(versions: Sequence[str | None]) -> int:
+    """The stamp of a clip whose parts were fetched from objects with these versions."""
+    return _joined([(_stamp(version), 0) for version in versions], {})[0]
 
 
-def _rows_without_file(corpus: Corpus) -> NDArray[np.bool_]:
-    """Rows whose path does not name what holds their audio, such as a command's output."""
-    table = corpus._table
-    by_root = [
-        root.fetcher is not None and not isinstance(root.fetcher, remote.RemoteFiles)
-        for root in table.roots
-    ]
-    return np.take(np.array(by_root, bool), table.column("root"))
+def _describe(part: Part, id_: str) -> str:
+    source, offset, crop, channel = part[:4]
+    id_ *= location(source) is None
+    text = f"{source[0]}\0{source[1]}\0{source[2]}\0{offset!r}\0{crop!r}\0{channel}\0{id_}"
+    return text if part[5:] == _AS_RECORDED else "\0".join([text, *map(repr, part[5:])])
 
 
-def _stamp_files(paths: list[str]) -> list[int]:
+def _state_or_url(source: Source, of_path: Mapping[str, State]) -> State | str:
+    if place := location(source):
+        return of_path.get(place, place)
+    try:
+        path, _, _, data = fetch_one(source)
+    except AudioError:
+        return UNREACHABLE, 0
+    if data is None:
+        return _file_states([path])[0]
+    return _stamp(hashlib.sha256(data).hexdigest() if data else None), 0
+
+
+def _joined(found: Sequence[State | str], versions: Mapping[str, str | None]) -> State:
+    states = [(_stamp(versions[each]), 0) if isinstance(each, str) else each for each in found]
+    if len(states) == 1:
+        return states[0]
+    stamps, changes_ns = zip(*states, strict=True)
+    return _stamp(None if UNREACHABLE in stamps else " ".join(map(str, stamps))), max(changes_ns)
+
+
+def _file_states(paths: list[str]) -> list[State]:
     return [
-        _stamp_text(f"{size}\0{modified_ns}") if size >= 0 else UNREACHABLE
-        for size, modified_ns in _core.file_states(paths)
+        (_stamp(f"{size}\0{modified_ns}" if size >= 0 else None), max(changed_ns, 0))
+        for size, modified_ns, changed_ns in _core.file_states(paths)
     ]
 
 
-def _stamp_content(source: AudioSource) -> int:
-    if source.data is None:
-        return _stamp_files([source.path])[0]
-    return _stamp_text(hashlib.sha256(source.data).hexdigest() if source.data else None)
-
-
-def _stamp_text(version: str | None) -> int:
+def _stamp(version: str | None) -> int:
     if version is None:
         return UNREACHABLE
     return int.from_bytes(_digest(version, 8), "little") | 1 << 63

@@ -12,7 +12,6 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fastio import _hooks
-from fastio.audio.part import Part
 from fastio.corpus.arrays import load_array
 from fastio.corpus.durations import measure_durations, stored_seconds
 from fastio.corpus.extras import Extra
@@ -208,10 +207,6 @@ class Corpus:
         """What loading these rows needs. Thread-safe, and holds the GIL for rows in files."""
         return self._table.rows(self._checked(indices))
 
-    def parts(self, indices: Sequence[int]) -> list[tuple[Part, ...]]:
-        """What each of these rows plays, with nothing fetched. Not part of the public API."""
-        return self._table.pick_parts(self._checked(indices))
-
     def extra_values(self, name: str, indices: Sequence[int]) -> list[Any]:
         """Numbers, strings or arrays; None for a row without a value. A `.npy` path is loaded."""
         column = name if name in self._table.extras else find_column(name, self._table.extras)
@@ -335,5 +330,3 @@ class Corpus:
             wrong = lowest if lowest < -count else highest
             raise IndexError(f"row {wrong} is outside a corpus of {count} rows")
         return [index % count for index in indices] if lowest < 0 else indices
-
-    _derived = with_table

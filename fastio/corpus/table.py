@@ -21,7 +21,6 @@ from fastio.corpus.strings import Indices, Strings
 from fastio.errors import SettingError
 from fastio.storage.fetched import Deferred, Fetcher
 from fastio.storage.remote import shown
-from fastio.storage.shards import Shard
 from fastio.storage.sources import fetch_one
 
 Numberings = Mapping[str, Mapping[str, int] | None]
@@ -65,13 +64,8 @@ class Rows(NamedTuple):
     """What loading a batch needs, as plain lists."""
 
     ids: list[str]
-    sources: list[AudioSource]
-    offsets: list[float]
-    """Seconds; 0.0 for a row without one."""
-    crop_seconds: list[float]
-    """-1.0 reads to the end."""
-    channels: list[int]
-    """-1 is the mean of all."""
+    parts: list[tuple[Part, ...]]
+    """What each row plays. Nothing is fetched."""
     texts: list[str]
     speaker_numbers: list[int] | None
     """-1 for a row without a speaker; None if no row has one."""
@@ -152,7 +146,7 @@ class Table:
 
     def source(self, row: int) -> AudioSource:
         """The row's own file, fetched if need be. Raises an AudioError if that fails."""
-        source = next(self._own_parts([row])).source
+        source = next(self._own_parts([row], [self.paths[row]])).source
         return fetch_one(source) if isinstance(source, Deferred) else source
 
     def pick_channels(self, rows: Sequence[int]) -> list[int]:
@@ -176,35 +170,22 @@ class Table:
         parts = zip(self.ids.pick(rows), paths, offsets, folders, strict=True)
         return [name or default_id(path, offset, count) for name, path, offset, count in parts]
 
-    def pick_sources(self, rows: Sequence[int], paths: list[str]) -> list[AudioSource]:
-        roots = [self.roots[number] for number in self.pick("root", rows)]
-        starts, sizes = self.pick("start_byte", rows), self.pick("size_bytes", rows)
-        # AudioSource's own constructor is a Python function, and takes twice as long.
-        new = tuple.__new__
-        return [
-            new(AudioSource, (prefix + path, start, size, None))
-            if fetcher is None
-            else fetch_one(Deferred(prefix + path, start, size, None, fetcher))
-            if isinstance(fetcher, Shard)
-            else fetcher.fetch(path, start)
-            for (prefix, _, fetcher), path, start, size in zip(
-                roots, paths, starts, sizes, strict=True
-            )
-        ]
-
-    def pick_parts(self, rows: Sequence[int]) -> list[tuple[Part, ...]]:
-        """What each row plays. Nothing is fetched."""
-        own = self._own_parts(rows)
+    def pick_parts(
+        self, rows: Sequence[int], paths: list[str] | None = None
+    ) -> list[tuple[Part, ...]]:
+        """What each row plays. `paths` are the rows' own, if the caller has them already."""
+        own = self._own_parts(rows, paths or self.paths.pick(rows))
         if self.parts is None:
             return list(zip(own))
         spans = list(map(self.parts.of_row, rows))
-        clips = iter(self.parts.clips._own_parts([clip for span in spans for clip in span]))
+        numbers, table = [clip for span in spans for clip in span], self.parts.clips
+        clips = table._own_parts(numbers, table.paths.pick(numbers))
         return [
             tuple(islice(clips, len(span))) or (part,)
             for span, part in zip(spans, own, strict=True)
         ]
 
-    def _own_parts(self, rows: Sequence[int]) -> Iterator[Part]:
+    def _own_parts(self, rows: Sequence[int], paths: list[str]) -> Iterator[Part]:
         # The constructors of named tuples are Python functions, and take twice as long.
         new = tuple.__new__
         roots = map(self.roots.__getitem__, self.pick("root", rows))
@@ -214,7 +195,7 @@ class Table:
             if fetcher is None
             else new(Deferred, (prefix + path, start, size, None, fetcher))
             for (prefix, _, fetcher), path, start, size in zip(
-                roots, self.paths.pick(rows), starts, sizes, strict=True
+                roots, paths, starts, sizes, strict=True
             )
         ]
         # Every comparison with NaN, an absent value, is false.
@@ -233,19 +214,9 @@ class Table:
 
     def rows(self, rows: Sequence[int]) -> Rows:
         paths = self.paths.pick(rows)
-        offsets = self.pick("offset", rows)
-        if "offset" in self.numbers:
-            # Every comparison with NaN, an absent value, is false.
-            spans = zip(offsets, self.pick("duration", rows), strict=True)
-            crops = [length if start >= 0 and length >= 0 else -1.0 for start, length in spans]
-        else:
-            crops = [-1.0] * len(rows)
         return Rows(
-            self.pick_ids(rows, paths, offsets),
-            self.pick_sources(rows, paths),
-            [offset if offset >= 0 else 0.0 for offset in offsets],
-            crops,
-            self.pick_channels(rows),
+            self.pick_ids(rows, paths, self.pick("offset", rows)),
+            self.pick_parts(rows, paths),
             self.texts.pick(rows),
             self.speakers.pick_numbers(rows) if self.speakers else None,
             self.languages.pick_numbers(rows) if self.languages else None,

@@ -3,5 +3,6 @@
 from fastio.loading.collation import collate
 from fastio.loading.dataset import SpeechDataset
 from fastio.loading.loader import Loader
+from fastio.loading.references import Reference
 
-__all__ = ["Loader", "SpeechDataset", "collate"]
+__all__ = ["Loader", "Reference", "SpeechDataset", "collate"]

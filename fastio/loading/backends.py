@@ -5,7 +5,6 @@ DataLoader that a trainer rebuilds from them gives whole batches too.
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -18,11 +17,10 @@ from fastio.augment.spec_augment import SpecAugment
 from fastio.augment.torch_masks import Masks
 from fastio.errors import SettingError
 from fastio.features import Features, dali
-from fastio.features.torch_batch import BatchFeatures, Counts, frame_counts
-from fastio.loading.builder import DRAWS, WAVEFORM
-from fastio.loading.collation import collate
-from fastio.loading.shaping import ShapeOptions, Shaping
+from fastio.features.torch_batch import BatchFeatures, Counts, frame_counts, padded_width
+from fastio.loading.collation import collate, finishing
 from fastio.loading.speech_view import SpeechView
+from fastio.pipeline.outputs import WAVEFORM, ShapeOptions
 
 _BACKENDS = ("native", "torch", "dali")
 
@@ -35,40 +33,52 @@ class _Decoded(NamedTuple):
     waveforms: Tensor
     lengths: Tensor
     host_lengths: Counts
-    padded_samples: int
     masks: list[Masks]
 
 
-def choose_finishing(
-    backend: str,
+def choose_backend(
+    name: str,
     speech: SpeechView | None,
-    options: ShapeOptions,
+    shape: ShapeOptions,
     collate_fn: Any,
     pad_values: Mapping[str, float] | None,
     transform: Callable[[Any], Any] | None,
     *,
     threads: bool,
-) -> tuple[Shaping | None, "Backend | None"]:
-    """What a Loader with these arguments needs; neither, for plain native batches."""
-    if backend not in _BACKENDS:
-        raise SettingError(f"backend must be one of {_BACKENDS}, got {backend!r}")
-    asked = [f"backend={backend!r}"] * (backend != "native") + options.given()
-    if not asked:
-        return None, None
-    shaping = Shaping.of(speech, options, collate_fn, pad_values, transform, asked_by=asked[0])
-    if backend == "native":
-        return shaping, None
+) -> "Backend | None":
+    """None for the native one. It also refuses a `shape` that the other arguments would undo."""
+    if name not in _BACKENDS:
+        raise SettingError(f"backend must be one of {_BACKENDS}, got {name!r}")
+    if not (asked := [f"backend={name!r}"] * (name != "native") + shape.given()):
+        return None
+    if speech is None or speech.makes_own_items:
+        raise SettingError(f"{asked[0]} needs the items of a SpeechDataset as it makes them")
+    own_fn = finishing(None, pad_values, transform, is_batched=True, pads=True)
+    # Lightning builds a Loader anew from another's attributes, its collate_fn among them.
+    if collate_fn not in (None, collate, own_fn):
+        raise SettingError(f"{asked[0]} does not go with a collate_fn; use transform=")
+    if name == "native":
+        return None
     if not threads:
-        raise SettingError(f"{asked[0]} needs batches that threads build, not worker processes")
-    assert speech is not None
-    return shaping, Backend(backend, speech, shaping)
+        raise SettingError(
+            f"backend={name!r} needs batches that threads build, not worker processes"
+        )
+    return Backend(name, speech, own_fn, dict(pad_values or {}))
 
 
 class Backend:
-    def __init__(self, name: str, speech: SpeechView, shaping: Shaping) -> None:
-        self._name, self._shaping = name, shaping
+    def __init__(
+        self, name: str, speech: SpeechView, collate_fn: Any, pad_values: Mapping[str, float]
+    ) -> None:
+        self._name, self._collate_fn, self._pad_values = name, collate_fn, pad_values
+        outputs = speech.sources[0].declared
+        if len(outputs.rates) > 1 or outputs.reference:
+            raise SettingError(
+                f"backend={name!r} computes features of one waveform, but the dataset has "
+                f"{'references' if outputs.reference else 'several rates'}; use backend='native'"
+            )
         self._features = {
-            key: features.replace(pad_value=shaping.pad_values.get(key, features.pad_value))
+            key: features.replace(pad_value=pad_values.get(key, features.pad_value))
             for key, features in speech.parts[0].features.items()
         }
         if not self._features:
@@ -78,8 +88,8 @@ class Backend:
                 dali.check_expressible(key, features)
             dali.import_dali()
         self._masks = _masking(name, speech)
-        self._has_audio = speech.parts[0].audio
-        self._speech = replace(speech, parts=[part._without_features() for part in speech.parts])
+        self._waveform_keys = list(outputs.waveforms)
+        self._speech = speech.with_sources([each.without_features() for each in speech.sources])
         self._computers: dict[tuple[str, torch.device], Callable[..., Tensor]] = {}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -87,19 +97,18 @@ class Backend:
 
     def route(self, collate_fn: Any) -> tuple[SpeechView, Callable[[Any], _Decoded]]:
         """What workers read and how they collate it, in place of the Loader's `collate_fn`."""
-        if collate_fn != self._shaping:
+        if collate_fn != self._collate_fn:
             raise SettingError(f"with backend={self._name!r}, collate_fn cannot be replaced")
         return self._speech, self._collate
 
     def close(self) -> None:
         self._computers.clear()
-        for part in self._speech.parts:
-            part.release_buffers()
+        self._speech.release_buffers()
 
     def _collate(self, items: Any) -> _Decoded:
         """In a worker: all that needs no device."""
-        later = {*self._features, *["audio"] * self._has_audio}
-        pad_values = {k: value for k, value in self._shaping.pad_values.items() if k not in later}
+        later = {*self._features, *self._waveform_keys}
+        pad_values = {k: value for k, value in self._pad_values.items() if k not in later}
         batch = collate(items, pad_values=pad_values)
         waveforms, lengths = batch.pop(WAVEFORM), batch.pop(f"{WAVEFORM}_lens")
         counts = {
@@ -107,35 +116,32 @@ class Backend:
         }
         batch = {f"{key}_lens": torch.from_numpy(each) for key, each in counts.items()} | batch
         masks = []
-        if self._masks:
-            draws = Draws(batch.pop(DRAWS).numpy().view(np.uint64))
-            for number, transform, key in self._masks:
-                bins = _bin_count(self._features[key])
-                masks.append(Masks.draw(transform, counts[key], bins, draws.branch(number)))
-        samples = self._shaping.widen(items.facts)
-        return _Decoded(batch, _narrowed(waveforms), lengths, lengths.numpy(), samples, masks)
+        for number, transform, key in self._masks:
+            draws = [Draws(random_key).branch(number) for random_key in items.random_keys]
+            masks.append(Masks.draw(transform, counts[key], self._features[key].bins, draws))
+        return _Decoded(batch, _narrowed(waveforms), lengths, lengths.numpy(), masks)
 
     def compute(self, decoded: _Decoded) -> dict[str, Any]:
         """On the device."""
         waveforms, lengths, batch = decoded.waveforms, decoded.lengths, decoded.batch
         if waveforms.dtype == torch.int16:
             waveforms = waveforms.float().mul_(2.0**-15)
-        if self._shaping.options.pad_to_seconds:  # Each new size would need a new FFT plan.
-            added = decoded.padded_samples - waveforms.shape[1]
-            waveforms = torch.nn.functional.pad(waveforms, (0, added))
         outputs = {}
         for key in self._features:
             computer = self._computer(key, waveforms.device)
-            outputs[key] = computer(waveforms, lengths, decoded.host_lengths)
+            values = computer(waveforms, lengths, decoded.host_lengths)
+            outputs[key] = _widened(values, self._features[key], waveforms.shape[1])
         for masks, (_, transform, key) in zip(decoded.masks, self._masks, strict=True):
             frames = outputs[key] if self._features[key].time_major else outputs[key].mT
             masks.apply(frames, batch[f"{key}_lens"], transform.fill)
-        if self._has_audio:
-            if fill := self._shaping.pad_values.get("audio"):
+        if dtype := self._speech.shape.feature_dtype:
+            outputs = {key: values.to(dtype) for key, values in outputs.items()}
+        for key in self._waveform_keys:
+            outputs |= {key: waveforms, f"{key}_lens": lengths}
+            if fill := self._pad_values.get(key):
                 places = torch.arange(waveforms.shape[1], device=waveforms.device)
-                waveforms = waveforms.where(places < lengths[:, None], fill)
-            outputs |= {"audio": waveforms, "audio_lens": lengths}
-        return self._shaping.reshaped(outputs | batch, decoded.padded_samples)
+                outputs[key] = waveforms.where(places < lengths[:, None], fill)
+        return outputs | batch
 
     def _computer(self, key: str, device: torch.device) -> Callable[..., Tensor]:
         if (key, device) not in self._computers:
@@ -153,7 +159,7 @@ def _run(module: BatchFeatures, waveforms: Tensor, lengths: Tensor, _: Counts) -
 
 
 def _masking(name: str, speech: SpeechView) -> list[tuple[int, SpecAugment, str]]:
-    first, *others = (part._builder.variation.chain.on_features for part in speech.parts)
+    first, *others = (source.declared.chain.on_features for source in speech.sources)
     if any(other != first for other in others):
         raise SettingError(f"backend={name!r} needs all the datasets to mask features alike")
     masks = [(n, each, key) for n, each, key in first if isinstance(each, SpecAugment)]
@@ -165,8 +171,13 @@ def _masking(name: str, speech: SpeechView) -> list[tuple[int, SpecAugment, str]
     return masks
 
 
-def _bin_count(features: Features) -> int:
-    return features.n_mfcc or features.n_mels or (features.n_fft or 0) // 2 + 1
+def _widened(values: Tensor, features: Features, samples: int) -> Tensor:
+    """DALI pads to the longest clip, which `pad_to_seconds` may exceed."""
+    time_axis = 1 if features.time_major else -1
+    if not (added := padded_width(features, samples) - values.shape[time_axis]):
+        return values
+    sides = (0, 0, 0, added) if features.time_major else (0, added)
+    return torch.nn.functional.pad(values, sides, value=features.pad_value)
 
 
 def _narrowed(waveforms: Tensor) -> Tensor:

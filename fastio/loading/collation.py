@@ -11,7 +11,8 @@ from torch.utils.data import default_collate, default_convert
 
 from fastio import _core
 from fastio.errors import SettingError
-from fastio.loading.items import Item, Padding, SpeechItems
+from fastio.loading.items import Item, SpeechItems
+from fastio.pipeline import Batch, Padding
 
 _IGNORED_LABEL = -100
 
@@ -25,8 +26,8 @@ def collate(items: Sequence[Any], *, pad_values: Mapping[str, float] | None = No
     pad_values = pad_values or {}
     if not items:
         raise SettingError("collate needs at least one item")
-    built = items if isinstance(items, SpeechItems) and items.is_untouched else None
-    keys = built.batch if built else items[0]
+    built = items.batch if isinstance(items, SpeechItems) and items.is_untouched else None
+    keys = built.values if built else items[0]
     for key in pad_values:
         if not isinstance(keys, Mapping) or key not in keys:
             raise SettingError(f"pad_values names {key!r}, which the items do not have")
@@ -72,21 +73,25 @@ def finishing(
     return Finisher(collate_fn or default_fn, pad_values, transform)
 
 
-def _repadded(items: SpeechItems, pad_values: Mapping[str, float]) -> dict[str, Any]:
+def _repadded(batch: Batch, pad_values: Mapping[str, float]) -> dict[str, Any]:
     for key, value in pad_values.items():
-        if key not in items.paddings:
+        if key not in batch.paddings:
             raise SettingError(f"pad_values names {key!r}, which is not padded")
-        values, axis = items.batch[key].numpy(), items.paddings[key].axis
-        if values.dtype.kind != "f" and value != int(value):
+        tensor, axis = batch.values[key], batch.paddings[key].axis
+        if not tensor.is_floating_point() and value != int(value):
             raise SettingError(f"{key!r} holds integers, so it cannot be padded with {value!r}")
-        if values.dtype in (np.float32, np.int64) and values.size:
+        if tensor.dtype in (torch.float16, torch.bfloat16):  # By their bits, which NumPy can hold.
+            value = torch.tensor(value, dtype=tensor.dtype).view(torch.int16).item()
+            tensor = tensor.view(torch.int16)
+        values = tensor.numpy()
+        if values.dtype in (np.float32, np.int16, np.int64) and values.size:
             unit = values.strides[axis] // values.itemsize
             lines = values.reshape(len(values), -1, values.shape[axis] * unit)
-            _core.fill_padding(lines, items.extents[key], unit, values.dtype.type(value))
+            _core.fill_padding(lines, batch.extents[key], unit, values.dtype.type(value))
         else:
-            for row, extent in zip(values, items.extents[key], strict=True):
+            for row, extent in zip(values, batch.extents[key], strict=True):
                 np.moveaxis(row, axis, 0)[extent:] = value
-    return dict(items.batch)
+    return dict(batch.values)
 
 
 def _collate_values(values: Sequence[Any], pad_values: Mapping[str, float], key: Any) -> Any:
@@ -95,7 +100,7 @@ def _collate_values(values: Sequence[Any], pad_values: Mapping[str, float], key:
         return _collate_dicts(values, pad_values)
     if all(map(_is_array, values)):
         value = pad_values.get(key, _IGNORED_LABEL if key == "labels" else 0)
-        return pad_arrays(values, Padding(value=value), key)
+        return _pad_arrays(values, Padding(value=value), key)
     if isinstance(first, tuple):
         columns = [_collate_values(c, pad_values, key) for c in zip(*values, strict=True)]
         return type(first)(*columns) if hasattr(first, "_fields") else columns
@@ -115,7 +120,7 @@ def _collate_dicts(items: Sequence[Any], pad_values: Mapping[str, float]) -> dic
         values = [item[key] for item in items]
         if key in paddings:
             padding = paddings[key]._replace(value=pad_values.get(key, paddings[key].value))
-            batch[key] = pad_arrays(values, padding, key)
+            batch[key] = _pad_arrays(values, padding, key)
         else:
             batch[key] = _collate_values(values, pad_values, key)
     for key in paddings.keys() & first.keys():
@@ -136,7 +141,7 @@ def _is_array(value: Any) -> bool:
     return isinstance(value, torch.Tensor) and value.ndim > 0
 
 
-def pad_arrays(values: Sequence[Any], padding: Padding, key: Any) -> torch.Tensor:
+def _pad_arrays(values: Sequence[Any], padding: Padding, key: Any) -> torch.Tensor:
     """Stacks arrays, padding each axis to the longest."""
     tensors = [v if isinstance(v, torch.Tensor) else torch.tensor(v) for v in values]
     # An empty list has no type of its own.

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 from time import perf_counter
 from typing import Any, NamedTuple
 
-from fastio.loading.items import BatchFacts
 from fastio.loading.stats import Stats
+from fastio.pipeline import BatchFacts
 
 
 class Built(NamedTuple):

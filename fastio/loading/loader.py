@@ -15,19 +15,19 @@ from fastio.batching.settings import checked_integer
 from fastio.errors import SettingError
 from fastio.loading import devices, transfer
 from fastio.loading.agreement import PassCheck
-from fastio.loading.backends import choose_finishing
+from fastio.loading.backends import choose_backend
 from fastio.loading.balance import Balance
 from fastio.loading.changes import FixedRows
 from fastio.loading.collation import finishing
 from fastio.loading.delivery import Built, Delivery, Failed, next_or_failure, raising
 from fastio.loading.processes import ProcessPrefetcher
 from fastio.loading.sampling import Lengths, PlanOptions, plan_batches
-from fastio.loading.shaping import ShapeOptions
 from fastio.loading.speech_view import SpeechView
 from fastio.loading.stamping import StampedBatches
 from fastio.loading.state import load_state, save_state
 from fastio.loading.stats import Stats
 from fastio.loading.workers import WORKER_ATTRIBUTES, Workers, chooses_threads, start_workers
+from fastio.pipeline.outputs import ShapeOptions
 
 
 class PassObserver(Protocol):
@@ -131,7 +131,8 @@ class Loader(DataLoader[Any]):
     ) -> None:
         device = devices.checked_device(device)
         shapes = ShapeOptions(feature_dtype, pad_to_seconds, pad_to_tokens)
-        self._speech = speech = SpeechView.of(dataset)
+        speech = SpeechView.of(dataset)
+        self._speech = speech = speech and speech.for_loading(shapes)
         options = PlanOptions(
             max_batch_seconds=max_batch_seconds,
             lengths=lengths,
@@ -162,15 +163,14 @@ class Loader(DataLoader[Any]):
             num_workers = cores_per_rank() if is_parallel else 0
         checked_integer("max_prefetch_bytes", max_prefetch_bytes, minimum=1)
         if speech:
-            speech.check_parts_agree()
             speech.refuse_idle_pad_values([*(pad_values or ())])
-        self._shaping, self._backend = choose_finishing(
+        self._backend = choose_backend(
             backend, speech, shapes, collate_fn, pad_values, transform, threads=self._uses_threads
         )
 
         planned, self._options = plan_batches(
             dataset,
-            self._shaping.planned(speech) if speech and self._shaping else speech,
+            speech,
             options,
             batch_size=batch_size,
             shuffle=bool(shuffle),
@@ -180,7 +180,7 @@ class Loader(DataLoader[Any]):
         )
         is_batched = planned is not None or batch_size is not None or batch_sampler is not None
         pads = speech is not None or lengths is not None
-        if self._shaping and not is_batched:
+        if (self._backend or shapes.given()) and not is_batched:
             raise SettingError("a back end and shaping are for batches, but batch_size is None")
         newer_options: dict[str, Any] = {} if in_order else {"in_order": False}  # torch 2.6 on
         super().__init__(
@@ -190,8 +190,7 @@ class Loader(DataLoader[Any]):
             sampler,
             batch_sampler if planned is None else planned,
             num_workers,
-            self._shaping
-            or finishing(collate_fn, pad_values, transform, is_batched=is_batched, pads=pads),
+            finishing(collate_fn, pad_values, transform, is_batched=is_batched, pads=pads),
             pin_memory or devices.is_gpu(device),
             drop_last and planned is None,
             timeout,
@@ -283,8 +282,8 @@ class Loader(DataLoader[Any]):
         if self._workers:
             self._workers.close()
         self._workers = self._iterator = None
-        for part in self._speech.parts if self._speech else []:
-            part.release_buffers()
+        if self._speech:
+            self._speech.release_buffers()
         if self._backend:
             self._backend.close()
 

@@ -14,8 +14,8 @@ from fastio.batching.settings import checked_limit
 from fastio.errors import SettingError
 from fastio.loading.agreement import SharedSeed
 from fastio.loading.balance import Balance, balanced_weights
-from fastio.loading.items import BatchFacts
 from fastio.loading.speech_view import SpeechView
+from fastio.pipeline import BatchFacts
 
 Lengths = ArrayLike | Callable[[Any], Any]
 

@@ -1,6 +1,7 @@
 """Which rows of a corpus a dataset keeps, and their tokens."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from numbers import Real
 from typing import Any, Literal
@@ -8,9 +9,10 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from fastio.cache.catalogue import precomputed_rows
 from fastio.corpus import Corpus
 from fastio.errors import SettingError
+from fastio.loading.precomputed import precomputed_rows
+from fastio.text.identity import identity_of
 from fastio.text.table import tokenize_corpus
 
 _logger = logging.getLogger("fastio")
@@ -39,6 +41,8 @@ class Tokens:
     spans: NDArray[np.int64]
     pad_id: int
     errors: dict[int, str]
+    identity: str | None
+    """Equal for two tokenizers whose ids mean the same; None if that cannot be known."""
 
     @property
     def counts(self) -> NDArray[np.int64]:
@@ -47,7 +51,11 @@ class Tokens:
     def filter(self, keep: Mask) -> "Tokens":
         new_rows = np.cumsum(keep) - 1
         errors = {int(new_rows[row]): cause for row, cause in self.errors.items() if keep[row]}
-        return Tokens(self.ids, self.spans[keep], self.pad_id, errors)
+        return Tokens(self.ids, self.spans[keep], self.pad_id, errors, self.identity)
+
+    def of_rows(self, rows: Sequence[int]) -> list[memoryview]:
+        ids, spans = self.ids.data, self.spans.data  # NumPy's own indexing may release the GIL.
+        return [ids[spans[row, 0] : spans[row, 1]] for row in rows]
 
 
 def select_rows(
@@ -103,7 +111,8 @@ def _precomputed_tokens(corpus: Corpus) -> Tokens | None:
         catalogue, rows = precomputed
         if catalogue.token_ids is not None and catalogue.token_spans is not None:
             pad_id = catalogue.header["pad_id"]
-            return Tokens(catalogue.token_ids, catalogue.token_spans[rows], pad_id, {})
+            spans, identity = catalogue.token_spans[rows], catalogue.tokenizer_identity
+            return Tokens(catalogue.token_ids, spans, pad_id, {}, identity)
     return None
 
 
@@ -119,4 +128,4 @@ def _tokenize(corpus: Corpus, tokenizer: Any, on_error: Literal["raise", "skip"]
         on_error=on_error,
     )
     spans = np.stack([table.offsets[:-1], table.offsets[1:]], axis=1)
-    return Tokens(table.ids, spans, table.pad_id, table.errors)
+    return Tokens(table.ids, spans, table.pad_id, table.errors, identity_of(tokenizer))

@@ -2,12 +2,10 @@
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from typing import TypeVar
 
+from fastio.batching import IndexBatch
 from fastio.errors import FastioError
-from fastio.loading.items import MergedItems, SpeechItems
-
-Built = TypeVar("Built", bound=SpeechItems | MergedItems)
+from fastio.loading.items import SpeechItems
 
 _logger = logging.getLogger("fastio")
 
@@ -45,14 +43,17 @@ class SkipLog:
 
 
 def build_or_substitute(
-    build: Callable[..., Built], indices: Sequence[int], row_count: int
-) -> Built:
+    build: Callable[..., SpeechItems], indices: Sequence[int], row_count: int
+) -> SpeechItems:
     """The batch or, if all its rows are bad, one good row, so that ranks stay in step."""
     items = build(indices)
     if items:
         return items
     for attempt in range(1, min(_SUBSTITUTE_TRIES, row_count) + 1):
-        if substitute := build([(indices[0] + attempt * _GOLDEN_STEP) % row_count], counted=False):
+        rows = [(indices[0] + attempt * _GOLDEN_STEP) % row_count]
+        if isinstance(indices, IndexBatch):
+            rows = IndexBatch(rows, epoch=indices.epoch, seed=indices.seed)
+        if substitute := build(rows, counted=False):
             substitute.facts.skipped_rows = items.facts.skipped_rows
             substitute.facts.substitutes = 1
             return substitute

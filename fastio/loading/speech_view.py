@@ -2,26 +2,33 @@
 
 import copy
 import hashlib
-import warnings
-from collections.abc import Sequence
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import cached_property, partial
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from torch.utils.data import ConcatDataset, Subset
 
-from fastio.batching import IndexBatch
-from fastio.errors import AudioError, FastioError, FastioWarning, SettingError
-from fastio.loading.dataset import SpeechDataset, overrides_items
-from fastio.loading.items import BatchFacts, MergedItems, SpeechItems
+from fastio import _core
+from fastio.errors import FastioError, SettingError
+from fastio.loading.clip_source import ClipSource
+from fastio.loading.dataset import SpeechDataset, checked_rows, overrides_items
+from fastio.loading.items import SpeechItems
+from fastio.loading.mixing import joint_outputs, numbered_together
+from fastio.loading.randomness import Request, count_repeats, drawing_from
+from fastio.loading.references import Groups
 from fastio.loading.skipping import build_or_substitute
-from fastio.loading.variation import drawing_for
+from fastio.pipeline import Clips, Pipeline
+from fastio.pipeline.outputs import ShapeOptions
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class SpeechView:
     """Row `i` is number `numbers[i]` of the rows of `parts`, laid end to end."""
 
@@ -30,34 +37,74 @@ class SpeechView:
     numbers: NDArray[np.int64] | None
     """None for a bare SpeechDataset."""
     makes_own_items: bool
+    sources: list[ClipSource]
+    """For each part."""
+    shape: ShapeOptions = field(default_factory=ShapeOptions)
+    new_pool: Callable[[], _core.BufferPool] = _core.BufferPool
+
+    def __post_init__(self) -> None:
+        self._first_numbers = [0, *accumulate(map(len, self.parts))]
+        # Rows draw by their number among the distinct datasets, so a split changes no draw.
+        distinct = {id(part): len(part) for part in self.parts}
+        starts = dict(zip(distinct, accumulate(distinct.values(), initial=0), strict=False))
+        self._first_draws = [starts[id(part)] for part in self.parts]
+        self._is_random = any(source.declared.is_random for source in self.sources)
+        self._pipeline: Pipeline | None = None
+        self._copies: list[int] | None = None
+        self._groups: dict[int, Groups] = {}
 
     @classmethod
     def of(cls, dataset: Any) -> "SpeechView | None":
         if isinstance(dataset, SpeechDataset):
-            return cls(dataset, [dataset], None, overrides_items(dataset))
+            return cls(dataset, [dataset], None, overrides_items(dataset), [dataset.clip_source])
         if type(dataset) is Subset and (inner := cls.of(dataset.dataset)):
-            numbers = inner._all_numbers()[np.asarray(dataset.indices, np.int64)]
-            return cls(dataset, inner.parts, numbers, inner.makes_own_items)
+            numbers = inner.all_numbers()[np.asarray(dataset.indices, np.int64)]
+            return replace(inner, dataset=dataset, numbers=numbers)
         if type(dataset) is not ConcatDataset:
             return None
         parts: list[SpeechDataset] = []
-        pieces, makes_own_items = [], False
+        pieces, makes_own_items, first_number = [], False, 0
         for member in dataset.datasets:
             if (inner := cls.of(member)) is None:
                 return None
-            pieces.append(inner._all_numbers() + sum(map(len, parts)))
+            pieces.append(inner.all_numbers() + first_number)
             parts += inner.parts
+            first_number += sum(map(len, inner.parts))
             makes_own_items |= inner.makes_own_items
-        return cls(dataset, parts, np.concatenate(pieces), makes_own_items)
+        sources = [part.clip_source for part in parts]
+        return cls(dataset, parts, np.concatenate(pieces), makes_own_items, sources)
+
+    def for_loading(self, shape: ShapeOptions) -> "SpeechView":
+        """The view whose batches have this shape. Refuses parts that cannot share a batch."""
+        view = replace(self, shape=shape)
+        if len(self.parts) > 1:
+            view.sources = numbered_together(self.sources, can_renumber=not self.makes_own_items)
+            joint_outputs(view.sources)
+        self.sources[0].declared.shaped(shape)
+        view._prepare_draws()
+        return view
+
+    def with_sources(self, sources: list[ClipSource], **changes: Any) -> "SpeechView":
+        view = replace(self, sources=sources, **changes)
+        view._copies, view._groups = self._copies, self._groups
+        return view
+
+    def all_numbers(self) -> NDArray[np.int64]:
+        return np.arange(len(self.dataset)) if self.numbers is None else self.numbers
 
     def lengths(self, *, with_tokens: bool) -> NDArray[np.float64]:
-        """Seconds `[N]`, or seconds and tokens `[N, 2]`."""
-        lengths = np.concatenate([part.padded_durations for part in self.parts])
+        """Seconds `[N]`, or seconds and tokens `[N, 2]`, as padded, so that budgets hold."""
+        lengths = self._rounded(np.concatenate([part.padded_durations for part in self.parts]))
+        if references := [each.references for each in self.sources if each.references]:
+            # Any row may draw the longest, and the batch is padded to it.
+            longest = max(each.padded_seconds().max() for each in references)
+            lengths = lengths + self._rounded(np.array(longest))
         if with_tokens:
             counts = [count for part in self.parts if (count := part.token_counts) is not None]
             if len(counts) < len(self.parts):
                 raise SettingError("a budget on tokens needs a dataset with a tokenizer")
-            lengths = np.stack([lengths, np.concatenate(counts)], axis=1)
+            tokens = _rounded_up(np.concatenate(counts), self.shape.pad_to_tokens)
+            lengths = np.stack([lengths, tokens], axis=1)
         return lengths if self.numbers is None else lengths[self.numbers]
 
     def per_row(self, columns: Sequence[Sequence[Any]]) -> NDArray[Any]:
@@ -69,111 +116,142 @@ class SpeechView:
     def fingerprint(self) -> str:
         """A digest of which utterance each row is. Saved states hold it, so it must not change."""
         digest = hashlib.sha256(" ".join(p.corpus.fingerprint() for p in self.parts).encode())
-        digest.update(self._all_numbers().astype("<i8").data)
+        digest.update(self.all_numbers().astype("<i8").data)
         return digest.hexdigest()[:32]
 
     def batched_dataset(self) -> Any:
         """The dataset for a stock DataLoader, which must give the same batches as `fetch`.
 
-        torch's wrappers would drop the epoch and seed of the indices, so a copy of the outermost
-        gets a `__getitems__` that goes past them.
+        torch's wrappers would drop the epoch and seed of the indices, and a dataset knows nothing
+        of the Loader's shape. So a copy of the outermost gets `fetch` as its `__getitems__`.
         """
-        if self.numbers is None:
+        is_plain = self.numbers is None and not self.shape.given()
+        if is_plain and "__getitems__" not in vars(self.dataset):
             return self.dataset
         dataset = copy.copy(self.dataset)
         dataset.__getitems__ = self.fetch
         return dataset
 
     def fetch(self, indices: Sequence[int]) -> Sequence[Any]:
-        if self.makes_own_items:
-            with drawing_for(indices):
-                return [self.dataset[index] for index in indices]
-        # Substitutes come from this view, so that none is a row held out from it.
-        return build_or_substitute(partial(self._build, indices), indices, len(self.dataset))
+        if not self.makes_own_items:
+            # Substitutes come from this view, so that none is a row held out from it.
+            return build_or_substitute(self._build, indices, len(self.dataset))
+        rows, items = checked_rows(indices, len(self.dataset)), []
+        request = self._request(indices, rows)
+        for position, row in enumerate(rows):
+            with drawing_from(self._for_part(request.of_position(position), self._place(row)[0])):
+                items.append(self.dataset[row])
+        return items
 
     @property
     def reads_ahead(self) -> bool:
-        builders = (part._builder for part in self.parts)
-        return not self.makes_own_items and any(each.sources.requests for each in builders)
+        return not self.makes_own_items and any(each.sources.requests for each in self.sources)
 
     def announce(self, indices: Sequence[int]) -> None:
         """Lets slow storage start on a batch that no thread is free to build yet."""
         with suppress(IndexError, TypeError, FastioError):  # Building the batch reports these.
-            numbers = indices if self.numbers is None else map(self.numbers.item, indices)
-            places = [self._place(int(number)) for number in numbers]
-            for part in {part for part, _ in places}:
-                builder = self.parts[part]._builder
-                if builder.sources.requests and not (
-                    builder.cache and builder.cache.is_only_source
-                ):
-                    builder.announce([row for each, row in places if each == part])
-
-    def check_parts_agree(self) -> None:
-        """Rows of several datasets share tensors, so their values must mean the same."""
-        if len(self.parts) == 1:
-            return
-        first, rates = self.parts[0], set()
-        for part in self.parts:
-            if part.features != first.features:
-                raise SettingError("a ConcatDataset's datasets must have the same outputs")
-            with suppress(AudioError):  # Its rows will report why.
-                rates.add(part.sample_rate)
-        if len(rates) > 1:
-            raise SettingError(
-                f"the datasets of a ConcatDataset have the rates {sorted(rates)}; "
-                "give them all one sample_rate="
-            )
-        for column in ("speaker", "language"):
-            maps = [getattr(part.corpus, f"{column}_map") for part in self.parts]
-            pairs = {pair for numbering in maps for pair in numbering.items()}
-            if not len(pairs) == len(dict(pairs)) == len({number for _, number in pairs}):
-                warnings.warn(
-                    f"the datasets of this ConcatDataset number their {column}s differently, so "
-                    f"batch[{column!r}] mixes them up; join the corpora with +, or give each "
-                    f"Corpus the same {column}_map=",
-                    FastioWarning,
-                    stacklevel=3,
-                )
+            places = map(self._place, checked_rows(indices, len(self.dataset)))
+            for part, rows in _by_part(places).items():
+                if self.sources[part].sources.requests:
+                    self.sources[part].announce(list(rows.values()))
 
     def refuse_idle_pad_values(self, keys: Sequence[str]) -> None:
-        for part in self.parts:
-            for key in keys:
-                if key in part.features and part.features[key].fixed_length:
-                    raise SettingError(
-                        f"pad_values names {key!r}, whose preset pads the waveform to a fixed "
-                        "length, so that the batch has no padding to set"
-                    )
+        for key in keys:
+            if (features := self.parts[0].features.get(key)) and features.fixed_length:
+                raise SettingError(
+                    f"pad_values names {key!r}, whose preset pads the waveform to a fixed "
+                    "length, so that the batch has no padding to set"
+                )
 
-    def _all_numbers(self) -> NDArray[np.int64]:
-        return np.arange(len(self.dataset)) if self.numbers is None else self.numbers
+    @property
+    def pipeline(self) -> Pipeline:
+        if self._pipeline is None:
+            outputs = joint_outputs(self.sources).shaped(self.shape)
+            # The dataset's own has buffers that outlast a Loader.
+            is_own = (
+                self.new_pool is _core.BufferPool
+                and len(self.sources) == 1
+                and not self.shape.given()
+            )
+            self._pipeline = (
+                self.sources[0].pipeline if is_own else Pipeline(outputs, self.new_pool)
+            )
+        return self._pipeline
 
-    def _build(
-        self, asked: Sequence[int], indices: Sequence[int], *, counted: bool = True
-    ) -> SpeechItems | MergedItems:
-        """Rows `indices`, with the epoch and seed of the batch that was `asked` for."""
+    def release_buffers(self) -> None:
+        if self._pipeline:
+            self._pipeline.release_buffers()
+        for source in self.sources:
+            source.release_buffers()
 
-        def build(part: int, rows: Sequence[int]) -> SpeechItems:
-            if isinstance(asked, IndexBatch):
-                rows = IndexBatch(rows, epoch=asked.epoch, seed=asked.seed)
-            return self.parts[part].build(rows, counted=counted)
+    def _rounded(self, seconds: NDArray[np.float64]) -> NDArray[np.float64]:
+        if not self.shape.pad_to_seconds:
+            return seconds
+        rate = self.parts[0].sample_rate
+        return _rounded_up(seconds, self.shape.samples_multiple(rate) / rate)
 
-        if self.numbers is None:
-            return build(0, indices)
-        places = [self._place(self.numbers.item(index)) for index in indices]
-        built = {
-            part: build(part, [row for p, row in places if p == part])
-            for part in dict.fromkeys(part for part, _ in places)
-        }
-        if len(built) == 1:
-            return built[places[0][0]]
-        items = {(part, item["index"]): item for part in built for item in built[part]}
-        merged = MergedItems(items[place] for place in places if place in items)
-        merged.facts = BatchFacts.merged([part.facts for part in built.values()])
-        return merged
+    def _prepare_draws(self) -> None:
+        if self.numbers is None or not self._is_random:
+            return
+        parts = np.searchsorted(self._first_numbers, self.numbers, "right") - 1
+        draws = self.numbers + np.subtract(self._first_draws, self._first_numbers[:-1])[parts]
+        distinct = np.unique(draws)
+        if len(distinct) < len(draws):
+            self._copies = count_repeats(draws.tolist())
+        for part, (source, first) in enumerate(zip(self.sources, self._first_draws, strict=True)):
+            if isinstance(source.reference_rows, Groups):
+                start, end = np.searchsorted(distinct, [first, first + len(source.corpus)])
+                self._groups[part] = source.reference_rows.within(distinct[start:end] - first)
 
-    def _place(self, number: int) -> tuple[int, int]:
-        for part, dataset in enumerate(self.parts):
-            if number < len(dataset):
-                return part, number
-            number -= len(dataset)
-        raise IndexError(number)
+    def _request(self, indices: Sequence[int], rows: list[int]) -> Request:
+        request = Request.of(indices, is_random=self._is_random)
+        if not (copies := self._copies):
+            return request
+        # A row that a Subset lists twice draws as two rows would.
+        repeats = zip(request.repeats or [0] * len(rows), rows, strict=True)
+        return request._replace(repeats=[repeat + (copies[row] << 32) for repeat, row in repeats])
+
+    def _for_part(self, request: Request, part: int) -> Request:
+        first_number, groups = self._first_draws[part], self._groups.get(part)
+        return Request(request.epoch_key, request.repeats, first_number, groups)
+
+    def _build(self, indices: Sequence[int], *, counted: bool = True) -> SpeechItems:
+        """The good rows among `indices`, which may be none."""
+        rows = checked_rows(indices, len(self.dataset))
+        places = list(map(self._place, rows)) if self.numbers is not None else None
+        draws = [self._first_draws[part] + row for part, row in places] if places else rows
+        keys = self._request(indices, rows).random_keys(draws)
+        by_part = _by_part(places) if places else {0: dict(enumerate(rows))}
+        pieces = [
+            self.sources[part].clips(
+                list(own.values()), [keys[at] for at in own], self._groups.get(part)
+            )
+            for part, own in by_part.items()
+        ]
+        clips = pieces[0]
+        if len(pieces) > 1:
+            positions = [at for own in by_part.values() for at in own]
+            clips = Clips.concatenate(pieces, sorted(range(len(rows)), key=positions.__getitem__))
+        batch = self.pipeline.run(clips)
+        for part, own in by_part.items():
+            failures = {own[at]: batch.failures[at] for at in sorted(batch.failures) if at in own}
+            self.sources[part].settle(len(own), failures, counted=counted)
+        return SpeechItems(batch)
+
+    def _place(self, row: int) -> tuple[int, int]:
+        number = row if self.numbers is None else self.numbers.item(row)
+        part = bisect_right(self._first_numbers, number) - 1
+        return part, number - self._first_numbers[part]
+
+
+def _by_part(places: Iterable[tuple[int, int]]) -> dict[int, dict[int, int]]:
+    """For each part, its row at each of the batch's positions that it fills."""
+    by_part: dict[int, dict[int, int]] = defaultdict(dict)
+    for position, (part, row) in enumerate(places):
+        by_part[part][position] = row
+    return by_part
+
+
+def _rounded_up(lengths: NDArray[Any], step: float | None) -> NDArray[Any]:
+    # A length that is a whole number of steps must not gain one by rounding.
+    return np.maximum(np.ceil(lengths / step - 1e-9), 1) * step if step else lengths

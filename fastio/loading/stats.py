@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from fastio.loading.items import BatchFacts
+from fastio.pipeline import BatchFacts
 
 
 @dataclass

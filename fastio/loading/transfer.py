@@ -9,7 +9,7 @@ import torch
 
 from fastio.loading import devices
 from fastio.loading.delivery import Built
-from fastio.loading.items import BatchFacts
+from fastio.pipeline import BatchFacts
 
 Step = Callable[[Any], Any]
 

@@ -13,10 +13,10 @@ from fastio.errors import FastioWarning, SettingError
 from fastio.loading import devices
 from fastio.loading.changes import SettingsWatch
 from fastio.loading.delivery import Built
-from fastio.loading.items import BatchFacts
 from fastio.loading.prefetch import Prefetcher, PrefetchSettings
 from fastio.loading.processes import ProcessPrefetcher
 from fastio.loading.speech_view import SpeechView
+from fastio.pipeline import BatchFacts
 
 _PROCESS_OPTIONS = (
     "dataset",

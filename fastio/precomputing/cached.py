@@ -14,16 +14,18 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset, Subset
 
 from fastio._progress import progress_bar
 from fastio.batching.ranks import resolve_ranks
-from fastio.cache.keys import STAMP, Keys, name_rows, stamp_rows
+from fastio.cache.keys import KEY_WORDS, STAMP, Keys
 from fastio.cache.layout import Settings
 from fastio.cache.options import Cache, absolute_folder
 from fastio.cache.stores import Stores
 from fastio.errors import CacheError, SettingError
 from fastio.loading import SpeechDataset
 from fastio.loading.items import Item
+from fastio.loading.row_cache import name_rows, stamp_rows
 from fastio.loading.speech_view import SpeechView
 from fastio.precomputing.item_bytes import decode_item, encode_item
 from fastio.precomputing.row_outputs import RowOutputs
+from fastio.precomputing.stored_outputs import describe_outputs
 
 _ODD_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
@@ -66,7 +68,8 @@ def cached(
     if operator.index(batch_size) < 1:
         raise SettingError(f"batch_size must be 1 or more, got {batch_size!r}")
     dropped = sorted([drop] if isinstance(drop, str) else drop)
-    keys = np.ones((len(dataset), 3), np.uint64)
+    keys = np.zeros((len(dataset), KEY_WORDS), np.uint64)
+    keys[:, STAMP] = 1
     keys[:, 1] = np.arange(len(dataset))
     keys[:, 0] = keys[:, 1] * _ODD_MULTIPLIER
     settings = {"kind": "items", "key": key, "rows": len(dataset), "drop": dropped}
@@ -74,7 +77,9 @@ def cached(
     order = np.arange(len(dataset))
     if speech := SpeechView.of(dataset):
         settings["speech"] = _speech_digest(speech)
-        keys[:, STAMP] = np.concatenate([_stamps(part) for part in speech.parts])[_numbers(speech)]
+        keys[:, STAMP:] = np.concatenate([_stamps(part) for part in speech.parts])[
+            speech.all_numbers()
+        ]
         if fn:  # Rows of a length together, so that little padding is computed.
             order = np.argsort(-speech.lengths(with_tokens=False), kind="stable")
     elif isinstance(dataset, Subset):
@@ -217,19 +222,17 @@ def _length(value: Any) -> int | None:
     return None
 
 
-def _numbers(speech: SpeechView) -> NDArray[np.int64]:
-    return np.arange(len(speech.dataset)) if speech.numbers is None else speech.numbers
-
-
 def _stamps(dataset: SpeechDataset) -> NDArray[np.uint64]:
-    cache = dataset._builder.cache
+    cache = dataset.clip_source.cache
     if cache and cache.stores.folder:
-        return np.maximum(cache.keys[:, STAMP], 1)
+        states = np.zeros((len(dataset), 2), np.uint64)
+        states[:, : cache.keys.shape[1] - STAMP] = cache.keys[:, STAMP:]
+        return np.maximum(states, np.array([1, 0], np.uint64))
     return stamp_rows(dataset.corpus)
 
 
 def _names(dataset: SpeechDataset) -> NDArray[np.uint64]:
-    cache = dataset._builder.cache
+    cache = dataset.clip_source.cache
     return (cache.keys if cache else name_rows(dataset.corpus))[:, :STAMP]
 
 
@@ -245,7 +248,7 @@ def _subset_digest(dataset: Any) -> str:
 
 def _speech_digest(speech: SpeechView) -> str:
     """fastio knows what its own datasets depend on, so the caller's key need not cover that."""
-    numbers, first = _numbers(speech), 0
+    numbers, first = speech.all_numbers(), 0
     digest = hashlib.sha256(numbers.astype("<i8").tobytes())
     for part in speech.parts:
         if part.on_error == "skip":
@@ -253,16 +256,17 @@ def _speech_digest(speech: SpeechView) -> str:
                 "cached would keep the substitute of a skipped row for good; leave bad rows out "
                 "of the corpus (precompute does), and use on_error='raise'"
             )
-        corpus, tokens, builder = part.corpus, part._tokens, part._builder
+        corpus, tokens, source = part.corpus, part.clip_source.tokens, part.clip_source
         labels = [corpus.speakers, corpus.speaker_map, corpus.languages, corpus.language_map]
         ids = tokens and [tokens.ids, tokens.spans, tokens.pad_id]
-        outputs, contents = builder.describe_outputs(), builder.route.reader.contents
-        stored = contents.outputs if contents else {}
+        outputs, cache = describe_outputs(source.outputs), source.recipe.cache
+        contents = cache.contents.values() if cache else ()
+        stored = {key: each for one in contents for key, each in one.outputs.items()}
         rounded = [key for key in stored if stored[key]["float16"]]
         clips = [corpus.fingerprint(), _names(part)]
         digest.update(encode_item([clips, outputs, rounded, labels, ids]))
-        if builder.extras.time_axes:  # Their values, since a cell may only name a file.
+        if source.declared.extras:  # Their values, since a cell may only name a file.
             for row in np.intersect1d(numbers - first, np.arange(len(part))).tolist():
-                digest.update(encode_item(builder.extras.read(row)))
+                digest.update(encode_item(source.read_extras(row)))
         first += len(part)
     return digest.hexdigest()

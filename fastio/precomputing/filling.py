@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 
 from fastio._system import import_optional
 from fastio.cache import layout
-from fastio.cache.row_cache import RowCache
 from fastio.errors import CacheError, FastioError, SettingError
 from fastio.loading import SpeechDataset
+from fastio.loading.row_cache import RowCache
+from fastio.precomputing.stored_outputs import CacheFiller
 
 RowNumbers = NDArray[np.int64]
 
@@ -32,21 +33,23 @@ Outcomes = Generator[Outcome, None, None]
 
 
 def cache_of(dataset: SpeechDataset) -> RowCache:
-    assert dataset._builder.cache is not None
-    return dataset._builder.cache
+    assert dataset.clip_source.cache is not None
+    return dataset.clip_source.cache
 
 
 def fill_on_threads(dataset: SpeechDataset, rows: RowNumbers, threads: int) -> Outcomes:
-    fill, sources = dataset._builder.cache_filler().fill, dataset._builder.sources
+    source = dataset.clip_source
+    fill = CacheFiller(source).fill
     stores = cache_of(dataset).stores
     chunks = (rows[at : at + _CHUNK_ROWS].tolist() for at in range(0, len(rows), _CHUNK_ROWS))
-    depth = 4 * threads + 2 * sources.requests // _CHUNK_ROWS
+    depth = 4 * threads + 2 * source.sources.requests // _CHUNK_ROWS
     pending: deque[tuple[int, Future[dict[int, FastioError]]]] = deque()
     pool = ThreadPoolExecutor(threads, "fastio-precompute")
     try:
         while True:
             for chunk in islice(chunks, depth - len(pending)):
-                sources.announce(chunk)
+                if source.sources.requests:
+                    source.announce(chunk)
                 pending.append((len(chunk), pool.submit(fill, chunk)))
             if not pending:
                 return

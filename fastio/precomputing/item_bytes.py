@@ -10,7 +10,8 @@ import numpy as np
 import torch
 
 from fastio.errors import SettingError
-from fastio.loading.items import Item, Padding
+from fastio.loading.items import Item
+from fastio.pipeline import Padding
 
 _SIZE = struct.Struct("<Q")
 _ALIGNMENT = 16

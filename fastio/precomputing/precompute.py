@@ -16,7 +16,7 @@ from fastio._system import usable_cores
 from fastio.cache import layout
 from fastio.cache.catalogue import SKIPPED, write_catalogue
 from fastio.cache.contents import REVISION
-from fastio.cache.keys import Keys
+from fastio.cache.keys import CHANGED, Keys
 from fastio.cache.options import Cache, StoreChoice, absolute_folder
 from fastio.cache.sizes import size_text
 from fastio.corpus import Corpus
@@ -26,6 +26,7 @@ from fastio.features.native import front_end_of
 from fastio.loading import SpeechDataset
 from fastio.precomputing.filling import Outcomes, RowNumbers, cache_of, fill_on_ray, fill_on_threads
 from fastio.precomputing.replacing import refuse_other_corpus
+from fastio.precomputing.stored_outputs import describe_outputs
 from fastio.text import Tokenizer
 from fastio.text.identity import identity_of
 
@@ -85,7 +86,11 @@ def precompute(
     cache_of(dataset).stores.require_written()
     if not replace:
         refuse_other_corpus(folder, dataset, cache_of(dataset).keys)
-    header = {**dataset._builder.describe_outputs(), "revision": REVISION, "float16": bool(float16)}
+    header = {
+        **describe_outputs(dataset.clip_source.outputs),
+        "revision": REVISION,
+        "float16": bool(float16),
+    }
     corpus, unusable = _self_contained(dataset)
     unusable |= _stored_but_unfit(dataset)
     if len(unusable) > max_skipped_fraction * len(dataset):
@@ -153,8 +158,7 @@ class _Run:
     def __init__(self, dataset: SpeechDataset, rows: RowNumbers, max_skipped: float) -> None:
         self._dataset, self._rows, self._max_skipped = dataset, rows, max_skipped
         self._cache = cache_of(dataset)
-        self._cache.is_being_precomputed = True
-        self.stores = dataset._builder.cache_filler().stores
+        self.stores = _stores_of(dataset)
         self.missing = rows[~self._cache.has_whole_rows(self.stores)[rows]]
         self.skipped: dict[int, str] = {}
         self._judged = len(rows) - len(self.missing)
@@ -222,15 +226,21 @@ class _Run:
         return int(np.maximum(lengths, 0).sum())
 
 
+def _stores_of(dataset: SpeechDataset) -> list[layout.Settings]:
+    """A row is done once it has an entry in each."""
+    assert dataset.clip_source.recipe.cache is not None
+    return dataset.clip_source.recipe.cache.settings
+
+
 def _self_contained(dataset: SpeechDataset) -> tuple[Corpus, dict[int, str]]:
     """The corpus with the `.npy` files of its extra outputs read in, and the rows that fail."""
     corpus = dataset.corpus
-    unusable = dict(dataset._tokens.errors) if dataset._tokens else {}
-    extras = dataset._builder.extras
-    columns: dict[str, list[Any]] = {name: [] for name in extras.time_axes}
+    source = dataset.clip_source
+    unusable = dict(source.tokens.errors) if source.tokens else {}
+    columns: dict[str, list[Any]] = {name: [] for name in source.declared.extras}
     for row in range(len(corpus) if columns else 0):
         try:
-            values = extras.read(row)
+            values = source.read_extras(row)
         except CorpusError as error:
             if dataset.on_error == "raise":
                 raise
@@ -244,10 +254,10 @@ def _self_contained(dataset: SpeechDataset) -> tuple[Corpus, dict[int, str]]:
 
 def _stored_but_unfit(dataset: SpeechDataset) -> dict[int, str]:
     """Rows whose audio was stored for other outputs, and is too short or long for these."""
-    cache, builder = cache_of(dataset), dataset._builder
-    lengths = cache.stores[builder.cache_filler().stores[0]].lengths(cache.keys)
+    cache, outputs = cache_of(dataset), dataset.clip_source.outputs
+    lengths = cache.stores[_stores_of(dataset)[0]].lengths(cache.keys)
     causes = {}
-    for front_end in map(front_end_of, builder.framings.values()):
+    for front_end in map(front_end_of, outputs.front_ends_at(outputs.rates[0]).values()):
         for samples in np.unique(lengths[lengths >= 0]).tolist():
             try:
                 front_end.frame_count(samples)
@@ -273,9 +283,9 @@ def _write_corpus(
     if not keep.any():
         raise CorpusError(f"no row can be used; the first: {unusable[0]}")
     described, arrays = pack_corpus(corpus.filter(keep) if unusable else corpus)
-    arrays["keys"] = keys[keep]
+    arrays["keys"] = keys[keep, :CHANGED]
     header = {**header, **described, "left_out": [unusable[row] for row in sorted(unusable)]}
-    if tokens := dataset._tokens:
+    if tokens := dataset.clip_source.tokens:
         arrays |= {"token_ids": tokens.ids, "token_spans": tokens.spans[keep]}
         header |= {"pad_id": tokens.pad_id, "tokenizer": identity_of(dataset.tokenizer)}
     write_catalogue(folder, header, arrays)

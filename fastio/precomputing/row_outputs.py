@@ -9,7 +9,8 @@ import torch
 
 from fastio.errors import SettingError
 from fastio.loading.collation import collate
-from fastio.loading.items import Item, Padding
+from fastio.loading.items import Item
+from fastio.pipeline import Padding
 
 # Front ends round a batch's width up by less than this many frames.
 _WIDTH_SLACK = 16

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 from urllib.parse import quote
 
-from fastio.audio.source import AudioSource
 from fastio.storage.stores import store_of
 from fastio.storage.threads import Threads
 from fastio.storage.transport import MAX_CONNECTIONS, RemoteError, StatusError
@@ -48,14 +47,6 @@ class RemoteFiles:
         if self.prefix and not can_list(self.prefix):
             return self.prefix + quote(os.fsencode(path.removeprefix(self.prefix)))
         return path
-
-    def fetch(self, path: str, position: int) -> AudioSource:
-        if not is_url(url := self.url(self.prefix + path)):
-            return AudioSource(url)
-        try:
-            return AudioSource(url, data=read(url)[0])
-        except RemoteError as error:
-            return AudioSource(f"the download of {url} ({error})", data=b"")
 
 
 def is_url(path: str) -> bool:

@@ -86,7 +86,7 @@ def test_the_plan_counts_segments_whatever_the_speed(records):
     assert [batch["audio"].shape for batch in loader] == [(4, 11025)] * 3
 
 
-@pytest.mark.parametrize("transforms", [[], [augment.Gain(db=0)], [augment.Speed(factors=[1])]])
+@pytest.mark.parametrize("transforms", [[], [augment.Gain(db=0)], [augment.Speed()]])
 def test_frame_arrays_are_cut_in_step(records, transforms):
     numbers = [1.0 + np.arange(len(read(record)) // HOP) for record in records]
     corpus = fastio.Corpus.from_records(records).with_column("f0", numbers)

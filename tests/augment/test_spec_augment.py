@@ -1,3 +1,4 @@
+import ctypes
 import random
 
 import numpy as np
@@ -8,8 +9,8 @@ from lhotse.dataset import SpecAugment as LhotseSpecAugment
 
 import fastio
 from fastio.augment import SpecAugment
-from fastio.augment.base import Frames
 from fastio.augment.draws import Draws
+from fastio.augment.mask_kernels import mask_row
 from tests.augment.helpers import items_of
 from tests.loading.helpers import dataset_of
 
@@ -19,8 +20,11 @@ ROWS, BINS = 1000, 80
 def masked(transform, clean, *, time_major=True, rows=ROWS):
     """`[rows, T, bins]` from one `[T, bins]`."""
     values = np.array([clean if time_major else clean.T] * rows, np.float32, order="C")
-    frames = Frames(values, np.full(rows, len(clean)), time_major)
-    transform.apply(frames, Draws.of_rows(0, 0, range(rows)))
+    settings = np.array(transform._settings())
+    numbers = settings.ctypes.data_as(ctypes.POINTER(ctypes.c_double)), len(settings)
+    for key, row in enumerate(values):
+        frames = row.ctypes.data_as(ctypes.POINTER(ctypes.c_float)), *row.shape, len(clean)
+        mask_row.ctypes(*frames, time_major, *numbers, key)
     return values if time_major else values.swapaxes(1, 2)
 
 
@@ -62,7 +66,7 @@ def test_masks_are_like_lhotses(frames):
 def test_warping_is_torchs_bicubic_interpolation(time_major):
     transform = SpecAugment(freq_masks=0, time_masks=0, time_warp=80)
     clean = np.random.default_rng(0).normal(size=(200, BINS)).astype(np.float32)
-    warps = transform.plan(np.full(5000, 200), BINS, Draws.of_rows(0, 0, range(5000))).warps
+    warps = transform.plan(np.full(5000, 200), BINS, [Draws(row) for row in range(5000)]).warps
     assert set(warps[:, 0]) == set(range(81, 120))
     assert set(warps[:, 1] - warps[:, 0]) == set(range(-80, 81))
     ours = masked(transform, clean, time_major=time_major, rows=20)

@@ -111,7 +111,7 @@ def test_precompute_judges_audio_that_was_cached_for_other_outputs(own_records, 
 def test_a_precomputed_folder_follows_a_prune_however_slow_its_index(own_records, folder):
     precompute(own_records, folder, features="nemo")
     dataset = fastio.SpeechDataset(folder)
-    dataset._builder.cache.stores._next_refresh = float("inf")
+    dataset.clip_source.cache.stores._next_refresh = float("inf")
     flip(next(folder.glob("*/*.shard")), 0)
     upkeep.prune(folder)
     assert epoch(dataset)[1] == (12, 0)

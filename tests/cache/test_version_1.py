@@ -10,8 +10,9 @@ import soundfile
 import torch
 
 import fastio
-from fastio.cache import keys, upkeep
+from fastio.cache import upkeep
 from fastio.errors import FastioWarning
+from fastio.loading.row_cache import name_rows
 from tests.cache.helpers import entries_of
 from tests.cache.test_cached import assert_identical, every_type
 
@@ -79,4 +80,4 @@ def test_cached_items(folder):
 def test_rows_keep_their_names():
     stored = np.load(FIXTURES / "float32" / "fastio-corpus.npz")["keys"]
     corpus = fastio.Corpus.from_records([{"path": "/tmp/clips/0.wav"}])
-    assert keys.name_rows(corpus)[0, :2].tolist() == stored[1, :2].tolist()
+    assert name_rows(corpus)[0, :2].tolist() == stored[1, :2].tolist()

@@ -7,6 +7,7 @@ import pytest
 import soundfile
 
 from fastio.errors import FastioWarning
+from fastio.storage.sources import fetch_one
 
 RATE = 8000
 
@@ -52,13 +53,8 @@ def write_tar(path, members, mode="w"):
 
 def heard(corpus, row):
     """The row's audio, as soundfile reads the bytes and the span that the corpus points at."""
-    rows = corpus.rows([row])
-    [source], [offset], [crop], [channel] = (
-        rows.sources,
-        rows.offsets,
-        rows.crop_seconds,
-        rows.channels,
-    )
+    [[(source, offset, crop, channel, *_)]] = corpus.rows([row]).parts
+    source = fetch_one(source)
     if (data := source.data) is None:
         with open(source.path, "rb") as file:
             file.seek(source.start_byte)

@@ -61,9 +61,9 @@ def test_only_a_row_with_an_offset_is_cropped(tmp_path):
     )
     assert corpus.durations.tolist() == [1.0, 1.0, 1.5]
     rows = corpus.rows([0, 1, 2])
-    assert rows.sources == [AudioSource(path)] * 3
-    assert (rows.offsets, rows.crop_seconds) == ([0.0, 0.0, 0.5], [-1.0, 1.0, -1.0])
-    assert (rows.channels, rows.texts) == ([-1, 1, -1], [""] * 3)
+    spans = [(0.0, -1.0, -1), (0.0, 1.0, 1), (0.5, -1.0, -1)]
+    assert [part[:4] for [part] in rows.parts] == [(AudioSource(path), *span) for span in spans]
+    assert rows.texts == [""] * 3
     assert (rows.speaker_numbers, rows.language_numbers) == (None, [-1, 0, -1])
 
 

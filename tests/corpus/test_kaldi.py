@@ -71,7 +71,7 @@ def test_commands_run_only_on_request(tmp_path):
     np.testing.assert_array_equal(heard(corpus, 1), samples(0.25))
     np.testing.assert_array_equal(corpus.durations, [0.25, 0.25, np.nan])
     with pytest.raises(AudioError, match="exit 3: 'oops'"):
-        probe(corpus.rows([2]).sources[0])
+        probe(corpus.table.source(2))
 
 
 @pytest.mark.parametrize(

@@ -126,7 +126,7 @@ def test_quotes_that_belong_to_the_transcript_stay(root, shape):
 def test_decimal_commas_and_clock_times(root):
     content = "file;start;end;text\nc0.wav;0,5;1,25;a\nc1.wav;1:00:02,5;60:03;b\n"
     rows = Corpus(write(root / "manifest", content)).rows([0, 1])
-    assert (rows.offsets, rows.crop_seconds) == ([0.5, 3602.5], [0.75, 0.5])
+    assert [part[1:3] for [part] in rows.parts] == [(0.5, 0.75), (3602.5, 0.5)]
 
 
 def test_a_legacy_encoding_is_never_guessed(root):

@@ -83,7 +83,7 @@ def test_in_mid_epoch(tmp_path, kind, fault, read_ahead):
 @pytest.mark.parametrize("kind", KINDS[:-1])
 def test_between_the_header_and_the_samples(tmp_path, kind):
     corpus, path = write_corpus(tmp_path, kind)
-    [source] = corpus.rows([5]).sources
+    source = corpus.table.source(5)
     with pytest.raises(AudioError, match=path.name), open_clip(source, DEFAULT_LIMITS) as clip:
         os.truncate(path, source.start_byte + 1000)
         clip.read(0, clip.samples, -1)

@@ -102,7 +102,7 @@ def test_a_rate_met_before_is_resampled_within_the_native_call(tmp_path, monkeyp
     dataset = dataset_of(records, features="nemo", audio=True, **options)
     loader = fastio.Loader(dataset, batch_size=len(records), num_workers=0)
     [first] = loader
-    monkeypatch.delattr("fastio.loading.audio_stage.resample")
+    monkeypatch.delattr("fastio.pipeline.host.Host.find_resampler")
     loader.set_epoch(0)
     assert_same_batches(loader, [first])
 
@@ -191,8 +191,8 @@ def test_extra_columns_and_arrays(records, tmp_path):
         ({"features": ["whisper"]}, "a preset name, a Features or a dict"),
         ({"features": {"text": "vits-mel"}}, "two values for 'text'"),
         ({"features": {"audio": "vits-mel"}, "audio": True}, "two values for 'audio'"),
-        ({"features": {"a": "vits-mel", "b": "nemo"}}, "one sample rate"),
-        ({"features": "nemo", "sample_rate": 8000}, "one sample rate"),
+        ({"features": {"a": "vits-mel", "b": "nemo"}, "audio": True}, "say which the waveform"),
+        ({"features": "nemo", "sample_rate": 8000}, "the rate of no output"),
         ({"max_tokens": 5}, "needs a tokenizer"),
         ({"min_duration": 99}, "no row is left of 41"),
         ({"on_error": "ignore"}, "on_error"),

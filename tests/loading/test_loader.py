@@ -7,6 +7,7 @@ from torch.utils.data import ConcatDataset, DataLoader, DistributedSampler, Rand
 
 import fastio
 from fastio.errors import SettingError
+from fastio.loading import randomness
 from tests.loading.helpers import assert_same_batches, dataset_of, rows_of, vits_dataset
 
 
@@ -242,13 +243,13 @@ def test_a_collate_fn_assigned_between_epochs_is_used(records):
 @pytest.fixture
 def stamps(monkeypatch):
     """The (epoch, seed) of each batch of rows that any SpeechDataset builds."""
-    seen, build = set(), fastio.SpeechDataset.build
+    seen, key_of = set(), randomness.epoch_key
 
-    def noting(self, indices, **options):
-        seen.add((indices.epoch, indices.seed))
-        return build(self, indices, **options)
+    def noting(seed, epoch):
+        seen.add((epoch, seed))
+        return key_of(seed, epoch)
 
-    monkeypatch.setattr(fastio.SpeechDataset, "build", noting)
+    monkeypatch.setattr(randomness, "epoch_key", noting)
     return seen
 
 
@@ -307,5 +308,3 @@ def test_concatenated_datasets_must_agree(records):
         joined({}, {"sample_rate": 16000})
     with pytest.raises(SettingError, match="same outputs"):
         joined({"features": "vits-mel"}, {"features": "hifigan"})
-    with pytest.warns(fastio.errors.FastioWarning, match="number their speakers differently"):
-        joined({}, {})

@@ -1,12 +1,13 @@
 // Many threads building batches from one recipe, pool and cache, for the sanitizers.
 #include <unistd.h>
 
+#include <cmath>
 #include <cstring>
 #include <filesystem>
 #include <fstream>
 #include <thread>
 
-#include "batch/batch_job.h"
+#include "pipeline/batch_job.h"
 #include "cache/folder_store.h"
 #include "check.h"
 
@@ -29,17 +30,63 @@ void write_wav(const std::string& path, int clip) {
   for (int position = 0; position < samples_in(clip); ++position) put(sample_at(clip, position));
 }
 
-std::vector<BuiltOutput> build(const Recipe& recipe, const std::string& folder, int first_clip) {
-  BatchJob job(recipe, kClips - first_clip);
-  for (int clip = first_clip; clip < kClips; ++clip) {
-    Row& row = job.rows[clip - first_clip];
-    job.look_up(clip - first_clip, {{uint64_t(clip), 1}, 1});
-    if (row.state == RowState::kCached) continue;
-    row.source.path = folder + "/" + std::to_string(clip) + ".wav";
-    row.state = RowState::kUnopened;
+struct Setup {
+  std::string folder;
+  Recipe recipe;
+  std::vector<Slot> slots;
+};
+
+Part part_of(const Setup& setup, int clip) {
+  return {{setup.folder + "/" + std::to_string(clip) + ".wav"}, {60, 2, kRate}};
+}
+
+std::vector<BuiltOutput> build(const Setup& setup, int first_clip,
+                               std::vector<const WaveformStep*> steps = {}) {
+  BatchJob job(setup.slots, kClips - first_clip, Host{});
+  for (int number = first_clip; number < kClips; ++number) {
+    Clip& clip = job.clips.emplace_back(setup.recipe);
+    if (!clip.look_up({{{uint64_t(number), 1}, 1}})) clip.set_parts({part_of(setup, number)}, {});
+    clip.takes[0].steps_before_cut = steps;
   }
-  CHECK(job.run(/*skip_failures=*/true));
+  job.run();
   return job.outputs;
+}
+
+void add_table(float* samples, int64_t count, const float* table, int64_t size, const double*,
+               int64_t, uint64_t) {
+  for (int64_t i = 0; i < count; ++i) samples[i] += table[i % size];
+}
+
+// Every kind of native step, with sounds that the threads share.
+void build_augmented(const Setup& setup, std::shared_ptr<SoundCache> noises,
+                     std::shared_ptr<SoundCache> responses, int sound) {
+  static const ClipResampler faster(11, 10, {1408, 132}, {1280, 120}, std::vector(641, 1.0f), {});
+  const SpeedStep speed({11, 10, &faster});
+  const ReverbStep reverb({responses, size_t(sound), {part_of(setup, sound)}}, true, true);
+  const KernelCall add = {reinterpret_cast<uintptr_t>(add_table)};
+  const SideRow noise = {noises, size_t(sound), {part_of(setup, sound)}};
+  const NoiseStep whole(add, noise, 0.9, 0), stretch(add, noise, 0.9, 1.0 * samples_in(sound) / kRate);
+  const BuiltOutput audio = build(setup, 6, {&speed, &reverb, &whole, &stretch})[0];
+  for (size_t row = 0; row < audio.lengths.size(); ++row) {
+    CHECK(audio.lengths[row] == samples_in(6 + row) * 10 / 11);
+    const float* samples = static_cast<float*>(audio.values.get()) + row * audio.width;
+    for (int64_t i = 0; i < audio.lengths[row]; ++i) CHECK(std::abs(samples[i]) < 10);
+  }
+}
+
+void check_convolver(int taps, int count, int delay) {
+  std::vector<float> response(taps), in(count), out(count);
+  for (int i = 0; i < taps; ++i) response[i] = std::sin(0.1 * i * i) / taps;
+  for (int i = 0; i < count; ++i) in[i] = std::cos(0.3 * i * i);
+  Convolver(response.data(), taps).run(in.data(), count, delay, out.data());
+  for (int i = 0; i < count; i += 1 + count / 50) {
+    double expected = 0;
+    for (int tap = 0; tap < taps; ++tap) {
+      const int at = i + delay - tap;
+      if (at >= 0 && at < count) expected += double{response[tap]} * in[at];
+    }
+    CHECK(std::abs(out[i] - expected) < 1e-5);
+  }
 }
 
 void check_batch(const std::vector<BuiltOutput>& outputs, int first_clip) {
@@ -51,7 +98,7 @@ void check_batch(const std::vector<BuiltOutput>& outputs, int first_clip) {
     CHECK(spectrum.lengths[row] == samples_in(clip) / kHop);
     for (int position = 0; position < audio.width; ++position) {
       const float expected = position < samples_in(clip) ? sample_at(clip, position) / 32768.f : 0;
-      CHECK(audio.values.get()[row * audio.width + position] == expected);
+      CHECK(static_cast<float*>(audio.values.get())[row * audio.width + position] == expected);
     }
     ++row;
   }
@@ -67,6 +114,9 @@ int main() {
   for (int clip = 0; clip < kClips; ++clip) {
     if (clip != kMissingClip) write_wav(folder + "/" + std::to_string(clip) + ".wav", clip);
   }
+  for (int taps : {1, 2, 512, 513, 9000}) {
+    for (int count : {1, 700, 70000}) check_convolver(taps, count, taps / 3);
+  }
   const FrontEnd waveform({1}, 0);
   FrontEnd spectrum({1}, {64, 64, kHop, 16, Edge::kReflect}, 0, std::vector(64, 1.0).data());
   HeadSettings head = {};
@@ -75,23 +125,30 @@ int main() {
 
   std::vector<BuiltOutput> kept[kThreads];
   {
-    Recipe recipe = {kRate, {60, 2, kRate}};
-    recipe.add(&waveform, {1});
-    recipe.add(&spectrum, {4});
-    recipe.audio_store = std::make_shared<FolderStore>(folder, "store");
+    const auto store = std::make_shared<FolderStore>(folder, "store");
+    const std::vector<Output> outputs = {{&waveform, waveform.output_shape(0)},
+                                         {&spectrum, spectrum.output_shape(0), 4}};
+    const Setup setup = {
+        folder,
+        {{{kRate, outputs, {&waveform, &spectrum}, store}}},
+        {{std::make_shared<BufferPool>()}, {std::make_shared<BufferPool>(), ValueType::kFloat16}}};
+    const auto noises = std::make_shared<SoundCache>(kClips, 150'000);
+    const auto responses = std::make_shared<SoundCache>(kClips, 600'000);
     std::vector<std::thread> threads;
     for (int thread = 0; thread < kThreads; ++thread) {
       threads.emplace_back([&, thread] {
-        kept[thread] = build(recipe, folder, thread);
+        kept[thread] = build(setup, thread);
         for (int step = 0; step < 20; ++step) {
-          check_batch(build(recipe, folder, step % 8), step % 8);
-          recipe.audio_store->refresh();
-          if (step % 7 == 0) recipe.outputs[0].pool->trim();
+          check_batch(build(setup, step % 8), step % 8);
+          store->refresh();
+          if (step % 7 == 0) setup.slots[0].pool->trim();
+          if (step % 4 == 0) build_augmented(setup, noises, responses, kClips - 1 - step / 4);
         }
       });
     }
     for (std::thread& thread : threads) thread.join();
-    CHECK(recipe.audio_store->entry_count() >= kClips - 1);
+    CHECK(store->entry_count() >= kClips - 1);
+    CHECK(noises->size_bytes() > 0 && noises->size_bytes() <= 150'000);
   }
   for (int thread = 0; thread < kThreads; ++thread) check_batch(kept[thread], thread);
   std::filesystem::remove_all(folder);

@@ -17,6 +17,7 @@ from fastio.diagnose.wording import aligned, duration, memory
 from fastio.errors import FastioWarning, SettingError
 from fastio.loading import Loader
 from fastio.loading.speech_view import SpeechView
+from fastio.pipeline.outputs import ShapeOptions
 
 
 class FoundLimits(dict[str, Any]):
@@ -84,8 +85,8 @@ def find_budget(
     speech = SpeechView.of(dataset)
     _check_options(dataset, options, is_planned=bool(speech) or "lengths" in options)
     loader = Loader(dataset, **options)  # It refuses now what it would refuse in training.
-    if speech and loader._shaping:
-        speech = loader._shaping.planned(speech)
+    shape = ShapeOptions(loader.feature_dtype, loader.pad_to_seconds, loader.pad_to_tokens)
+    speech = speech and speech.for_loading(shape)
     lengths = _lengths(dataset, speech, options)
     length_name = "max_batch_length" if "lengths" in options else "max_batch_seconds"
     keywords = {name: length_name if name == "max_batch_length" else name for name in NAMES}

@@ -85,7 +85,7 @@ class _Measurer:
 
     def _is_missing(self, row: int) -> bool:
         try:
-            source: AudioSource = self._corpus.rows([row]).sources[0]
+            source: AudioSource = self._corpus.table.source(row)
             if source.data is None:
                 os.stat(source.path)
         except (FileNotFoundError, NotADirectoryError):
@@ -95,15 +95,15 @@ class _Measurer:
         return False
 
     def _measure_row(self, row: int) -> tuple[float, int, int, float, float]:
-        rows = self._corpus.rows([row])
-        source, channel, crop_seconds = rows.sources[0], rows.channels[0], rows.crop_seconds[0]
+        _, offset, crop_seconds, channel, *_ = self._corpus.rows([row]).parts[0][0]
+        source = self._corpus.table.source(row)
         info = probe(source, limits=self._limits)
         seconds = info.seconds if crop_seconds < 0 else crop_seconds
         is_long = seconds * info.sample_rate * info.channels > _LONG_CLIP_SAMPLES
         with self._long_clip_lock if is_long else nullcontext():
             samples, rate = decode(
                 source,
-                offset=rows.offsets[0],
+                offset=offset,
                 duration=None if crop_seconds < 0 else crop_seconds,
                 channel=ALL_CHANNELS if channel == CHANNEL_MEAN else channel,
                 limits=self._limits,

@@ -4,18 +4,9 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
-from fastio.cache import layout
-from fastio.cache.catalogue import Catalogue
-from fastio.cache.contents import Contents, feature_settings
-from fastio.cache.row_cache import RowCache
 from fastio.errors import SettingError
 from fastio.features import Features
 from fastio.features.prosody import Energy, Pitch
-
-WAVEFORM_ONLY = {"audio": Features(n_fft=None)}
-
-_REVISION = 1
-"""Raised when a release changes the values."""
 
 
 class Track(NamedTuple):
@@ -45,23 +36,3 @@ def named_tracks(
         tracks[key] = Track(kind() if asked is True else asked, like)
         tracks[key].measure.check(like)
     return tracks
-
-
-def contents_with_tracks(
-    cache: RowCache,
-    catalogue: Catalogue | None,
-    outputs: Mapping[str, Features],
-    tracks: Mapping[str, Track],
-    sample_rate: int,
-) -> Contents:
-    """Tracks are small and slow to compute, so a cache always keeps them, in full precision."""
-    contents = cache.contents(outputs, sample_rate)
-    audio, stored = contents.audio, dict(contents.outputs)
-    for key, track in tracks.items():
-        settings = {**feature_settings(track.like, False, _REVISION), "kind": key}
-        settings |= track.describe()
-        if catalogue is None or layout.store_name(settings) in catalogue.header["stores"]:
-            stored[key] = settings
-        else:
-            audio = catalogue.contents({key: WAVEFORM_ONLY["audio"]}, sample_rate).audio
-    return Contents(audio, stored)

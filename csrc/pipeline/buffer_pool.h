@@ -13,7 +13,7 @@ class BufferPool : public std::enable_shared_from_this<BufferPool> {
   ~BufferPool() { trim(); }
 
   // Uninitialised, aligned to a cache line, and back in the pool once its last owner dies.
-  std::shared_ptr<float> acquire(size_t bytes);
+  std::shared_ptr<void> acquire(size_t bytes);
   // Frees the idle buffers.
   void trim();
   size_t idle_bytes() const;

@@ -1,4 +1,4 @@
-#include "batch/buffer_pool.h"
+#include "pipeline/buffer_pool.h"
 
 #include <pthread.h>
 #include <sys/mman.h>
@@ -47,15 +47,15 @@ void* grow_pages(void* memory, size_t bytes, size_t grown_bytes) {
   return map_pages(grown_bytes);
 }
 
-std::shared_ptr<float> allocate_small(size_t bytes) {
+std::shared_ptr<void> allocate_small(size_t bytes) {
   void* memory = std::aligned_alloc(64, bytes / 64 * 64 + 64);
   if (!memory) throw std::bad_alloc();
-  return {static_cast<float*>(memory), std::free};
+  return {memory, std::free};
 }
 
 }  // namespace
 
-std::shared_ptr<float> BufferPool::acquire(size_t bytes) {
+std::shared_ptr<void> BufferPool::acquire(size_t bytes) {
   if (bytes < kSmallestPooledBytes) return allocate_small(bytes);
   Block block = take_idle(bytes);
   if (block.bytes < bytes) {
@@ -64,11 +64,11 @@ std::shared_ptr<float> BufferPool::acquire(size_t bytes) {
     const size_t grown_bytes = (bytes + unit - 1) / unit * unit;
     block = {grow_pages(block.memory, block.bytes, grown_bytes), grown_bytes};
   }
-  const auto release = [block, owner = weak_from_this()](float*) {
+  const auto release = [block, owner = weak_from_this()](void*) {
     if (const auto pool = owner.lock()) return pool->give_back(block);
     munmap(block.memory, block.bytes);
   };
-  return {static_cast<float*>(block.memory), release};
+  return {block.memory, release};
 }
 
 // The smallest block that suits, or else the largest that is too small, or else none.

@@ -1,0 +1,4 @@
+#define FASTIO_LANES 4
+#include "audio/convolver_kernel.h"
+
+const fastio::ConvolveKernel fastio::kBaselineConvolveKernel = kThisLevel;

@@ -1,0 +1,68 @@
+// Builds one padded batch in one call. It sizes the batch from the clips' headers, and then takes
+// one clip at a time from its file to its place there, while its samples are in the CPU's cache.
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "pipeline/buffer_pool.h"
+#include "pipeline/clip.h"
+
+namespace fastio {
+
+enum class ValueType { kFloat32, kFloat16, kBfloat16 };
+
+// How one output is held in the batch.
+struct Slot {
+  std::shared_ptr<BufferPool> pool;
+  ValueType type = ValueType::kFloat32;
+  int64_t samples_multiple = 1;  // the width is that of the longest clip, rounded up to this
+};
+
+struct BuiltOutput {
+  std::shared_ptr<void> values;
+  OutputShape shape;
+  int64_t width;
+  std::vector<int64_t> lengths;  // without the frames that a fixed length adds
+  std::vector<int64_t> extents;  // with them
+};
+
+struct RowOutcome {
+  bool is_dropped = false;
+  std::string error;         // empty if the host dropped the row
+  size_t clip = 0;           // that failed
+  Handle part = nullptr;     // that failed, if the fault lies with one
+  bool is_side_row = false;  // whether that part is a noise or an impulse response
+};
+
+class BatchJob {
+ public:
+  BatchJob(std::vector<Slot> slots, size_t row_count, const Host& host);
+
+  // Builds `outputs` from the rows that do not fail. Throws HostError and std::bad_alloc.
+  void run();
+
+  // Clip `i` belongs to row `i % row_count`, so a row can have a second clip as its reference.
+  // The outputs of a row's clips fill the slots in order. Its recipes may differ from another
+  // row's in all but those outputs.
+  std::deque<Clip> clips;
+  std::vector<RowOutcome> rows;
+  std::vector<BuiltOutput> outputs;
+  Worker worker;
+
+ private:
+  // Returns false if the row has failed.
+  template <typename Work>
+  bool attempt(size_t clip, Work work);
+  void allocate(const std::vector<size_t>& kept);
+  // Returns false if the batch's shape no longer holds.
+  bool fill_row(size_t row, int64_t position);
+  void fill_take(Clip& clip, size_t branch, size_t first_slot, int64_t position);
+  void fill_group(Clip& clip, size_t branch, size_t first, FrameRow* frames, const float*& samples);
+
+  const std::vector<Slot> slots_;
+};
+
+}  // namespace fastio

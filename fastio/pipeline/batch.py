@@ -1,0 +1,56 @@
+"""`Batch`."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from fastio.errors import FastioError
+
+
+class Padding(NamedTuple):
+    """How one key's values are padded."""
+
+    axis: int = -1
+    """The time axis, counted from the end so that it holds for an item and for a batch."""
+    value: float = 0
+    multiple: int = 1
+
+
+@dataclass
+class BatchFacts:
+    """What building one batch involved. `Loader.stats` sums these."""
+
+    rows: int = 0
+    audio_seconds: float = 0.0
+    padded_seconds: float = 0.0
+    longest_tokens: int = 0
+    size_bytes: int = 0
+    skipped_rows: int = 0
+    substitutes: int = 0
+    cache_hits: int = 0
+    cache_misses: int = 0
+    stage_seconds: dict[str, float] = field(default_factory=dict)
+
+    def add(self, other: "BatchFacts") -> None:
+        self.rows += other.rows
+        self.audio_seconds += other.audio_seconds
+        self.padded_seconds += other.padded_seconds
+        self.longest_tokens = max(self.longest_tokens, other.longest_tokens)
+        self.size_bytes += other.size_bytes
+        self.skipped_rows += other.skipped_rows
+        self.substitutes += other.substitutes
+        self.cache_hits += other.cache_hits
+        self.cache_misses += other.cache_misses
+        for stage, seconds in other.stage_seconds.items():
+            self.stage_seconds[stage] = self.stage_seconds.get(stage, 0.0) + seconds
+
+
+class Batch(NamedTuple):
+    values: dict[str, Any]
+    """By batch key, for the rows that did not fail. Empty if all did."""
+    paddings: dict[str, Padding]
+    extents: dict[str, list[int]]
+    """Each row's size on a padded key's time axis. Unlike `_lens`, it counts a fixed length."""
+    random_keys: list[int]
+    failures: dict[int, FastioError]
+    """By position among the clips."""
+    facts: BatchFacts

@@ -1,0 +1,47 @@
+"""The values of a corpus's extra column, as a batch holds them."""
+
+from collections.abc import Sequence
+from numbers import Integral, Real
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from fastio.errors import FastioError, SettingError
+from fastio.pipeline.batch import Padding
+
+
+class Column(NamedTuple):
+    values: Any
+    padding: Padding | None = None
+    """Only arrays have this and their lengths."""
+    lengths: Sequence[int] = ()
+
+
+def stack_column(name: str, cells: Sequence[Any], time_axis: int, paths: Sequence[str]) -> Column:
+    values = [v.item() if isinstance(v, np.ndarray) and not v.ndim else v for v in cells]
+    if all(isinstance(value, Real) for value in values):
+        is_whole = all(isinstance(value, Integral) for value in values)
+        return Column(torch.from_numpy(np.array(values, np.int64 if is_whole else np.float64)))
+    if not any(isinstance(value, np.ndarray) for value in values):
+        return Column(values)
+
+    arrays = [np.asarray(value) for value in values]
+    dimensions = max(array.ndim for array in arrays)
+    if not -dimensions <= time_axis < dimensions:
+        raise SettingError(f"{name!r} has {dimensions} axes, so none is number {time_axis}")
+    axis, shape = time_axis % dimensions, list(arrays[0].shape)
+    for path, array in zip(paths, arrays, strict=True):
+        if array.ndim != dimensions or any(np.delete(array.shape, axis) != np.delete(shape, axis)):
+            raise FastioError(
+                f"{path}: its {name!r} has shape {list(array.shape)} beside {shape}, but only "
+                f"axis {axis} may vary; name the time axis with extra={{{name!r}: AXIS}}"
+            )
+    lengths = [array.shape[axis] for array in arrays]
+    shape[axis] = max(lengths)
+    # An empty list has no type of its own.
+    types = {array.dtype for array in arrays if array.size} or {arrays[0].dtype}
+    padded = np.zeros([len(arrays), *shape], np.result_type(*types))
+    for row, array in zip(padded, arrays, strict=True):
+        row[tuple(map(slice, array.shape))] = array
+    return Column(torch.from_numpy(padded), Padding(axis - dimensions), lengths)

@@ -1,0 +1,210 @@
+"""`Pipeline`.
+
+Tensors are made with `torch.from_numpy` throughout: most of torch's functions release the GIL, and
+getting it back from a busy training loop takes up to 5 ms each time.
+"""
+
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+
+from fastio import _core
+from fastio.audio import decoders
+from fastio.augment.draws import Draws
+from fastio.errors import AudioError, FastioError, FastioWarning, SettingError
+from fastio.pipeline.batch import Batch, BatchFacts, Padding
+from fastio.pipeline.clips import Clips
+from fastio.pipeline.extras import stack_column
+from fastio.pipeline.host import Host, known_resamplers, name_of
+from fastio.pipeline.outputs import REFERENCE, Outputs
+from fastio.pipeline.segments import cut_frames
+
+T = TypeVar("T")
+
+
+class Pipeline:
+    """Builds batches that hold `outputs`. It owns their buffers. Thread-safe and fork-safe.
+
+    Args:
+        new_pool: Makes the pool of one key's buffers.
+    """
+
+    def __init__(
+        self, outputs: Outputs, new_pool: Callable[[], _core.BufferPool] = _core.BufferPool
+    ) -> None:
+        decoders.configure()
+        self.outputs = outputs
+        shape = outputs.shape
+        feature_type = str(shape.feature_dtype or torch.float32).removeprefix("torch.")
+        self._sections = [("", outputs)]
+        if outputs.reference:
+            self._sections.append((REFERENCE, outputs.reference))
+        self._fixed_seconds = outputs.fixed_seconds
+        self._paddings: dict[str, Padding] = {}
+        self._slots: dict[str, tuple[_core.BufferPool, str, int]] = {}
+        for prefix, section in self._sections:
+            self._paddings |= {prefix + key: each for key, each in section.audio_paddings().items()}
+            for rate in section.rates:
+                for key in section.keys_at(rate):
+                    value_type = feature_type if key in section.features else "float32"
+                    multiple = shape.samples_multiple(rate)
+                    self._slots[prefix + key] = new_pool(), value_type, multiple
+
+    def run(self, clips: Clips) -> Batch:
+        """A bad row is left out and listed in `failures`; it is the caller's to raise."""
+        host, count = Host(clips), len(clips.rows)
+        natives = [recipe.native for recipe in host.recipes]
+        job = _core.BatchJob([*self._slots.values()], natives, count, host, [*known_resamplers])
+        for position, error in enumerate(clips.errors):
+            if error:
+                host.fail(job, position, error)
+        wanted = [clip for clip in range(len(natives)) if clip % count not in host.failures]
+        host.find_audio(job, wanted)
+        for clip in wanted:
+            if (recipe := host.recipes[clip]).has_steps:
+                recipe.add_steps(job, clip, Draws(host.random_keys[clip]))
+        try:
+            job.run()
+        except MemoryError:
+            raise _too_large(job, host, wanted) from None
+
+        failures = host.failures | _native_failures(job, host)
+        kept = [position for position in range(count) if position not in failures]
+        facts = self._facts(job, host, kept, count)
+        batch = Batch({}, dict(self._paddings), {}, _take(clips.random_keys, kept), failures, facts)
+        _warn(job, host, kept, facts)
+        if kept:
+            self._add_audio(batch, job)
+            self._add_columns(batch, clips, kept)
+            self._add_extras(batch, clips, kept, job)
+        return batch
+
+    def release_buffers(self) -> None:
+        """Frees the memory that is kept for later batches."""
+        for pool, _, _ in self._slots.values():
+            pool.trim()
+
+    def _facts(self, job: _core.BatchJob, host: Host, kept: list[int], count: int) -> BatchFacts:
+        seconds = job.stage_seconds()
+        seconds["read"] += host.read_seconds
+        if not seconds["augment"]:
+            del seconds["augment"]
+        facts = BatchFacts(len(kept), skipped_rows=count - len(kept), stage_seconds=seconds)
+        rate = self.outputs.rates[0]
+        for first in range(0, len(host.recipes), count) if kept else ():
+            samples = job.sample_counts([first + row for row in kept] if first else kept)
+            longest = max(samples) + -max(samples) % self.outputs.shape.samples_multiple(rate)
+            facts.padded_seconds += len(kept) * max(longest / rate, self._fixed_seconds)
+            if not first:
+                facts.audio_seconds = sum(samples) / rate
+        if with_cache := [row for row in kept if host.recipes[row].cache]:
+            facts.cache_hits = job.cached_count(with_cache)
+            facts.cache_misses = len(with_cache) - facts.cache_hits
+        return facts
+
+    def _add_audio(self, batch: Batch, job: _core.BatchJob) -> None:
+        built = dict(zip(self._slots, job.outputs(), strict=True))
+        for key in self._paddings:
+            values, lengths, extents = built[key]
+            tensor = torch.from_numpy(values)
+            is_bfloat16 = self._slots[key][1] == "bfloat16"
+            _add(
+                batch, key, tensor.view(torch.bfloat16) if is_bfloat16 else tensor, lengths, extents
+            )
+
+    def _add_columns(self, batch: Batch, clips: Clips, kept: list[int]) -> None:
+        if tokens := self.outputs.tokens:
+            multiple = self.outputs.shape.pad_to_tokens or 1
+            ids, lengths = _core.pad_tokens(_take(clips.tokens, kept), tokens.pad_id, multiple)
+            batch.paddings["tokens"] = Padding(value=tokens.pad_id)
+            _add(batch, "tokens", torch.from_numpy(ids), lengths, lengths)
+            batch.facts.longest_tokens = ids.shape[1]
+        batch.values["index"] = _integers(_take(clips.rows, kept))
+        batch.values["ids"] = _take(clips.ids, kept)
+        batch.values["text"] = _take(clips.texts, kept)
+        for key in self.outputs.labels:
+            numbers = clips.speakers if key == "speaker" else clips.languages
+            batch.values[key] = _integers(_take(numbers, kept))
+        if clips.references:
+            batch.values[f"{REFERENCE}index"] = _integers(_take(clips.references.rows, kept))
+
+    def _add_extras(self, batch: Batch, clips: Clips, kept: list[int], job: _core.BatchJob) -> None:
+        for name, axis in self.outputs.extras.items():
+            paths = [clips.parts[row][0].source.path for row in kept]
+            cells = [_extra_cell(name, clips, row, job) for row in kept]
+            values, padding, lengths = stack_column(name, cells, axis, paths)
+            batch.values[name] = values
+            if padding:
+                batch.paddings[name] = padding
+                _add(batch, name, values, [*lengths], [*lengths])
+
+
+def _native_failures(job: _core.BatchJob, host: Host) -> dict[int, FastioError]:
+    failures: dict[int, FastioError] = {}
+    for row, (cause, clip, part, is_side_row) in job.failures().items():
+        message = f"{name_of((part or host.parts[clip][0]).source)}: {cause}"
+        if is_side_row:
+            raise AudioError(message)
+        failures[row] = AudioError(message)
+    return failures
+
+
+def _too_large(job: _core.BatchJob, host: Host, clips: list[int]) -> MemoryError:
+    samples, clip = max(zip(job.sample_counts(clips), clips, strict=True))
+    return MemoryError(
+        f"a batch of {len(clips)} clips does not fit in memory; its longest, "
+        f"{name_of(host.parts[clip][0].source)}, lasts "
+        f"{samples / host.recipes[clip].outputs.rates[0]:g} s. Pass max_duration= to the dataset, "
+        "or max_batch_seconds= to the Loader"
+    )
+
+
+def _warn(job: _core.BatchJob, host: Host, kept: list[int], facts: BatchFacts) -> None:
+    for row in kept:
+        if not (recipe := host.recipes[row]).warns_of_resampling:
+            continue
+        wanted = recipe.outputs.rates[0]
+        if (rate := job.other_decoded_rate(row, wanted)) is not None:
+            recipe.warns_of_resampling = False
+            warnings.warn(
+                f"{name_of(host.parts[row][0].source)} is at {rate} Hz, so it is resampled to the "
+                f"first clip's {wanted} Hz; pass sample_rate= to choose the rate",
+                FastioWarning,
+                stacklevel=1,
+            )
+    for recipe in set(host.recipes) if facts.cache_misses else ():
+        if recipe.cache and recipe.cache.warns_if_unwritten:
+            recipe.cache.stores.warn_if_unwritten()
+
+
+def _extra_cell(name: str, clips: Clips, row: int, job: _core.BatchJob) -> Any:
+    outputs, cells = clips.recipes[row].outputs, clips.extras[row]
+    assert cells is not None
+    if not outputs.segment or name not in outputs.extra_hops:
+        return cells[name]
+    first, clip_samples = job.cut(row)
+    span, hop = range(first, first + outputs.segment.samples), outputs.extra_hops[name]
+    try:
+        return cut_frames(cells[name], outputs.extras[name], hop, span, clip_samples)
+    except SettingError as error:
+        raise SettingError(f"{clips.parts[row][0].source.path}: its {name!r} {error}") from None
+
+
+def _add(
+    batch: Batch, key: str, values: torch.Tensor, lengths: list[int], extents: list[int]
+) -> None:
+    batch.values[key] = values
+    batch.values[f"{key}_lens"] = _integers(lengths)
+    batch.extents[key] = extents
+    batch.facts.size_bytes += values.nbytes
+
+
+def _integers(values: Sequence[int]) -> torch.Tensor:
+    return torch.from_numpy(np.array(values, np.int64))
+
+
+def _take(column: list[T], positions: list[int]) -> list[T]:
+    return column if len(positions) == len(column) else [column[at] for at in positions]

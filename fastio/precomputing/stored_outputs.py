@@ -1,0 +1,48 @@
+"""What `precompute` and `cached` store of a dataset."""
+
+from typing import Any
+
+from fastio.cache.contents import describe_features
+from fastio.errors import FastioError, SettingError
+from fastio.loading.clip_source import ClipSource
+from fastio.pipeline import Outputs, Pipeline, Recipe
+
+
+def describe_outputs(outputs: Outputs) -> dict[str, Any]:
+    """As JSON, all that decides a row's values apart from the corpus and the tokens."""
+    if outputs.segment or outputs.is_random:
+        raise SettingError(
+            "segments, references and random transforms are never stored; give segment_samples=, "
+            "reference= and such an augment= to the SpeechDataset that trains, with its cache"
+        )
+    waveforms, rate = dict(outputs.waveforms), outputs.rates[0]
+    transforms = outputs.chain.describe_waveform_transforms()
+    return {
+        "features": [[key, describe_features(each)] for key, each in outputs.features.items()],
+        "audio": bool(waveforms) if waveforms in ({}, {"audio": rate}) else waveforms,
+        "sample_rate": rate,
+        "extra": list(outputs.extras.items()),
+        **{key: track.describe() for key, track in outputs.tracks.items()},
+        **({"transforms": transforms} if transforms else {}),
+    }
+
+
+class CacheFiller:
+    """Computes only those of a dataset's outputs that its cache keeps."""
+
+    def __init__(self, source: ClipSource) -> None:
+        cache = source.recipe.cache
+        assert cache is not None
+        outputs = source.outputs.keeping(
+            key for each in cache.contents.values() for key in each.outputs
+        )
+        # A failure to write is the caller's to raise.
+        cache = cache._replace(warns_if_unwritten=False)
+        self._source, self._pipeline = source, Pipeline(outputs)
+        self._recipe = Recipe(outputs, source.sources, cache, source.limits)
+
+    def fill(self, rows: list[int]) -> dict[int, FastioError]:
+        """Stores these rows, and gives the error for each one that it cannot."""
+        clips = self._source.clips(rows, [0] * len(rows))
+        batch = self._pipeline.run(clips._replace(recipes=[self._recipe] * len(rows)))
+        return {rows[position]: error for position, error in batch.failures.items()}
