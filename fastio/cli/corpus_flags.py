@@ -6,12 +6,16 @@ import json
 from collections.abc import Callable
 from dataclasses import fields
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from fastio.errors import SettingError
 from fastio.limits import Limits
+
+if TYPE_CHECKING:
+    from fastio.corpus import Corpus
+    from fastio.integrations.configs import TrainerConfig
 
 Format = Annotated[
     str | None, typer.Option(help="The reader, if not the one that the content suggests.")
@@ -99,6 +103,17 @@ def corpus_options(
     }
     given = {name: value for name, value in options.items() if value}
     return given if channel is None else given | {"channel": channel}
+
+
+def open_corpus(
+    source: str | list[str], reading: dict[str, Any]
+) -> "tuple[Corpus, TrainerConfig | None]":
+    """A command's corpus; for a Coqui or NeMo config, its training rows and that config."""
+    from fastio.corpus import Corpus
+    from fastio.integrations.configs import read_config
+
+    config = read_config(source, **reading)
+    return (config.corpus if config else Corpus(source, **reading)), config
 
 
 def check_paths(*paths: str | Path | None) -> None:

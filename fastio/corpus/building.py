@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from fastio.corpus import roles as column_roles
 from fastio.corpus import spans
-from fastio.corpus.cells import bad_cell, count_absent, read_labels, read_numbers, read_strings
+from fastio.corpus.cells import absent, bad_cell, read_labels, read_numbers, read_strings
 from fastio.corpus.chunks import Chunk, Options, as_list, check_optional_keys
 from fastio.corpus.durations import spans_in_seconds
 from fastio.corpus.extras import GrowingExtra
@@ -78,7 +78,7 @@ class _Builder:
         self._options = options
         self._count = 0
         self._strings: dict[str, GrowingStrings] = defaultdict(GrowingStrings)
-        self._numbers = {name: _GrowingNumbers(absent) for name, absent in ABSENT.items()}
+        self._numbers = {name: _GrowingNumbers(value) for name, value in ABSENT.items()}
         self._origins: dict[Root | Origin, int] = {}
         self._label_places = {kind: {"": 0} for kind in _KINDS_OF_LABEL}
         self._labels = {kind: _GrowingNumbers(np.int32(0)) for kind in _KINDS_OF_LABEL}
@@ -170,7 +170,9 @@ class _Builder:
     def _add_other_columns(self, chunk: Chunk, roles: Mapping[str, str]) -> None:
         if "text" in roles:
             self._add_strings("text", read_strings(chunk, roles["text"]))
-            self._rows_with_text += len(chunk) - count_absent(chunk, roles["text"])
+        lacks_text = absent(chunk, roles["text"]) if "text" in roles else np.ones(len(chunk), bool)
+        self._numbers["lacks_text"].extend(self._count, lacks_text)
+        self._rows_with_text += len(chunk) - int(lacks_text.sum())
         if "id" in roles:
             self._add_strings("id", read_strings(chunk, roles["id"]))
         for name, cells in chunk.columns.items():

@@ -65,9 +65,11 @@ def _text_of(cell: Any) -> str | None:
     return str(cell) if isinstance(cell, str | Real) and not isinstance(cell, bool) else None
 
 
-def count_absent(chunk: Chunk, name: str) -> int:
+def absent(chunk: Chunk, name: str) -> NDArray[np.bool_]:
     cells = chunk.columns[name]
-    return cells.count(None) if isinstance(cells, list) else int(cells.null_count)
+    if not isinstance(cells, list):
+        return ~present(cells)
+    return np.fromiter((cell is None for cell in cells), bool, len(cells))
 
 
 def read_numbers(chunk: Chunk, name: str, role: str | None = None) -> NDArray[np.float64]:

@@ -13,7 +13,7 @@ import numpy as np
 
 from fastio.corpus import arrow as pa
 from fastio.corpus import roles
-from fastio.corpus.cells import bad_cell, count_absent, read_strings
+from fastio.corpus.cells import absent, bad_cell, read_strings
 from fastio.corpus.chunks import Chunk, Options, as_list
 from fastio.corpus.labels import AS_STATED
 from fastio.corpus.locating import clean_paths, located, origins_of
@@ -41,7 +41,7 @@ def read_named_fields(chunk: Chunk, options: Options) -> None:
 def _fill_from_other_keys(chunk: Chunk, role: str, options: Options) -> None:
     """A row without `text` may have `sentence`, where manifests were joined."""
     used = roles.assign(chunk.columns, chunk.roles, options.columns)
-    if role not in used or role in options.columns or not count_absent(chunk, used[role]):
+    if role not in used or role in options.columns or not absent(chunk, used[role]).any():
         return
     for name in roles.alternatives(role, chunk.columns):
         if name not in used.values():

@@ -35,6 +35,7 @@ ABSENT: dict[str, np.generic] = {
     "start_byte": np.int64(0),
     "size_bytes": np.int64(-1),
     "first_channel": np.uint8(0),  # 1 where the format means channel 0 by no channel.
+    "lacks_text": np.uint8(0),  # 1 where the transcript is absent, as opposed to empty.
     "id_folders": np.uint8(0),
     "in_samples": np.int32(0),  # Only until the table is built.
     "silence_before": np.float64(0),

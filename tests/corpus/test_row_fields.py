@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from fastio import Corpus, Limits
-from fastio.errors import CorpusError, SettingError
+from fastio.errors import CorpusError, FastioWarning, SettingError
 from tests.corpus.helpers import RATE, heard, samples, write, write_clip, write_lines
 
 
@@ -144,3 +144,11 @@ def test_a_gzip_bomb_is_refused_before_it_is_held(read, tmp_path, line):
     with pytest.raises(CorpusError, match=r"50 times its size.*max_gzip_ratio"):
         Corpus(path)
     assert len(Corpus(write(path, gzip.compress(line * 9000)))) == 9000
+
+
+def test_an_absent_transcript_is_told_from_an_empty_one(read):
+    rows = [
+        {"path": "clip.wav"} | text for text in ({"text": "a"}, {"text": ""}, {}, {"text": None})
+    ]
+    with pytest.warns(FastioWarning, match="2 of 4 rows have no transcript"):
+        assert read(*rows).table.column("lacks_text").tolist() == [0, 0, 1, 1]

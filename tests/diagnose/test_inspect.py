@@ -3,6 +3,7 @@ import subprocess
 import sys
 import tracemalloc
 
+import librosa
 import numpy as np
 import pytest
 import soundfile
@@ -188,3 +189,73 @@ def test_curated_corpora_raise_no_alarm(data, name):
     result = inspected(data / name)
     assert result["readable_rows"] == result["rows"] > 0
     assert result["faults"] == []
+
+
+def test_it_shows_how_the_manifest_was_read(folder):
+    path = folder.path / "list.txt"
+    path.write_text("good4.wav|Some words here.|Neutral\ngood5.wav|And more of them.|Happy\n")
+    output = run(path).stdout
+    assert '  1  text      "Some words here."\n  2  speaker   "Neutral"\n' in output
+    assert f"Audio in: {folder.path}\n" in output
+    (folder.path / "map.json").write_text('{"Happy": 4, "Neutral": 9}')
+    assert "Happy (number 4," in run(path, "--speaker-map", folder.path / "map.json").stdout
+    folder.add("unwanted", _skipme=True)
+    assert "Left out: 1 row" in run(folder.manifest()).stdout
+
+
+def test_what_a_tokenizer_would_lose(folder):
+    folder.add("russian", text="да нет да нет да нет")
+    folder.add("sign", text="word ® word ® word word")
+    for flags, refused in (([], 1), (["--on-unknown", "warn"], 0)):
+        result = inspected(folder.manifest(), "--tokenizer", "characters", *flags)
+        assert kinds(result) == [("russian", "lost_transcript")]
+        assert (result["tokens"]["rows_with_losses"], result["tokens"]["refused_rows"]) == (
+            2,
+            refused,
+        )
+        assert result["tokens"]["lost_symbols"]["®"] == {"count": 2, "rows": 1}
+    assert "(U+0434): 3 times in 1 row" in run(folder.manifest(), "--tokenizer=characters").stdout
+    assert "loses nothing" in run(folder.manifest(), "--tokenizer", "corpus").stdout
+
+
+@pytest.mark.parametrize("preset", ["hifigan", "matcha"])
+def test_feature_statistics_are_those_of_matchas_recipe(tmp_path, preset):
+    folder, mels = Folder(tmp_path), []
+    basis = librosa.filters.mel(sr=22050, n_fft=1024, n_mels=80, fmax=8000)
+    for number in range(10):
+        folder.add(f"c{number}", 1 + number / 10, rate=22050)
+        samples = np.pad(soundfile.read(tmp_path / f"c{number}.wav")[0], 384, "reflect")
+        frames = np.lib.stride_tricks.sliding_window_view(samples, 1024)[::256]
+        powers = abs(np.fft.rfft(frames * np.hanning(1025)[:-1])) ** 2
+        mels.append(np.log(np.maximum(np.sqrt(powers + 1e-9) @ basis.T, 1e-5)))
+    folder.add("gone")
+    (tmp_path / "gone.wav").unlink()
+    found, mels = inspected(folder.manifest(), "--features", preset)["features"], np.vstack(mels)
+    assert (found["frames"], found["mean"], found["std"]) == pytest.approx(
+        (len(mels), mels.mean(), mels.std()), abs=1e-4
+    )
+    np.testing.assert_allclose(found["bin_means"], mels.mean(axis=0), atol=1e-3)
+    np.testing.assert_allclose(found["bin_stds"], mels.std(axis=0), atol=1e-3)
+    assert f"mean={mels.mean():.2f}"[:-1] in run(folder.manifest(), "--features", preset).stdout
+
+
+@pytest.mark.parametrize("preset", ["whisper", "wav2vec2", "sensevoice"])
+def test_statistics_of_padded_raw_and_stacked_presets(folder, preset):
+    found = inspected(folder.manifest(), "--features", preset)["features"]
+    seconds_a_frame = {"whisper": 0.01, "wav2vec2": 1 / 16000, "sensevoice": 0.06}[preset]
+    assert found["frames"] * seconds_a_frame == pytest.approx(93, rel=0.02)
+
+
+def test_every_part_of_a_row_is_decoded(folder):
+    corpus = Corpus(folder.manifest())[:4].joined(3, gap_seconds=0.25, keep_order=True)
+    (folder.path / "good3.wav").unlink()
+    clips = measure_clips(corpus, Limits(), threads=1)
+    np.testing.assert_array_equal(clips.measures["seconds"], [2.5, 1.5, np.nan])
+    assert clips.failures[2].is_missing
+
+
+def test_a_trainers_config_gives_the_rows_and_the_batch_size(folder):
+    section = f"manifest_filepath: {folder.manifest()}, batch_size: 4, max_duration: 2.8"
+    (config := folder.path / "asr.yaml").write_text(f"model:\n  train_ds: {{{section}}}\n")
+    result = inspected(config)
+    assert (result["rows"], result["filtered_rows"], result["batching"]["batch_size"]) == (8, 16, 4)

@@ -6,6 +6,7 @@ import threading
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import nullcontext
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,11 +14,15 @@ from numpy.typing import NDArray
 
 from fastio._progress import progress_bar
 from fastio.audio.decode import ALL_CHANNELS, CHANNEL_MEAN, decode
+from fastio.audio.part import Part
 from fastio.audio.probe import probe
+from fastio.audio.resample import resample
 from fastio.audio.source import AudioSource
 from fastio.corpus import Corpus
+from fastio.diagnose.inspection.statistics import FeatureStatistics, Moments
 from fastio.errors import FastioError
 from fastio.limits import Limits
+from fastio.storage.sources import Deferred, fetch_one
 
 MEASURES = np.dtype(
     [
@@ -28,6 +33,8 @@ MEASURES = np.dtype(
         ("clipped_fraction", "f4"),
     ]
 )
+
+SILENT_AMPLITUDE = 1e-3  # -60 dBFS
 
 _FULL_SCALE = 0.999
 _ROWS_PER_TASK = 8
@@ -46,74 +53,136 @@ class Clips(NamedTuple):
     failures: dict[int, Failure]
 
 
-def measure_clips(corpus: Corpus, limits: Limits, threads: int) -> Clips:
-    measurer = _Measurer(corpus, limits)
+class _Sound(NamedTuple):
+    """One decoded part, as training gets it."""
+
+    samples: NDArray[np.float32]
+    sample_rate: int
+    channels: int
+    amplitude: float
+    clipped_fraction: float
+
+
+def measure_clips(
+    corpus: Corpus, limits: Limits, threads: int, statistics: FeatureStatistics | None = None
+) -> Clips:
+    """`statistics` gains the features of every readable row."""
+    measurer = _Measurer(corpus, limits, statistics)
     rows = range(len(corpus))
-    pending: deque[Future[int]] = deque()
+    pending: deque[tuple[int, Future[list[Moments]]]] = deque()
     pool = ThreadPoolExecutor(threads, "fastio-inspect")
+
+    def finish_oldest() -> int:
+        count, task = pending.popleft()
+        for moments in task.result():  # In order, so that the threads change no sum.
+            assert statistics is not None
+            statistics.add(moments)
+        return count
+
     try:
         with progress_bar("Decoding", len(rows)) as advance:
             for start in rows[::_ROWS_PER_TASK]:
-                pending.append(pool.submit(measurer.measure, rows[start : start + _ROWS_PER_TASK]))
+                some = rows[start : start + _ROWS_PER_TASK]
+                pending.append((len(some), pool.submit(measurer.measure, some)))
                 if len(pending) > 4 * threads:
-                    advance(pending.popleft().result())
-            for task in pending:
-                advance(task.result())
+                    advance(finish_oldest())
+            while pending:
+                advance(finish_oldest())
     finally:
         pool.shutdown(cancel_futures=True)
     return measurer.clips
 
 
 class _Measurer:
-    def __init__(self, corpus: Corpus, limits: Limits) -> None:
+    def __init__(
+        self, corpus: Corpus, limits: Limits, statistics: FeatureStatistics | None
+    ) -> None:
         self.clips = Clips(np.zeros(len(corpus), MEASURES), {})
         self._corpus = corpus
         self._limits = limits
+        self._statistics = statistics
         self._long_clip_lock = threading.Lock()
 
-    def measure(self, rows: range) -> int:
-        for row in rows:
+    def measure(self, rows: range) -> list[Moments]:
+        moments = []
+        for row, parts in zip(rows, self._corpus.table.pick_parts(rows), strict=True):
             try:
-                self.clips.measures[row] = self._measure_row(row)
+                sounds = list(map(self._sound_of, parts))
+                if self._statistics:
+                    moments.append(self._moments(self._statistics, parts, sounds))
+                self.clips.measures[row] = _measures(parts, sounds)
             except FastioError as error:
-                path = self._corpus[row].path
+                cause = str(error).removeprefix(f"{self._corpus[row].path}: ")
                 self.clips.measures["seconds"][row] = math.nan
-                self.clips.failures[row] = Failure(
-                    self._is_missing(row), str(error).removeprefix(f"{path}: ")
-                )
-        return len(rows)
+                self.clips.failures[row] = Failure(any(map(_is_missing, parts)), cause)
+        return moments
 
-    def _is_missing(self, row: int) -> bool:
-        try:
-            source: AudioSource = self._corpus.table.source(row)
-            if source.data is None:
-                os.stat(source.path)
-        except (FileNotFoundError, NotADirectoryError):
-            return True
-        except (FastioError, OSError, ValueError):
-            pass
-        return False
-
-    def _measure_row(self, row: int) -> tuple[float, int, int, float, float]:
-        _, offset, crop_seconds, channel, *_ = self._corpus.rows([row]).parts[0][0]
-        source = self._corpus.table.source(row)
+    def _sound_of(self, part: Part) -> _Sound:
+        source = fetch_one(part.source) if isinstance(part.source, Deferred) else part.source
         info = probe(source, limits=self._limits)
-        seconds = info.seconds if crop_seconds < 0 else crop_seconds
-        is_long = seconds * info.sample_rate * info.channels > _LONG_CLIP_SAMPLES
+        duration = None if part.crop_seconds < 0 else part.crop_seconds
+        read = partial(
+            decode, source, offset=part.offset_seconds, duration=duration, limits=self._limits
+        )
+        is_long = (duration or info.seconds) * info.sample_rate * info.channels > _LONG_CLIP_SAMPLES
         with self._long_clip_lock if is_long else nullcontext():
-            samples, rate = decode(
-                source,
-                offset=offset,
-                duration=None if crop_seconds < 0 else crop_seconds,
-                channel=ALL_CHANNELS if channel == CHANNEL_MEAN else channel,
-                limits=self._limits,
+            samples, rate = read(
+                channel=ALL_CHANNELS if part.channel == CHANNEL_MEAN else part.channel
             )
             channels = np.atleast_2d(samples)
             # Silence is judged on the mean, which training gets: opposite channels cancel in it.
             mono = channels[0] if len(channels) == 1 else channels.mean(axis=0)
-            amplitude = (float(mono.max()) - float(mono.min())) / 2 if len(mono) else 0.0
+            amplitude = _amplitude(mono)
+            if len(channels) > 1 and SILENT_AMPLITUDE <= amplitude < _amplitude(channels[0]) / 2:
+                read(channel=CHANNEL_MEAN)  # It raises if training would refuse the mean.
             clipped = max(map(_clipped_fraction, channels))
-            return len(mono) / rate, rate, info.channels, amplitude, clipped
+            return _Sound(mono, rate, info.channels, amplitude * part.gain, clipped)
+
+    @staticmethod
+    def _moments(
+        statistics: FeatureStatistics, parts: tuple[Part, ...], sounds: list[_Sound]
+    ) -> Moments:
+        rate = statistics.sample_rate
+        pieces = [
+            np.pad(
+                resample(sound.samples, round(sound.sample_rate * part.speed), rate) * part.gain,
+                (
+                    round(part.silence_before_seconds * rate),
+                    round(part.silence_after_seconds * rate),
+                ),
+            )
+            for part, sound in zip(parts, sounds, strict=True)
+        ]
+        return statistics.moments_of(np.concatenate(pieces))
+
+
+def _measures(
+    parts: tuple[Part, ...], sounds: list[_Sound]
+) -> tuple[float, int, int, float, float]:
+    seconds = sum(
+        len(sound.samples) / sound.sample_rate / part.speed
+        + part.silence_before_seconds
+        + part.silence_after_seconds
+        for part, sound in zip(parts, sounds, strict=True)
+    )
+    amplitude = max(sound.amplitude for sound in sounds)
+    clipped = max(sound.clipped_fraction for sound in sounds)
+    return seconds, sounds[0].sample_rate, sounds[0].channels, amplitude, clipped
+
+
+def _is_missing(part: Part) -> bool:
+    try:
+        if type(part.source) is AudioSource:
+            os.stat(part.source.path)
+    except (FileNotFoundError, NotADirectoryError):
+        return True
+    except (OSError, ValueError):
+        pass
+    return False
+
+
+def _amplitude(samples: NDArray[np.float32]) -> float:
+    return (float(samples.max()) - float(samples.min())) / 2 if len(samples) else 0.0
 
 
 def _clipped_fraction(samples: NDArray[np.float32]) -> float:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastio.corpus import Corpus
-from fastio.diagnose.inspection.clips import Clips
+from fastio.diagnose.inspection.clips import SILENT_AMPLITUDE, Clips
 
 KINDS = (
     "missing",
@@ -19,9 +19,9 @@ KINDS = (
     "wrong_duration",
     "empty_transcript",
     "implausible_transcript",
+    "lost_transcript",
 )
 
-_SILENT_AMPLITUDE = 1e-3  # -60 dBFS
 _CLIPPED_FRACTION = 1e-3
 _DURATION_SLACK_SECONDS, _DURATION_SLACK_FRACTION = 0.5, 0.1
 
@@ -39,11 +39,11 @@ class Fault(NamedTuple):
 
 
 def find_faults(corpus: Corpus, clips: Clips, letters: NDArray[np.int64] | None) -> list[Fault]:
-    """In the order of the rows. `letters` is None for a corpus without transcripts."""
+    """`letters` is None for a corpus without transcripts."""
     faults = [*_audio_faults(corpus, clips)]
     if letters is not None:
         faults += _transcript_faults(corpus, clips.measures["seconds"], letters)
-    return sorted(faults, key=lambda fault: (fault.row, KINDS.index(fault.kind)))
+    return faults
 
 
 def count_letters(corpus: Corpus) -> NDArray[np.int64] | None:
@@ -70,9 +70,11 @@ def _audio_faults(corpus: Corpus, clips: Clips) -> Iterator[Fault]:
     for row, failure in clips.failures.items():
         yield Fault(row, "missing" if failure.is_missing else "unreadable", failure.cause)
     seconds, amplitudes = clips.measures["seconds"], clips.measures["amplitude"]
-    for row in _rows(np.isfinite(seconds) & (amplitudes < _SILENT_AMPLITUDE)):
+    for row in _rows(np.isfinite(seconds) & (amplitudes < SILENT_AMPLITUDE)):
         level = f"{20 * math.log10(amplitudes[row]):.0f} dBFS" if amplitudes[row] else "zero"
-        yield Fault(row, "silent", f"its peak, as one channel, is {level}")
+        is_mean = clips.measures["channels"][row] > 1 and corpus[row].channel is None
+        remedy = "; if its channels cancel, pick one with --channel" * bool(is_mean)
+        yield Fault(row, "silent", f"its peak, as one channel, is {level}{remedy}")
     fractions = clips.measures["clipped_fraction"]
     for row in _rows(fractions >= _CLIPPED_FRACTION):
         yield Fault(row, "clipped", f"{fractions[row]:.1%} of its samples stay at full scale")

@@ -12,6 +12,8 @@ from fastio.batching.settings import checked_limit
 from fastio.corpus import Corpus
 from fastio.diagnose.inspection.clips import measure_clips
 from fastio.diagnose.inspection.faults import KINDS, count_letters, find_faults
+from fastio.diagnose.inspection.statistics import FeatureStatistics
+from fastio.diagnose.inspection.tokens import inspect_tokens
 from fastio.limits import Limits
 
 FORMAT_VERSION = 1
@@ -27,15 +29,20 @@ def inspect_corpus(
     max_batch_seconds: float | None,
     limits: Limits,
     threads: int,
+    tokenizer: Any = None,
+    features: str | None = None,
 ) -> dict[str, Any]:
     """docs/inspect.md describes the result."""
     if checked_limit("--max-batch-seconds", max_batch_seconds) is None:
         batch_size = batch_size or _DEFAULT_BATCH_SIZE
-    clips = measure_clips(corpus, limits, threads)
+    statistics = FeatureStatistics(features) if features else None
+    tokens, faults = (None, []) if tokenizer is None else inspect_tokens(corpus, tokenizer)
+    clips = measure_clips(corpus, limits, threads, statistics)
     is_readable = np.isfinite(clips.measures["seconds"])
     readable = clips.measures[is_readable]
     letters = count_letters(corpus)
-    faults = find_faults(corpus, clips, letters)
+    faults += find_faults(corpus, clips, letters)
+    faults.sort(key=lambda fault: (fault.row, KINDS.index(fault.kind)))
     kinds = Counter(fault.kind for fault in faults)
     seconds = readable["seconds"]
     # A Loader plans from the stated durations, and pads to the real ones.
@@ -43,6 +50,9 @@ def inspect_corpus(
     return {
         "version": FORMAT_VERSION,
         "rows": len(corpus),
+        "filtered_rows": corpus.filtered_rows,
+        "columns": [use._asdict() for use in corpus.table.provenance.columns],
+        "audio_folders": corpus.table.audio_folders(),
         "readable_rows": len(readable),
         "hours": float(seconds.sum()) / 3600,
         "has_transcripts": letters is not None,
@@ -51,7 +61,11 @@ def inspect_corpus(
         "channels": _counts(readable["channels"]),
         "speakers": _shares(corpus, "speaker", clips.measures["seconds"]),
         "languages": _shares(corpus, "language", clips.measures["seconds"]),
+        "speaker_map": corpus.speaker_map,
+        "language_map": corpus.language_map,
         "batching": _batching(planned, seconds, batch_size, max_batch_seconds),
+        "tokens": tokens,
+        "features": statistics and statistics.result(),
         "fault_counts": {kind: kinds[kind] for kind in KINDS},
         "faults": [
             {**fault._asdict(), "id": row.id, "path": row.path, "text": row.text}

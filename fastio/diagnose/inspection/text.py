@@ -4,10 +4,14 @@ from collections.abc import Iterator, Mapping
 from itertools import islice
 from typing import Any
 
+from fastio.corpus.provenance import shortened
 from fastio.diagnose.wording import aligned, counted, duration
+from fastio.text.messages import name_symbol
 
 _BAR_WIDTH = 40
 _EXAMPLES = 5
+_SYMBOLS_SHOWN = 20
+_NAME_CHARACTERS = 20
 _QUOTED_CHARACTERS = 80
 _STALE_PATHS = "No file was found. If the audio is elsewhere, pass --audio-root FOLDER."
 
@@ -15,6 +19,7 @@ _STALE_PATHS = "No file was found. If the audio is elsewhere, pass --audio-root 
 def describe(result: Mapping[str, Any]) -> Iterator[str]:
     """Lines that still hold the corpus's own text as it is."""
     yield f"{counted(result['rows'], 'row')}, {duration(result['hours'] * 3600)} of readable audio"
+    yield from _reading(result)
     if result["durations"]:
         yield from _formats(result)
         yield ""
@@ -22,8 +27,46 @@ def describe(result: Mapping[str, Any]) -> Iterator[str]:
     if result["batching"]:
         yield ""
         yield from _batching(result["batching"])
+    if result["tokens"]:
+        yield ""
+        yield from _tokens(result["tokens"])
+    if features := result["features"]:
+        yield ""
+        yield (
+            "Features of {preset}, before its own normalisation, over {frames:,} frames: "
+            "mean={mean:.6f}, std={std:.6f}"
+        ).format_map(features)
     yield ""
     yield from _faults(result)
+
+
+def _reading(result: Mapping[str, Any]) -> Iterator[str]:
+    if result["filtered_rows"]:
+        yield f"Left out: {counted(result['filtered_rows'], 'row')}"
+    if columns := result["columns"]:
+        yield "Columns:"
+        width = max(len(shortened(use["name"], _NAME_CHARACTERS)) for use in columns)
+        for use in columns:
+            name = shortened(use["name"], _NAME_CHARACTERS)
+            yield f'  {name:{width}}  {use["role"]:8}  "{use["sample"]}"'
+    is_missing = result["fault_counts"]["missing"] == result["rows"]
+    yield f"Audio {'not found ' * is_missing}in: {', '.join(result['audio_folders'])}"
+
+
+def _tokens(tokens: Mapping[str, Any]) -> Iterator[str]:
+    if not tokens["rows_with_losses"]:
+        yield "The tokenizer loses nothing."
+        return
+    yield (
+        f"The tokenizer loses something in {counted(tokens['rows_with_losses'], 'row')}, and "
+        f"refuses {tokens['refused_rows']:,} of them:"
+    )
+    lost = tokens["lost_symbols"]
+    for symbol, each in islice(lost.items(), _SYMBOLS_SHOWN):
+        times, rows = counted(each["count"], "time"), counted(each["rows"], "row")
+        yield f"  {name_symbol(symbol)}: {times} in {rows}"
+    if len(lost) > _SYMBOLS_SHOWN:
+        yield f"  and {len(lost) - _SYMBOLS_SHOWN:,} more; --json lists them all"
 
 
 def _formats(result: Mapping[str, Any]) -> Iterator[str]:
@@ -33,7 +76,8 @@ def _formats(result: Mapping[str, Any]) -> Iterator[str]:
     for key in ("speakers", "languages"):
         if shares := result[key]:
             named = [
-                f"{_shortened(name, 20)} ({duration(share['hours'] * 3600)})"
+                f"{shortened(name, _NAME_CHARACTERS)} (number {result[f'{key[:-1]}_map'][name]}, "
+                f"{duration(share['hours'] * 3600)})"
                 for name, share in islice(shares.items(), _EXAMPLES)
             ]
             more = ", ..." if len(shares) > _EXAMPLES else ""
@@ -93,12 +137,8 @@ def _faults(result: Mapping[str, Any]) -> Iterator[str]:
         for fault in islice((each for each in faults if each["kind"] == kind), _EXAMPLES):
             yield f"    row {fault['row']}, {fault['path']}: {fault['cause']}"
             if kind.endswith("transcript") and fault["text"]:
-                yield f'      "{_shortened(fault["text"], _QUOTED_CHARACTERS)}"'
+                yield f'      "{shortened(fault["text"], _QUOTED_CHARACTERS)}"'
         if count > _EXAMPLES:
             yield f"    and {count - _EXAMPLES:,} more; --json lists them all"
     if result["fault_counts"]["missing"] == result["rows"]:
         yield _STALE_PATHS
-
-
-def _shortened(text: str, characters: int) -> str:
-    return text if len(text) <= characters else text[: characters - 3] + "..."
