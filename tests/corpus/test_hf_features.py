@@ -3,7 +3,7 @@
 import datasets
 import pytest
 
-from fastio import Corpus
+from fastio import Corpus, SpeechDataset
 from tests.corpus.helpers import encoded
 
 pytestmark = pytest.mark.usefixtures("cache")
@@ -26,3 +26,5 @@ def test_class_labels_and_a_cast_rate(tmp_path, is_saved):
     )
     assert (corpus.sample_rate, corpus[0]["label"]) == (16000, 1)
     assert Corpus(source, columns={"text": "label"}).texts == ["yes", "yes", "no"]
+    assert len(SpeechDataset(source)[0]["audio"]) == 4000
+    assert len(SpeechDataset(source, sample_rate=24000)[0]["audio"]) == 6000

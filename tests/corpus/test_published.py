@@ -25,7 +25,7 @@ from lhotse.recipes import (
     wenet_speech,
 )
 
-from fastio import Corpus
+from fastio import Corpus, SpeechDataset
 from fastio.errors import CorpusError, FastioWarning
 from tests.corpus.helpers import (
     encoded,
@@ -282,6 +282,16 @@ def test_voxpopuli_sessions(tmp_path):
         assert (corpus.ids[0], corpus[0]["raw_text"]) == ("20180101-PLENARY-x_0", "A | 0.")
     with pytest.raises(CorpusError, match="subset='train'"):
         Corpus(path)
+
+
+def test_voxpopuli_joins_the_stretches_of_speech(tmp_path):
+    speech(tmp_path / "raw_audios/original/2018/20180101-PLENARY_original.ogg", 2)
+    rows = [([[0.25, 0.5], [1.0, 1.5]], "train"), ([[1.5, 2.0]], "train")]
+    voxpopuli_table(tmp_path / "transcribed_data/en/asr_en.tsv.gz", rows)
+    dataset, whole = SpeechDataset(tmp_path), samples(4)
+    assert dataset.corpus.durations.tolist() == [0.75, 0.5]
+    np.testing.assert_array_equal(dataset[0]["audio"], np.r_[whole[4000:8000], whole[16000:24000]])
+    np.testing.assert_array_equal(dataset[1]["audio"], whole[24000:])
 
 
 def test_voxpopuli_clips(tmp_path):

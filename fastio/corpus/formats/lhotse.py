@@ -1,25 +1,28 @@
-"""Lhotse cuts, and recordings with or without supervisions. Only plain spans of files are read."""
+"""Lhotse cuts, and recordings with or without supervisions."""
 
-import math
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from fastio.corpus import json_files
-from fastio.corpus.cells import parse_number
 from fastio.corpus.chunks import Chunk, Options, Record
-from fastio.corpus.commands import checked_command, chunk_files_and_commands
+from fastio.corpus.commands import chunk_files_and_commands
 from fastio.corpus.files import list_folder
+from fastio.corpus.formats.lhotse_audio import (
+    Entry,
+    Track,
+    audio_of_tracks,
+    file_of,
+    seconds,
+    tracks_of,
+)
 from fastio.corpus.text import read_head
 from fastio.errors import CorpusError
 
-Entry = Mapping[str, Any]
-
 _OVERHANG_SECONDS = 0.05
 ROLES = ("id", "path", "offset", "duration", "channel", "text", "speaker", "language")
-_SAVE_FIRST = "write its audio out first with CutSet.save_audios()"
 
 
 def kind_of(head: str) -> str | None:
@@ -49,7 +52,9 @@ def read(path: Path, options: Options) -> Iterator[Chunk]:
     else:
         convert = _recording if kind == "recordings" else cut_row
     for chunk in chunk_files_and_commands(_converted(path, convert, options), path.parent):
-        chunk.roles = {role: role for role in ROLES}
+        chunk.roles = {role: role for role in ROLES} | {"parts": "<parts>"}
+        rates = set(chunk.columns.pop("<rate>", ())) - {None}
+        chunk.sample_rate = rates.pop() if len(rates) == 1 else None
         yield chunk
 
 
@@ -88,23 +93,25 @@ def _by_id(path: Path, options: Options) -> dict[str, Record]:
 
 
 def cut_row(cut: Entry, where: str, options: Options) -> dict[str, Any]:
-    name, kind = cut["id"], cut.get("type", "MixedCut" if "tracks" in cut else "MonoCut")
-    if kind not in ("MonoCut", "MultiCut", "Cut"):
-        raise CorpusError(f"{where}: {name!r} is a {kind}, not a span of one file; {_SAVE_FIRST}")
-    if not cut.get("recording"):
-        raise CorpusError(f"{where}: the cut {name!r} has no recording, so there is no audio")
-    supervisions = sorted(cut.get("supervisions") or [], key=lambda entry: _seconds(entry, "start"))
-    for entry in supervisions:
-        start = _seconds(entry, "start")
-        overhang = max(-start, start + _seconds(entry, "duration") - _seconds(cut, "duration"))
-        if _text(entry) and overhang > _OVERHANG_SECONDS:
-            raise CorpusError(
-                f"{where}: the supervision {entry['id']!r} reaches {overhang:.2f} s outside the "
-                f"cut {name!r}, so its text does not match; use CutSet.trim_to_supervisions()"
+    tracks = list(tracks_of(cut, where))
+    placed = []
+    for track in tracks:
+        for entry in track.cut.get("supervisions") or ():
+            start = seconds(entry, "start")
+            placed.append((track.offset_seconds + start, entry))
+            overhang = max(
+                -start, start + seconds(entry, "duration") - seconds(track.cut, "duration")
             )
-    span = {"id": name, "offset": _seconds(cut, "start"), "duration": cut["duration"]}
-    audio = _audio(cut["recording"], cut["channel"], where, options)
-    return {**(cut.get("custom") or {}), **_labels(supervisions), **span, **audio}
+            if _text(entry) and overhang > _OVERHANG_SECONDS:
+                raise CorpusError(
+                    f"{where}: the supervision {entry['id']!r} reaches {overhang:.2f} s outside "
+                    f"the cut {cut['id']!r}, so its text does not match; use "
+                    "CutSet.trim_to_supervisions()"
+                )
+    supervisions = [entry for _, entry in sorted(placed, key=lambda pair: pair[0])]
+    custom = _shared([track.cut.get("custom") or {} for track in tracks if not track.is_silence])
+    audio = audio_of_tracks(cut, tracks, where, options)
+    return {**custom, **_labels(supervisions), "id": cut["id"], **audio}
 
 
 def _supervision(
@@ -112,20 +119,23 @@ def _supervision(
 ) -> dict[str, Any]:
     if (found := recordings.get(str(entry["recording_id"]))) is None:
         raise CorpusError(f"{where}: there is no recording {entry['recording_id']!r}")
-    span = {"id": entry["id"], "offset": _seconds(entry, "start"), "duration": entry["duration"]}
-    return _labels([entry]) | span | _audio(found[1], entry.get("channel", 0), found[0], options)
+    cut = {"channel": 0, **entry, "recording": found[1]}
+    audio = audio_of_tracks(cut, [Track(0, cut, False)], found[0], options)
+    return _labels([entry]) | {"id": entry["id"]} | audio
 
 
 def _recording(recording: Entry, where: str, options: Options) -> dict[str, Any]:
     channels = [channel for source in recording["sources"] for channel in source["channels"]]
-    audio = _audio(recording, channels, where, options)
-    return {"id": recording["id"], "duration": recording["duration"], **audio}
+    whole = {"id": recording["id"], "duration": recording["duration"]}
+    if not recording.get("transforms"):
+        return whole | file_of(recording, channels, where, options)
+    cut = {**whole, "start": 0, "channel": channels, "recording": recording}
+    return whole | audio_of_tracks(cut, [Track(0, cut, False)], where, options)
 
 
-def _seconds(entry: Entry, key: str) -> float:
-    if not math.isfinite(seconds := parse_number(entry[key])):
-        raise TypeError(f"{key!r} is {entry[key]!r}, not a number")
-    return seconds
+def _shared(entries: list[dict[str, Any]]) -> dict[str, Any]:
+    first, *others = entries or [{}]
+    return {key: v for key, v in first.items() if all(other.get(key) == v for other in others)}
 
 
 def _labels(supervisions: list[Entry]) -> dict[str, Any]:
@@ -135,13 +145,8 @@ def _labels(supervisions: list[Entry]) -> dict[str, Any]:
         | {key: entry[key] for key in ("speaker", "language", "gender") if key in entry}
         for entry in supervisions
     ]
-    shared = {
-        key: value
-        for key, value in (labels[0] if labels else {}).items()
-        if all(other.get(key) == value for other in labels)
-    }
     texts = [text for entry in supervisions if (text := _text(entry)) is not None]
-    return shared | ({"text": " ".join(texts)} if texts else {})
+    return _shared(labels) | ({"text": " ".join(texts)} if texts else {})
 
 
 def _text(supervision: Entry) -> Any:
@@ -150,31 +155,3 @@ def _text(supervision: Entry) -> Any:
         return text
     texts = (supervision.get("custom") or {}).get("texts")
     return texts[0] if isinstance(texts, list) and texts else None
-
-
-def _audio(recording: Entry, channel: Any, where: str, options: Options) -> dict[str, Any]:
-    name = recording["id"]
-    if transforms := recording.get("transforms"):
-        applied = ", ".join(repr(transform["name"]) for transform in transforms)
-        raise CorpusError(
-            f"{where}: the recording {name!r} is transformed ({applied}); {_SAVE_FIRST}"
-        )
-    wanted = channel if isinstance(channel, list) else [channel]
-    for source in recording["sources"]:
-        if sorted(wanted) == sorted(source["channels"]) and len(wanted) > 1:
-            position = None
-        elif len(wanted) == 1 and wanted[0] in source["channels"]:
-            position = source["channels"].index(wanted[0])
-        else:
-            continue
-        if source["type"] == "command":
-            return {"path": checked_command(source["source"], where, options), "channel": position}
-        if source["type"] != "file":
-            raise CorpusError(
-                f"{where}: the audio of {name!r} is of type {source['type']!r}; {_SAVE_FIRST}"
-            )
-        return {"path": source["source"], "channel": position}
-    raise CorpusError(
-        f"{where}: the channels {wanted} of {name!r} are neither one channel nor all those of "
-        "one file; split them with MultiCut.to_mono()"
-    )
