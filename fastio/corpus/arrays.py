@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from fastio.corpus.table import Root
 from fastio.errors import CorpusError
-from fastio.limits import DEFAULT_LIMITS, Limits
+from fastio.limits import Limits
 from fastio.storage.shards import Shard
 from fastio.storage.sources import Deferred, fetch_one
 
@@ -23,7 +23,7 @@ def name_in_shard(shard: str, start_byte: int, size_bytes: int, member: str) -> 
     return f"{shard}#{start_byte}+{size_bytes}:{member}"
 
 
-def load_array(written: str, root: Root, limits: Limits = DEFAULT_LIMITS) -> NDArray[Any]:
+def load_array(written: str, root: Root, limits: Limits) -> NDArray[Any]:
     """A relative path starts from the manifest's folder, else from where the audio's paths do."""
     name = os.path.expanduser(written.replace("\\", "/"))
     in_shard = _IN_SHARD.fullmatch(name)

@@ -9,14 +9,10 @@ import pytest
 
 from fastio import Corpus
 from fastio.errors import CorpusError, FastioWarning, SettingError
+from tests.corpus.folder_helpers import summary
 from tests.corpus.helpers import encoded, heard, samples, write, write_clip, write_lines, write_tar
 
 pytestmark = pytest.mark.usefixtures("cache")
-
-
-def summary(corpus):
-    assert all(os.path.isfile(row.path) for row in corpus)
-    return [(row.id, row.text, row.speaker) for row in corpus]
 
 
 def tree(root, files):

@@ -1,6 +1,5 @@
 """Kaldi data folders."""
 
-import os
 import shlex
 
 import numpy as np
@@ -9,14 +8,10 @@ import pytest
 from fastio import Corpus
 from fastio.audio.probe import probe
 from fastio.errors import AudioError, CorpusError
+from tests.corpus.folder_helpers import summary
 from tests.corpus.helpers import encoded, heard, samples, write, write_clip
 
 pytestmark = pytest.mark.usefixtures("cache")
-
-
-def summary(corpus):
-    assert all(os.path.isfile(row.path) for row in corpus)
-    return [(row.id, row.text, row.speaker) for row in corpus]
 
 
 @pytest.fixture

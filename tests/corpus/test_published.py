@@ -2,7 +2,6 @@
 
 import gzip
 import json
-import os
 import shutil
 import tracemalloc
 
@@ -27,6 +26,7 @@ from lhotse.recipes import (
 
 from fastio import Corpus, SpeechDataset
 from fastio.errors import CorpusError, FastioWarning
+from tests.corpus.folder_helpers import summary
 from tests.corpus.helpers import (
     encoded,
     heard,
@@ -38,11 +38,6 @@ from tests.corpus.helpers import (
 )
 
 pytestmark = pytest.mark.usefixtures("cache")
-
-
-def summary(corpus):
-    assert all(os.path.isfile(row.path) for row in corpus)
-    return [(row.id, row.text, row.speaker) for row in corpus]
 
 
 def speech(path, seconds=0.5, seed=0):

@@ -23,7 +23,8 @@ def read(path: Path, options: Options) -> Iterator[Chunk]:
 
 
 def _records(path: Path, audio: PackedAudio, options: Options) -> Iterator[Record]:
-    for where, row in json_files.read_records(path, options):
+    for where, entry in json_files.read_records(path, options):
+        row = dict(entry)
         if not isinstance(name := row.pop("wav", None), str):
             raise CorpusError(f"{where}: 'wav' must name the row's audio")
         yield where, row | audio.columns(name)
