@@ -11,7 +11,7 @@ import fastio
 from fastio import augment
 from fastio.errors import AudioError, SettingError
 from tests.augment.helpers import decibels, items_of, read, waveforms_of, write
-from tests.loading.helpers import dataset_of
+from tests.loading.helpers import dataset_of, rows_of
 
 
 def test_a_fixed_gain_is_torchaudios(records):
@@ -52,8 +52,8 @@ def test_dither_is_white_gaussian_and_independent_between_rows(tmp_path):
         assert abs(correlation).max() < 0.03 * (first @ first)
 
 
-@pytest.mark.parametrize("factor", [0.5, 0.9, 0.937, 1.1, 2])
-def test_speed_agrees_with_soxr_and_torchaudio(tmp_path, factor):
+@pytest.mark.parametrize("factor", [0.5, 0.9, 0.93, 0.937, 0.95, 1.1, 1.15, 2])
+def test_speed_agrees_with_soxr_and_torchaudio(tmp_path, simd_level, factor):
     time = np.arange(20_000) / 16000
     tones = sum(0.2 * np.sin(2 * np.pi * hz * time) for hz in (110, 700, 1900))
     tones *= np.hanning(len(tones))
@@ -86,6 +86,31 @@ def test_speed_draws_each_factor_and_budgets_hold(records):
     assert loader.stats()["budget_overruns"] == 0
 
 
+def test_speed_changes_neither_the_order_nor_the_number_of_batches(records):
+    """That is why batches are planned for the slowest factor, and not for the one that is drawn."""
+    drawn, slowest = (
+        fastio.Loader(
+            dataset_of(records * 5, augment=speed), max_batch_seconds=5, shuffle=True, seed=0
+        )
+        for speed in (augment.Speed(), augment.Speed(factors=[0.9]))
+    )
+    assert rows_of([*drawn, *drawn]) == rows_of([*slowest, *slowest])
+
+
+def test_speed_comes_with_its_probability(records):
+    dataset = dataset_of(records[:1] * 300, augment=augment.Speed(factors=[2], p=0.3))
+    lengths = np.array(list(map(len, waveforms_of(dataset))))
+    assert np.mean(lengths < lengths.max()) == pytest.approx(0.3, abs=0.08)
+    assert dataset.padded_durations[0] * 22050 == pytest.approx(lengths.max())
+
+
+def test_white_noise_has_the_level_that_is_drawn(tmp_path):
+    silence = write(tmp_path / "silent.wav", np.zeros(5000))
+    dataset = dataset_of([silence] * 200, augment=augment.WhiteNoise(db=(-60, -20)))
+    levels = [20 * np.log10(each.std()) for each in waveforms_of(dataset)]
+    assert scipy.stats.kstest(levels, "uniform", (-60, 40)).pvalue > 0.01
+
+
 def test_a_fixed_length_must_hold_the_slowest_speed(tmp_path):
     record = write(tmp_path / "long.wav", np.zeros(28 * 16000), 16000)
     with pytest.raises(SettingError, match=r"long\.wav.*max_duration=27\b"):
@@ -101,8 +126,9 @@ def test_noise_has_the_snr_that_was_asked_for(records, noises, snr_db):
         assert abs(decibels(noise[:1000], noise[-1000:])) < 1.5  # It lasts to the end.
 
 
-def test_noise_is_torchaudios_mix_of_a_random_stretch(records, tmp_path):
-    noise = np.random.default_rng(0).normal(0, 0.1, 80_000).astype(np.float32)
+@pytest.mark.parametrize("samples", [80_000, 700_000])
+def test_noise_is_torchaudios_mix_of_a_random_stretch(records, tmp_path, samples):
+    noise = np.random.default_rng(0).normal(0, 0.1, samples).astype(np.float32)
     write(tmp_path / "noise.wav", noise)
     dataset, starts = dataset_of(records, augment=augment.Noise(tmp_path, snr_db=3)), set()
     for ours, clean in zip(waveforms_of(dataset), map(read, records), strict=True):
@@ -113,6 +139,53 @@ def test_noise_is_torchaudios_mix_of_a_random_stretch(records, tmp_path):
     assert len(starts) == len(records)
 
 
+def test_a_short_noise_can_be_added_once(records, tmp_path):
+    write(tmp_path / "click.wav", np.full(100, 0.5))
+    dataset, starts = (
+        dataset_of(records, augment=augment.Noise(tmp_path, snr_db=6, repeat=False)),
+        set(),
+    )
+    for ours, clean in zip(waveforms_of(dataset), map(read, records), strict=True):
+        changed = np.flatnonzero(ours != clean)
+        starts.add(changed[0])
+        assert len(changed) == changed[-1] - changed[0] + 1 == 100
+        assert decibels(clean, (ours - clean)[changed]) == pytest.approx(6, abs=0.001)
+    assert len(starts) == len(records)
+
+
+@pytest.mark.parametrize("kind", [augment.Noise, augment.Reverb])
+def test_the_cache_of_sounds_is_bounded_and_changes_nothing(records, noises, monkeypatch, kind):
+    expected = waveforms_of(dataset_of(records, augment=kind(noises)))
+    monkeypatch.setattr("fastio.augment.mixing._CACHE_BYTES", 100_000)
+    transform = kind(noises)
+    for _ in range(2):
+        for ours, theirs in zip(
+            waveforms_of(dataset_of(records, augment=transform)), expected, strict=True
+        ):
+            assert np.array_equal(ours, theirs)
+    cache, _ = transform._sounds.find(0, 22050)
+    assert 0 < cache.size_bytes() <= 100_000
+    assert not all(row in cache for row in range(4))
+
+
+@pytest.mark.parametrize("kind", [augment.Noise, augment.Reverb])
+def test_a_sound_that_fails_later_is_an_error_even_when_rows_are_skipped(records, tmp_path, kind):
+    write(tmp_path / "sound.wav", np.ones(100))
+    dataset = dataset_of(records, augment=kind(tmp_path), on_error="skip")
+    (tmp_path / "sound.wav").unlink()
+    with pytest.raises(AudioError, match=r"sound\.wav"):
+        dataset[0]
+
+
+def test_reverb_can_keep_the_delay_and_set_the_peak(records, tmp_path):
+    response = np.random.default_rng(0).normal(0, 0.1, 500)
+    write(tmp_path / "room.wav", response)
+    dataset = dataset_of(records, augment=augment.Reverb(tmp_path, level="peak", align=False))
+    for ours, clean in zip(waveforms_of(dataset), map(read, records), strict=True):
+        expected = scipy.signal.fftconvolve(clean, response)[: len(clean)]
+        np.testing.assert_allclose(ours, expected / abs(expected).max(), atol=1e-5)
+
+
 def test_a_bad_noise_file_is_named_at_once(tmp_path):
     (tmp_path / "broken.wav").write_bytes(b"not audio at all")
     with pytest.raises(AudioError, match=r"broken\.wav"):
@@ -120,7 +193,9 @@ def test_a_bad_noise_file_is_named_at_once(tmp_path):
 
 
 @pytest.mark.parametrize("length", [1, 300, 9000, 50_000])
-def test_reverb_is_scipys_convolution_at_the_same_power_and_time(records, tmp_path, length):
+def test_reverb_is_scipys_convolution_at_the_same_power_and_time(
+    records, tmp_path, simd_level, length
+):
     response = np.random.default_rng(0).normal(0, 0.1, (length, 2))
     response *= np.exp(-5 * np.arange(length) / length)[:, None]
     response[delay := length // 10, 0] = 1

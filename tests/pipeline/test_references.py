@@ -1,0 +1,171 @@
+import json
+from collections import Counter
+
+import numpy as np
+import pytest
+import scipy.stats
+import torch
+from torch.utils.data import ConcatDataset, DataLoader, Subset
+
+import fastio
+from fastio import Reference, augment
+from fastio.errors import AudioError, SettingError
+from tests.augment.helpers import items_of, read
+from tests.cache.helpers import epoch, precompute
+from tests.loading.helpers import assert_same_batches, dataset_of
+
+
+def pairs_of(loader, epochs=1):
+    return [
+        pair
+        for _ in range(epochs)
+        for batch in loader
+        for pair in zip(batch["index"].tolist(), batch["reference_index"].tolist(), strict=True)
+    ]
+
+
+def test_a_reference_is_another_row_of_the_speaker_with_all_its_outputs(records):
+    options = {"features": {"mel": "vocos", "fbank": "kaldi"}, "audio": {"audio": 24000}}
+    plain = items_of(dataset_of(records, **options))
+    for row, item in enumerate(items_of(dataset_of(records, **options, reference=Reference()))):
+        other = item["reference_index"]
+        assert other != row and records[other]["speaker"] == records[row]["speaker"]
+        for key in ("mel", "fbank", "audio"):
+            assert torch.equal(item[key], plain[row][key])
+            assert torch.equal(item[f"reference_{key}"], plain[other][key])
+            assert item[f"reference_{key}_lens"] == plain[other][f"{key}_lens"]
+
+
+def test_every_other_row_of_the_group_is_as_likely(records):
+    loader = fastio.Loader(dataset_of(records, reference=Reference()), 12, seed=0, num_workers=0)
+    counts = Counter(pairs_of(loader, 60))
+    assert set(counts) == {
+        (a, b) for a in range(12) for b in range(12) if a != b and a % 3 == b % 3
+    }
+    assert scipy.stats.chisquare(list(counts.values())).pvalue > 0.01
+
+
+def test_it_follows_from_seed_epoch_and_row_alone(records):
+    dataset = dataset_of(records, reference=Reference(max_seconds=0.3))
+
+    def by_row(batch_size, seed=1, **options):
+        batches = fastio.Loader(dataset, batch_size, seed=seed, **options)
+        return {
+            row: clip.tolist()
+            for batch in batches
+            for row, clip in zip(batch["index"].tolist(), batch["reference_audio"], strict=True)
+        }
+
+    expected = by_row(1, num_workers=0)
+    assert by_row(5, shuffle=True) == expected != by_row(5, seed=2)
+    assert by_row(3, rank=0, world_size=2) | by_row(3, rank=1, world_size=2) == expected
+    assert by_row(4, threads=False, num_workers=1) == expected
+
+
+class OwnItems(fastio.SpeechDataset):
+    def __getitem__(self, index):
+        return super().__getitem__(index)
+
+
+@pytest.mark.parametrize("kind", [fastio.SpeechDataset, OwnItems])
+def test_no_reference_comes_from_across_a_split(records, kind):
+    dataset = kind(fastio.Corpus.from_records(records), reference=Reference())
+    rows = [0, 3, 6, 1, 4, 2]
+    loader = fastio.Loader(Subset(dataset, rows), 4, seed=0, num_workers=0)
+    rebuilt = DataLoader(
+        loader.dataset, batch_sampler=loader.batch_sampler, collate_fn=loader.collate_fn
+    )
+    for each in (loader, rebuilt):
+        pairs = set(pairs_of(each, 12))
+        assert {other for _, other in pairs} == set(rows)
+        assert [row for row, other in pairs if row == other] == [2]  # Alone in its group.
+
+
+def test_filtered_and_unreadable_rows_are_never_references(records, tmp_path):
+    records = [*records, {"path": str(tmp_path / "gone.wav"), "text": "a", "speaker": "b"}]
+    dataset = dataset_of(records, reference=Reference(), on_error="skip", max_duration=1.2)
+    batches = [batch for _ in range(8) for batch in epoch(dataset)[0]]
+    assert list(dataset.skipped_rows) == [len(dataset) - 1]
+    assert max(batch["reference_audio_lens"].max() for batch in batches) <= 1.2 * 22050
+
+
+def test_groups_by_another_column_and_rows_without_one(records):
+    books = ["a", "a", None, None, "b", "b", "b"]
+    corpus = fastio.Corpus.from_records(records[:7]).with_column("book", books)
+    items = items_of(fastio.SpeechDataset(corpus, reference=Reference(by="book")))
+    assert [item["reference_index"] for item in items[:4]] == [1, 0, 2, 3]
+    anyone = fastio.Loader(fastio.SpeechDataset(corpus, reference=Reference(by=None)), 7)
+    assert {other for row, other in pairs_of(anyone, 60) if row == 0} == set(range(1, 7))
+
+
+def test_a_long_reference_is_cropped_at_random_and_a_short_one_is_whole(records):
+    dataset, starts = dataset_of(records, reference=Reference(max_seconds=0.8)), []
+    for item in items_of(dataset) + items_of(dataset, epoch=1):
+        whole, crop = read(records[item["reference_index"]]), item["reference_audio"].numpy()
+        assert len(crop) == min(len(whole), 17640)
+        starts.append(start := whole.tobytes().find(crop.tobytes()))
+        assert start >= 0
+    assert 0 in starts and len(set(starts)) > 6
+
+
+@pytest.mark.parametrize("max_seconds", [None, 0.5])
+def test_references_count_in_the_budget(records, max_seconds):
+    dataset = dataset_of(records * 4, reference=Reference(max_seconds=max_seconds))
+    loader = fastio.Loader(dataset, max_batch_seconds=8, shuffle=True)
+    sizes = [
+        batch["audio"].numel() + batch["reference_audio"].numel() for batch in [*loader, *loader]
+    ]
+    assert 0.7 * 8 * 22050 < max(sizes) <= 8 * 22050
+    assert loader.stats()["padded_seconds"] == pytest.approx(sum(sizes) / 22050)
+
+
+def test_only_fixed_transforms_reach_a_reference(records):
+    transforms = [augment.Speed(), augment.PeakNormalize(peak=0.1), augment.Gain()]
+    dataset = dataset_of(records, augment=transforms, segment_samples=2048, reference=Reference())
+    for item in items_of(dataset):
+        whole = read(records[item["reference_index"]])
+        np.testing.assert_allclose(
+            item["reference_audio"], 0.1 * whole / abs(whole).max(), rtol=1e-6
+        )
+
+
+@pytest.mark.parametrize("max_seconds", [None, 0.5])
+def test_caches_change_nothing(records, tmp_path, max_seconds):
+    options = {"features": "hifigan", "reference": Reference(max_seconds=max_seconds)}
+    expected, _ = epoch(dataset_of(records, **options), seed=0)
+    cached = dataset_of(records, **options, cache=tmp_path / "cache")
+    precompute(records, tmp_path / "out", features="hifigan", audio=True)
+    for dataset in (cached, cached, fastio.SpeechDataset(tmp_path / "out", **options)):
+        assert_same_batches(epoch(dataset, seed=0)[0], expected)
+    with pytest.raises(SettingError, match="never stored"):
+        precompute(records, tmp_path / "other", **options)
+
+
+def test_a_column_names_the_file(records, tmp_path):
+    (tmp_path / "voices").mkdir()
+    for number in range(2):
+        (tmp_path / "voices" / f"{number}.wav").symlink_to(records[number]["path"])
+    rows = [
+        {"audio_filepath": record["path"], "text": "a", "voice": f"voices/{row % 3}.wav"}
+        for row, record in enumerate(records[:3])
+    ]
+    (manifest := tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, rows[::-1])))
+    dataset = fastio.SpeechDataset(manifest, reference=Reference(column="voice"))
+    for row in (1, 2):
+        assert np.array_equal(dataset[row]["reference_audio"], read(records[2 - row]))
+        assert dataset[row]["reference_index"] == -1
+    with pytest.raises(AudioError, match=r"voices/2\.wav"):
+        dataset[0]
+
+
+def test_each_member_of_a_concatenation_draws_from_itself(records):
+    parts = [dataset_of(each, reference=Reference()) for each in (records[:6], records[6:])]
+    [batch] = fastio.Loader(ConcatDataset(parts), 12)
+    for position, length in enumerate(batch["reference_audio_lens"]):
+        other = records[position // 6 * 6 + (position + 3) % 6]
+        assert np.array_equal(batch["reference_audio"][position, :length], read(other))
+
+
+def test_a_corpus_without_speakers_is_refused_with_the_remedy(records):
+    with pytest.raises(SettingError, match=r"Reference\(by=None\)"):
+        dataset_of([{"path": record["path"]} for record in records], reference=Reference())
