@@ -78,6 +78,11 @@ def test_tags_and_padding():
     assert_same(decoded(id3v2_tag(9000) + bytes(5000) + TAGGED + ape_tag + ID3V1_TAG), SAMPLES)
 
 
+def test_a_tag_frame_of_another_channel_mode():
+    as_stereo = TAGGED[:3] + bytes(16) + TAGGED[4 : TAG_FRAME_BYTES - 15]
+    assert_same(decoded(as_stereo + UNTAGGED), SAMPLES)
+
+
 def test_junk_before_the_first_frame():
     leftover_picture = np.random.default_rng(0).bytes(20_000)
     assert_same(decoded(id3v2_tag(100) + leftover_picture + TAGGED), SAMPLES)

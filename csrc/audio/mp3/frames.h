@@ -36,7 +36,26 @@ struct Header {
 };
 
 // Free format states no bit rate: its frames have `free_bytes`, and then any padding byte.
-std::optional<Header> parse_header(const uint8_t* bytes, int free_bytes);
+inline std::optional<Header> parse_header(const uint8_t* bytes, int free_bytes) {
+  static constexpr int kKilobits[2][15] = {
+      {0, 8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160},
+      {0, 32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320}};
+  constexpr int kMpeg1 = 3, kReserved = 1, kJointStereo = 1, kMono = 3;
+  const int version = bytes[1] >> 3 & 3, bit_rate = bytes[2] >> 4, rate = bytes[2] >> 2 & 3;
+  const bool is_layer3 = bytes[0] == 0xFF && (bytes[1] & 0xE6) == 0xE2;
+  if (!is_layer3 || version == kReserved || bit_rate == 15 || rate == 3) return std::nullopt;
+
+  const int mode = bytes[3] >> 6, extension = mode == kJointStereo ? bytes[3] >> 4 & 3 : 0;
+  const Format format{3 * std::min(kMpeg1 - version, 2) + rate, mode == kMono ? 1 : 2};
+  const int kilobits = kKilobits[version == kMpeg1][bit_rate];
+  const int size =
+      kilobits ? frame_samples(format) * 125 * kilobits / sample_rate(format) : free_bytes;
+  const int checksum_bytes = bytes[1] & 1 ? 0 : 2;
+  const Header header{format, size + (bytes[2] >> 1 & 1), kHeaderBytes + checksum_bytes,
+                      (extension & 2) != 0, (extension & 1) != 0};
+  if (header.size_bytes < header.payload_start()) return std::nullopt;
+  return header;
+}
 
 // Reads a source in large blocks. A clip that fits in one is read once, to count and to decode.
 class BlockReader {

@@ -192,6 +192,8 @@ Scan scan_frames(BlockReader& blocks, int64_t first_frame_byte) {
 
   Scan scan;
   int64_t end = first_frame_byte + (tag && tag->is_xing ? first->size_bytes : 0);
+  // Some tools write the tag's frame with another channel mode than the audio has.
+  if (const auto audio = blocks.header_at(end, stream.free_bytes)) stream.format = audio->format;
   for (std::optional<int64_t> run = end; run; run = find_more_frames(blocks, end, stream)) {
     for (end = *run; const auto header = blocks.header_at(end, stream.free_bytes);) {
       if (!(header->format == stream.format) || end + header->size_bytes > blocks.size()) break;

@@ -172,11 +172,11 @@ const Tables* make_tables() {
   return &t;
 }
 
+// Made while the library loads: a fork in the middle of a lazy start would hang the child.
+const Tables* const made = make_tables();
+
 }  // namespace
 
-const Tables& tables() {
-  static const Tables* const made = make_tables();
-  return *made;
-}
+const Tables& tables() { return *made; }
 
 }  // namespace fastio::mp3
