@@ -1,54 +1,61 @@
 """fastio beside its peers, on the same batches and cores.
 
-Run: python benchmarks/matrix [--data FOLDER] [--docs docs]
+Run: python benchmarks/matrix [--data FOLDER] [--workloads NAME...] [--docs docs]
 """
 
 import argparse
 import json
+import os
 import re
 import sys
-import tempfile
+from contextlib import ExitStack, closing
 from itertools import chain
 from pathlib import Path
 
 import reporting
 from loaders import Entrant, entrants
-from measuring import best_setting, measure
-from workloads import WORKLOADS, prepare
+from measuring import LoaderProcess
+from workloads import WORKLOADS, Batches, prepare
 
 from fastio._system import usable_cores
 
 
 def check_same_work(shapes: dict[str, list[list[int]]]) -> None:
-    """Front ends differ by a frame or two at the ends, and DALI fills up its last batch."""
+    """Front ends differ by a few frames at the ends, and DALI fills up its last batch."""
     expected = next(iter(shapes.values()))
     for name, found in shapes.items():
-        for (rows, bins, frames), wanted in zip(found, expected, strict=True):
+        for (rows, bins, frames), wanted in zip(found, expected, strict=False):
             if rows < wanted[0] or bins != wanted[1] or abs(frames - wanted[2]) > 3:
                 sys.exit(f"{name} gave a batch of {[rows, bins, frames]}, not {wanted}")
 
 
-def run_workload(name: str, field: dict[str, Entrant], arguments: argparse.Namespace) -> dict:
-    import soundfile
-
-    workload = WORKLOADS[name]
-    field = {key: entrant for key, entrant in field.items() if name not in entrant.cannot}
-    with tempfile.TemporaryDirectory() as folder:
-        batches = prepare(workload, arguments.data, Path(folder, name))
-        settings = {key: best_setting(each, batches, workload.task) for key, each in field.items()}
-        runs: dict[str, list[dict]] = {key: [] for key in field}
-        for _ in range(arguments.rounds):
-            for key, entrant in field.items():
-                runs[key].append(measure(entrant, settings[key], batches, workload.task))
-            check_same_work({key: runs[key][-1].pop("shapes") for key in field})
-        audio_seconds = sum(soundfile.info(path).duration for path in chain(*batches))
-    entries = [
-        {"title": each.title, "is_peer": each.is_peer, "setting": settings[key], "runs": runs[key]}
-        for key, each in field.items()
-    ]
-    result = {"title": workload.title, "audio_seconds": audio_seconds, "entries": entries}
-    print(reporting.table(result), flush=True)
-    return result
+def run_workload(
+    name: str, lists: dict[str, Batches], field: dict[str, Entrant], rounds: int
+) -> dict[str, dict]:
+    workload, entries = WORKLOADS[name], {}
+    with ExitStack() as cleanup:
+        processes = {key: cleanup.enter_context(closing(LoaderProcess())) for key in field}
+        for process in processes.values():
+            process.wait_until_idle()
+        for key, entrant in field.items():
+            batches = lists[entrant.batches]
+            if workload.is_segments and entrant.is_peer:
+                # They take up to a tenth of a second to find a segment: one batch for each worker.
+                entrant = entrant._replace(settings=entrant.settings[:1])
+                batches = batches[: entrant.settings[0]["workers"]]
+            entries[key] = {
+                "title": entrant.title,
+                "is_peer": entrant.is_peer,
+                "audio_seconds": sum(clip.seconds for clip in chain(*batches)),
+                **processes[key].start(entrant, batches, workload.task),
+            }
+            if len(entries[key]["shapes"]) != len(batches):
+                sys.exit(f"{key} gave {len(entries[key]['shapes'])} of {len(batches)} batches")
+        check_same_work({key: entry.pop("shapes") for key, entry in entries.items()})
+        for _ in range(rounds - 1):
+            for key, process in processes.items():
+                entries[key]["runs"].append(process.run())
+    return entries
 
 
 def hardware() -> str:
@@ -64,16 +71,30 @@ def main() -> None:
     parser.add_argument("--data", type=Path, help="holds ljspeech/, librispeech/ and commonvoice/")
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument("--loaders", nargs="+", choices=field, default=list(field))
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--json", type=Path, default=Path("build/matrix.json"))
+    parser.add_argument("--rounds", type=int, default=3, help="0 only writes the corpora and docs")
+    parser.add_argument(
+        "--folder",
+        type=Path,
+        default=Path("build/matrix"),
+        help="keeps the corpora and the results, so that the matrix can be run in parts",
+    )
     parser.add_argument("--docs", type=Path, help="rewrite the tables and the plot in this folder")
     arguments = parser.parse_args()
 
-    field = {key: field[key] for key in arguments.loaders}
-    workloads = [run_workload(name, field, arguments) for name in arguments.workloads]
-    results = {"hardware": hardware(), "workloads": workloads}
-    arguments.json.parent.mkdir(parents=True, exist_ok=True)
-    arguments.json.write_text(json.dumps(results, indent=1))
+    folder = arguments.folder.absolute() / ("real" if arguments.data else "generated")
+    os.environ["FASTIO_CACHE_DIR"] = str(folder / "cache")
+    record = folder / "results.json"
+    results = json.loads(record.read_text()) if record.exists() else {}
+    if results.get("hardware") != hardware():
+        results = {"hardware": hardware(), "workloads": {}}
+    for name in arguments.workloads:
+        lists = prepare(WORKLOADS[name], arguments.data, folder / name)
+        chosen = {key: field[key] for key in arguments.loaders if name in field[key].workloads}
+        if chosen and arguments.rounds:
+            entries = results["workloads"].setdefault(name, {})
+            entries.update(run_workload(name, lists, chosen, arguments.rounds))
+            record.write_text(json.dumps(results, indent=1))
+            print(reporting.table(name, entries), flush=True)
     if arguments.docs:
         reporting.update_page(results, arguments.docs / "benchmarks.md")
         reporting.plot(results, arguments.docs / "images" / "speed.png")

@@ -1,43 +1,107 @@
-"""Each loader, as a function from batches of paths to one that starts an epoch.
+"""Each loader, as a function from batches of clips to one that starts an epoch.
 
 A batch is a dict with at least `mel`. Each library is imported only by its own loader, so that it
 counts towards that loader's memory and start-up time alone.
 """
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import chain, count
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from torch.utils.data import DataLoader
+from workloads import WORKLOADS, Batches, Clip
 
 if TYPE_CHECKING:
     from fastio.bench.baseline import Task
 
-Batches = list[list[str]]
 Epoch = Callable[[], Iterable[dict[str, Any]]]
 
 
-def _numbered(batches: Batches) -> tuple[list[str], list[list[int]]]:
+def _numbered(batches: Batches) -> tuple[list[Clip], list[list[int]]]:
     rows = count()
     return list(chain(*batches)), [[next(rows) for _ in batch] for batch in batches]
+
+
+def _paths(batches: Batches) -> tuple[list[str], list[list[int]]]:
+    clips, rows = _numbered(batches)
+    return [clip.path for clip in clips], rows
+
+
+def _resampled(samples: Any, rate: int, task: "Task") -> Any:
+    if rate == task.sample_rate:
+        return samples
+    import soxr  # Faster than the resamplers of torchaudio and sphn.
+
+    return soxr.resample(samples, rate, task.sample_rate)
 
 
 def fastio_loader(batches: Batches, task: "Task", workers: int) -> Epoch:
     import fastio
 
-    paths, rows = _numbered(batches)
+    clips, rows = _numbered(batches)
     features = {"mel": task.mel, **({"spec": task.linear} if task.linear else {})}
-    corpus = fastio.Corpus.from_records({"path": path} for path in paths)
+    corpus = fastio.Corpus.from_records(
+        {"path": path} if offset is None else {"path": path, "offset": offset, "duration": seconds}
+        for path, seconds, offset in clips
+    )
     dataset = fastio.SpeechDataset(corpus, features=features, audio=bool(task.linear))
     return fastio.Loader(dataset, batch_sampler=rows, num_workers=workers).__iter__
 
 
 def soundfile_loader(batches: Batches, task: "Task", workers: int) -> Epoch:
+    from fastio.audio.source import AudioSource
+    from fastio.bench import baseline
+
+    clips, rows = _numbered(batches)
+    spans = [
+        path if offset is None else baseline.Clip(AudioSource(path), offset, seconds)
+        for path, seconds, offset in clips
+    ]
+    return baseline.make_loader(baseline.StftDataset(spans, task), rows, workers).__iter__
+
+
+def _decoder_loader(batches: Batches, task: "Task", workers: int, decode: Callable) -> Epoch:
+    """The soundfile loader with another decoder, which gives a clip's channels and their rate."""
     from fastio.bench.baseline import StftDataset, make_loader
 
-    paths, rows = _numbered(batches)
-    return make_loader(StftDataset(paths, task), rows, workers).__iter__
+    clips, rows = _numbered(batches)
+
+    class Decoding(StftDataset):
+        def read(self, index: int) -> Any:
+            channels, rate = decode(clips[index])
+            return _resampled(channels[0], rate, task)
+
+    return make_loader(Decoding([clip.path for clip in clips], task), rows, workers).__iter__
+
+
+def sphn_loader(batches: Batches, task: "Task", workers: int) -> Epoch:
+    import sphn
+
+    def decode(clip: Clip) -> tuple[Any, int]:
+        if clip.offset is not None:
+            return sphn.read(clip.path, clip.offset, clip.seconds)
+        return (sphn.read_opus if clip.path.endswith(".opus") else sphn.read)(clip.path)
+
+    return _decoder_loader(batches, task, workers, decode)
+
+
+def torchcodec_loader(batches: Batches, task: "Task", workers: int) -> Epoch:
+    from torchcodec.decoders import AudioDecoder, WavDecoder
+
+    def decode(clip: Clip) -> tuple[Any, int]:
+        if clip.path.endswith(".wav"):
+            decoder = WavDecoder(clip.path)
+        else:  # FFmpeg's resampler is faster than soxr.
+            decoder = AudioDecoder(clip.path, sample_rate=task.sample_rate)
+        if clip.offset is None:
+            samples = decoder.get_all_samples()
+        else:
+            samples = decoder.get_samples_played_in_range(clip.offset, clip.offset + clip.seconds)
+        return samples.data.numpy(), samples.sample_rate
+
+    return _decoder_loader(batches, task, workers, decode)
 
 
 class OwnDataset:
@@ -57,11 +121,7 @@ class OwnDataset:
 
     def __getitem__(self, index: int) -> dict[str, torch.Tensor]:
         channels, rate = self.load(self.paths[index])
-        audio = channels[0]
-        if rate != self.task.sample_rate:
-            import soxr  # Faster than torchaudio's resampler.
-
-            audio = torch.from_numpy(soxr.resample(audio.numpy(), rate, self.task.sample_rate))
+        audio = torch.from_numpy(_resampled(channels[0].numpy(), rate, self.task))
         item = {"audio": audio, "spec": self.spectrogram(audio)} if self.task.linear else {}
         return {**item, "mel": self.to_mel(item.get("spec", audio)).clamp_(min=1e-5).log_()}
 
@@ -71,7 +131,7 @@ def torchaudio_loader(batches: Batches, task: "Task", workers: int) -> Epoch:
 
     from fastio.bench.baseline import make_loader
 
-    paths, rows = _numbered(batches)
+    paths, rows = _paths(batches)
     dataset = OwnDataset(paths, task, torchaudio.load, torchaudio.transforms)
     return make_loader(dataset, rows, workers).__iter__
 
@@ -80,7 +140,7 @@ def compat_loader(batches: Batches, task: "Task", workers: int) -> Epoch:
     from fastio import compat
     from fastio.bench.baseline import make_loader
 
-    paths, rows = _numbered(batches)
+    paths, rows = _paths(batches)
     return make_loader(OwnDataset(paths, task, compat.load, compat), rows, workers).__iter__
 
 
@@ -90,7 +150,7 @@ def spdl_loader(batches: Batches, task: "Task", workers: int, own_decoder: bool)
 
     from fastio.bench.baseline import StftDataset, pad_items
 
-    paths, rows = _numbered(batches)
+    paths, rows = _paths(batches)
     conversion = spdl.io.get_audio_filter_desc(sample_rate=task.sample_rate, sample_fmt="fltp")
 
     class SpdlDecoding(StftDataset):
@@ -148,7 +208,7 @@ class LhotseBatches:
 
 
 def lhotse_loader(batches: Batches, task: "Task", workers: int) -> Epoch:
-    paths, rows = _numbered(batches)
+    paths, rows = _paths(batches)
     options = {"num_workers": workers, "persistent_workers": True}
     return DataLoader(LhotseBatches(paths, task), None, sampler=rows, **options).__iter__
 
@@ -158,7 +218,7 @@ def dali_loader(batches: Batches, task: "Task", workers: int) -> Epoch:
 
     from fastio.features.tables import window
 
-    paths, mel = list(chain(*batches)), task.mel
+    (paths, _), mel = _paths(batches), task.mel
 
     @pipeline_def(batch_size=len(batches[0]), num_threads=workers, device_id=None)
     def graph() -> tuple[Any, ...]:
@@ -194,7 +254,7 @@ def coqui_loader(batches: Batches, task: "Task", workers: int) -> Epoch:
     from TTS.tts.utils.text.tokenizer import TTSTokenizer
     from TTS.utils.audio.torch_transforms import spec_to_mel, wav_to_spec
 
-    paths, rows = _numbered(batches)
+    paths, rows = _paths(batches)
     tokenizer, config = TTSTokenizer.init_from_config(VitsConfig())
     labels = {"text": "a", "speaker_name": "", "language": "en"}
     samples = [{"audio_file": path, "audio_unique_name": path, **labels} for path in paths]
@@ -215,22 +275,35 @@ class Entrant(NamedTuple):
     settings: list[dict[str, Any]]
     """Each is tried, and the fastest is measured."""
     is_peer: bool = True
-    cannot: tuple[str, ...] = ()
+    workloads: tuple[str, ...] = tuple(WORKLOADS)
+    batches: str = "rows"
+    """Which of a workload's lists it reads."""
+    runs_ahead: bool = False
 
 
 def entrants(cores: int) -> dict[str, Entrant]:
     workers = [{"workers": cores}, {"workers": cores + max(cores // 2, 1)}]
-    decoders = [{**setting, "own_decoder": own} for setting in workers for own in (False, True)]
+    decoders = [{**setting, "own_decoder": False} for setting in workers]
+    decoders.append({"workers": cores, "own_decoder": True})
+    uncompressed = ("wav", "flac", "short")
+    common = (*uncompressed, "mp3")
+    whole_files = (*common, "mp3-24k", "opus")
+    segments = ("mp3-segments", "opus-segments")
+    ours = partial(
+        Entrant, make=fastio_loader, settings=workers[:1], is_peer=False, runs_ahead=True
+    )
+    peer = partial(Entrant, settings=workers)
     return {
-        "fastio": Entrant("fastio", fastio_loader, workers[:1], is_peer=False),
-        "fastio-1": Entrant("fastio, one thread", fastio_loader, [{"workers": 1}], is_peer=False),
-        "compat": Entrant("DataLoader, fastio.compat", compat_loader, workers, is_peer=False),
-        "soundfile": Entrant("DataLoader, soundfile", soundfile_loader, workers),
-        "torchaudio": Entrant("DataLoader, torchaudio", torchaudio_loader, workers),
-        "spdl": Entrant("SPDL", spdl_loader, decoders),
-        "dali": Entrant("DALI on the CPU", dali_loader, workers, cannot=("mp3",)),
-        "lhotse": Entrant("Lhotse", lhotse_loader, workers),
-        "coqui": Entrant(
-            "Coqui's VITS loader", coqui_loader, workers, cannot=("flac", "mp3", "short")
-        ),
+        "fastio": ours("fastio"),
+        "fastio-1": ours("fastio, one thread", settings=[{"workers": 1}], workloads=whole_files),
+        "separate": ours("fastio, on separate clips", workloads=segments, batches="separate"),
+        "compat": peer("DataLoader, fastio.compat", compat_loader, is_peer=False, workloads=common),
+        "soundfile": peer("DataLoader, soundfile", soundfile_loader),
+        "sphn": peer("DataLoader, sphn", sphn_loader, workloads=(*whole_files, "mp3-segments")),
+        "torchcodec": peer("DataLoader, TorchCodec", torchcodec_loader),
+        "torchaudio": peer("DataLoader, torchaudio", torchaudio_loader, workloads=common),
+        "spdl": peer("SPDL", spdl_loader, settings=decoders, workloads=whole_files),
+        "dali": peer("DALI on the CPU", dali_loader, workloads=uncompressed, runs_ahead=True),
+        "lhotse": peer("Lhotse", lhotse_loader, workloads=common),
+        "coqui": peer("Coqui's VITS loader", coqui_loader, workloads=("wav",)),
     }
