@@ -36,7 +36,8 @@ def _records(path: Path, options: Options) -> Iterator[Record]:
                 f"transcript, got {line[:60]!r}"
             )
         name, speaker, book, text = found.groups("")
-        row = {"path": f"audio/{speaker}/{book}/{name}{suffix}", "text": text, "speaker": speaker}
+        row: dict[str, object] = {"path": f"audio/{speaker}/{book}/{name}{suffix}"}
+        row |= {"text": text, "speaker": speaker}
         if language:
             row["language"] = language[1]
         if len(segment) == 4 and segment[0] == name:
