@@ -105,7 +105,7 @@ def _as_batch(table: pa.Table) -> pa.RecordBatch:
 
 def _files_of(stream: Any) -> str:
     """A pattern for a streaming dataset's files, which `datasets` has no public way to give."""
-    inner = getattr(stream, "_ex_iterable", None)
+    inner: Any = getattr(stream, "_ex_iterable", None)
     while hasattr(inner, "ex_iterable"):
         inner = inner.ex_iterable
     given = getattr(inner, "kwargs", {})
