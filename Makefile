@@ -28,7 +28,7 @@ test-peers: $(VENV)/built-for-tests $(VENV)/nemo/built $(VENV)/oldest/built
 $(VENV)/oldest/built: $(VENV)/built-for-tests
 	$(PYTHON) -m venv $(VENV)/oldest
 	$(VENV)/oldest/bin/pip install --editable . pytest \
-		accelerate==1.0.0 lightning==2.4.0 transformers==4.52.1
+		accelerate==1.3.0 lightning==2.4.0 transformers==4.52.1
 	touch $@
 
 $(VENV)/nemo/built: $(VENV)/built-for-tests

@@ -1,4 +1,4 @@
-"""Wraps the few functions through which other libraries would rebuild or shard a Loader.
+"""Wraps the few functions through which other libraries would lose a Loader's rows.
 
 These libraries do not tell a loader who is using it, and may be imported before fastio or after.
 So `import fastio` wraps each function as soon as its module exists. Every wrapper passes other
@@ -21,8 +21,10 @@ _PATCHES = {
     },
     "accelerate.data_loader": {"BatchSamplerShard.__init__": "_accelerate.shard_batch_sampler"},
     "transformers.trainer": {"skip_first_batches": "_accelerate.skip_first_batches"},
-    "lightning.fabric.fabric": {"Fabric.setup_dataloaders": "_fabric.setup_dataloaders"},
-    "lightning_fabric.fabric": {"Fabric.setup_dataloaders": "_fabric.setup_dataloaders"},
+    "lightning.fabric.fabric": {"Fabric.setup_dataloaders": "_lightning.setup_dataloaders"},
+    "lightning_fabric.fabric": {"Fabric.setup_dataloaders": "_lightning.setup_dataloaders"},
+    "lightning.pytorch.loops.fit_loop": {"_FitLoop.load_state_dict": "_lightning.load_fit_loop"},
+    "pytorch_lightning.loops.fit_loop": {"_FitLoop.load_state_dict": "_lightning.load_fit_loop"},
 }
 
 
@@ -66,8 +68,6 @@ def _wrapped(original: Callable[..., Any], wrapper: str) -> Callable[..., Any]:
 
     @wraps(original)
     def call(*args: Any, **kwargs: Any) -> Any:
-        if "fastio.batching" not in sys.modules:  # Then nothing of fastio's can be among them.
-            return original(*args, **kwargs)
         function = getattr(importlib.import_module(f"{__package__}.{module}"), name)
         return function(original, *args, **kwargs)
 

@@ -7,7 +7,7 @@ from fastio.errors import SettingError
 
 # docs/trainers.md states the same.
 SUPPORTED = {
-    "accelerate": "1.0 to 1.16",
+    "accelerate": "1.3 to 1.16",
     "coqui-tts": "0.28",
     "coqui-tts-trainer": "0.4",
     "lightning": "2.4 to 2.6",
