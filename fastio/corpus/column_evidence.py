@@ -8,13 +8,13 @@ from collections.abc import Callable, Iterable
 from difflib import SequenceMatcher
 from enum import IntEnum
 from functools import cache, cached_property
+from statistics import median
 
 from fastio.corpus.cells import parse_number
 from fastio.corpus.files import is_audio_name
 from fastio.corpus.labels import whole_number
 
 _TOO_FEW_TO_REPEAT = 16
-_LARGEST_LONE_SPEAKER = 9999
 _ROWS_COMPARED = 50
 _CHARACTERS_COMPARED = 200
 _FILE = re.compile(r"\S+\.(npy|npz|pt|pth|pkl|bin|json|txt|lab|textgrid|h5|png|jpg)", re.I)
@@ -102,22 +102,31 @@ class Column:
         return self.all_are(_FILE.fullmatch)
 
     @cached_property
+    def values(self) -> list[float] | None:
+        """The numbers of the filled cells; None unless all are numbers."""
+        if not self.all_are(lambda cell: not math.isinf(parse_number(cell))):
+            return None
+        return list(filter(math.isfinite, map(parse_number, self.counts.elements()))) or None
+
+    @cached_property
     def is_numbers(self) -> bool:
         """Whole numbers that may stand for speakers: small ones, or ones that repeat."""
-        if not self.all_are(lambda cell: whole_number(cell) is not None):
+        if not self.values or not self.all_are(lambda cell: whole_number(cell) is not None):
             return False
-        largest = max(whole_number(cell) or 0 for cell in self.counts)
-        return largest <= _LARGEST_LONE_SPEAKER or len(self.counts) < 0.8 * self.counts.total()
+        # Many different numbers of four digits may as well be milliseconds.
+        limit = 10_000 if len(self.cells) <= _TOO_FEW_TO_REPEAT else 1000
+        return median(self.values) < limit or len(self.counts) < 0.8 * self.counts.total()
 
     @cached_property
     def is_measures(self) -> bool:
         """Times, scores or counts of samples."""
-        are_numbers = self.all_are(lambda cell: not math.isinf(parse_number(cell)))
-        return are_numbers and not self.is_numbers and self.share(_has_digit) > 0.5
+        if not self.values or self.is_numbers:
+            return False
+        return any(value % 1 for value in self.values) or median(self.values) >= 10_000
 
     @cached_property
     def is_words(self) -> bool:
-        if self.is_audio or self.is_files or self.is_numbers or self.is_measures:
+        if self.is_audio or self.is_files or self.values:
             return False
         return self.share(lambda cell: any(map(str.isalpha, cell))) >= 0.5
 

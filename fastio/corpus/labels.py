@@ -117,9 +117,9 @@ def whole_number(text: str) -> int | None:
 
 
 def as_stated(names: list[str]) -> dict[str, int]:
-    """A `Numbering` in which speaker `88` is number 88, if all the names are such numbers."""
+    """A `Numbering` in which speaker `88` is number 88, if most names are such numbers."""
     numbers = {name: number for name in names if (number := whole_number(name)) is not None}
-    if len(numbers) < len(names) or max(numbers.values(), default=0) > _MAX_STATED_NUMBER:
+    if 2 * len(numbers) <= len(names) or max(numbers.values(), default=0) > _MAX_STATED_NUMBER:
         return {}
     return dict(sorted(numbers.items(), key=lambda pair: pair[1]))
 

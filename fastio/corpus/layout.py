@@ -156,7 +156,7 @@ def _split_as_csv(line: str, separator: str) -> list[str] | None:
 
 def split_line(line: str, separator: str, width: int) -> list[str]:
     """Removes only the quotes that a CSV writer must have added."""
-    cells = line.split(None, width - 1) if separator == " " else line.split(separator)
+    cells = line.rstrip().split(None, width - 1) if separator == " " else line.split(separator)
     if '"' not in line:
         return cells
     if len(cells) > 1 and _QUOTED.fullmatch(line):  # A spreadsheet had the row in one cell.

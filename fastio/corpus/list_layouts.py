@@ -32,6 +32,8 @@ LAYOUTS = (
     "text path",
     "id path text",
     "speaker path text",
+    "speaker text path",
+    "text speaker path",
     # These two are never taken. Where one fits, the list may as well have no transcripts.
     "path speaker",
     "id path",
@@ -50,10 +52,7 @@ Reading = dict[str, str]
 def choose_reading(chunk: Chunk, format: str, chosen: Mapping[str, str | None]) -> Reading:
     """`chosen` are the caller's `columns=`, which need no evidence."""
     columns = {name: Column(cells) for name, cells in chunk.columns.items()}
-    audio = [name for name, column in columns.items() if column.share(is_audio_name)]
-    path = chosen.get("path") or max(
-        audio, key=lambda name: columns[name].share(is_audio_name), default="0"
-    )
+    path = chosen.get("path") or _path_column(columns)
     if path not in columns or "text" in chosen or len(columns) == 1:
         return {"path": path}
     pinned = {role: name for role, name in chosen.items() if name in columns and role != "path"}
@@ -98,6 +97,14 @@ def check_later_rows(chunk: Chunk, reading: Reading) -> None:
                 f"{chunk.place(row)}: column {reading[role]} has held {role}s so far, but here it "
                 f"is {shortened(column.cells[row])!r}; if that is one, pass {_argument(reading)}"
             )
+
+
+def _path_column(columns: Mapping[str, Column]) -> str:
+    """The one with the most audio files, else the first that is not sentences."""
+    shares = {name: column.share(is_audio_name) for name, column in columns.items()}
+    if any(shares.values()):
+        return max(shares, key=shares.__getitem__)
+    return next((name for name, column in columns.items() if not column.has_sentences), "0")
 
 
 def _fitting(
@@ -184,9 +191,8 @@ def _contradicts_format(reading: Reading, columns: Mapping[str, Column]) -> bool
 
 def _possible_span(names: list[str], path: str, columns: Mapping[str, Column]) -> list[str]:
     """The columns that may say where in its file a row is; a layout never ignores those."""
-    numbers = [name for name in names if columns[name].is_measures or columns[name].is_numbers]
-    numbers = [name for name in numbers if name != path]
-    measures = [name for name in numbers if columns[name].is_measures]
+    numbers = [name for name in names if columns[name].values and name != path]
+    measures = [name for name in numbers if not columns[name].is_numbers]
     if len(measures) > 1:
         return measures[:2]
     rows = set(zip(*(columns[name].cells for name in (path, *numbers)), strict=True))
@@ -208,7 +214,11 @@ def _loose_readings(path: str, columns: Mapping[str, Column]) -> Iterator[Readin
     """What the caller may mean where no layout fits, with the longest words first."""
     others = [name for name, column in columns.items() if name != path and not column.is_blank]
     labels = [name for name in others if not columns[name].has_sentences]
-    labels = [name for name in labels if columns[name].is_words or columns[name].is_numbers]
+    labels = [
+        name
+        for name in labels
+        if not (columns[name].is_measures or columns[name].is_files or columns[name].is_audio)
+    ]
     texts = [name for name in others if columns[name].is_words] or others
     for text in sorted(texts, key=lambda name: -sum(map(len, columns[name].cells))):
         for speaker in labels:

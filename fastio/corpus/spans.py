@@ -1,6 +1,7 @@
 """Which samples of its file a row has: a start, and an end or a duration."""
 
 import math
+import re
 from collections.abc import Mapping
 
 import numpy as np
@@ -9,11 +10,12 @@ from numpy.typing import NDArray
 from fastio.audio.source import AudioSource
 from fastio.corpus import roles
 from fastio.corpus.cells import bad_cell, read_numbers
-from fastio.corpus.chunks import Chunk, Options
+from fastio.corpus.chunks import Chunk, Options, as_list
 from fastio.corpus.locating import spread
 from fastio.errors import AudioError, CorpusError, MissingDependencyError
 
 _SLACK_SECONDS = 0.1
+_MAY_BE_THOUSANDS = re.compile(r"\s*[1-9]\d{0,2}(,\d{3}|\.(?!000)\d{3})\s*")
 _TIMES = ("offset", "duration", "end")
 
 Seconds = NDArray[np.float64]
@@ -30,6 +32,10 @@ def read_spans(chunk: Chunk, used: Mapping[str, str]) -> tuple[Seconds, Seconds,
             f"{chunk.place(0)}: cannot turn {', '.join(repr(used[role]) for role in units)} into "
             f"a span; write them in seconds, or pass columns={dict.fromkeys(units)} for whole files"
         )
+    for name in (used[role] for role, unit in units.items() if unit != "seconds"):
+        for row, cell in enumerate(as_list(chunk.columns[name]) if not chunk.typed else ()):
+            if _MAY_BE_THOUSANDS.fullmatch(cell or ""):
+                raise bad_cell(chunk, name, row, "which may be in thousands; write plain digits")
     offsets, durations, ends = (
         read_numbers(chunk, used[role], role) / (1000 if units[role] == "ms" else 1)
         if role in units

@@ -55,7 +55,8 @@ def offered(error):
         ("u{n}|u{n}.wav|{text}", None, None),
         ("{name}\tu{n}.wav\t{text}", NAMES, None),
         ("u{n} {text}", None, None),
-        ("u{n}.wav   {text}", None, None),
+        ("{name}|{text}|u{n}.wav", NAMES, None),
+        ("u{n}.wav   {text}  ", None, None),
         ('"u{n}|{text}"', None, None),
         ('"u{n}\t{name}\t{text}"', NAMES, None),
         ('"u{n} {text}"', None, None),
@@ -99,6 +100,7 @@ def test_a_few_rows_of_many_speakers(folder, names, texts):
         ("u{n}.wav|{text}|u0.wav", {"path": 0, "text": 1}),
         ("u{n}.wav|0.05|0.2|{text}", {"path": 0, "text": 3, "offset": 1, "end": 2}),
         ("u0.wav|{text}|{n}|1{n}", {"path": 0, "text": 1, "offset": 2, "end": 3}),
+        ("{text}|{text}|u{n}", {"path": 2, "text": 1}),
         ("u{n}.wav 0.25 {text}", {"path": 0, "text": 2}),
         ("x{n} u{n}.wav 0.25 {text}", {"path": 1, "text": 3}),
     ],
@@ -135,6 +137,15 @@ def test_a_second_column_of_speakers_is_no_transcript(folder, cell, first):
 def test_a_format_that_the_columns_contradict(folder, line, format):
     with pytest.raises(CorpusError, match=f"not those of format='{format}'"):
         Corpus(listed(folder, line), format=format)
+
+
+@pytest.mark.parametrize(
+    "numbers", [["87", "NaN", "88", "87"], ["87", "n/a"], [str(1500 + 37 * n) for n in range(20)]]
+)
+def test_numbers_that_may_or_may_not_be_speakers(folder, numbers):
+    lines = [f"u0.wav|Some words, {n}.|{number}" for n, number in enumerate(numbers)]
+    with pytest.raises(CorpusError, match="cannot tell which"):
+        Corpus(write(folder / "list.txt", "\n".join(lines).replace("u0", "u1", 1)))
 
 
 def test_lists_of_two_layouts_in_one_file(folder):

@@ -39,6 +39,10 @@ def test_a_number_is_kept(listed, kind):
     assert numbers(Corpus(listed("a", [88, 9], kind), speaker_map={"88": 0, "9": 1})) == [0, 1]
 
 
+def test_a_stray_name_moves_no_number(listed):
+    assert numbers(Corpus(listed("a", [88, "unknown", 9], "csv"))) == [88, 89, 9]
+
+
 def test_the_vits_lists(data):
     for path in data.glob("text/vits/vctk*"):
         with without_audio():

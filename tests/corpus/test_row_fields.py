@@ -44,6 +44,10 @@ def test_spans_by_any_name(read, tmp_path, monkeypatch, row):
 def test_spans_of_a_table(read, tmp_path):
     corpus = Corpus(write(tmp_path / "m.csv", "file,Start (ms),End (ms),text\ntalk,500,750,a\n"))
     assert (corpus[0].offset, corpus[0].duration) == (0.5, 0.25)
+    with pytest.raises(
+        CorpusError, match="line 2: 'start_ms' is '1,250', which may be in thousands"
+    ):
+        Corpus(write(tmp_path / "m.csv", "file;start_ms;end_ms\ntalk;1,250;1,500\n"))
 
 
 @pytest.mark.parametrize("key", ["path", "audio_filepath"])

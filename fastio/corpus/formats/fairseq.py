@@ -1,5 +1,6 @@
 """fairseq's two tables: wav2vec's list under a root folder, and speech-to-text's with a header."""
 
+import math
 import os
 import re
 from collections.abc import Iterator
@@ -8,9 +9,10 @@ from itertools import islice
 from pathlib import Path
 
 from fastio.corpus import delimited
+from fastio.corpus.cells import bad_cell, parse_number
 from fastio.corpus.chunks import Chunk, Options
 from fastio.corpus.files import is_audio_name
-from fastio.corpus.layout import Layout, is_filler
+from fastio.corpus.layout import Layout, is_filler, split_line
 from fastio.corpus.provenance import shortened
 from fastio.corpus.text import read_head, read_lines
 from fastio.errors import CorpusError
@@ -30,7 +32,8 @@ def root_line(path: Path, layout: Layout, options: Options) -> tuple[int, str] |
     root = first.strip(f' "{layout.separator}').replace("\\", "/")
     is_folder = "/" in root or os.path.isdir(path.parent / root) or os.path.isdir(root)
     is_alone = layout.separator not in root and not is_audio_name(root)
-    has_count = second.rpartition(layout.separator)[2].strip(' "').isdigit()
+    count = "".join(split_line(second, layout.separator, 2)[1:2])
+    has_count = math.isfinite(parse_number(count))
     return (number, root) if is_folder and is_alone and has_count else None
 
 
@@ -47,7 +50,9 @@ def read_list(
     layout = replace(layout, first_line=number + 1, header=["path", "num_samples"])
     for chunk in delimited.read_chunks(path, layout, options):
         names = chunk.columns["path"]
-        chunk.columns["path"] = [name and os.path.join(folder, name.strip()) for name in names]
+        if None in (files := [name if is_audio_name(name) else None for name in names]):
+            raise bad_cell(chunk, "path", files.index(None), "which is not an audio file")
+        chunk.columns["path"] = [os.path.join(folder, name.strip()) for name in names]
         chunk.roles = {"path": "path"}
         if beside:
             chunk.columns["text"], chunk.roles["text"] = texts[rows : rows + len(names)], "text"
