@@ -125,6 +125,7 @@ def test_a_piece_of_a_longer_stream(capfd):
     ("content", "cause"),
     [
         (TAGGED[:100], "cut off"),
+        (TAGGED[:300] + b"x" * 200 + TAGGED[500:], "first two MP3 frames"),
         (TAGGED[:TAG_FRAME_BYTES], "holds 0 of its 126"),
         (TAGGED[: len(TAGGED) // 2], "cut off"),
         (TAGGED[:-10], "last MP3 frame is incomplete"),

@@ -167,6 +167,9 @@ std::optional<int64_t> find_first_frame(BlockReader& blocks, int64_t position) {
   constexpr int kMaxStatedFrameBytes = 1441, kMaxJunkBytes = 1 << 16;
   const int64_t start = blocks.skip_tags_and_padding(position);
   if (starts_stream(blocks, start, measure_free_bytes(blocks, start))) return start;
+  if (blocks.header_at(start, 0)) {
+    throw ClipError("the file is damaged or cut off within its first two MP3 frames");
+  }
   // Junk is passed over where no audio can be lost with it: the rest of a frame in which a stream
   // was cut, or whatever a tagger left before the frame that marks the start.
   const bool has_tag = position > 0;
@@ -177,8 +180,7 @@ std::optional<int64_t> find_first_frame(BlockReader& blocks, int64_t position) {
       if (read_info_tag(blocks, *found, *blocks.header_at(*found, 0))) return found;
     }
   }
-  if (!blocks.header_at(start, 0)) return std::nullopt;
-  throw ClipError("the file is damaged or cut off within its first two MP3 frames");
+  return std::nullopt;
 }
 
 Scan scan_frames(BlockReader& blocks, int64_t first_frame_byte) {
