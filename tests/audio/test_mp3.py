@@ -1,3 +1,4 @@
+import struct
 import time
 
 import numpy as np
@@ -13,6 +14,7 @@ from tests.audio.signals import (
     ID3V1_TAG,
     decoded,
     encoded,
+    encoded_by_ffmpeg,
     ffmpeg_samples,
     id3v2_tag,
     in_memory,
@@ -78,6 +80,21 @@ def test_tags_and_padding():
     assert_same(decoded(id3v2_tag(9000) + bytes(5000) + TAGGED + ape_tag + ID3V1_TAG), SAMPLES)
 
 
+def test_variable_bit_rate_in_a_wav_file_is_not_cut():
+    format_chunk = b"fmt " + struct.pack("<IHHIIHH", 16, 0x55, 1, 48000, 8000, 1, 0)
+    body = b"WAVE" + format_chunk + b"data" + struct.pack("<I", len(UNTAGGED)) + UNTAGGED
+    content = b"RIFF" + struct.pack("<I", len(body)) + body
+    assert_same(decoded(content), decoded(UNTAGGED))
+    with pytest.raises(AudioError, match="cut off"):
+        decoded(content[:-1000])
+
+
+@pytest.mark.parametrize("format", ["mp4", "matroska", "caf"])
+def test_other_containers_keep_their_own_trimming(format):
+    content = encoded_by_ffmpeg(voice(48_000, rate=48000), format, "libmp3lame")
+    assert np.array_equal(decoded(content), ffmpeg_samples(content))
+
+
 def test_a_tag_frame_of_another_channel_mode():
     as_stereo = TAGGED[:3] + bytes(16) + TAGGED[4 : TAG_FRAME_BYTES - 15]
     assert_same(decoded(as_stereo + UNTAGGED), SAMPLES)
@@ -86,6 +103,8 @@ def test_a_tag_frame_of_another_channel_mode():
 def test_junk_before_the_first_frame():
     leftover_picture = np.random.default_rng(0).bytes(20_000)
     assert_same(decoded(id3v2_tag(100) + leftover_picture + TAGGED), SAMPLES)
+    assert_same(decoded(b"<b>Warning</b>\n" + id3v2_tag(3000) + TAGGED), SAMPLES)
+    assert_same(decoded(leftover_picture + UNTAGGED), decoded(UNTAGGED))
     cut_inside_a_frame = decoded(UNTAGGED[5001:])
     assert_same(cut_inside_a_frame[:, -100_000:], decoded(UNTAGGED)[:, -100_000:])
 

@@ -82,16 +82,24 @@ int measure_free_bytes(BlockReader& blocks, int64_t position) {
 
 // The first of several frames in a row, from `position` up to `end`.
 std::optional<int64_t> search(BlockReader& blocks, int64_t position, int64_t end, int free_bytes) {
-  for (const uint8_t* byte; position < end && (byte = blocks.peek(position, 1)); ++position) {
-    if (*byte == 0xFF && has_frames(blocks, position, free_bytes, kConvincingFrames)) {
-      return position;
-    }
+  constexpr int64_t kStepBytes = 512;
+  for (end = std::min(end, blocks.size()); position < end;) {
+    const int count = std::min(kStepBytes, end - position);
+    const uint8_t* const bytes = blocks.peek(position, count);
+    const auto* const sync = static_cast<const uint8_t*>(std::memchr(bytes, 0xFF, count));
+    position += sync ? sync - bytes : count;
+    if (sync && has_frames(blocks, position++, free_bytes, kConvincingFrames)) return position - 1;
   }
   return std::nullopt;
 }
 
-// WAV, MP4, Matroska and others can hold MP3 frames too, with trimming of their own.
+// MP4, Matroska and others can hold MP3 frames too, with trimming of their own. WAV adds nothing.
 bool may_be_container(BlockReader& blocks, int64_t position) {
+  constexpr int kWavTagOfMp3 = 0x55;
+  const uint8_t* const wav = blocks.peek(position, 22);
+  if (wav && std::memcmp(wav + 8, "WAVEfmt ", 8) == 0) {
+    return load_unsigned(wav + 20, 2, false) != kWavTagOfMp3;
+  }
   const uint8_t* const bytes = blocks.peek(position, 8);
   const auto is_name = [](const uint8_t* four) {
     return std::all_of(four, four + 4, [](int c) { return c >= ' ' && c <= '~'; });
@@ -164,23 +172,17 @@ Stream Stream::from_facts(const std::vector<int64_t>& facts) {
 }
 
 std::optional<int64_t> find_first_frame(BlockReader& blocks, int64_t position) {
-  constexpr int kMaxStatedFrameBytes = 1441, kMaxJunkBytes = 1 << 16;
+  constexpr int kMaxJunkBytes = 1 << 16;
   const int64_t start = blocks.skip_tags_and_padding(position);
   if (starts_stream(blocks, start, measure_free_bytes(blocks, start))) return start;
   if (blocks.header_at(start, 0)) {
     throw ClipError("the file is damaged or cut off within its first two MP3 frames");
   }
-  // Junk is passed over where no audio can be lost with it: the rest of a frame in which a stream
-  // was cut, or whatever a tagger left before the frame that marks the start.
-  const bool has_tag = position > 0;
-  if (has_tag || !may_be_container(blocks, position)) {
-    const int64_t end = start + (has_tag ? kMaxJunkBytes : kMaxStatedFrameBytes);
-    if (const auto found = search(blocks, start, end, 0)) {
-      if (*found - start < kMaxStatedFrameBytes) return found;
-      if (read_info_tag(blocks, *found, *blocks.header_at(*found, 0))) return found;
-    }
-  }
-  return std::nullopt;
+  // Taggers, servers and cuts leave junk before the frames. A Xing frame shows that it is no more.
+  blocks.read_ahead_to(start + kMaxJunkBytes);
+  const std::optional<int64_t> found = search(blocks, start, start + kMaxJunkBytes, 0);
+  if (!found || !may_be_container(blocks, position) || position > 0) return found;
+  return read_info_tag(blocks, *found, *blocks.header_at(*found, 0)) ? found : std::nullopt;
 }
 
 Scan scan_frames(BlockReader& blocks, int64_t first_frame_byte) {

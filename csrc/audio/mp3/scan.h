@@ -20,7 +20,7 @@ struct Stream {
   static Stream from_facts(const std::vector<int64_t>& facts);
 };
 
-// The first frame's byte, or none if the clip is not a bare Layer III stream.
+// The first frame's byte, or none if the clip is not a Layer III stream, bare or in a WAV file.
 std::optional<int64_t> find_first_frame(BlockReader& blocks, int64_t position);
 
 // The points of the result count frames, not samples.
