@@ -195,7 +195,7 @@ class NativeBytes: ...
 class BatchJob:
     def __new__(
         cls,
-        slots: list[tuple[BufferPool, str, int]],
+        slots: list[tuple[BufferPool | None, str, int]],
         recipes: list[Recipe],
         row_count: int,
         host: object,

@@ -111,8 +111,14 @@ void BatchJob::allocate(const std::vector<size_t>& kept) {
         built.shape = output.shape;
         built.width = rounded_up(frames, output.width_multiple);
         const size_t value_bytes = slot.type == ValueType::kFloat32 ? 4 : 2;
-        built.values = slot.pool->acquire(kept.size() * std::max(output.shape.bins, 1) *
-                                          built.width * value_bytes);
+        const size_t bytes = kept.size() * std::max(output.shape.bins, 1) * built.width * value_bytes;
+        if (slot.pool) {
+          built.values = slot.pool->acquire(bytes);
+        } else {
+          void* lent = nullptr;
+          worker.host.call(&Host::allocate, outputs.size() - 1, bytes, &lent);
+          built.values = {lent, [](void*) {}};
+        }
       }
     }
   }

@@ -16,7 +16,7 @@ enum class ValueType { kFloat32, kFloat16, kBfloat16 };
 
 // How one output is held in the batch.
 struct Slot {
-  std::shared_ptr<BufferPool> pool;
+  std::shared_ptr<BufferPool> pool;  // null if the host allocates
   ValueType type = ValueType::kFloat32;
   int64_t samples_multiple = 1;  // the width is that of the longest clip, rounded up to this
 };

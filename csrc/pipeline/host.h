@@ -41,6 +41,9 @@ struct Host {
   bool (*transform)(Handle, Handle function, FrameRow row);
   // A clip's cache entry is damaged. Gives it another, or its parts, or drops its row.
   bool (*recover)(Handle, size_t clip, const std::string* damage);
+  // Memory for a slot that has no pool, aligned to a cache line. It lasts until that slot's next
+  // call or the job's end. Only pinned batches pay for this.
+  bool (*allocate)(Handle, size_t slot, size_t bytes, void** out);
 
   template <typename Function, typename... Arguments>
   void call(Function Host::* function, Arguments... arguments) const {

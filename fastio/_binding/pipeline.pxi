@@ -30,6 +30,7 @@ cdef extern from "pipeline/batch_job.h" namespace "fastio" nogil:
         cbool (*resample)(void*, const float*, int64_t, int, int, float*) noexcept
         cbool (*transform)(void*, void*, FrameRow) noexcept
         cbool (*recover)(void*, size_t, const string*) noexcept
+        cbool (*allocate)(void*, size_t, size_t, void**) noexcept
 
     cdef struct StageSeconds:
         double open, read, decode, resample, augment, features, write
@@ -131,7 +132,8 @@ cdef view_floats(const float* start, int64_t count):
 cdef class BatchJob:
     """One batch in the making; see csrc/pipeline/batch_job.h. Only `run` drops the GIL.
 
-    A slot is (pool, value type, samples multiple). `host` is a fastio.pipeline.host.Host.
+    A slot is (pool, value type, samples multiple). `host` is a fastio.pipeline.host.Host, whose
+    `allocate` serves the slots that have None for a pool.
     """
 
     cdef unique_ptr[NativeBatchJob] native
@@ -148,12 +150,14 @@ cdef class BatchJob:
         self.recipes, self.borrowed, self.host, self.array_types = recipes, [resamplers], host, []
         for index, (pool, type_name, samples_multiple) in enumerate(slots):
             number = VALUE_TYPES.index(type_name)
-            native_slots[index].pool = pool.native
+            if pool is not None:
+                native_slots[index].pool = pool.native
             native_slots[index].type = <ValueType><int>number
             native_slots[index].samples_multiple = samples_multiple
             self.array_types.append(ARRAY_TYPES[number])
         cdef Host calls = Host(
-            <void*>self, call_decode, call_find_resampler, call_resample, call_transform, call_recover
+            <void*>self, call_decode, call_find_resampler, call_resample, call_transform,
+            call_recover, call_allocate,
         )
         self.native.reset(new NativeBatchJob(native_slots, row_count, calls))
         for recipe in recipes:
@@ -327,6 +331,15 @@ cdef cbool call_transform(void* context, void* function, FrameRow row) noexcept 
         return True
     except BaseException as error:
         return (<BatchJob>context).keep(error)
+
+
+cdef cbool call_allocate(void* context, size_t slot, size_t size_bytes, void** out) noexcept with gil:
+    cdef BatchJob job = <BatchJob>context
+    try:
+        out[0] = <void*><size_t>job.host.allocate(slot, size_bytes)
+        return True
+    except BaseException as error:
+        return job.keep(error)
 
 
 cdef cbool call_recover(void* context, size_t clip, const string* damage) noexcept with gil:

@@ -131,22 +131,6 @@ def loud_span(clip: Samples, frame_length: int, hop_length: int, top_db: float) 
     return loud[0] * hop_length, min((loud[-1] + 1) * hop_length, len(clip))
 
 
-@kernel
-def narrow_to_16_bits(samples: Samples, result: NDArray[np.int16]) -> bool:
-    """Writes `samples * 32768`, both flat, unless that would change a value."""
-    for first in range(0, len(samples), 4096):
-        block, out = samples[first : first + 4096], result[first : first + 4096]
-        changed = False
-        for i in range(len(block)):
-            scaled = block[i] * np.float32(32768)
-            whole = np.int32(min(max(scaled, np.float32(-32768)), np.float32(32767)))
-            out[i] = whole
-            changed |= np.float32(whole) != scaled
-        if changed:
-            return False
-    return True
-
-
 def _step(function: Any) -> Any:
     """Compiles a `KernelCall::OnSamples` of csrc/pipeline/steps.h."""
     arrays = ", ".join(f"CPointer(float{width}), int64" for width in (32, 32, 64))

@@ -29,6 +29,10 @@ class Task(NamedTuple):
     def sample_rate(self) -> int:
         return self.mel.sample_rate
 
+    @property
+    def features(self) -> dict[str, Features]:
+        return {"mel": self.mel, **({"spec": self.linear} if self.linear else {})}
+
 
 _LOG_MEL_16K = Features.preset(
     "torchaudio", n_fft=512, win_length=400, hop_length=160, n_mels=80, log="ln", log_floor=1e-5

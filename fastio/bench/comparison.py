@@ -23,38 +23,59 @@ from fastio.storage.sources import fetch_one
 _TOLERANCE = 5e-3
 
 
+class Workload:
+    """The same rows, in the same batches, for fastio and for the baseline.
+
+    Args:
+        batch_seconds: The budget of a batch, if there is no `batch_size`.
+    """
+
+    def __init__(
+        self,
+        corpus: Corpus,
+        task_name: str | None,
+        *,
+        clips: int,
+        batch_size: int | None,
+        batch_seconds: float,
+        limits: Limits,
+    ) -> None:
+        corpus = corpus.select(np.sort(np.random.default_rng(0).permutation(len(corpus))[:clips]))
+        if task_name is None:
+            task_name = "asr" if first_clips_rate(corpus, limits) <= 16000 else "tts"
+        self.task = task = choose_task(task_name)
+        self.batch_size = batch_size
+        self.dataset = SpeechDataset(
+            corpus, features=task.features, audio=task.linear is not None, limits=limits
+        )
+        sorted_batches = BucketSampler(
+            self.dataset.padded_durations,
+            batch_size=batch_size,
+            max_batch_length=None if batch_size else batch_seconds,
+            shuffle=False,
+            bucket=True,
+            world_size=1,
+        )
+        # A list, so that fastio cannot build any batch before its timed epoch starts.
+        self.batches = [list(batch) for batch in sorted_batches]
+        self.full_batches = self.batches[:-1] or self.batches
+        if corpus.table.parts is not None:
+            raise SettingError("the DataLoader that bench races reads one file a row, not joins")
+        parts = [part for [part] in corpus.rows(range(len(corpus))).parts]
+        self.baseline = StftDataset([Clip(fetch_one(p.source), *p[1:4]) for p in parts], task)
+
+    def loader(self) -> Loader:
+        return Loader(self.dataset, batch_sampler=self.batches)
+
+    def largest_difference(self) -> float:
+        """Raises if the two loaders disagree."""
+        return largest_difference(self.loader(), make_loader(self.baseline, self.batches, 0))
+
+
 def compare(
-    corpus: Corpus,
-    task_name: str | None,
-    *,
-    clips: int,
-    batch_size: int,
-    rounds: int,
-    limits: Limits,
-    note: Callable[[str], None],
+    workload: Workload, difference: float, *, rounds: int, note: Callable[[str], None]
 ) -> dict[str, Any]:
-    corpus = corpus.select(np.sort(np.random.default_rng(0).permutation(len(corpus))[:clips]))
-    if task_name is None:
-        task_name = "asr" if first_clips_rate(corpus, limits) <= 16000 else "tts"
-    task = choose_task(task_name)
-    features = {"mel": task.mel, **({"spec": task.linear} if task.linear else {})}
-    dataset = SpeechDataset(corpus, features=features, audio=task.linear is not None, limits=limits)
-    sorted_batches = BucketSampler(
-        dataset.padded_durations, batch_size=batch_size, shuffle=False, bucket=True, world_size=1
-    )
-    # Given as a list, so that fastio cannot build any batch before its timed epoch starts.
-    batches = [list(batch) for batch in sorted_batches]
-    ours = Loader(dataset, batch_sampler=batches)
-    if corpus.table.parts is not None:
-        raise SettingError("the DataLoader that bench races reads one file for each row, not joins")
-    parts = [part for [part] in corpus.rows(range(len(corpus))).parts]
-    baseline = StftDataset([Clip(fetch_one(part.source), *part[1:4]) for part in parts], task)
-
-    note("Checking that both give the same numbers")
-    difference = largest_difference(ours, make_loader(baseline, batches, 0))
-    audio_seconds = ours.stats()["audio_seconds"]
-    ours.close()
-
+    ours, baseline, batches = workload.loader(), workload.baseline, workload.batches
     note("Finding DataLoader's best worker count")
     cores = usable_cores()
     trials = {}
@@ -67,13 +88,14 @@ def compare(
     loaders = {"dataloader": make_loader(baseline, batches, best_workers), "fastio": ours}
     for loader in loaders.values():
         _epoch_seconds(loader)
+    audio_seconds = ours.stats()["audio_seconds"]
     epochs = [{name: _epoch_seconds(each) for name, each in loaders.items()} for _ in range(rounds)]
     rates = {name: [audio_seconds / epoch[name] for epoch in epochs] for name in loaders}
     return {
-        "task": task.name,
-        "clips": len(corpus),
+        "task": workload.task.name,
+        "clips": len(workload.dataset),
         "audio_seconds": audio_seconds,
-        "batch_size": batch_size,
+        "batch_size": workload.batch_size,
         "cores": cores,
         "simd": _core.simd_level(),
         "largest_difference": difference,

@@ -8,7 +8,6 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -33,6 +32,8 @@ class _Decoded(NamedTuple):
     waveforms: Tensor
     lengths: Tensor
     host_lengths: Counts
+    frames: list[Tensor]
+    """For each of `masks`. The batch's own `_lens` may stay on the host."""
     masks: list[Masks]
 
 
@@ -102,7 +103,10 @@ class Backend:
         return self._speech, self._collate
 
     def close(self) -> None:
+        used_a_gpu = any(device.type == "cuda" for _, device in self._computers)
         self._computers.clear()
+        if self._name == "dali" and used_a_gpu:  # This has not run on one.
+            dali.import_dali().backend.ReleaseUnusedMemory()
         self._speech.release_buffers()
 
     def _collate(self, items: Any) -> _Decoded:
@@ -114,30 +118,32 @@ class Backend:
         counts = {
             key: frame_counts(each, lengths.numpy())[0] for key, each in self._features.items()
         }
-        batch = {f"{key}_lens": torch.from_numpy(each) for key, each in counts.items()} | batch
-        masks = []
+        lens = {key: torch.from_numpy(each) for key, each in counts.items()}
+        frames, masks = [lens[key] for _, _, key in self._masks], []
         for number, transform, key in self._masks:
             draws = [Draws(random_key).branch(number) for random_key in items.random_keys]
             masks.append(Masks.draw(transform, counts[key], self._features[key].bins, draws))
-        return _Decoded(batch, _narrowed(waveforms), lengths, lengths.numpy(), masks)
+        lens |= dict.fromkeys(self._waveform_keys, lengths)
+        batch = {f"{key}_lens": each for key, each in lens.items()} | batch
+        return _Decoded(batch, waveforms, lengths, lengths.numpy(), frames, masks)
 
     def compute(self, decoded: _Decoded) -> dict[str, Any]:
         """On the device."""
         waveforms, lengths, batch = decoded.waveforms, decoded.lengths, decoded.batch
-        if waveforms.dtype == torch.int16:
-            waveforms = waveforms.float().mul_(2.0**-15)
         outputs = {}
         for key in self._features:
             computer = self._computer(key, waveforms.device)
             values = computer(waveforms, lengths, decoded.host_lengths)
             outputs[key] = _widened(values, self._features[key], waveforms.shape[1])
-        for masks, (_, transform, key) in zip(decoded.masks, self._masks, strict=True):
-            frames = outputs[key] if self._features[key].time_major else outputs[key].mT
-            masks.apply(frames, batch[f"{key}_lens"], transform.fill)
+        for masks, frames, (_, transform, key) in zip(
+            decoded.masks, decoded.frames, self._masks, strict=True
+        ):
+            values = outputs[key] if self._features[key].time_major else outputs[key].mT
+            masks.apply(values, frames, transform.fill)
         if dtype := self._speech.shape.feature_dtype:
             outputs = {key: values.to(dtype) for key, values in outputs.items()}
         for key in self._waveform_keys:
-            outputs |= {key: waveforms, f"{key}_lens": lengths}
+            outputs[key] = waveforms
             if fill := self._pad_values.get(key):
                 places = torch.arange(waveforms.shape[1], device=waveforms.device)
                 outputs[key] = waveforms.where(places < lengths[:, None], fill)
@@ -178,12 +184,3 @@ def _widened(values: Tensor, features: Features, samples: int) -> Tensor:
         return values
     sides = (0, 0, 0, added) if features.time_major else (0, added)
     return torch.nn.functional.pad(values, sides, value=features.pad_value)
-
-
-def _narrowed(waveforms: Tensor) -> Tensor:
-    """In 16 bits if that is exact. Rounding resampled audio would fill its empty bands."""
-    from fastio.augment.waveform_kernels import narrow_to_16_bits
-
-    narrow = np.empty(waveforms.shape, np.int16)
-    is_exact = narrow_to_16_bits(waveforms.numpy().reshape(-1), narrow.reshape(-1))
-    return torch.from_numpy(narrow) if is_exact else waveforms

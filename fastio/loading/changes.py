@@ -20,6 +20,8 @@ _SCALARS = (type(None), bool, int, float, complex, str, bytes, range, np.generic
 _MAX_VALUES = 2000
 _MAX_MEMBERS = 64
 _MAX_DEPTH = 6
+_CALLERS_CODE = ("augment", "function", "collate_fn", "transform")
+"""The attributes under which fastio's own objects hold it."""
 _LIBRARIES = {"fastio", "torch", "numpy", *sys.stdlib_module_names}
 
 
@@ -108,8 +110,8 @@ def _read(root: Any, name: str, *, with_sizes: bool) -> dict[tuple[Any, ...], ob
             members = _members(value)
             if isinstance(value, dict | list | tuple | set):
                 values[path] = id(value), with_sizes and len(value)
-            else:  # An attribute may appear later, but fastio's own do so only as caches.
-                values[path] = id(value), _package_of(type(value)) == "fastio" or len(members)
+            else:
+                values[path] = id(value), len(members)
             queue.extend(((*path, key), member) for key, member in members.items())
     return values
 
@@ -133,8 +135,9 @@ def _members(value: Any) -> Mapping[Any, Any]:
             members |= vars(kind)
     members |= getattr(value, "__dict__", {})
     members.pop("__slotnames__", None)  # Pickling adds it to a class.
-    is_ours = _package_of(type(value)) == "fastio"
-    return {key: each for key, each in members.items() if not (is_ours and key.startswith("_"))}
+    if _package_of(type(value)) == "fastio":
+        return {name: members[name] for name in _CALLERS_CODE if name in members}
+    return members
 
 
 def _variables(function: FunctionType) -> dict[str, Any]:

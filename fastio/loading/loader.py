@@ -13,13 +13,14 @@ from fastio.batching import BucketSampler, EpochPlan
 from fastio.batching.ranks import cores_per_rank
 from fastio.batching.settings import checked_integer
 from fastio.errors import SettingError
-from fastio.loading import devices, transfer
+from fastio.loading import devices, gpu, transfer
 from fastio.loading.agreement import PassCheck
 from fastio.loading.backends import choose_backend
 from fastio.loading.balance import Balance
 from fastio.loading.changes import FixedRows
 from fastio.loading.collation import finishing
 from fastio.loading.delivery import Built, Delivery, Failed, next_or_failure, raising
+from fastio.loading.pinning import PinnedMemory
 from fastio.loading.processes import ProcessPrefetcher
 from fastio.loading.sampling import Lengths, PlanOptions, plan_batches
 from fastio.loading.speech_view import SpeechView
@@ -44,7 +45,14 @@ class _Default(int):
 
 
 _ONE, _ZERO, _TWO_GIB = _Default(1), _Default(0), _Default(2 << 30)
-_FIXED_OPTIONS = {*vars(PlanOptions()), "pad_values", "transform", "threads", "backend"}
+_FIXED_OPTIONS = {
+    *vars(PlanOptions()),
+    "pad_values",
+    "transform",
+    "threads",
+    "backend",
+    "lens_on_host",
+}
 _FIXED_OPTIONS |= {*vars(ShapeOptions())}
 
 
@@ -75,6 +83,7 @@ class Loader(DataLoader[Any]):
         pad_values: Padding by batch key.
         transform: Maps each finished batch, in the worker that built it.
         device: Where the tensors are delivered. For a GPU they are copied one batch ahead.
+        lens_on_host: Leaves the `_lens` keys on the CPU, where `ctc_loss` and packing want them.
         backend: `"torch"` or `"dali"` computes the features on `device`, and `transform` there.
         feature_dtype: `torch.float16` or `torch.bfloat16` for the features; the rest is unchanged.
         pad_to_seconds, pad_to_tokens: Pad each batch up to a multiple, so that few shapes occur.
@@ -118,6 +127,7 @@ class Loader(DataLoader[Any]):
         pad_values: Mapping[str, float] | None = None,
         transform: Callable[[Any], Any] | None = None,
         device: torch.device | str | int | None = None,
+        lens_on_host: bool = False,
         backend: Literal["native", "torch", "dali"] = "native",
         feature_dtype: torch.dtype | None = None,
         pad_to_seconds: float | None = None,
@@ -208,6 +218,7 @@ class Loader(DataLoader[Any]):
         self.pad_values = pad_values
         self.transform = transform
         self.device = device
+        self.lens_on_host = lens_on_host
         self.backend = backend
         self.threads = threads
         self.max_prefetch_bytes = max_prefetch_bytes
@@ -227,6 +238,8 @@ class Loader(DataLoader[Any]):
         self._rows = FixedRows(dataset, self.dataset) if has_fixed_rows else FixedRows()
         self._stats = Stats()
         self._workers: Workers | None = None
+        self._gpu: gpu.Gpu | None = None
+        self._pinned: PinnedMemory | None = None
         self.observer: PassObserver | None = None
         self.length_was_read = False
         self._skipped_steps = 0
@@ -235,11 +248,12 @@ class Loader(DataLoader[Any]):
         if self._planner is not None:
             results = raising(self._planned_pass(self._planner))
         else:
-            self._rows.require_unchanged()
-            threaded = self._uses_threads
-            results = self._on_device(
-                self._threaded_pass() if threaded else map(Built, super().__iter__())
-            )
+            self._prepare_pass()
+            with gpu.made_current(self._gpu):  # torch's pinning thread takes the current GPU.
+                built = (
+                    self._threaded_pass() if self._uses_threads else map(Built, super().__iter__())
+                )
+            results = self._on_device(built)
         return Delivery(results, self._stats, self._options.is_overrun_by, self.__len__)
 
     def __len__(self) -> int:
@@ -248,14 +262,14 @@ class Loader(DataLoader[Any]):
         return max(super().__len__() - self._skipped_steps, 0)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), **dict.fromkeys(["_workers", "_iterator", "observer"])}
+        return {**vars(self), **dict.fromkeys(["_workers", "_pinned", "_iterator", "observer"])}
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in _FIXED_OPTIONS and name in vars(self):
             raise SettingError(f"{name} cannot be changed once the Loader is made")
-        super().__setattr__(name, value)
+        super().__setattr__(name, devices.checked_device(value) if name == "device" else value)
         if name in WORKER_ATTRIBUTES:
-            self._workers = None
+            self._workers = self._pinned = None
 
     def set_epoch(self, epoch: int) -> None:
         """Chooses the next pass's epoch. Without it, each pass moves on by one."""
@@ -286,20 +300,33 @@ class Loader(DataLoader[Any]):
             self._speech.release_buffers()
         if self._backend:
             self._backend.close()
+        if self._pinned:
+            self._pinned.close()
 
     def check_worker_number_rationality(self) -> None:
         if not self._uses_threads:  # More threads than cores is how slow storage is hidden.
             super().check_worker_number_rationality()
 
+    def _prepare_pass(self) -> None:
+        self._rows.require_unchanged()
+        pins = self.pin_memory or devices.is_gpu(self.device)
+        current = gpu.gpu_for(self.device, pins=pins)
+        if current != self._gpu:
+            self._gpu, self._workers, self._pinned = current, None, None
+        if pins and current and not self._pinned:
+            self._pinned = PinnedMemory(current, self.max_prefetch_bytes)
+
     def _on_device(self, results: Iterator[Built]) -> Iterator[Built]:
+        if self.device is None and not self._backend:
+            return results
+        route = transfer.Route(torch.device(self.device or "cpu"), self.lens_on_host)
         if self._backend:
-            device = self.device or "cpu"
-            return transfer.on_device(results, device, self._backend.compute, self.transform)
-        return results if self.device is None else transfer.on_device(results, self.device)
+            route = route._replace(compute=self._backend.compute, finish=self.transform)
+        return transfer.on_device(results, route, self._pinned)
 
     def _planned_pass(self, planner: BucketSampler) -> Iterator[Built | Failed]:
         """A generator, so that a bare `iter()` starts nothing and the epoch is chosen late."""
-        self._rows.require_unchanged()
+        self._prepare_pass()
         workers, observer, cursor = self._started_workers(), self.observer, planner.cursor
         plan, this_pass = cursor.begin(self._skipped_steps)
         check = PassCheck(cursor, this_pass)
@@ -355,7 +382,8 @@ class Loader(DataLoader[Any]):
                     if self._backend
                     else (self._speech, self.collate_fn)
                 ),
-                device=self.device,
+                gpu=self._gpu,
+                pinned=self._pinned,
                 threads=self._uses_threads,
                 max_bytes=self.max_prefetch_bytes,
             )

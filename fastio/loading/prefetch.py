@@ -24,6 +24,8 @@ class PrefetchSettings(NamedTuple):
     threads: int
     max_batches: int
     max_bytes: int
+    held_bytes: Callable[[], int]
+    """What batches that have left the queue still take of `max_bytes`."""
     timeout_seconds: float | None
     watch: SettingsWatch | None
     """None if the next epoch must not be read early."""
@@ -47,7 +49,8 @@ class _Queue:
         if self._largest_bytes is None:
             affordable = self._cores  # until the first batch tells their size
         else:
-            affordable = self.settings.max_bytes // max(self._largest_bytes, 1)
+            free_bytes = self.settings.max_bytes - self.settings.held_bytes()
+            affordable = free_bytes // max(self._largest_bytes, 1)
         return len(self.pending) < max(min(affordable, self.settings.max_batches), 1)
 
     def submit(self, indices: Any) -> None:

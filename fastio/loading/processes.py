@@ -11,6 +11,7 @@ from torch.utils.data import DataLoader
 from fastio.batching import BucketSampler, EpochPlan, IndexBatch
 from fastio.loading.changes import SettingsWatch
 from fastio.loading.delivery import BatchTimeoutError, Built, Failed, next_or_failure, raising
+from fastio.loading.gpu import Gpu, made_current
 
 _TIMED_OUT = "DataLoader timed out"
 
@@ -93,10 +94,12 @@ class _WorkerGroup:
 class ProcessPrefetcher:
     """Each pass has its own workers. One that ends whole leaves them, at work, to the next."""
 
-    def __init__(self, options: Mapping[str, Any], *, crosses_epochs: bool) -> None:
+    def __init__(
+        self, options: Mapping[str, Any], gpu: Gpu | None, *, crosses_epochs: bool
+    ) -> None:
         """`options` are DataLoader's, but for those that choose the batches."""
         self._options = {**options, "collate_fn": _CollateWithFacts(options["collate_fn"])}
-        self._crosses_epochs = crosses_epochs
+        self._gpu, self._crosses_epochs = gpu, crosses_epochs
         self._watch = SettingsWatch(options["dataset"], options["collate_fn"])
         self._parked: _WorkerGroup | None = None
 
@@ -114,7 +117,8 @@ class ProcessPrefetcher:
             group = _WorkerGroup(
                 _Feed(plan, sampler if self._crosses_epochs else None), self._options
             )
-        group.turn_to(plan)
+        with made_current(self._gpu):  # torch's pinning thread takes the current GPU.
+            group.turn_to(plan)
         handed_on = has_failed = False
         try:
             for step in range(len(plan)):

@@ -4,7 +4,7 @@ import copy
 import hashlib
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -15,7 +15,6 @@ import numpy as np
 from numpy.typing import NDArray
 from torch.utils.data import ConcatDataset, Subset
 
-from fastio import _core
 from fastio.errors import FastioError, SettingError
 from fastio.loading.clip_source import ClipSource
 from fastio.loading.dataset import SpeechDataset, checked_rows, overrides_items
@@ -25,6 +24,7 @@ from fastio.loading.randomness import Request, count_repeats, drawing_from
 from fastio.loading.references import Groups
 from fastio.loading.skipping import build_or_substitute
 from fastio.pipeline import Clips, Pipeline
+from fastio.pipeline.host import Allocator
 from fastio.pipeline.outputs import ShapeOptions
 
 
@@ -40,7 +40,7 @@ class SpeechView:
     sources: list[ClipSource]
     """For each part."""
     shape: ShapeOptions = field(default_factory=ShapeOptions)
-    new_pool: Callable[[], _core.BufferPool] = _core.BufferPool
+    allocator: Allocator | None = None
 
     def __post_init__(self) -> None:
         self._first_numbers = [0, *accumulate(map(len, self.parts))]
@@ -168,13 +168,9 @@ class SpeechView:
         if self._pipeline is None:
             outputs = joint_outputs(self.sources).shaped(self.shape)
             # The dataset's own has buffers that outlast a Loader.
-            is_own = (
-                self.new_pool is _core.BufferPool
-                and len(self.sources) == 1
-                and not self.shape.given()
-            )
+            is_own = self.allocator is None and len(self.sources) == 1 and not self.shape.given()
             self._pipeline = (
-                self.sources[0].pipeline if is_own else Pipeline(outputs, self.new_pool)
+                self.sources[0].pipeline if is_own else Pipeline(outputs, self.allocator)
             )
         return self._pipeline
 

@@ -1,6 +1,5 @@
-"""Takes batches to a device. For a GPU, that is on a side stream and one batch ahead."""
+"""Takes batches to a device. For a GPU, that is on a stream of its own and one batch ahead."""
 
-import functools
 from collections.abc import Callable, Iterator
 from time import perf_counter
 from typing import Any, NamedTuple
@@ -9,23 +8,33 @@ import torch
 
 from fastio.loading import devices
 from fastio.loading.delivery import Built
+from fastio.loading.gpu import Event
+from fastio.loading.pinning import PinnedMemory
 from fastio.pipeline import BatchFacts
 
 Step = Callable[[Any], Any]
 
 
+class Route(NamedTuple):
+    device: torch.device
+    lens_on_host: bool
+    compute: Step | None = None
+    """Follows the copy, on its stream."""
+    finish: Step | None = None
+    """Runs at delivery, on the caller's stream."""
+
+
 def on_device(
-    results: Iterator[Built],
-    device: torch.device | str,
-    compute: Step | None = None,
-    finish: Step | None = None,
+    results: Iterator[Built], route: Route, pinned: PinnedMemory | None
 ) -> Iterator[Built]:
-    """`compute` follows the copy, on its stream. `finish` runs on the caller's, at delivery."""
-    device = devices.with_index(torch.device(device))
-    route = (_CudaRoute if device.type == "cuda" else _Route)(device, compute, finish)
-    if device.type == "cuda":
-        return OneAhead(results, route.send, route.receive)
-    return map(route.receive, map(route.send, results))
+    if pinned and pinned.gpu.device.type == route.device.type:
+        return _ToGpu(results, route, pinned)
+
+    def deliver(built: Built) -> Built:
+        sent = _send(built, route, lambda value: devices.sent_to(value, route.device))
+        return sent._replace(batch=route.finish(sent.batch)) if route.finish else sent
+
+    return map(deliver, results)
 
 
 class OneAhead(Iterator[Built]):
@@ -52,76 +61,67 @@ class OneAhead(Iterator[Built]):
         return received
 
 
-class _Sent(NamedTuple):
-    batch: Any
-    facts: BatchFacts
-    arrival: Any
-    """A CUDA event, if there is one to wait for."""
+class _ToGpu(OneAhead):
+    """Does all its work, the making of batches included, with the Loader's GPU current."""
+
+    def __init__(self, results: Iterator[Built], route: Route, pinned: PinnedMemory) -> None:
+        transfer = _GpuTransfer(route, pinned)
+        super().__init__(results, transfer.send, transfer.receive)
+        self._gpu = pinned.gpu
+
+    def __next__(self) -> Built:
+        with self._gpu.made_current():
+            return super().__next__()
 
 
-class _Route:
-    def __init__(self, device: torch.device, compute: Step | None, finish: Step | None) -> None:
-        self._device, self._compute, self._finish = device, compute, finish
-
-    def send(self, built: Built) -> _Sent:
-        facts = built.facts or BatchFacts()
-        batch = _timed(facts, "transfer", self._copied, built.batch)
-        if self._compute:
-            batch = _timed(facts, "features", self._compute, batch)
-        return _Sent(batch, facts, None)
-
-    def receive(self, sent: _Sent) -> Built:
-        return Built(self._finish(sent.batch) if self._finish else sent.batch, sent.facts)
-
-    def _copied(self, batch: Any) -> Any:
-        return devices.moved(batch, self._device)
-
-
-class _CudaRoute(_Route):
+class _GpuTransfer:
     """Three things keep memory from being reused while it is in use.
 
-    torch returns a pinned buffer to its pool only once the copies from it have ended. The
-    caller's stream waits for an event that follows the copy. And each tensor, which belongs to the
-    side stream, is marked as used by the caller's, so that freeing it waits for the caller's work.
-    That mark does nothing to DALI's memory, which DALI frees only after a wait for the device.
+    A pinned buffer is held until its copy has ended. The caller's stream waits for an event that
+    follows the copy. And each tensor on the GPU, which belongs to the copy stream, is marked as
+    used by the caller's, so that freeing it waits for the caller's work.
     """
 
-    def send(self, built: Built) -> _Sent:
-        stream = side_stream(self._device)
-        with torch.cuda.device(self._device), torch.cuda.stream(stream):
-            return super().send(built)._replace(arrival=stream.record_event())
+    def __init__(self, route: Route, pinned: PinnedMemory) -> None:
+        self._route, self._pinned, self._gpu = route, pinned, pinned.gpu
 
-    def receive(self, sent: _Sent) -> Built:
-        stream = torch.cuda.current_stream(self._device)
-        stream.wait_event(sent.arrival)
+    def send(self, built: Built) -> tuple[Built, Event]:
+        gpu, sources = self._gpu, []
 
-        def adopt(value: Any) -> Any:
-            if isinstance(value, torch.Tensor) and value.device == self._device:
-                if value.layout == torch.strided:
-                    value.record_stream(stream)
-                return value
-            return devices.sent_to(value, self._device)  # What the side stream left alone.
-
-        return super().receive(sent._replace(batch=devices.map_movable(sent.batch, adopt)))
-
-    def _copied(self, batch: Any) -> Any:
         def copied(value: Any) -> Any:
             if not devices.is_dense_on_host(value):
                 return value
-            # Pinning costs nothing if a worker has done it.
-            return value.pin_memory().to(self._device, non_blocking=True)
+            sources.append(gpu.pin(value))
+            return gpu.start_copy(sources[-1])
 
-        return devices.map_movable(batch, copied)
+        with gpu.on_copy_stream():
+            try:
+                sent = _send(built, self._route, copied)
+            finally:
+                arrival = gpu.record_event()
+                self._pinned.hold(sources, arrival)
+        return sent, arrival
+
+    def receive(self, sent: tuple[Built, Event]) -> Built:
+        ((batch, facts), arrival), route, gpu = sent, self._route, self._gpu
+        gpu.wait_in_stream(arrival)
+
+        def adopted(value: Any) -> Any:
+            if isinstance(value, torch.Tensor) and value.device == gpu.device:
+                gpu.mark_used(value)
+                return value
+            return devices.sent_to(value, gpu.device)  # What the copy stream left alone.
+
+        batch = devices.map_movable(batch, adopted, skips_lens=route.lens_on_host)
+        return Built(route.finish(batch) if route.finish else batch, facts)
 
 
-@functools.cache
-def side_stream(device: torch.device) -> Any:
-    """One for all loaders, since torch keeps freed memory apart for each stream."""
-    return torch.cuda.Stream(device)
-
-
-def _timed(facts: BatchFacts, stage: str, step: Step, batch: Any) -> Any:
-    start = perf_counter()
-    batch = step(batch)
-    facts.stage_seconds[stage] = facts.stage_seconds.get(stage, 0.0) + perf_counter() - start
-    return batch
+def _send(built: Built, route: Route, copy: Step) -> Built:
+    facts, start = built.facts or BatchFacts(), perf_counter()
+    batch = devices.map_movable(built.batch, copy, skips_lens=route.lens_on_host)
+    seconds, copied = facts.stage_seconds, perf_counter()
+    seconds["transfer"] = copied - start
+    if route.compute:
+        batch = route.compute(batch)
+        seconds["features"] = seconds.get("features", 0.0) + perf_counter() - copied
+    return Built(batch, facts)

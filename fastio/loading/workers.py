@@ -10,9 +10,11 @@ from torch.utils.data import DataLoader, IterableDataset
 
 from fastio.batching import BucketSampler, EpochPlan
 from fastio.errors import FastioWarning, SettingError
-from fastio.loading import devices
 from fastio.loading.changes import SettingsWatch
+from fastio.loading.collation import collate
 from fastio.loading.delivery import Built
+from fastio.loading.gpu import Gpu, made_current
+from fastio.loading.pinning import PinnedMemory
 from fastio.loading.prefetch import Prefetcher, PrefetchSettings
 from fastio.loading.processes import ProcessPrefetcher
 from fastio.loading.speech_view import SpeechView
@@ -62,16 +64,20 @@ class Builder:
     speech: SpeechView | None
     collate_fn: Callable[[Any], Any]
     is_batched: bool
-    pins_for: torch.device | None
+    gpu: Gpu | None
+    pinned: PinnedMemory | None
 
     def __call__(self, indices: Any) -> Built:
-        items = self._fetch(indices)
-        batch = self.collate_fn(items)
-        facts = getattr(items, "facts", None) if self.speech else None
-        if facts is None:
-            rows = len(indices) if self.is_batched else 1
-            facts = BatchFacts(rows=rows, size_bytes=_size_bytes(batch))
-        return Built(devices.pinned(batch, self.pins_for) if self.pins_for else batch, facts)
+        with made_current(self.gpu):
+            items = self._fetch(indices)
+            batch = self.collate_fn(items)
+            facts = getattr(items, "facts", None) if self.speech else None
+            if facts is None:
+                rows = len(indices) if self.is_batched else 1
+                facts = BatchFacts(rows=rows, size_bytes=_size_bytes(batch))
+            if self.pinned:
+                batch, facts.size_bytes = self.pinned.pin(batch)
+        return Built(batch, facts)
 
     def _fetch(self, indices: Any) -> Any:
         if not self.is_batched:
@@ -107,7 +113,8 @@ def start_workers(
     speech: SpeechView | None,
     collate_fn: Callable[[Any], Any],
     *,
-    device: torch.device | None,
+    gpu: Gpu | None,
+    pinned: PinnedMemory | None,
     threads: bool,
     max_bytes: int,
 ) -> Workers:
@@ -117,13 +124,14 @@ def start_workers(
     )
     if loader.num_workers and not threads:
         options = {name: getattr(loader, name) for name in _PROCESS_OPTIONS}
-        return ProcessPrefetcher(options, crosses_epochs=crosses_epochs)
+        return ProcessPrefetcher(options, gpu, crosses_epochs=crosses_epochs)
 
-    pins_for = devices.pinning_target(device, asked=loader.pin_memory)
-    if loader.pin_memory and not pins_for:
+    if loader.pin_memory and not pinned:
         warnings.warn("pin_memory has no effect without a GPU", FastioWarning, stacklevel=1)
     is_batched = loader.batch_sampler is not None
-    build = Builder(loader.dataset, speech, collate_fn, is_batched, pins_for)
+    if speech and pinned and is_batched and _keeps_buffers(loader.collate_fn):
+        speech = speech.with_sources(speech.sources, allocator=pinned.gpu.allocate_pinned)
+    build = Builder(loader.dataset, speech, collate_fn, is_batched, gpu, pinned)
     if not loader.num_workers:
         if loader.timeout:
             raise SettingError("timeout needs num_workers > 0")
@@ -133,11 +141,17 @@ def start_workers(
         threads=loader.num_workers,
         max_batches=loader.num_workers * (loader.prefetch_factor or 1),
         max_bytes=max_bytes,
+        held_bytes=pinned.bytes_being_copied if pinned else int,
         timeout_seconds=loader.timeout or None,
         watch=SettingsWatch(loader.dataset, collate_fn) if crosses_epochs else None,
         announce=speech.announce if speech and is_batched and speech.reads_ahead else None,
     )
     return Prefetcher(settings)
+
+
+def _keeps_buffers(collate_fn: Any) -> bool:
+    """Any other function takes the batch apart into copies, so pinning its buffers is no use."""
+    return getattr(collate_fn, "collate_fn", collate_fn) is collate
 
 
 def _size_bytes(value: Any) -> int:

@@ -2,11 +2,12 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
 
 import numpy as np
 from numpy.typing import NDArray
+from torch import Tensor
 
 from fastio import _core
 from fastio.audio.decode import decode
@@ -21,6 +22,8 @@ from fastio.pipeline.recipe import ClipCache, Recipe
 from fastio.storage.sources import Fetched, Source, failure, location
 
 Samples = NDArray[np.float32]
+Allocator = Callable[[int], Tensor]
+"""Gives so many bytes on the host, as uint8 and aligned to a cache line."""
 
 _MOST_KNOWN_RESAMPLERS = 32
 known_resamplers: list[_core.ClipResampler] = []
@@ -35,7 +38,10 @@ def name_of(source: Source) -> str:
 class Host:
     """Clips are numbered as in the job: first each row's own, then each row's reference."""
 
-    def __init__(self, clips: Clips) -> None:
+    def __init__(self, clips: Clips, allocator: Allocator | None) -> None:
+        self._allocator = allocator
+        self.blocks: dict[int, Tensor] = {}
+        """By slot, the allocator's memory that the job writes."""
         self._row_count = len(clips.rows)
         self.recipes, self.parts = list(clips.recipes), list(clips.parts)
         self.random_keys, self._cache_keys = list(clips.random_keys), list(clips.cache_keys)
@@ -120,6 +126,11 @@ class Host:
         )
 
     # The job calls the rest; csrc/pipeline/host.h says when.
+
+    def allocate(self, slot: int, size_bytes: int) -> int:
+        assert self._allocator is not None
+        self.blocks[slot] = self._allocator(size_bytes)
+        return self.blocks[slot].data_ptr()
 
     def recover(self, job: _core.BatchJob, clip: int, damage: str) -> None:
         self._damage[clip] = damage

@@ -5,7 +5,7 @@ getting it back from a busy training loop takes up to 5 ms each time.
 """
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -18,7 +18,7 @@ from fastio.errors import AudioError, FastioError, FastioWarning, SettingError
 from fastio.pipeline.batch import Batch, BatchFacts, Padding
 from fastio.pipeline.clips import Clips
 from fastio.pipeline.extras import stack_column
-from fastio.pipeline.host import Host, known_resamplers, name_of
+from fastio.pipeline.host import Allocator, Host, known_resamplers, name_of
 from fastio.pipeline.outputs import REFERENCE, Outputs
 from fastio.pipeline.segments import cut_frames
 
@@ -29,14 +29,12 @@ class Pipeline:
     """Builds batches that hold `outputs`. It owns their buffers. Thread-safe and fork-safe.
 
     Args:
-        new_pool: Makes the pool of one key's buffers.
+        allocator: Gives the memory of the audio and features, in place of this one's own pools.
     """
 
-    def __init__(
-        self, outputs: Outputs, new_pool: Callable[[], _core.BufferPool] = _core.BufferPool
-    ) -> None:
+    def __init__(self, outputs: Outputs, allocator: Allocator | None = None) -> None:
         decoders.configure()
-        self.outputs = outputs
+        self.outputs, self._allocator = outputs, allocator
         shape = outputs.shape
         feature_type = str(shape.feature_dtype or torch.float32).removeprefix("torch.")
         self._sections = [("", outputs)]
@@ -44,18 +42,19 @@ class Pipeline:
             self._sections.append((REFERENCE, outputs.reference))
         self._fixed_seconds = outputs.fixed_seconds
         self._paddings: dict[str, Padding] = {}
-        self._slots: dict[str, tuple[_core.BufferPool, str, int]] = {}
+        self._slots: dict[str, tuple[_core.BufferPool | None, str, int]] = {}
         for prefix, section in self._sections:
             self._paddings |= {prefix + key: each for key, each in section.audio_paddings().items()}
             for rate in section.rates:
                 for key in section.keys_at(rate):
                     value_type = feature_type if key in section.features else "float32"
                     multiple = shape.samples_multiple(rate)
-                    self._slots[prefix + key] = new_pool(), value_type, multiple
+                    pool = None if allocator else _core.BufferPool()
+                    self._slots[prefix + key] = pool, value_type, multiple
 
     def run(self, clips: Clips) -> Batch:
         """A bad row is left out and listed in `failures`; it is the caller's to raise."""
-        host, count = Host(clips), len(clips.rows)
+        host, count = Host(clips, self._allocator), len(clips.rows)
         natives = [recipe.native for recipe in host.recipes]
         job = _core.BatchJob([*self._slots.values()], natives, count, host, [*known_resamplers])
         for position, error in enumerate(clips.errors):
@@ -77,7 +76,7 @@ class Pipeline:
         batch = Batch({}, dict(self._paddings), {}, _take(clips.random_keys, kept), failures, facts)
         _warn(job, host, kept, facts)
         if kept:
-            self._add_audio(batch, job)
+            self._add_audio(batch, job, host)
             self._add_columns(batch, clips, kept)
             self._add_extras(batch, clips, kept, job)
         return batch
@@ -85,7 +84,8 @@ class Pipeline:
     def release_buffers(self) -> None:
         """Frees the memory that is kept for later batches."""
         for pool, _, _ in self._slots.values():
-            pool.trim()
+            if pool:
+                pool.trim()
 
     def _facts(self, job: _core.BatchJob, host: Host, kept: list[int], count: int) -> BatchFacts:
         seconds = job.stage_seconds()
@@ -105,15 +105,16 @@ class Pipeline:
             facts.cache_misses = len(with_cache) - facts.cache_hits
         return facts
 
-    def _add_audio(self, batch: Batch, job: _core.BatchJob) -> None:
-        built = dict(zip(self._slots, job.outputs(), strict=True))
+    def _add_audio(self, batch: Batch, job: _core.BatchJob, host: Host) -> None:
+        built = dict(zip(self._slots, enumerate(job.outputs()), strict=True))
         for key in self._paddings:
-            values, lengths, extents = built[key]
-            tensor = torch.from_numpy(values)
-            is_bfloat16 = self._slots[key][1] == "bfloat16"
-            _add(
-                batch, key, tensor.view(torch.bfloat16) if is_bfloat16 else tensor, lengths, extents
-            )
+            slot, (values, lengths, extents) = built[key]
+            dtype = getattr(torch, self._slots[key][1])
+            if slot in host.blocks:  # A view, so that its allocator goes on following the memory.
+                tensor = host.blocks[slot].view(dtype).view(values.shape)
+            elif (tensor := torch.from_numpy(values)).dtype != dtype:
+                tensor = tensor.view(dtype)
+            _add(batch, key, tensor, lengths, extents)
 
     def _add_columns(self, batch: Batch, clips: Clips, kept: list[int]) -> None:
         if tokens := self.outputs.tokens:

@@ -77,14 +77,6 @@ def test_a_clip_that_is_too_short_is_named(tmp_path, backend):
         list(fastio.Loader(dataset, backend=backend))
 
 
-@pytest.mark.parametrize(("rate", "dtype"), [(22050, torch.int16), (16000, torch.float32)])
-def test_waveforms_travel_in_16_bits_only_if_that_is_exact(records, rate, dtype):
-    dataset = dataset_of(records, features=fastio.Features.preset("vits-mel", sample_rate=rate))
-    loader = fastio.Loader(dataset, backend="torch")
-    speech, collate = loader._backend.route(loader.collate_fn)
-    assert collate(speech.fetch([0, 1])).waveforms.dtype == dtype
-
-
 @each_backend
 def test_rebuilt_loaders_give_whole_batches(records, backend):
     dataset = dataset_of(records[:6], features="vits-mel", segment_samples=4096, cache="memory")

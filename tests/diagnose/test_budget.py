@@ -211,3 +211,14 @@ def test_the_host_is_not_exhausted(monkeypatch):
 def test_bad_options(options):
     with pytest.raises(FastioError, match=next(iter(options))):
         find_budget(len, range(9), **{"protect": (), **options})
+
+
+@pytest.mark.parametrize(
+    "message", ["Can't allocate 1048576 bytes on device 0.", "CUDA allocation failed"]
+)
+def test_dalis_allocation_errors_count_as_out_of_memory(message):
+    def step(batch):
+        if len(batch) > 20:
+            raise RuntimeError(f"Critical error in pipeline:\n{message}")
+
+    assert find_budget(step, range(100), protect=(), headroom=0) == {"batch_size": 20}

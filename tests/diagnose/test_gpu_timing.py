@@ -1,12 +1,15 @@
-"""CUDA timing, against a simulated stream and, where there is one, a real GPU."""
+"""CUDA timing, against a simulated stream. tests/gpu has the same on a real one."""
 
 import time
+from contextlib import contextmanager
+from types import SimpleNamespace
 
 import pytest
 import torch
 
 from fastio import monitor
 from fastio.diagnose.recording import gpu
+from fastio.diagnose.recording.batches import find_padded
 from tests.diagnose.loops import records
 
 
@@ -79,13 +82,35 @@ def test_only_waits_that_idle_the_stream_count(monkeypatch, tmp_path, wait, work
     assert "nvidia-ml-py" in " ".join(verdict.notes)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_on_a_real_gpu(tmp_path):
-    mask = torch.ones(4, 8, device="cuda").tril()
-    watched = monitor(({"attention_mask": mask} for _ in slow_batches(0.02)), log=tmp_path / "log")
-    for _ in watched:
-        torch.cuda._sleep(400_000_000)
-    verdict = watched.verdict()
-    assert verdict.kinds == ["not_the_loader", "padding"]
-    assert verdict.totals["padding"] == 1 - 10 / 32
-    assert verdict.totals["gpu_peak_bytes"] > 0
+def test_lengths_from_a_gpu_are_read_only_after_their_copy(monkeypatch):
+    on_host = torch.zeros(2, dtype=torch.int64)
+    arrival = SimpleNamespace(synchronize=lambda: on_host.copy_(torch.tensor([8, 3])))
+    streams = {"cuda:1": SimpleNamespace(record_event=lambda: arrival)}
+    monkeypatch.setattr(torch.cuda, "current_stream", streams.get)
+    lengths = SimpleNamespace(is_cuda=True, device="cuda:1", ndim=1, shape=(2,))
+    lengths.to = lambda device, non_blocking: on_host
+    assert find_padded({"audio": torch.ones(2, 8), "audio_lens": lengths}).sizes() == (11, 16)
+
+
+def test_the_monitor_watches_the_loaders_gpu(monkeypatch, tmp_path):
+    cuda, current, used = SimulatedCuda(), [None], set()
+
+    @contextmanager
+    def made_current(device):
+        current.append(device)
+        yield
+        current.pop()
+
+    def noting(function):
+        return lambda *arguments: used.add(current[-1]) or function(*arguments)
+
+    class OnGpu1(list):
+        device = torch.device("cuda:1")
+
+    monkeypatch.setattr(gpu, "made_current", made_current)
+    monkeypatch.setattr(gpu, "active_cuda", noting(lambda: cuda))
+    monkeypatch.setattr(SimulatedEvent, "record", noting(SimulatedEvent.record))
+    for name in ("memory_stats_as_nested_dict", "mem_get_info", "utilization"):
+        setattr(cuda, name, noting(getattr(cuda, name)))
+    assert list(monitor(OnGpu1(range(3)), log=tmp_path / "run.jsonl")) == [0, 1, 2]
+    assert used == {OnGpu1.device}

@@ -39,6 +39,9 @@ class TrialBatches:
             self._loader.set_epoch(self._slowest_epoch(longest, self._planned_seconds[longest]))
         return self._built(rows)
 
+    def close(self) -> None:
+        self._loader.close()
+
     def _slowest_epoch(self, row: int, planned_seconds: float) -> int:
         """One in which the row draws the slowest speed, as it will at some point in training."""
         seconds: list[float] = []

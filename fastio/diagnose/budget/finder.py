@@ -15,7 +15,7 @@ from fastio.diagnose.budget.search import Search
 from fastio.diagnose.budget.trials import Runner, Trial, reset_peaks
 from fastio.diagnose.wording import aligned, duration, memory
 from fastio.errors import FastioWarning, SettingError
-from fastio.loading import Loader
+from fastio.loading import Loader, gpu
 from fastio.loading.speech_view import SpeechView
 from fastio.pipeline.outputs import ShapeOptions
 
@@ -96,9 +96,11 @@ def find_budget(
     shuffle = options.get("shuffle") is not False
     search = Search(runner, lengths, given, shuffle=shuffle, headroom=headroom)
     is_single = hasattr(protect, "state_dict")
-    with protecting([protect] if is_single else list(protect or ())):
-        limits = search.run()
-    reset_peaks()  # Or a monitor would take the trials' peak for that of training.
+    with gpu.made_current(gpu.gpu_for(loader.device, pins=False)):
+        with protecting([protect] if is_single else list(protect or ())):
+            limits = search.run()
+        runner.release_memory()
+        reset_peaks()  # Or a monitor would take the trials' peak for that of training.
     if runner.was_stopped_by_host:
         _warn("the limits keep within host memory; larger batches were not tried")
     elif not given and all(trial.fits for trial in runner.trials):

@@ -1,6 +1,7 @@
 """Runs the caller's step on chosen rows, and survives its running out of memory."""
 
 import gc
+import re
 import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -9,9 +10,14 @@ import torch
 
 from fastio.batching.ordering import Floats
 from fastio.diagnose import host
+from fastio.diagnose.budget.batches import TrialBatches
 
-# The third is Numba's, in which NeMo computes its transducer loss.
-_OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "_out_of_memory", "_alloc_failed")
+_OUT_OF_MEMORY = re.compile(
+    "out of memory|can't allocate memory|_alloc_failed"  # torch, and cuBLAS or cuDNN under it
+    "|_out_of_memory"  # Numba, in which NeMo computes its transducer loss
+    r"|can't allocate \d+ bytes|cuda allocation failed",  # DALI
+    re.IGNORECASE,
+)
 # Linux kills a process that exhausts the host; it raises nothing that could be caught.
 _USABLE_HOST_SHARE = 0.8
 
@@ -29,9 +35,7 @@ class Trial(NamedTuple):
 
 
 class Runner:
-    def __init__(
-        self, step: Callable[[Any], object], build: Callable[[list[int]], Any], lengths: Floats
-    ) -> None:
+    def __init__(self, step: Callable[[Any], object], build: TrialBatches, lengths: Floats) -> None:
         self.trials: list[Trial] = []
         self.was_stopped_by_host = False
         self._step = step
@@ -51,9 +55,16 @@ class Runner:
             trial = self._attempt(rows, trial)
             if not trial.fits:
                 # Only now: while it was being handled, the error held the step's tensors.
-                _release_memory()
+                self.release_memory()
         self.trials.append(trial)
         return trial
+
+    def release_memory(self) -> None:
+        if torch.cuda.is_initialized():
+            gc.collect()
+        self._build.close()  # DALI has a pool of its own, and its pipeline is lost after an error.
+        if torch.cuda.is_initialized():
+            torch.cuda.empty_cache()
 
     def _attempt(self, rows: list[int], trial: Trial) -> Trial:
         reset_peaks()
@@ -95,17 +106,11 @@ def _size(trial: Trial) -> float:
 
 
 def _is_out_of_memory(error: Exception) -> bool:
-    return isinstance(error, torch.cuda.OutOfMemoryError | MemoryError) or any(
-        words in str(error).lower() for words in _OUT_OF_MEMORY
+    return isinstance(error, torch.cuda.OutOfMemoryError | MemoryError) or bool(
+        _OUT_OF_MEMORY.search(str(error))
     )
 
 
 def _synchronize() -> None:
     if torch.cuda.is_initialized():
         torch.cuda.synchronize()
-
-
-def _release_memory() -> None:
-    if torch.cuda.is_initialized():
-        gc.collect()
-        torch.cuda.empty_cache()

@@ -1,5 +1,6 @@
 """Rows and padding of any batch, without waiting for a GPU."""
 
+import sys
 from collections.abc import Mapping
 from math import prod
 from typing import Any, NamedTuple
@@ -12,9 +13,24 @@ _MASK_KEY = "attention_mask"
 _MAX_MASK_COLUMNS = 1024
 
 
+class HostCopy:
+    """Values that may still be on their way from a GPU. That case has not run on one."""
+
+    def __init__(self, values: Any) -> None:
+        self._values, self._arrival = values, None
+        if getattr(values, "is_cuda", False):
+            self._values = values.to("cpu", non_blocking=True)
+            self._arrival = sys.modules["torch.cuda"].current_stream(values.device).record_event()
+
+    def read(self) -> Any:
+        """Steps are written once the GPU has finished them, so this seldom has to wait."""
+        if self._arrival is not None:
+            self._arrival.synchronize()
+        return self._values
+
+
 class WithLengths(NamedTuple):
-    lengths: Any
-    """Each row's length, perhaps still on its way from the GPU."""
+    lengths: HostCopy
     extents: tuple[int, ...]
     """The padded tensor's shape after the rows. One of these axes is time."""
     is_guess: bool = False
@@ -22,7 +38,7 @@ class WithLengths(NamedTuple):
 
     def sizes(self) -> tuple[int, int] | None:
         """Positions that hold data, and all positions."""
-        lengths = self.lengths.tolist()
+        lengths = self.lengths.read().tolist()
         if not lengths or type(lengths[0]) is not int:
             return None
         longest = max(lengths)
@@ -33,13 +49,13 @@ class WithLengths(NamedTuple):
 
 
 class WithMask(NamedTuple):
-    ones: Any
-    """Entries that are set, among those `counted`; perhaps still on its way from the GPU."""
+    ones: HostCopy
+    """Entries that are set, among those `counted`."""
     counted: int
     positions: int
 
     def sizes(self) -> tuple[int, int]:
-        return int(self.ones) * self.positions // self.counted, self.positions
+        return int(self.ones.read()) * self.positions // self.counted, self.positions
 
 
 Padded = WithLengths | WithMask
@@ -69,12 +85,12 @@ def find_padded(batch: Any) -> Padded | None:
         ]
         if pairs := [pair for pair in pairs if _match(*pair)]:
             values, lengths = max(pairs, key=lambda pair: prod(pair[0].shape))
-            return WithLengths(_on_host(lengths), tuple(values.shape)[1:])
+            return WithLengths(HostCopy(lengths), tuple(values.shape)[1:])
         mask: Any = batch.get(_MASK_KEY)
         if getattr(mask, "ndim", 0) == 2 and _is_within_reach(mask) and all(mask.shape):
             return _count_mask(mask)
     elif isinstance(batch, list | tuple) and len(batch) > 1 and _match(batch[0], batch[1]):
-        return WithLengths(_on_host(batch[1]), tuple(batch[0].shape)[1:], is_guess=True)
+        return WithLengths(HostCopy(batch[1]), tuple(batch[0].shape)[1:], is_guess=True)
     return None
 
 
@@ -106,8 +122,4 @@ def _count_mask(mask: Any) -> WithMask:
     if stride > 1:
         mask = mask[:, stride // 2 :: stride]
     ones = np.count_nonzero(mask) if isinstance(mask, np.ndarray) else mask.count_nonzero()
-    return WithMask(_on_host(ones), rows * mask.shape[1], rows * width)
-
-
-def _on_host(values: Any) -> Any:
-    return values.to("cpu", non_blocking=True) if getattr(values, "is_cuda", False) else values
+    return WithMask(HostCopy(ones), rows * mask.shape[1], rows * width)

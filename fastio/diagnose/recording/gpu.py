@@ -3,6 +3,7 @@
 import sys
 from collections import deque
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Generic, NamedTuple, TypeVar
 
 T = TypeVar("T")
@@ -16,6 +17,15 @@ def active_cuda() -> Any:
     if cuda is None or not cuda.is_initialized():
         return None
     return cuda if cuda.memory_stats_as_nested_dict()["reserved_bytes"]["all"]["peak"] else None
+
+
+def made_current(device: Any) -> AbstractContextManager[Any]:
+    """Makes a loader's `device` current, if that is a GPU and CUDA has been started."""
+    cuda = sys.modules.get("torch.cuda")
+    if cuda and cuda.is_initialized() and getattr(device, "type", None) == "cuda":
+        guard: AbstractContextManager[Any] = cuda.device(device)
+        return guard
+    return nullcontext()
 
 
 class _Flight(NamedTuple):
@@ -32,8 +42,8 @@ class Timeline(Generic[T]):
     still busy. In the stream, the time from one step's end to the next one's start is true idling.
     """
 
-    def __init__(self, cuda: Any) -> None:
-        self._cuda = cuda
+    def __init__(self, cuda: Any, device: Any) -> None:
+        self._cuda, self._device = cuda, device
         self._flights: deque[_Flight] = deque()
         self._asked = self._arrived = self._mark()
 
@@ -61,11 +71,14 @@ class Timeline(Generic[T]):
 
     def _mark(self) -> Any:
         event = self._cuda.Event(enable_timing=True)
-        event.record()
+        with made_current(self._device):
+            event.record()
         return event
 
 
 class Gauges:
+    """Readings of the current GPU."""
+
     def __init__(self, cuda: Any, *, reset_peak: bool) -> None:
         self._cuda = cuda
         self._reset_peak = reset_peak

@@ -63,6 +63,7 @@ class EpochRecorder:
         self._usage = OwnUsage(all_threads=not described["is_dataloader"])
         workers = min(described["workers"] or 0, described["epoch_steps"] or 1 << 30)
         self._workers = WorkerUsage(workers) if workers else None
+        self._device = getattr(loader, "device", None)
         self._writer: LogWriter | None = None
         self._timeline: gpu.Timeline[_Step] | None = None
         self._gauges: gpu.Gauges | None = None
@@ -151,9 +152,10 @@ class EpochRecorder:
         self._sampled = self._flushed = -_FLUSH_SECONDS
 
     def _watch_gpu(self) -> None:
-        if cuda := gpu.active_cuda():
-            self._timeline = gpu.Timeline(cuda)
-            self._gauges = gpu.Gauges(cuda, reset_peak=self._options.reset_peak_memory)
+        with gpu.made_current(self._device):
+            if cuda := gpu.active_cuda():
+                self._timeline = gpu.Timeline(cuda, self._device)
+                self._gauges = gpu.Gauges(cuda, reset_peak=self._options.reset_peak_memory)
 
     def _measure(self, batch: Any, step: dict[str, Any]) -> Padded | None:
         if self._stats:
@@ -184,7 +186,8 @@ class EpochRecorder:
             step["resident_bytes"] = resident_bytes
         is_due = with_slow_ones or now - self._sampled >= _SAMPLE_SECONDS
         if self._gauges and (is_due or self._options.reset_peak_memory):
-            step |= self._gauges.allocator()
+            with gpu.made_current(self._device):
+                step |= self._gauges.allocator()
         if is_due:
             self._sampled = now
             if self._workers and (share := self._workers.share_since_last()) is not None:
@@ -194,7 +197,8 @@ class EpochRecorder:
         elif with_slow_ones and (memory := host_memory()):
             step["host_used_bytes"], step["host_limit_bytes"] = memory
         if with_slow_ones and self._gauges:
-            step |= self._gauges.device()
+            with gpu.made_current(self._device):
+                step |= self._gauges.device()
 
     def _write_finished(self, *, wait: bool) -> None:
         if self._timeline is None:
