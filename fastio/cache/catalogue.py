@@ -20,10 +20,10 @@ SKIPPED: Settings = {"kind": "skipped"}
 """The store of the causes for which rows could not be computed."""
 
 
-def write_catalogue(folder: Path, header: Mapping[str, Any], arrays: Arrays) -> None:
+def write_arrays(path: Path, header: Mapping[str, Any], arrays: Arrays) -> None:
     described = layout.encode_settings({**header, "arrays": list(arrays)})
     with (
-        layout.committing(folder / layout.CATALOGUE) as file,
+        layout.committing(path) as file,
         zipfile.ZipFile(file, "w") as archive,
     ):
         for name, values in {"header": np.frombuffer(described, np.uint8), **arrays}.items():
@@ -32,19 +32,26 @@ def write_catalogue(folder: Path, header: Mapping[str, Any], arrays: Arrays) -> 
                 np.lib.format.write_array(member, values, allow_pickle=False)
 
 
-def read_catalogue(folder: Path) -> tuple[dict[str, Any], Arrays]:
-    layout.require_cache(folder)
-    path = folder / layout.CATALOGUE
-
+def read_arrays(path: Path) -> tuple[dict[str, Any], Arrays]:
     def read(name: str) -> NDArray[Any]:
         # All of it first, so that its checksum is known to hold before anything is parsed.
         data = io.BytesIO(archive.read(f"{name}.npy"))
         return np.lib.format.read_array(data, allow_pickle=False)
 
+    with zipfile.ZipFile(path) as archive:
+        header = json.loads(read("header").tobytes())
+        return header, {name: read(name) for name in header["arrays"]}
+
+
+def write_catalogue(folder: Path, header: Mapping[str, Any], arrays: Arrays) -> None:
+    write_arrays(folder / layout.CATALOGUE, header, arrays)
+
+
+def read_catalogue(folder: Path) -> tuple[dict[str, Any], Arrays]:
+    layout.require_cache(folder)
+    path = folder / layout.CATALOGUE
     try:
-        with zipfile.ZipFile(path) as archive:
-            header = json.loads(read("header").tobytes())
-            return header, {name: read(name) for name in header["arrays"]}
+        return read_arrays(path)
     except FileNotFoundError:
         raise CacheError(
             f"{folder} is a cache, but no `fastio precompute` has finished there. Run it, or "

@@ -17,6 +17,7 @@ from fastio.cache import layout
 from fastio.cache.catalogue import SKIPPED, read_catalogue
 from fastio.cache.keys import ANY_STAMP, Keys
 from fastio.cache.sizes import size_text
+from fastio.cache.uses import recorded_keys
 from fastio.errors import CacheError
 
 _HEADER_BYTES = 8
@@ -154,8 +155,8 @@ def verify(folder: Path) -> tuple[int, list[str]]:
 
 
 def prune(folder: Path, *, unused: bool = False, dry_run: bool = False) -> tuple[int, int]:
-    """Drops damaged and superseded entries, and with `unused` all that the precomputed corpus does
-    not need. Returns the entries and bytes that go. Shards that are being written are left alone.
+    """Drops damaged and superseded entries, and with `unused` all that neither `precompute` nor
+    `cached` needs. Returns the entries and bytes that go. Shards being written are left alone.
     """
     layout.require_cache(folder)
     with open(folder / layout.MARKER, "rb" if dry_run else "r+b") as marker:
@@ -165,10 +166,15 @@ def prune(folder: Path, *, unused: bool = False, dry_run: bool = False) -> tuple
             raise CacheError(f"{folder} is being pruned already") from None
         except OSError:
             pass  # The file system has no locks.
-        needed: dict[str, Keys] = {}
-        if unused or (folder / layout.CATALOGUE).exists():
+        needed = dict(recorded_keys(folder))
+        if (folder / layout.CATALOGUE).exists():
             header, arrays = read_catalogue(folder)
-            needed = dict.fromkeys([*header["stores"], layout.store_name(SKIPPED)], arrays["keys"])
+            needed |= dict.fromkeys([*header["stores"], layout.store_name(SKIPPED)], arrays["keys"])
+        elif unused and not needed:
+            raise CacheError(
+                f"no `fastio precompute` or cached() has finished in {folder}, so nothing shows "
+                "which entries are in use"
+            )
         entries, size_bytes = 0, _remove_partial_files(folder, dry_run)
         stores, shards = list(_stores(folder)), []
         for files in stores:

@@ -66,7 +66,8 @@ def verify(folder: Folder) -> None:
 def prune(
     folder: Folder,
     unused: Annotated[
-        bool, typer.Option("--unused", help="Also drop all that the last precompute does not use.")
+        bool,
+        typer.Option("--unused", help="Also drop all that precompute and cached no longer use."),
     ] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")] = False,
 ) -> None:

@@ -1,6 +1,7 @@
 """Splits what a batched function returns into rows, each without its padding."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from itertools import zip_longest
 from typing import Any
 
@@ -11,10 +12,14 @@ from fastio.errors import SettingError
 from fastio.loading.collation import collate
 from fastio.loading.items import Item
 from fastio.pipeline import Padding
+from fastio.precomputing.item_parts import base_key, only
+from fastio.precomputing.read_keys import WatchedBatch
 
 # Front ends round a batch's width up by less than this many frames.
 _WIDTH_SLACK = 16
 _TOLERANCE = 1e-3
+# Not the labels: a default may happen to equal them throughout one batch.
+_TRIED_COLUMNS = ("index", "ids", "text", "tokens")
 
 
 class RowOutputs:
@@ -23,19 +28,22 @@ class RowOutputs:
         self._time_axis = time_axis
         self._axes: dict[str, int] = {}
         self._fixed_sizes: dict[str, list[int]] = {}
+        self.reads: set[str] = set()
+        """The keys that the function has read so far, without their `_lens`."""
+        self._withheld: set[str] | None = None
+        """The keys that a function which goes through its whole batch is not given."""
         self._is_known_to_repeat = False
         self._sees_padding = False
         """Whether a row's values may depend on the padding that its batch gives it."""
         self._most_tried_padding: dict[int, float] = {}
 
     def __call__(self, items: Sequence[Any]) -> list[Item]:
-        """The function's outputs come first in each result, then the item's other keys."""
-        sizes = [_sizes_of(item) for item in items]
-        if not self._sees_padding:
-            rows = self._split(items)
-            if len(set(sizes)) == 1 or self._ignores_padding(items, sizes, rows):
-                return rows
-            self._sees_padding = True
+        """The function's outputs for each item."""
+        rows = [] if self._sees_padding else self._split(items)
+        sizes = [_sizes_of(only(i, self.reads) if isinstance(i, Mapping) else i) for i in items]
+        if rows and (len(set(sizes)) == 1 or self._ignores_padding(items, sizes, rows)):
+            return rows
+        self._sees_padding = True
         found: dict[int, Item] = {}
         for size in dict.fromkeys(sizes):
             positions = [position for position, each in enumerate(sizes) if each == size]
@@ -78,26 +86,50 @@ class RowOutputs:
                     row[key] = row[key].narrow(paddings[key].axis, 0, int(lengths[position]))
                 elif key.endswith("_lens"):
                     row[key] = int(row[key])
-        for row, item in zip(rows, items, strict=True):
-            others = item if isinstance(item, Mapping) else {"item": item}
-            own = {
-                key: value for key, value in getattr(item, "paddings", {}).items() if key not in row
-            }
-            extents = {key: row[key].shape[padding.axis] for key, padding in paddings.items()}
-            row.paddings = paddings | own
-            row.extents = extents | {key: item.extents[key] for key in own}
-            row.update(
-                {
-                    key: value
-                    for key, value in others.items()
-                    if key not in outputs and str(key).removesuffix("_lens") not in outputs
-                }
-            )
+        for row in rows:
+            row.paddings = paddings
+            row.extents = {key: row[key].shape[padding.axis] for key, padding in paddings.items()}
         return rows
 
     def _run(self, items: Sequence[Any]) -> dict[str, torch.Tensor]:
+        batch = collate(items)
+        if not isinstance(items[0], Item):
+            self.reads |= set(batch) if isinstance(batch, Mapping) else set()
+            return self._call(batch, len(items))
+        try:
+            outputs, watched = self._watch(batch, self._withheld or set())
+        except KeyError:
+            if not self._withheld:
+                raise
+            self._withheld = set()
+            outputs, watched = self._watch(batch, set())
+        if watched.was_taken_whole and self._withheld is None:
+            self._withheld = self._idle_columns(batch, outputs)
+            return self._run(items)
+        withheld = self._withheld or set()
+        read = watched.asked | (batch.keys() if watched.was_taken_whole else set())
+        self.reads |= set(map(base_key, read)) - withheld
+        return outputs
+
+    def _idle_columns(self, batch: dict[str, Any], outputs: dict[str, torch.Tensor]) -> set[str]:
+        """Those that the function does as well without, as when it only moves them to a GPU."""
+        idle: set[str] = set()
+        for key in filter(batch.__contains__, _TRIED_COLUMNS):
+            with suppress(Exception):
+                fewer, watched = self._watch(batch, idle | {key})
+                if key not in watched.asked and fewer.keys() == outputs.keys():
+                    idle |= {key} if all(_is_close(fewer[k], outputs[k]) for k in fewer) else set()
+        return idle
+
+    def _watch(
+        self, batch: dict[str, Any], withheld: set[str]
+    ) -> tuple[dict[str, torch.Tensor], WatchedBatch]:
+        watched = WatchedBatch({k: v for k, v in batch.items() if base_key(k) not in withheld})
+        return self._call(watched, len(next(iter(batch.values())))), watched
+
+    def _call(self, batch: Any, row_count: int) -> dict[str, torch.Tensor]:
         with torch.no_grad():
-            result = self._fn(collate(items))
+            result = self._fn(batch)
         if isinstance(result, tuple | list) and len(result) == 2:
             result = {"features": result[0], "features_lens": result[1]}
         outputs = {}
@@ -105,12 +137,12 @@ class RowOutputs:
             result if isinstance(result, Mapping) else {"features": result}
         ).items():
             if not isinstance(values, torch.Tensor | np.ndarray) or values.shape[:1] != (
-                len(items),
+                row_count,
             ):
                 found = list(values.shape) if hasattr(values, "shape") else type(values).__name__
                 raise SettingError(
                     f"fn must return a tensor, (tensor, lengths) or a dict of tensors, each with "
-                    f"the batch's {len(items)} rows first; its {key!r} is {found}"
+                    f"the batch's {row_count} rows first; its {key!r} is {found}"
                 )
             outputs[key] = torch.as_tensor(values).cpu()
         return outputs

@@ -27,6 +27,12 @@ def describe_outputs(outputs: Outputs) -> dict[str, Any]:
     }
 
 
+def rounded_keys(source: ClipSource) -> list[str]:
+    """The outputs that the dataset's cache rounds to half precision."""
+    contents = source.recipe.cache.contents.values() if source.recipe.cache else ()
+    return [key for each in contents for key, stored in each.outputs.items() if stored["float16"]]
+
+
 class CacheFiller:
     """Computes only those of a dataset's outputs that its cache keeps."""
 

@@ -43,6 +43,12 @@ def write_fixtures(scratch, out):
     fastio.precompute(corpus, out / "float32", audio=True, extra=["pitch"], **options)
     fastio.precompute(corpus, out / "float16", float16=True, **options)
     fastio.cached([every_type(row) for row in range(3)], out / "items", key="fixture")
+    speech = fastio.SpeechDataset(out / "float32")
+    fastio.cached(speech, out / "speech-items", key="fixture", fn=encode, drop=["audio", "fixed"])
+
+
+def encode(batch):
+    return {"codes": batch["mel"][:, :2] * 2, "codes_lens": batch["mel_lens"]}
 
 
 @pytest.mark.parametrize(("name", "tolerance"), [("float32", 1e-3), ("float16", 5e-3)])
@@ -70,10 +76,30 @@ def test_a_precomputed_folder(name, tolerance):
     assert "missing.wav" in upkeep.describe(FIXTURES / name)["corpus"]["skipped"][0]
 
 
+def test_a_use(folder):
+    shutil.copytree(FIXTURES / "items", folder)
+    for path in (FIXTURES / "uses").iterdir():
+        shutil.copy(path, folder)
+    fastio.cached([1], folder, key="other")
+    assert upkeep.prune(folder, unused=True)[0] == 0
+
+
 def test_cached_items(folder):
     shutil.copytree(FIXTURES / "items", folder)
     rows = fastio.cached([None] * 3, folder, key="fixture")
     assert_identical(list(rows), [every_type(row) for row in range(3)])
+
+
+@pytest.mark.filterwarnings("ignore:.*leaves out")
+def test_cached_speech(folder):
+    shutil.copytree(FIXTURES / "speech-items", folder)
+    dataset, before = fastio.SpeechDataset(FIXTURES / "float32"), entries_of(folder)
+    rows = fastio.cached(
+        dataset, folder, key="fixture", fn=lambda _: 1 / 0, drop=["audio", "fixed"]
+    )
+    [ours], [theirs] = (fastio.Loader(each, max_batch_seconds=9) for each in (rows, dataset))
+    assert ours["codes"].equal(encode(theirs)["codes"]) and ours["text"] == theirs["text"]
+    assert upkeep.prune(folder, unused=True)[0] == 0 and entries_of(folder) == before
 
 
 @pytest.mark.filterwarnings("ignore:.*the audio is not at")

@@ -1,0 +1,175 @@
+"""What `cached` gives for a speech dataset: one that plans like it, with items from the folder."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from torch.utils.data import ConcatDataset, Subset
+
+from fastio.augment.draws import Draws
+from fastio.cache.layout import Settings
+from fastio.cache.uses import Use
+from fastio.errors import CacheError, SettingError
+from fastio.loading import SpeechDataset
+from fastio.loading.clip_source import ClipSource
+from fastio.loading.dataset import checked_rows
+from fastio.loading.items import Item
+from fastio.loading.mixing import joint_outputs
+from fastio.loading.randomness import Request
+from fastio.loading.references import Groups, crop_keys
+from fastio.loading.speech_view import SpeechView
+from fastio.pipeline.outputs import REFERENCE, ShapeOptions
+from fastio.precomputing.clip_items import ClipItems
+from fastio.precomputing.item_parts import base_key, joined, only
+from fastio.precomputing.request import CacheRequest, Rows
+from fastio.precomputing.whole_items import cache_items, item_settings, speech_digest
+
+_COLUMNS = ("index", "ids", "text", "tokens", "speaker", "language")
+
+
+class CachedSpeechDataset(SpeechDataset):
+    """`items` gives the item of each of `rows`, and `lengths` has a value for all the part's."""
+
+    def __init__(
+        self,
+        part: SpeechDataset,
+        source: ClipSource,
+        rows: Rows,
+        items: Callable[[int], Any],
+        lengths: NDArray[np.int64],
+    ) -> None:
+        # A Loader may have given the part a `__getitems__` of its own.
+        vars(self).update({name: each for name, each in vars(part).items() if name[0] != "_"})
+        if isinstance(groups := source.reference_rows, Groups):
+            source = replace(source, reference_rows=groups.within(rows))
+        self.corpus, self.clip_source = source.corpus, source
+        self.lengths = lengths
+        self._items = items
+        self._is_stored = np.isin(np.arange(len(part)), rows)
+
+    def __getitem__(self, index: int) -> Any:
+        [row] = checked_rows([index], len(self))
+        if not self._is_stored[row]:
+            raise CacheError(f"row {row} is outside the Subset that cached() was given")
+        item, groups = self._items(row), self.clip_source.reference_rows
+        if not isinstance(groups, Groups):
+            return item
+        request = Request.of([row], is_random=True)
+        [key] = request.random_keys([row])
+        return joined(item, self._reference((request.groups or groups).pick(row, key), key))
+
+    def __repr__(self) -> str:
+        return f"<SpeechDataset of {len(self)} cached rows>"
+
+    def _reference(self, row: int, random_key: int) -> Item:
+        """The other row's arrays. A crop takes the same share of each one's frames."""
+        source, item = self.clip_source, self._items(row)
+        skipped = {*_COLUMNS, *source.declared.extras, *source.declared.tracks}
+        item = only(item, [key for key in item if base_key(key) not in skipped])
+        outputs = source.declared.reference
+        if outputs and outputs.segment:
+            share = outputs.segment.samples / outputs.rates[0] / self.corpus.durations[row]
+            place = Draws(crop_keys([random_key])[0]).uniform(0)
+            item = _cropped(item, share, place) if share < 1 else item
+        result = Item({REFERENCE + key: value for key, value in {**item, "index": row}.items()})
+        result.paddings = {REFERENCE + key: each for key, each in item.paddings.items()}
+        result.extents = {REFERENCE + key: each for key, each in item.extents.items()}
+        return result
+
+
+def _cropped(item: Item, share: float, place: float) -> Item:
+    extents = {}
+    for key, padding in item.paddings.items():
+        frames = item[f"{key}_lens"]
+        extents[key] = item[f"{key}_lens"] = count = min(max(int(share * frames), 1), frames)
+        item[key] = item[key].narrow(padding.axis, int(place * (frames - count + 1)), count)
+    item.extents = extents
+    return item
+
+
+class _ItemsAt:
+    """The items that a dataset has at these places."""
+
+    def __init__(self, dataset: Any, places: Rows) -> None:
+        self._dataset, self._places = dataset, places
+
+    def __call__(self, row: int) -> Any:
+        return self._dataset[int(self._places[row])]
+
+
+def cache_speech(speech: SpeechView, request: CacheRequest) -> tuple[Any, Use]:
+    """The result has the dataset's own `Subset`s and `ConcatDataset`s, around cached parts."""
+    rows, places = _rows_of_parts(speech)
+    parts: dict[int, CachedSpeechDataset] = {}
+    if settings := _whole_item_settings(speech, request):
+        whole, use = cache_items(speech.dataset, request, settings, speech)
+        for part in speech.parts:
+            at = places[id(part)]
+            items = _ItemsAt(whole, at)
+            stored = rows[id(part)], items, whole.lengths[at]
+            parts[id(part)] = CachedSpeechDataset(part, part.clip_source, *stored)
+    else:
+        sources = speech.for_loading(ShapeOptions()).sources
+        labels, made = joint_outputs(sources).labels, []
+        for part, source in zip(speech.parts, sources, strict=True):
+            if id(part) in parts:
+                continue
+            source = replace(source, declared=replace(source.declared, labels=labels))
+            if not len(own := rows[id(part)]):  # None is ever asked for.
+                parts[id(part)] = CachedSpeechDataset(
+                    part, source, own, part.__getitem__, places[id(part)]
+                )
+                continue
+            made.append(ClipItems(_without_references(part, source), own, request))
+            parts[id(part)] = CachedSpeechDataset(part, source, own, made[-1], made[-1].lengths())
+        use = Use.joining([each.clips() for each in made], [e for m in made for e in m.entries()])
+    result = _rebuilt(speech.dataset, parts)
+    lengths = np.concatenate([parts[id(part)].lengths for part in speech.parts])
+    result.lengths = lengths[speech.all_numbers()]
+    return result, use
+
+
+def _rows_of_parts(speech: SpeechView) -> tuple[dict[int, Rows], dict[int, Rows]]:
+    """By a part's id: which of its rows the view has, and for each row a place in the view."""
+    places = {id(part): np.full(len(part), -1) for part in speech.parts}
+    numbers, first = speech.all_numbers(), 0
+    for part in speech.parts:
+        inside = np.flatnonzero((numbers >= first) & (numbers < first + len(part)))
+        places[id(part)][numbers[inside] - first] = inside
+        first += len(part)
+    return {part: np.flatnonzero(each >= 0) for part, each in places.items()}, places
+
+
+def _whole_item_settings(speech: SpeechView, request: CacheRequest) -> Settings | None:
+    """For whole items, if the folder holds this dataset so or a subclass makes them."""
+    settings = item_settings(speech.dataset, request)
+    found = [] if any(each.references for each in speech.sources) else request.stores_like(settings)
+    if not (found or speech.makes_own_items):
+        return None
+    settings["speech"] = speech_digest(speech)
+    if settings in found:
+        return settings
+    classes = sorted({type(part).__name__ for part in speech.parts})
+    return {**settings, "classes": classes} if speech.makes_own_items else None
+
+
+def _without_references(part: SpeechDataset, source: ClipSource) -> SpeechDataset:
+    if isinstance(source.reference_rows, np.ndarray):
+        raise SettingError(
+            "cached draws references among its own rows, so Reference(column=) cannot be stored; "
+            "cache those files as a dataset of their own"
+        )
+    twin, declared = copy.copy(part), replace(source.declared, reference=None)
+    twin.clip_source = replace(source, declared=declared, references=None, reference_rows=None)
+    return twin
+
+
+def _rebuilt(dataset: Any, parts: dict[int, CachedSpeechDataset]) -> Any:
+    if isinstance(dataset, SpeechDataset):
+        return parts[id(dataset)]
+    if isinstance(dataset, Subset):
+        return Subset(_rebuilt(dataset.dataset, parts), copy.copy(dataset.indices))
+    return ConcatDataset([_rebuilt(member, parts) for member in dataset.datasets])

@@ -1,0 +1,81 @@
+"""The arguments of one call of `cached`, and its pass over the rows that are missing."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch.utils.data import DataLoader
+
+from fastio._progress import progress_bar
+from fastio.batching.ranks import resolve_ranks
+from fastio.cache import layout
+from fastio.cache.layout import Settings
+from fastio.cache.stores import Stores
+from fastio.errors import CacheError
+from fastio.precomputing.row_outputs import RowOutputs
+
+Rows = NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class CacheRequest:
+    stores: Stores
+    key: str
+    outputs: RowOutputs | None
+    time_axis: int | None
+    dropped: list[str]
+    batch_size: int
+    num_workers: int
+
+    def stores_like(self, settings: Mapping[str, Any]) -> list[Settings]:
+        """The folder's stores that have these settings, among others."""
+        assert self.stores.folder
+        found = map(layout.read_settings, sorted(self.stores.folder.glob(f"{settings['kind']}-*")))
+        return [
+            each for each in found if each and all(each.get(k) == settings[k] for k in settings)
+        ]
+
+    def batches(self, dataset: Any, missing: Rows) -> Iterator[tuple[list[int], list[Any]]]:
+        """Rows and their items. Another rank may have stored them by the time that they come."""
+        size = self.batch_size
+        batches = [missing[at : at + size].tolist() for at in range(0, len(missing), size)]
+        # Ranks start at different places, and each passes over what another has stored.
+        rank, world_size = resolve_ranks()
+        start = len(batches) * rank // world_size
+        batches = batches[start:] + batches[:start]
+        # With a generator of its own, a first run leaves torch's random state as a later one does.
+        loader = DataLoader(
+            dataset,
+            batch_sampler=batches,
+            collate_fn=list,
+            num_workers=self.num_workers,
+            generator=torch.Generator(),
+        )
+        with progress_bar("Caching", len(missing)) as advance:
+            for rows, items in zip(batches, loader, strict=True):
+                self.stores.refresh()
+                yield rows, items
+                self.stores.require_written()
+                advance(len(rows))
+
+
+def read_payload(
+    stores: Stores, settings: Settings, keys: NDArray[np.uint64], row: int, *, can_repair: bool
+) -> bytearray | None:
+    """None, with a warning, for a lost entry that the caller can compute again."""
+    store = stores[settings]
+    [payload], damage = store.read(keys, [row])
+    if payload is None:  # Pruning may have moved it.
+        store.refresh()
+        [payload], _ = store.read(keys, [row])
+    if payload is None and not can_repair:
+        raise CacheError(
+            f"row {row} is lost from {stores} ({'; '.join(damage)}). Run `fastio cache "
+            f"prune {stores.folder}`, and cached() computes the missing rows again"
+        )
+    if payload is None:
+        stores.warn_of_damage(damage)
+    return payload

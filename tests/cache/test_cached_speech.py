@@ -1,0 +1,217 @@
+"""`fastio.cached` on speech datasets: rows keyed one by one, and a result that is speech."""
+
+import pickle
+import shutil
+
+import numpy as np
+import pytest
+import soundfile
+import torch
+import transformers
+from torch.utils.data import ConcatDataset, DataLoader, Subset
+
+import fastio
+from fastio import augment
+from fastio.cache import upkeep
+from fastio.errors import CacheError, FastioWarning, SettingError
+from tests.cache.helpers import entries_of, flip, precompute
+from tests.loading.helpers import assert_same_batches, dataset_of, write_clips
+
+
+class Encoder:
+    """Every fourth sample. It notes the clips that it is given, by their lengths."""
+
+    def __init__(self, prepare=lambda batch: batch):
+        self.prepare, self.seen = prepare, set()
+
+    def __call__(self, batch):
+        batch = self.prepare(batch)
+        self.seen.update(batch["audio_lens"].tolist())
+        return {"codes": batch["audio"][:, ::4], "codes_lens": (batch["audio_lens"] + 3) // 4}
+
+
+def speech(records, **options):
+    return dataset_of(records, **{"tokenizer": fastio.Characters(), **options})
+
+
+def encoded_rows(dataset, folder, prepare=lambda batch: batch, **options):
+    """How many clips are encoded anew. The result must be right either way."""
+    encoder = Encoder(prepare)
+    rows = fastio.cached(dataset, folder, key="a", fn=encoder, **{"drop": "audio", **options})
+    for index in range(len(dataset)):
+        ours, item = rows[index], dataset[index]
+        assert ours["codes"].equal(item["audio"][::4]) and len(ours["codes"]) == rows.lengths[index]
+        assert all(ours[key] == item[key] for key in ("index", "text", "ids"))
+        assert ours["tokens"].equal(item["tokens"])
+    return len(encoder.seen)
+
+
+def to_device(batch):
+    return {key: value.to("cpu") for key, value in batch.items() if torch.is_tensor(value)}
+
+
+@pytest.mark.parametrize("prepare", [lambda batch: batch, to_device, dict, lambda b: {**b}])
+def test_only_a_changed_clip_is_encoded_again(own_records, folder, prepare):
+    def count(dataset, **options):
+        return encoded_rows(dataset, folder, prepare, **options)
+
+    assert count(speech(own_records[:10])) == 10
+    own_records[2]["text"] = "edited"
+    assert count(speech(own_records[:10])) == 0
+    assert count(speech(own_records[8:1:-1], max_duration=0.45)) == 0
+    assert (
+        count(speech(own_records[:10], tokenizer=fastio.Characters(add_blank=True)), drop=()) == 0
+    )
+    assert count(Subset(ConcatDataset([speech(own_records[6:]), speech(own_records)]), [5, 7])) == 1
+    soundfile.write(own_records[1]["path"], [0.25] * 3000, 16000)
+    assert count(speech(own_records[:10])) == 1
+    assert count(speech(own_records[:3], sample_rate=8000)) == 3
+    assert count(speech(own_records[:3], augment=augment.PeakNormalize())) == 3
+
+
+@pytest.mark.parametrize("prepare", [lambda batch: batch, to_device, lambda batch: batch.copy()])
+@pytest.mark.parametrize("name", ["tokens_lens", "index", "score"])
+def test_a_column_that_fn_reads_is_part_of_the_key(own_records, folder, prepare, name):
+    def check(records):
+        dataset = speech(records, extra=["score"])
+        rows = fastio.cached(dataset, folder, key="a", fn=lambda b: prepare(b).get(name) * 1.0)
+        assert [row["features"] for row in rows] == [item[name] for item in dataset]
+        assert [row["score"] for row in rows] == [record["score"] for record in records]
+
+    records = [{**record, "score": number} for number, record in enumerate(own_records)]
+    check(records)
+    records[3] |= {"text": "x", "score": 99}
+    check(records[::-1])
+
+
+def test_codes_are_those_of_each_clip_alone(tmp_path, folder):
+    torch.manual_seed(0)
+    config = transformers.EncodecConfig(
+        target_bandwidths=[1.5], num_filters=4, hidden_size=16, codebook_dim=16, codebook_size=256
+    )
+    model, seen = transformers.EncodecModel(config).eval(), []
+    records = write_clips(tmp_path, 6, rate=24000, seconds=(0.2, 0.5))
+    dataset = speech(records)
+    with torch.no_grad():  # The codebooks start at zero, which would give one code for everything.
+        frames = model.encoder(torch.cat([item["audio"] for item in dataset] * 4)[None, None])[0].T
+        model.quantizer.layers[0].codebook.embed.copy_(frames[:256])
+
+    def encode(batch):
+        seen.append(len(batch["audio"]))
+        codes = model.encode(batch["audio"][:, None]).audio_codes[0]
+        return {"codes": codes, "codes_lens": -(-batch["audio_lens"] // 320)}
+
+    alone = [model.encode(item["audio"][None, None]).audio_codes[0, 0] for item in dataset]
+    assert len(torch.cat(alone, -1).unique()) > 20
+    padded = encode(fastio.collate(list(dataset)))["codes"]
+    assert not all(
+        row[:, : own.shape[1]].equal(own) for row, own in zip(padded, alone, strict=True)
+    )
+    rows = fastio.cached(dataset, folder, key="encodec", fn=encode, drop=["audio"])
+    assert all(row["codes"].equal(own) for row, own in zip(rows, alone, strict=True))
+
+    seen.clear()
+    records[1]["text"] = "edited"
+    rows = fastio.cached(speech(records), folder, key="encodec", fn=encode, drop=["audio"])
+    assert (seen, rows[1]["text"], rows[1]["codes"].equal(alone[1])) == ([], "edited", True)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"batch_size": 5},
+        {"max_batch_seconds": 2, "max_batch_tokens": 120, "shuffle": True, "seed": 1},
+        {"batch_size": 4, "balance": "speaker", "shuffle": True, "seed": 2, "threads": False},
+        {"batch_size": 4, "balance": {"source": [1, 3]}, "shuffle": True, "seed": 3},
+    ],
+)
+def test_the_result_gives_the_datasets_own_batches(own_records, tmp_path, folder, options):
+    for number, record in enumerate(own_records):
+        np.save(record["path"] + ".npy", np.arange(number + 1.0))
+        record |= {"f0": record["path"] + ".npy", "speaker": "abc"[number // 4]}
+    outputs = {"features": "nemo", "energy": True, "extra": ["f0"]}
+    parts = [speech(rows, **outputs) for rows in (own_records[:7], own_records[7:])]
+    dataset = Subset(ConcatDataset(parts), [11, *range(1, 10)])
+    expected = list(fastio.Loader(dataset, **options))
+    rows = fastio.cached(dataset, folder, key="a", num_workers=1)
+    shutil.rmtree(tmp_path / "clips")
+    assert_same_batches(fastio.Loader(pickle.loads(pickle.dumps(rows)), **options), expected)
+    with pytest.raises(CacheError, match="outside the Subset"):
+        rows.dataset[0]
+
+
+@pytest.mark.parametrize("max_seconds", [None, 0.1])
+def test_a_reference_has_the_codes_of_another_row(own_records, folder, max_seconds):
+    records = [{**record, "speaker": "ab"[row % 2]} for row, record in enumerate(own_records)]
+    dataset = Subset(speech(records, reference=fastio.Reference(max_seconds=max_seconds)), range(8))
+    rows = fastio.cached(dataset, folder, key="a", fn=Encoder(), drop="audio")
+    codes = [row["codes"].numpy().tobytes() for row in rows]
+    for ours, theirs in zip(
+        *(fastio.Loader(each, 4, seed=5) for each in (rows, dataset)), strict=True
+    ):
+        assert ours["reference_index"].equal(theirs["reference_index"])
+        assert (ours["reference_codes_lens"] - theirs["reference_audio_lens"] / 4).abs().max() <= 1
+        for values, length, row in zip(
+            *(ours[f"reference_{key}"] for key in ("codes", "codes_lens", "index")), strict=True
+        ):
+            assert values[:length].numpy().tobytes() in codes[row]
+
+
+def test_prune_keeps_what_each_dataset_still_uses(own_records, folder):
+    train, held_out = own_records[:8], own_records[8:]
+    for records in (train, held_out):
+        encoded_rows(speech(records), folder, drop=())
+    soundfile.write(train[0]["path"], [0.25] * 3000, 16000)
+    encoded_rows(speech(train[:6]), folder, drop=())
+    assert upkeep.prune(folder)[0] == 2
+    assert upkeep.prune(folder, unused=True)[0] == 4
+    assert upkeep.verify(folder) == (20, [])
+    before = entries_of(folder)
+    assert [encoded_rows(speech(each), folder, drop=()) for each in (train[:6], held_out)] == [0, 0]
+    assert entries_of(folder) == before
+
+
+def test_damage_to_kept_arrays_is_repaired_and_to_outputs_reported(own_records, folder):
+    dataset = speech(own_records[:1])
+    rows = fastio.cached(dataset, folder, key="a", fn=Encoder())
+    flip(next(folder.glob("inputs-*/*.shard")), -1)
+    with pytest.warns(FastioWarning, match="damaged"):
+        assert rows[0]["audio"].equal(dataset[0]["audio"])
+    flip(next(folder.glob("outputs-*/*.shard")), -1)
+    with pytest.raises(CacheError, match="prune"):
+        rows[0]
+    upkeep.prune(folder)
+    assert encoded_rows(dataset, folder) == 1
+
+
+def test_fixed_transforms_are_stored_and_random_ones_refused(own_records, tmp_path, folder):
+    fixed = [augment.TrimSilence(), augment.Loudness(-30)]
+    expected = list(fastio.Loader(speech(own_records, augment=fixed), 5))
+    for name, transforms in (("fixed", fixed), ("plain", [])):
+        precompute(own_records, tmp_path / name, augment=transforms, tokenizer=fastio.Characters())
+    assert encoded_rows(fastio.SpeechDataset(tmp_path / "plain"), folder) == 12
+    for dataset in (speech(own_records, augment=fixed), fastio.SpeechDataset(tmp_path / "fixed")):
+        assert_same_batches(fastio.Loader(fastio.cached(dataset, folder, key="a"), 5), expected)
+        encoded_rows(dataset, folder)
+    for options in ({"augment": augment.Speed()}, {"segment_samples": 800}, {"on_error": "skip"}):
+        with pytest.raises(SettingError):
+            fastio.cached(speech(own_records, **options), folder, key="a")
+    with pytest.raises(SettingError, match="drop names"):
+        fastio.cached(speech(own_records), folder, key="a", drop="features")
+
+
+class Doubled(fastio.SpeechDataset):
+    def __getitem__(self, index):
+        item = super().__getitem__(index)
+        item["audio"] *= 2
+        return item
+
+
+def test_a_subclass_keeps_its_own_items(own_records, folder):
+    dataset = Doubled(fastio.Corpus.from_records(own_records), tokenizer=fastio.Characters())
+    assert encoded_rows(Subset(dataset, [3, 1, 3]), folder) == 2
+    rows = fastio.cached(dataset, folder, key="a")
+    stock = DataLoader(dataset, 12, collate_fn=fastio.collate)
+    assert_same_batches(fastio.Loader(rows, max_batch_seconds=99, bucket=False), stock)
+    plain = fastio.cached(speech(own_records), folder, key="a")
+    assert (2 * plain[0]["audio"]).equal(rows[0]["audio"])
