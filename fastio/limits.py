@@ -27,7 +27,7 @@ class Limits:
     """One `.npy` array of an extra column."""
     max_optional_keys: int = 128
     """Keys of a manifest's rows beyond those that its widest row has."""
-    max_window_bytes: int = 512 << 20
+    max_window_bytes: int = 1 << 30
     """Shards that a rank shuffles together. Two windows lie in temporary files at a time."""
     allow_partial_streams: bool = False
     """Read Ogg streams that lack their end mark or first pages, as some recorders leave them."""

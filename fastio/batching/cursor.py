@@ -98,6 +98,10 @@ class Cursor:
         self._seed_lock, self._plan_lock = threading.Lock(), threading.Lock()
         _cursors.add(self)
 
+    def replace_planner(self, planner: EpochPlanner) -> None:
+        with self._plan_lock:
+            self.planner, self._cached_plan = planner, None
+
     def ranks(self) -> tuple[int, int]:
         return resolve_ranks(*self.given_ranks)
 

@@ -12,6 +12,7 @@ from typer.core import TyperGroup
 
 from fastio.cli.bench import bench
 from fastio.cli.cache import cache
+from fastio.cli.index import index
 from fastio.cli.inspect import inspect
 from fastio.cli.messages import escaping_usage_errors, message_of
 from fastio.cli.precompute import precompute
@@ -39,6 +40,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command()(inspect)
+app.command()(index)
 app.command()(precompute)
 app.add_typer(cache, name="cache")
 app.command()(bench)

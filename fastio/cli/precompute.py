@@ -85,7 +85,7 @@ def precompute(
         raise SettingError(f"{source} is a cache already; give the corpus that it was made from")
     options: dict[str, Any] = {
         "features": _named_features(features or []),
-        "shard": _shard(shard),
+        "shard": parse_shard(shard),
         "store": store,
         "on_error": on_error,
     }
@@ -134,7 +134,7 @@ def _named_features(given: list[str]) -> dict[str, str]:
     return named
 
 
-def _shard(text: str | None) -> tuple[int, int] | None:
+def parse_shard(text: str | None) -> tuple[int, int] | None:
     if text is None:
         return None
     if not (numbers := re.fullmatch(r"([0-9]{1,9})/([0-9]{1,9})", text)):

@@ -203,6 +203,11 @@ class Corpus:
         """The names that `extra_values` takes."""
         return tuple(self._table.extras)
 
+    def durations_of(self, rows: Indices) -> NDArray[np.float64]:
+        """`durations[rows]`, without a copy of an index's column. Not part of the public API."""
+        stored = stored_seconds(self._table)
+        return (self.durations if stored is None else stored).take(rows)
+
     def rows(self, indices: Sequence[int]) -> Rows:
         """What loading these rows needs. Thread-safe, and holds the GIL for rows in files."""
         return self._table.rows(self._checked(indices))

@@ -44,8 +44,10 @@ def measure_durations(table: Table, limits: Limits) -> NDArray[np.float64]:
 
 def stored_seconds(table: Table) -> Column | None:
     """The column of an index that has every row's seconds, if there is one."""
-    column = table.numbers.get("duration", table.numbers.get("seconds"))
-    return column if isinstance(column, Column) and column.place.get("is_complete") else None
+    stated, measured = table.numbers.get("duration"), table.numbers.get("seconds")
+    if isinstance(measured, Column) and isinstance(stated, Column | None):
+        return measured
+    return stated if isinstance(stated, Column) and stated.place["is_complete"] else None
 
 
 def spans_in_seconds(table: Table, limits: Limits) -> Table:

@@ -21,7 +21,7 @@ from fastio.corpus.table import Root, Table
 from fastio.corpus.text import read_lines
 from fastio.errors import CorpusError
 from fastio.storage import remote
-from fastio.storage.threads import Threads
+from fastio.storage.threads import map_on_threads
 
 _MANIFEST_SUFFIXES = ("", ".csv", ".gz", ".json", ".jsonl", ".lab", ".list", ".scp", ".tsv", ".txt")
 _TAR_LINE = re.compile(rb"[^|\t,{\r\n]+\.(tar|tar\.gz|tgz)(\?\S*)?\s*$")
@@ -93,8 +93,7 @@ class Mirror:
             with _naming(item):
                 found += self._expand(item) if is_remote else [item]
         downloads, self._downloads = self._downloads, {}
-        threads = Threads(remote.DEFAULT_REQUESTS, "fastio-manifests")
-        versions = threads.map(_download, downloads.items())
+        versions = map_on_threads(_download, downloads.items(), remote.DEFAULT_REQUESTS)
         self.inputs.versions |= zip(downloads.values(), versions, strict=True)
         return found
 

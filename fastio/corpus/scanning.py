@@ -21,7 +21,7 @@ from fastio.audio.source import AudioSource
 from fastio.errors import AudioError, CorpusError, FastioError, MissingDependencyError
 from fastio.limits import Limits
 from fastio.storage import files, remote, user_cache
-from fastio.storage.threads import Threads
+from fastio.storage.threads import map_on_threads
 
 SHARD_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".parquet")
 
@@ -60,20 +60,20 @@ class Scan:
             return stored
         with user_cache.locked(self.path, wait=wait) as is_mine:
             if is_mine and (stored := user_cache.read_checked(self.path)) is None:
-                try:
-                    stored = self.make(self)
-                except OSError as error:
-                    cause = error.strerror or error
-                    raise CorpusError(f"{remote.shown(self.location)}: {cause}") from None
-                user_cache.write_checked(self.path, stored)
+                user_cache.write_checked(self.path, stored := self.made())
         return stored
+
+    def made(self) -> bytes:
+        try:
+            return self.make(self)
+        except OSError as error:
+            raise CorpusError(f"{remote.shown(self.location)}: {error.strerror or error}") from None
 
 
 def results(scans: Sequence[Scan]) -> Iterator[bytes]:
     """In order."""
-    threads = Threads(_THREADS, "fastio-scans")
     with _helpers(scans), progress_bar("Scanning shards", len(scans)) as advance:
-        for result in threads.map(Scan.result, scans):
+        for result in map_on_threads(Scan.result, scans, _THREADS):
             assert result is not None
             advance(1)
             yield result
@@ -120,4 +120,4 @@ def help_scanning() -> None:
             with suppress(FastioError):
                 scan.result(wait=False)
 
-    list(Threads(_THREADS, "fastio-scans").map(attempt, scans))
+    list(map_on_threads(attempt, scans, _THREADS))

@@ -125,6 +125,12 @@ class Table:
             return np.asarray(self.numbers[name])
         return np.broadcast_to(ABSENT[name], len(self))
 
+    def values(self, name: str, rows: Indices) -> NDArray[Any]:
+        """`column(name)[rows]`, which reads only those rows of an index."""
+        if name in self.numbers:
+            return self.numbers[name].take(rows)
+        return np.broadcast_to(ABSENT[name], len(rows))
+
     def pick(self, name: str, rows: Sequence[int]) -> list[Any]:
         if name not in self.numbers:
             return [ABSENT[name].item()] * len(rows)

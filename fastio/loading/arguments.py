@@ -12,6 +12,7 @@ from fastio.audio.resample import check_rate
 from fastio.augment.base import check_count
 from fastio.augment.chain import Chain
 from fastio.corpus import Corpus
+from fastio.corpus.index.tables import may_have_tags
 from fastio.errors import AudioError, SettingError
 from fastio.features import Features
 from fastio.limits import Limits
@@ -137,7 +138,8 @@ def refuse_long_clips(corpus: Corpus, features: Mapping[str, Features], stretch:
 
 
 def refuse_false_timestamps(corpus: Corpus, chain: Chain) -> None:
-    if chain.moves_samples and (found := _TIMESTAMP.search(corpus.table.texts.data)):
+    texts = corpus.table.texts
+    if chain.moves_samples and may_have_tags(texts) and (found := _TIMESTAMP.search(texts.data)):
         raise SettingError(
             f"the transcripts have timestamps such as {found[0].decode()}, which Speed and "
             "TrimSilence would make false; leave out those transforms, or the timestamps"

@@ -1,8 +1,8 @@
 """`balance=`: row weights that give each speaker, language or source its share of an epoch."""
 
 import math
-from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch.utils.data import ConcatDataset, Subset
 
+from fastio.corpus.labels import place_names
 from fastio.errors import SettingError
 from fastio.loading.speech_view import SpeechView
 
@@ -17,9 +18,18 @@ Shares = float | Mapping[Any, float] | Sequence[float]
 Balance = str | Mapping[str, Shares]
 
 
-def balanced_weights(
-    dataset: Any, speech: SpeechView | None, balance: Balance
-) -> NDArray[np.float64]:
+@dataclass(frozen=True)
+class GroupWeights:
+    """Takes four bytes a row."""
+
+    of_group: NDArray[np.float64]
+    groups: NDArray[np.int32]
+
+    def take(self, rows: NDArray[np.int64]) -> NDArray[np.float64]:
+        return self.of_group[self.groups[rows]]
+
+
+def balanced_weights(dataset: Any, speech: SpeechView | None, balance: Balance) -> GroupWeights:
     by_column = {balance: 0.0} if isinstance(balance, str) else balance
     if not isinstance(by_column, Mapping) or len(by_column) != 1:
         raise SettingError(
@@ -27,37 +37,47 @@ def balanced_weights(
             f"got {balance!r}. For anything else, pass weights"
         )
     [(column, shares)] = by_column.items()
-    groups = _groups(dataset, speech, column)
-    counts = Counter(groups)
+    names, groups = _groups(dataset, speech, column)
+    sizes = np.bincount(groups, minlength=len(names)).tolist()
+    counts = {name: size for name, size in zip(names, sizes, strict=True) if size}
+    if not all(name is None or isinstance(name, str | Real) for name in counts):
+        raise _not_groups(column)
     share_of = _shares(column, shares, counts)
-    weight_of = {group: share_of[group] / count for group, count in counts.items()}
-    return np.array([weight_of[group] for group in groups], np.float64)
+    weights = [share_of[name] / counts[name] if name in counts else 0 for name in names]
+    return GroupWeights(np.array(weights, np.float64), groups)
 
 
-def _groups(dataset: Any, speech: SpeechView | None, column: str) -> list[Any]:
-    """Each row's group."""
+def _groups(
+    dataset: Any, speech: SpeechView | None, column: str
+) -> tuple[list[Any], NDArray[np.int32]]:
+    """The groups, and each row's place among them."""
     has_column = speech and all(column in part.corpus.extra_columns for part in speech.parts)
     if column == "source" and not has_column:
-        return list(_sources(dataset).tolist())
+        sources = _sources(dataset)
+        return list(range(sources.max(initial=0) + 1)), sources
     if speech is None:
         raise SettingError(f"only a SpeechDataset has a {column!r} to balance by; pass weights")
+    places: dict[Any, int] = {}
     columns = []
-    for part in speech.parts:
-        corpus = part.corpus
-        if column in ("speaker", "language"):
-            values = corpus.speakers if column == "speaker" else corpus.languages
+    for corpus in (part.corpus for part in speech.parts):
+        if column not in ("speaker", "language"):
+            try:
+                columns.append(place_names(corpus.extra_values(column, range(len(corpus))), places))
+            except TypeError:
+                raise _not_groups(column) from None
+        elif labels := corpus.table.speakers if column == "speaker" else corpus.table.languages:
+            columns.append(place_names(labels.names, places)[np.asarray(labels.positions)])
         else:
-            values = corpus.extra_values(column, range(len(corpus)))
-        if values is None:
             raise SettingError(f"cannot balance by {column}: {corpus!r} names none")
-        columns.append(values)
-    groups: list[Any] = speech.per_row(columns).tolist()
-    if not all(group is None or isinstance(group, str | Real) for group in groups):
-        raise SettingError(f"cannot balance by {column!r}, which holds more than names or numbers")
-    return groups
+    groups = np.concatenate(columns)
+    return list(places), groups if speech.numbers is None else groups[speech.numbers]
 
 
-def _sources(dataset: Any) -> NDArray[np.int64]:
+def _not_groups(column: str) -> SettingError:
+    return SettingError(f"cannot balance by {column!r}, which holds more than names or numbers")
+
+
+def _sources(dataset: Any) -> NDArray[np.int32]:
     if isinstance(dataset, Subset):
         return _sources(dataset.dataset)[np.asarray(dataset.indices, np.int64)]
     if not isinstance(dataset, ConcatDataset):
@@ -66,7 +86,7 @@ def _sources(dataset: Any) -> NDArray[np.int64]:
             "corpus with a column named 'source'"
         )
     sizes = np.diff([0, *dataset.cumulative_sizes])
-    return np.repeat(np.arange(len(sizes)), sizes)
+    return np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
 
 
 def _shares(column: str, shares: Any, counts: Mapping[Any, int]) -> Mapping[Any, float]:

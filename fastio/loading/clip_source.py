@@ -1,15 +1,19 @@
 """`ClipSource`."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from torch.utils.data import get_worker_info
 
+from fastio.audio.part import Part
 from fastio.cache.options import CacheArgument
-from fastio.corpus import Corpus
+from fastio.corpus import Corpus, placement
+from fastio.corpus.index import opening
 from fastio.errors import CorpusError, FastioError, SettingError, TextError
 from fastio.limits import Limits
 from fastio.loading.arguments import first_clips_rate, refuse_long_clips
@@ -22,11 +26,11 @@ from fastio.loading.references import (
     reference_outputs,
 )
 from fastio.loading.row_cache import RowCache
-from fastio.loading.selection import Tokens
 from fastio.loading.skipping import SkipLog
+from fastio.loading.tokens import Rows, Tokens
 from fastio.pipeline import Clips, Outputs, Pipeline, Recipe
 from fastio.pipeline.outputs import UNKNOWN_RATE
-from fastio.storage.sources import Sources
+from fastio.storage.sources import Source, Sources
 
 _SAMPLED_ROWS = 8
 
@@ -114,15 +118,15 @@ class ClipSource:
             if source.cache or source.declared.tracks:
                 _ = source.recipe
 
-    def padded_seconds(self) -> NDArray[np.float64]:
-        """The most that each row takes up in a batch, without its reference."""
-        outputs, count = self.declared, len(self.corpus)
+    def padded_seconds(self, rows: Rows | None = None) -> NDArray[np.float64]:
+        """The most that each row, or each of `rows`, takes up in a batch, without its reference."""
+        outputs, count = self.declared, len(self.corpus if rows is None else rows)
         if outputs.fixed_seconds:
             return np.full(count, outputs.fixed_seconds)
         longest = outputs.segment.samples / self.outputs.rates[0] if outputs.segment else np.inf
         if outputs.segment and outputs.segment.is_filled:
             return np.full(count, longest)
-        durations = self.corpus.durations
+        durations = self.corpus.durations if rows is None else self.corpus.durations_of(rows)
         if outputs.segment or outputs.chain.longest_stretch != 1:
             durations = np.minimum(durations * outputs.chain.longest_stretch, longest)
         # Unreadable rows go among typical ones, where each takes one row from a batch.
@@ -183,14 +187,46 @@ class ClipSource:
 
     def announce(self, rows: list[int]) -> None:
         """Starts fetching those of the rows that are far away and not cached."""
-        if self.cache and (served := self.recipe.cache):
+        self.sources.announce(self._uncached_parts(rows))
+
+    def expect(self, windows: Sequence[tuple[Hashable, Callable[[], Rows]]] | None) -> None:
+        """Has shards fetched in blocks: for a batch's windows, or else for a small corpus."""
+        if windows is None or not self.fetches_blocks:
+            return
+        for number, (key, rows) in enumerate(windows):
+            sources = partial(self._sources_to_fetch, rows)
+            if number:
+                self.sources.expect_next(key, sources)
+            else:
+                self.sources.expect(key, sources, start=True)
+        # Each worker process would fetch all of it.
+        if not windows and self._fits_a_window and get_worker_info() is None:
+            everything = partial(self._sources_to_fetch, partial(np.arange, len(self.corpus)))
+            self.sources.expect("all", everything, start=False)
+
+    @cached_property
+    def fetches_blocks(self) -> bool:
+        return placement.fetches_blocks(self.corpus.table)
+
+    @cached_property
+    def _fits_a_window(self) -> bool:
+        if len(self.corpus) > opening.MIN_ROWS:
+            return False
+        places = placement.places_of(self.corpus.table, np.arange(len(self.corpus)))
+        return int(places.size_bytes[places.is_fetched].sum()) <= self.limits.max_window_bytes
+
+    def _sources_to_fetch(self, rows: Callable[[], Rows]) -> list[Source]:
+        return [part.source for part in self._uncached_parts(rows().tolist())]
+
+    def _uncached_parts(self, rows: list[int]) -> list[Part]:
+        if rows and self.cache and (served := self.recipe.cache):
             if served.is_only_source:
-                return
+                return []
             if not self.cache.has_rows(served.settings, rows).all():
                 self.cache.stores.refresh()  # Another rank may have stored them.
             is_cached = self.cache.has_rows(served.settings, rows).tolist()
             rows = [row for row, cached in zip(rows, is_cached, strict=True) if not cached]
-        self.sources.announce([part for parts in self.corpus.rows(rows).parts for part in parts])
+        return [part for parts in self.corpus.table.pick_parts(rows) for part in parts]
 
     def release_buffers(self) -> None:
         """Frees spare memory, stops reading ahead, and flushes the cache to its disk."""

@@ -189,6 +189,7 @@ class SpeechDataset(Dataset[Item]):
         if not overrides_items(self):
             return build_or_substitute(self._build, indices, len(self))
         request = Request.of(indices, is_random=self.clip_source.declared.is_random)
+        self.clip_source.expect(getattr(indices, "windows", ()))
         items = []
         for position, index in enumerate(indices):
             with drawing_from(request.of_position(position)):
@@ -243,6 +244,7 @@ class SpeechDataset(Dataset[Item]):
     def _build(self, indices: Sequence[int], *, counted: bool = True) -> SpeechItems:
         """The good rows among `indices`, which may be none."""
         source, rows = self.clip_source, checked_rows(indices, len(self))
+        source.expect(getattr(indices, "windows", ()))
         request = Request.of(indices, is_random=source.declared.is_random)
         batch = source.pipeline.run(source.clips(rows, request.random_keys(rows), request.groups))
         failures = {rows[position]: error for position, error in sorted(batch.failures.items())}

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,12 @@ from numpy.typing import ArrayLike
 from torch.utils.data import IterableDataset
 
 from fastio.batching import BucketSampler
-from fastio.batching.settings import checked_limit
+from fastio.batching.settings import checked_limit, checked_weights
 from fastio.errors import SettingError
 from fastio.loading.agreement import SharedSeed
 from fastio.loading.balance import Balance, balanced_weights
 from fastio.loading.speech_view import SpeechView
+from fastio.loading.windowed import SpeechFacts, needs_windows, window_planner
 from fastio.pipeline import BatchFacts
 
 Lengths = ArrayLike | Callable[[Any], Any]
@@ -108,49 +110,65 @@ def _make_sampler(
     drop_last: bool,
     generator: torch.Generator | None,
 ) -> BucketSampler:
-    lengths: Any
     if options.seed is not None and generator is not None:
         raise SettingError("seed and generator both choose the order; pass one")
     bucket = (shuffle or options.has_budget) if options.bucket is None else options.bucket
-    if options.lengths is not None:
-        if options.max_batch_seconds is not None:
-            raise SettingError("lengths have no known unit; use max_batch_length with them")
-        lengths, max_length = options.lengths, options.max_batch_length
-    elif options.max_batch_length is not None:
+    if options.lengths is not None and options.max_batch_seconds is not None:
+        raise SettingError("lengths have no known unit; use max_batch_length with them")
+    if options.lengths is None and options.max_batch_length is not None:
         raise SettingError("max_batch_length goes with lengths; for speech use max_batch_seconds")
-    elif speech and (bucket or options.has_budget):
-        with_tokens = options.max_batch_tokens is not None or options.max_batch_cost is not None
+    max_length = options.max_batch_length
+    if max_length is None:
         max_length = checked_limit("max_batch_seconds", options.max_batch_seconds)
-        lengths = speech.lengths(with_tokens=with_tokens)
-    else:
-        lengths, max_length = np.ones(len(dataset)), None  # No file need be opened for this.
+    measures = options.lengths is None and (bucket or options.has_budget)
+    with_tokens = options.max_batch_tokens is not None or options.max_batch_cost is not None
 
-    weights = options.weights
+    balanced = None
     if options.balance is not None:
-        if weights is not None:
+        if options.weights is not None:
             raise SettingError("balance and weights both say how often a row comes; pass one")
         if not shuffle:
             raise SettingError("balance draws rows at random, so it needs shuffle=True")
-        weights = balanced_weights(dataset, speech, options.balance)
+        balanced = balanced_weights(dataset, speech, options.balance)
 
     name = f"{len(dataset)}-{batch_size}-{max_length}-{shuffle}"
     shared_seed = SharedSeed(generator, options.rank, options.world_size, name)
-    sampler = BucketSampler(
-        lengths,
+    place: dict[str, Any] = {
+        "seed": shared_seed if options.seed is None else options.seed,
+        "rank": options.rank,
+        "world_size": options.world_size,
+    }
+    make = partial(
+        BucketSampler,
         max_batch_length=max_length,
         batch_size=batch_size,
         shuffle=shuffle,
-        seed=shared_seed if options.seed is None else options.seed,
-        rank=options.rank,
-        world_size=options.world_size,
         max_batch_tokens=options.max_batch_tokens,
         max_batch_cost=options.max_batch_cost,
         bucket=bucket,
         drop_last=drop_last,
         uneven=options.uneven,
-        weights=weights,
     )
-    if speech and options.lengths is None and (bucket or options.has_budget):
+    # Rows in order need no windows. Unsorted, a budget's batches could not be counted beforehand.
+    may_have_windows = bucket or (shuffle and not options.has_budget)
+    if speech and options.lengths is None and may_have_windows and needs_windows(speech):
+        settings = make(np.zeros((0, 2))).settings
+        weights: Any = balanced
+        if options.weights is not None:
+            weights = checked_weights(options.weights, len(dataset), settings)
+        facts = SpeechFacts(speech, measures, with_tokens, weights)
+        return BucketSampler.from_planner(window_planner(facts, settings), **place)
+
+    lengths: Any = options.lengths
+    if lengths is None:  # Unless it measures, no file need be opened.
+        lengths = (
+            speech.lengths(with_tokens=with_tokens)
+            if speech and measures
+            else np.ones(len(dataset))
+        )
+    given = balanced.take(np.arange(len(dataset))) if balanced else options.weights
+    sampler = make(lengths, weights=given, **place)
+    if speech and measures:
         sampler.cursor.guessed_rows = _unmeasured_rows(speech)
     return sampler
 

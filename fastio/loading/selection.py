@@ -1,7 +1,6 @@
 """Which rows of a corpus a dataset keeps, and their tokens."""
 
 import logging
-from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from numbers import Real
 from typing import Any, Literal
@@ -12,12 +11,14 @@ from numpy.typing import NDArray
 from fastio.corpus import Corpus
 from fastio.errors import SettingError
 from fastio.loading.precomputed import precomputed_rows
+from fastio.loading.stored_tokens import stored_tokens
+from fastio.loading.tokens import Rows, Tokens, refuse_without_transcripts
 from fastio.text.identity import identity_of
 from fastio.text.table import tokenize_corpus
 
 _logger = logging.getLogger("fastio")
 
-Mask = NDArray[np.bool_]
+_STEP_ROWS = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -31,31 +32,6 @@ class Filters:
     def given(self) -> dict[str, float]:
         values = {field.name: getattr(self, field.name) for field in fields(self)}
         return {name: value for name, value in values.items() if value is not None}
-
-
-@dataclass(frozen=True)
-class Tokens:
-    """Row `i` has `ids[spans[i, 0] : spans[i, 1]]`."""
-
-    ids: NDArray[Any]
-    spans: NDArray[np.int64]
-    pad_id: int
-    errors: dict[int, str]
-    identity: str | None
-    """Equal for two tokenizers whose ids mean the same; None if that cannot be known."""
-
-    @property
-    def counts(self) -> NDArray[np.int64]:
-        return self.spans[:, 1] - self.spans[:, 0]
-
-    def filter(self, keep: Mask) -> "Tokens":
-        new_rows = np.cumsum(keep) - 1
-        errors = {int(new_rows[row]): cause for row, cause in self.errors.items() if keep[row]}
-        return Tokens(self.ids, self.spans[keep], self.pad_id, errors, self.identity)
-
-    def of_rows(self, rows: Sequence[int]) -> list[memoryview]:
-        ids, spans = self.ids.data, self.spans.data  # NumPy's own indexing may release the GIL.
-        return [ids[spans[row, 0] : spans[row, 1]] for row in rows]
 
 
 def select_rows(
@@ -76,12 +52,18 @@ def select_rows(
 
     def apply(names: list[str]) -> None:
         nonlocal corpus, tokens
-        for name in filter(bounds.__contains__, names):
-            values = _measure(name, corpus, tokens)
-            outside = values < bounds[name] if name.startswith("min") else values > bounds[name]
-            removed[name] = int(outside.sum())
-            if removed[name]:
-                corpus, tokens = corpus.filter(~outside), tokens and tokens.filter(~outside)
+        if not (names := list(filter(bounds.__contains__, names))):
+            return
+        keep = np.ones(len(corpus), bool)
+        for start in range(0, len(corpus), _STEP_ROWS):  # An index has too many to take at once.
+            kept = keep[start : start + _STEP_ROWS]
+            for name in names:
+                values = _measure(name, corpus, tokens, start + np.arange(len(kept)))
+                outside = values < bounds[name] if name.startswith("min") else values > bounds[name]
+                removed[name] = removed.get(name, 0) + int((outside & kept).sum())
+                kept &= ~outside
+        if not keep.all():
+            corpus, tokens = corpus.filter(keep), tokens and tokens.select(np.flatnonzero(keep))
 
     apply(["min_duration", "max_duration"])
     if len(corpus):
@@ -97,13 +79,12 @@ def select_rows(
     return corpus, tokens, removed
 
 
-def _measure(name: str, corpus: Corpus, tokens: Tokens | None) -> NDArray[np.float64]:
+def _measure(name: str, corpus: Corpus, tokens: Tokens | None, rows: Rows) -> NDArray[np.float64]:
     if tokens is None:
-        return corpus.durations
-    counts = tokens.counts.astype(np.float64)
-    counts[list(tokens.errors)] = np.nan
+        return corpus.durations_of(rows)
+    counts = np.where(np.isin(rows, list(tokens.errors)), np.nan, tokens.counts_of(rows))
     with np.errstate(divide="ignore", invalid="ignore"):
-        return counts / corpus.durations if name.endswith("per_second") else counts
+        return counts / corpus.durations_of(rows) if name.endswith("per_second") else counts
 
 
 def _precomputed_tokens(corpus: Corpus) -> Tokens | None:
@@ -112,14 +93,15 @@ def _precomputed_tokens(corpus: Corpus) -> Tokens | None:
         if catalogue.token_ids is not None and catalogue.token_spans is not None:
             pad_id = catalogue.header["pad_id"]
             spans, identity = catalogue.token_spans[rows], catalogue.tokenizer_identity
-            return Tokens(catalogue.token_ids, spans, pad_id, {}, identity)
+            starts, stops = np.ascontiguousarray(spans.T)
+            return Tokens(catalogue.token_ids, starts, stops, pad_id, {}, identity)
     return None
 
 
 def _tokenize(corpus: Corpus, tokenizer: Any, on_error: Literal["raise", "skip"]) -> Tokens:
-    texts = corpus.texts
-    if not any(texts):
-        raise SettingError("a tokenizer was given, but no row of the corpus has a transcript")
+    if stored := stored_tokens(corpus, tokenizer, on_error):
+        return stored
+    refuse_without_transcripts(any(texts := corpus.texts))
     table = tokenize_corpus(
         tokenizer,
         texts,
@@ -127,5 +109,5 @@ def _tokenize(corpus: Corpus, tokenizer: Any, on_error: Literal["raise", "skip"]
         name_row=lambda row: f"{corpus[row].path} (id {corpus[row].id})",
         on_error=on_error,
     )
-    spans = np.stack([table.offsets[:-1], table.offsets[1:]], axis=1)
-    return Tokens(table.ids, spans, table.pad_id, table.errors, identity_of(tokenizer))
+    starts, stops = table.offsets[:-1], table.offsets[1:]
+    return Tokens(table.ids, starts, stops, table.pad_id, table.errors, identity_of(tokenizer))

@@ -4,10 +4,10 @@ import copy
 import hashlib
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import accumulate
 from typing import Any
 
@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch.utils.data import ConcatDataset, Subset
 
+from fastio.batching.window_planner import WindowBatch
 from fastio.errors import FastioError, SettingError
 from fastio.loading.clip_source import ClipSource
 from fastio.loading.dataset import SpeechDataset, checked_rows, overrides_items
@@ -23,9 +24,12 @@ from fastio.loading.mixing import joint_outputs, numbered_together
 from fastio.loading.randomness import Request, count_repeats, drawing_from
 from fastio.loading.references import Groups
 from fastio.loading.skipping import build_or_substitute
+from fastio.loading.tokens import Rows
 from fastio.pipeline import Clips, Pipeline
 from fastio.pipeline.host import Allocator
 from fastio.pipeline.outputs import ShapeOptions
+
+_STEP_ROWS = 1 << 18
 
 
 @dataclass(eq=False)
@@ -94,18 +98,34 @@ class SpeechView:
 
     def lengths(self, *, with_tokens: bool) -> NDArray[np.float64]:
         """Seconds `[N]`, or seconds and tokens `[N, 2]`, as padded, so that budgets hold."""
-        lengths = self._rounded(np.concatenate([part.padded_durations for part in self.parts]))
-        if references := [each.references for each in self.sources if each.references]:
-            # Any row may draw the longest, and the batch is padded to it.
-            longest = max(each.padded_seconds().max() for each in references)
-            lengths = lengths + self._rounded(np.array(longest))
-        if with_tokens:
-            counts = [count for part in self.parts if (count := part.token_counts) is not None]
-            if len(counts) < len(self.parts):
-                raise SettingError("a budget on tokens needs a dataset with a tokenizer")
-            tokens = _rounded_up(np.concatenate(counts), self.shape.pad_to_tokens)
-            lengths = np.stack([lengths, tokens], axis=1)
-        return lengths if self.numbers is None else lengths[self.numbers]
+        seconds = np.concatenate([part.padded_durations for part in self.parts])
+        seconds = seconds if self.numbers is None else seconds[self.numbers]
+        lengths = self._padded(seconds, np.arange(len(seconds)), with_tokens)
+        return lengths.T if with_tokens else lengths[0]
+
+    def lengths_of(self, rows: Rows, *, with_tokens: bool) -> NDArray[np.float64]:
+        """The same for some rows, as `[columns, rows]`."""
+        [seconds] = self.gather(rows, lambda source, own: (source.padded_seconds(own),))
+        return self._padded(seconds, rows, with_tokens)
+
+    def gather(
+        self, rows: Rows, read: Callable[[ClipSource, Rows], tuple[NDArray[Any], ...]]
+    ) -> tuple[NDArray[Any], ...]:
+        """Columns with a value for each of these rows, which `read` gives for each part's own."""
+        numbers = rows if self.numbers is None else self.numbers[rows]
+        if len(self.sources) == 1 or not len(rows):
+            return read(self.sources[0], numbers)
+        order = np.argsort(numbers, kind="stable")
+        pieces = np.split(
+            numbers[order], np.searchsorted(numbers[order], self._first_numbers[1:-1])
+        )
+        found = [
+            read(source, piece - first)
+            for source, piece, first in zip(self.sources, pieces, self._first_numbers, strict=False)
+            if len(piece)
+        ]
+        places = np.argsort(order, kind="stable")
+        return tuple(np.concatenate(column)[places] for column in zip(*found, strict=True))
 
     def per_row(self, columns: Sequence[Sequence[Any]]) -> NDArray[Any]:
         """A value for each of this view's rows, from one for each row of each part."""
@@ -115,8 +135,13 @@ class SpeechView:
     @cached_property
     def fingerprint(self) -> str:
         """A digest of which utterance each row is. Saved states hold it, so it must not change."""
-        digest = hashlib.sha256(" ".join(p.corpus.fingerprint() for p in self.parts).encode())
-        digest.update(self.all_numbers().astype("<i8").data)
+        return self.fingerprint_from(part.corpus.fingerprint() for part in self.parts)
+
+    def fingerprint_from(self, of_parts: Iterable[str]) -> str:
+        digest, count = hashlib.sha256(" ".join(of_parts).encode()), len(self.dataset)
+        for start in range(0, count, _STEP_ROWS):
+            rows = np.arange(start, min(start + _STEP_ROWS, count))
+            digest.update((rows if self.numbers is None else self.numbers[rows]).astype("<i8").data)
         return digest.hexdigest()[:32]
 
     def batched_dataset(self) -> Any:
@@ -133,6 +158,7 @@ class SpeechView:
         return dataset
 
     def fetch(self, indices: Sequence[int]) -> Sequence[Any]:
+        self._expect(indices)
         if not self.makes_own_items:
             # Substitutes come from this view, so that none is a row held out from it.
             return build_or_substitute(self._build, indices, len(self.dataset))
@@ -150,6 +176,7 @@ class SpeechView:
     def announce(self, indices: Sequence[int]) -> None:
         """Lets slow storage start on a batch that no thread is free to build yet."""
         with suppress(IndexError, TypeError, FastioError):  # Building the batch reports these.
+            self._expect(indices)
             places = map(self._place, checked_rows(indices, len(self.dataset)))
             for part, rows in _by_part(places).items():
                 if self.sources[part].sources.requests:
@@ -179,6 +206,35 @@ class SpeechView:
             self._pipeline.release_buffers()
         for source in self.sources:
             source.release_buffers()
+
+    def _expect(self, indices: Sequence[int]) -> None:
+        if (windows := getattr(indices, "windows", ())) is None:
+            return
+        for part, source in enumerate(self.sources):
+            if source.fetches_blocks:
+                source.expect([(key, partial(self._own_rows, part, rows)) for key, rows in windows])
+        if isinstance(indices, WindowBatch):
+            indices.windows = None  # By the time that it is built, they may be of the past.
+
+    def _own_rows(self, part: int, rows: Callable[[], Rows]) -> Rows:
+        numbers = rows() if self.numbers is None else self.numbers[rows()]
+        first, stop = self._first_numbers[part : part + 2]
+        return numbers[(numbers >= first) & (numbers < stop)] - first
+
+    def _padded(self, seconds: NDArray[Any], rows: Rows, with_tokens: bool) -> NDArray[np.float64]:
+        seconds = self._rounded(seconds) + self._reference_seconds
+        if not with_tokens:
+            return seconds[None]
+        [counts] = self.gather(rows, _token_counts)
+        return np.stack([seconds, _rounded_up(counts, self.shape.pad_to_tokens)])
+
+    @cached_property
+    def _reference_seconds(self) -> float:
+        """Any row may draw the longest reference, and the batch is padded to it."""
+        longest = [
+            each.references.padded_seconds().max() for each in self.sources if each.references
+        ]
+        return float(self._rounded(np.array(max(longest)))) if longest else 0.0
 
     def _rounded(self, seconds: NDArray[np.float64]) -> NDArray[np.float64]:
         if not self.shape.pad_to_seconds:
@@ -246,6 +302,12 @@ def _by_part(places: Iterable[tuple[int, int]]) -> dict[int, dict[int, int]]:
     for position, (part, row) in enumerate(places):
         by_part[part][position] = row
     return by_part
+
+
+def _token_counts(source: ClipSource, rows: Rows) -> tuple[Rows]:
+    if source.tokens is None:
+        raise SettingError("a budget on tokens needs a dataset with a tokenizer")
+    return (source.tokens.counts_of(rows),)
 
 
 def _rounded_up(lengths: NDArray[Any], step: float | None) -> NDArray[Any]:

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from fastio.batching import BucketSampler
+from fastio.batching.window_planner import WindowPlanner
 from fastio.errors import FastioWarning, SettingError
 from fastio.loading.speech_view import SpeechView
 
@@ -32,12 +33,24 @@ def load_state(
             stacklevel=3,
         )
         return
+    fingerprints = [None, speech and speech.fingerprint]
+    if isinstance(windowed := planner.cursor.planner, WindowPlanner) and _has_no_windows(state):
+        planner.cursor.replace_planner(windowed.without_windows)
+    if speech and _has_no_windows(state) and state.get("corpus") not in fingerprints:
+        # It may be from before the corpus had an index, which has a quicker digest of a selection.
+        tables = (part.corpus.table for part in speech.parts)
+        fingerprints.append(speech.fingerprint_from(table.fingerprint() for table in tables))
     # The sampler's own refusals come first, as they can name what differs.
     position = planner.cursor.checked_state(state)[1]
-    if speech and state.get("corpus") not in (None, speech.fingerprint):
+    if speech and state.get("corpus") not in fingerprints:
         raise SettingError(
             "the saved state belongs to another corpus: the ids, transcripts or order of its rows "
             f"differ. Restore it, or call set_epoch({position.epoch}) instead to start that epoch "
             "afresh"
         )
     planner.load_state_dict(state)
+
+
+def _has_no_windows(state: Any) -> bool:
+    fingerprint = state.get("fingerprint") if isinstance(state, Mapping) else None
+    return isinstance(fingerprint, Mapping) and "window_rows" not in fingerprint

@@ -1,17 +1,16 @@
 """Computes rows into a dataset's cache, on threads or as Ray tasks."""
 
 import math
-import os
 from collections import deque
 from collections.abc import Generator
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastio._system import import_optional
+from fastio._ray import cluster
 from fastio.cache import layout
 from fastio.errors import CacheError, FastioError, SettingError
 from fastio.loading import SpeechDataset
@@ -62,14 +61,11 @@ def fill_on_threads(dataset: SpeechDataset, rows: RowNumbers, threads: int) -> O
 
 
 def fill_on_ray(dataset: SpeechDataset, rows: RowNumbers, threads: int, address: str) -> Outcomes:
-    ray = import_optional("ray", package="ray", purpose="precomputing on a Ray cluster")
-    is_ours = not ray.is_initialized()
-    if is_ours:
-        os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
-        try:
-            ray.init(address=address)
-        except (ConnectionError, ValueError) as error:
-            raise SettingError(f"cannot reach Ray at {address!r}: {error}") from None
+    with cluster(address, "precomputing") as ray:
+        yield from _fill_on(ray, dataset, rows, threads)
+
+
+def _fill_on(ray: Any, dataset: SpeechDataset, rows: RowNumbers, threads: int) -> Outcomes:
     waiting = []
     try:
         cores = [node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"]]
@@ -88,8 +84,6 @@ def fill_on_ray(dataset: SpeechDataset, rows: RowNumbers, threads: int, address:
     finally:
         for unfinished in waiting:
             ray.cancel(unfinished)
-        if is_ours:
-            ray.shutdown()
 
 
 def _ray_task(dataset: SpeechDataset, rows: RowNumbers, threads: int) -> Outcome | FastioError:

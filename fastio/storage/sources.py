@@ -12,6 +12,7 @@ from functools import partial
 from numbers import Integral
 from typing import Any
 
+from fastio._threads import DaemonExecutor
 from fastio.audio.part import Part
 from fastio.audio.source import AudioSource, describe
 from fastio.errors import AudioError, SettingError
@@ -21,8 +22,7 @@ from fastio.storage.blocks import Blocks
 from fastio.storage.fetched import Deferred, Fetched, Source, failure, location
 from fastio.storage.recordings import fetch_segment
 from fastio.storage.shards import Shard
-from fastio.storage.threads import Threads
-from fastio.storage.windows import Windows
+from fastio.storage.windows import Share, Windows
 
 __all__ = ["Deferred", "Fetched", "Source", "Sources", "failure", "fetch_one", "location"]
 
@@ -78,6 +78,10 @@ class Sources:
         """
         self._reader.windows.expect(key, sources, start=start)
 
+    def expect_next(self, key: Hashable, sources: Callable[[], Iterable[Source]]) -> None:
+        """Like `expect` with `start`, but all in the background."""
+        self._reader.windows.expect_next(key, sources)
+
     def close(self) -> None:
         """Drops what was fetched, and the requests that have not begun."""
         if reader := self._readers.pop(os.getpid(), None):
@@ -104,7 +108,7 @@ class _Reader:
 
     def __init__(self, requests: int, limits: Limits) -> None:
         self._limits = limits
-        self._threads = Threads(requests, "fastio-read") if requests else None
+        self._threads = DaemonExecutor(requests, "fastio-read") if requests else None
         self._blocks = Blocks(2 * limits.max_window_bytes)
         self.windows = Windows(self._blocks)
         self._lock = threading.Lock()
@@ -121,26 +125,30 @@ class _Reader:
                 if request.started > now - _ABANDONED_SECONDS:
                     break
                 self._drop(oldest).future.cancel()
-            for part in filter(self._needs_a_thread, parts):
+            for part, share in self._outside_windows(parts):
                 if part not in self._announced:
-                    future = self._threads.submit(partial(self._read_ahead, part))
+                    future = self._threads.submit(self._read_ahead, part, share)
                     self._announced[part] = _Request(future, now)
                 self._announced[part].announcements += 1
 
     def fetch(self, parts: Sequence[Part]) -> list[Part]:
         futures: dict[Part, Future[Part | None]] = {}
-        if self._threads:
-            with self._lock:
-                for part in parts:
-                    if request := self._announced.get(part):
-                        futures[part] = request.future
-                        request.announcements -= 1
-                        if not request.announcements:
-                            self._drop(part)
-                    elif part not in futures and self._needs_a_thread(part):
-                        futures[part] = self._threads.submit(partial(self._read, part))
+        with self._lock:
+            for part in parts if self._announced else ():
+                if request := self._announced.get(part):
+                    futures[part] = request.future
+                    request.announcements -= 1
+                    if not request.announcements:
+                        self._drop(part)
+            rest = [part for part in parts if part not in futures] if futures else parts
+            for part, share in self._outside_windows(rest):
+                if self._threads and part not in futures:
+                    futures[part] = self._threads.submit(self._read, part, share)
         checked: set[Shard] = set()
-        return [_result(futures.get(part)) or self._read(part, checked) for part in parts]
+        return [
+            (futures and _result(futures.get(part))) or self._read(part, None, checked)
+            for part in parts
+        ]
 
     def close(self) -> None:
         with self._lock:
@@ -153,21 +161,26 @@ class _Reader:
         self._held_bytes -= request.size_bytes
         return request
 
-    def _needs_a_thread(self, part: Part) -> bool:
-        return self.windows.block_of(part.source) is None
+    def _outside_windows(self, parts: Sequence[Part]) -> list[tuple[Part, Share | None]]:
+        """Starts on the blocks of the others. These come with a block if they have neighbours."""
+        shares = [self.windows.share_of(part.source) for part in parts]
+        self.windows.start(filter(None, shares))
+        rest = [part for part, share in zip(parts, shares, strict=True) if share is None]
+        together = self.windows.neighbours(part.source for part in rest) if self._threads else {}
+        return [(part, together.get(part.source[:2])) for part in rest]
 
-    def _read_ahead(self, part: Part) -> Part | None:
+    def _read_ahead(self, part: Part, share: Share | None) -> Part | None:
         """None leaves the part until it is asked for."""
         if self._held_bytes > self._limits.max_window_bytes and part in self._announced:
             return None
-        fetched = self._read(part)
+        fetched = self._read(part, share)
         with self._lock:
             if (request := self._announced.get(part)) and not request.size_bytes:
-                request.size_bytes = len(fetched.source.data or b"")
+                request.size_bytes = len(fetched.source.data or b"") or part.source.size_bytes
                 self._held_bytes += request.size_bytes
         return fetched
 
-    def _read(self, part: Part, checked: set[Shard] | None = None) -> Part:
+    def _read(self, part: Part, share: Share | None, checked: set[Shard] | None = None) -> Part:
         """`checked` has the local shards that were found unchanged for this batch."""
         source: Source = part.source
         is_segment = part.offset_seconds > 0 or part.crop_seconds >= 0
@@ -179,7 +192,7 @@ class _Reader:
         shard = source[4] if isinstance(source, Deferred) else None
         try:
             if isinstance(shard, Shard) and not shard.is_in_place:
-                return part._replace(source=self._from_shard(shard, source))
+                return part._replace(source=self._from_shard(shard, source, share))
             if remote.is_url(place) and is_segment:
                 return fetch_segment(place, part, self._blocks, self._limits)
             if remote.is_url(place):
@@ -196,11 +209,11 @@ class _Reader:
             plain = Fetched.failed(_name(source), error)
         return part._replace(source=plain)
 
-    def _from_shard(self, shard: Shard, source: Source) -> Fetched:
+    def _from_shard(self, shard: Shard, source: Source, share: Share | None) -> Fetched:
         start, size_bytes = source[1:3]
         version = shard.version if remote.is_url(shard.location) else None
-        if expected := self.windows.block_of(source):
-            first, block = expected[0], expected[1].load()
+        if share := share or self.windows.share_of(source):
+            first, block = share.first, share.block.load()
         elif shard.is_packed or size_bytes > _MAX_FILE_BYTES:
             extent = shard.extent(start, size_bytes)
             first, block = (

@@ -2,22 +2,34 @@
 
 import threading
 import weakref
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
+from typing import NamedTuple
 
+from fastio._threads import DaemonExecutor
 from fastio.storage.blocks import Block, Blocks
 from fastio.storage.fetched import Deferred, Source
 from fastio.storage.shards import BLOCK_BYTES, Extent, Shard
-from fastio.storage.threads import Threads
 
 _THREADS = 8
 _MAX_GAP_BYTES = 512 << 10
 """Reading past so much that nobody wants is quicker than another request."""
+_MAX_GAP_BYTES_IN_A_BATCH = 16 << 10
+"""Enough for the transcripts between two clips."""
 
-_Rows = dict[tuple[str, int], tuple[int, Block]]
-"""By its path and position, each row's block and the position at which that starts."""
+
+class Share(NamedTuple):
+    """Where a row is."""
+
+    block: Block
+    first: int
+    """The position in the shard at which the block starts."""
+
+
+Shares = dict[tuple[str, int], Share]
+"""By a row's path and position."""
 
 
 class Windows:
@@ -25,54 +37,89 @@ class Windows:
 
     def __init__(self, blocks: Blocks) -> None:
         self._blocks = blocks
-        self._threads = Threads(_THREADS, "fastio-blocks")
+        self._threads = DaemonExecutor(_THREADS, "fastio-blocks")
         self._lock = threading.Lock()
-        self._latest: tuple[tuple[Hashable, _Rows], ...] = ()
+        self._latest: tuple[tuple[Hashable, Shares], ...] = ()
+        self._coming: Hashable = None
+        self._started: weakref.WeakSet[Block] = weakref.WeakSet()
 
     def expect(
         self, key: Hashable, sources: Callable[[], Iterable[Source]], *, start: bool
     ) -> None:
+        if self._holds(key):
+            return
         with self._lock:
-            if any(key == known for known, _ in self._latest):
+            if self._holds(key):
                 return
-            rows = self._plan(sources())
-            self._latest = (*self._latest[-1:], (key, rows))
+            shares = self._shares(sources(), _MAX_GAP_BYTES)
+            self._latest = (*self._latest[-1:], (key, shares))
         if start:
-            for block in dict.fromkeys(block for _, block in rows.values()):
-                self._threads.submit(partial(_load, weakref.ref(block)))
+            self.start(shares.values())
 
-    def block_of(self, source: Source) -> tuple[int, Block] | None:
+    def expect_next(self, key: Hashable, sources: Callable[[], Iterable[Source]]) -> None:
+        """Returns at once, since a window's rows take a while to look up."""
+        if key != self._coming and not self._holds(key):
+            self._coming = key
+            self._threads.submit(self.expect, key, sources, start=True)
+
+    def start(self, shares: Iterable[Share]) -> None:
+        for block in dict.fromkeys(share.block for share in shares):
+            if block not in self._started:
+                self._started.add(block)
+                self._threads.submit(_load, weakref.ref(block))
+
+    def share_of(self, source: Source) -> Share | None:
         key = source[:2]
-        return next((rows[key] for _, rows in self._latest if key in rows), None)
+        for _, shares in self._latest:
+            if key in shares:
+                return shares[key]
+        return None
+
+    def neighbours(self, sources: Iterable[Source]) -> Shares:
+        """For rows outside any window that lie next to one another, as in a pass in order."""
+        shares = self._shares(sources, _MAX_GAP_BYTES_IN_A_BATCH, packed=False)
+        counts = Counter(shares.values())
+        return {row: share for row, share in shares.items() if counts[share] > 1}
 
     def close(self) -> None:
         self._latest = ()
 
-    def _plan(self, sources: Iterable[Source]) -> _Rows:
+    def _holds(self, key: Hashable) -> bool:
+        return any(key == known for known, _ in self._latest)
+
+    def _shares(
+        self, sources: Iterable[Source], max_gap_bytes: int, *, packed: bool = True
+    ) -> Shares:
         """The rows keep their order, so that blocks are fetched in the order of their first use."""
-        wanted: dict[tuple[str, int], tuple[Shard, Extent]] = {}
+        order: list[tuple[str, int]] = []
+        rows_of_path: dict[str, list[Deferred]] = defaultdict(list)
         for source in sources:
-            shard = source[4] if isinstance(source, Deferred) else None
-            if isinstance(shard, Shard) and not shard.is_in_place:
-                wanted[source[:2]] = shard, shard.extent(*source[1:3])
-        extents: dict[Shard, set[Extent]] = defaultdict(set)
-        for shard, extent in wanted.values():
-            extents[shard].add(extent)
-        found = {}
-        for shard, pieces in extents.items():
-            for run in _runs(shard, sorted(pieces)):
+            if isinstance(source, Deferred):
+                order.append(source[:2])
+                rows_of_path[source.path].append(source)
+        found: Shares = {}
+        for path, rows in rows_of_path.items():
+            shard = rows[0].fetcher
+            if any(row.fetcher is not shard and row.fetcher != shard for row in rows):
+                continue  # Corpora that were joined may know one path in two versions.
+            if not isinstance(shard, Shard) or shard.is_in_place or shard.is_packed > packed:
+                continue
+            extents = {row.start_byte: shard.extent(row.start_byte, row.size_bytes) for row in rows}
+            share_of_extent = {}
+            for run in _runs(shard, sorted(set(extents.values())), max_gap_bytes):
                 whole = run[0][0], run[-1][1]
                 block = self._blocks.find((shard, whole), partial(shard.unpack, whole))
-                found.update({(shard, extent): (whole[0], block) for extent in run})
-        return {row: found[piece] for row, piece in wanted.items()}
+                share_of_extent |= dict.fromkeys(run, Share(block, whole[0]))
+            found |= {(path, start): share_of_extent[extent] for start, extent in extents.items()}
+        return {row: found[row] for row in order if row in found}
 
 
-def _runs(shard: Shard, extents: list[Extent]) -> Iterator[list[Extent]]:
+def _runs(shard: Shard, extents: list[Extent], max_gap_bytes: int) -> Iterator[list[Extent]]:
     run: list[Extent] = []
     for first, stop in extents:
         # Half as much again, so that a planned block is not cut just before its end.
         is_full = run and stop - run[0][0] > BLOCK_BYTES * 3 // 2
-        if run and (shard.is_packed or is_full or first - run[-1][1] > _MAX_GAP_BYTES):
+        if run and (shard.is_packed or is_full or first - run[-1][1] > max_gap_bytes):
             yield run
             run = []
         run.append((first, stop))

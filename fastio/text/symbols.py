@@ -16,7 +16,7 @@ from fastio.text.vocabulary import Vocabulary
 Symbols = Vocabulary | Sequence[str] | Mapping[str, int]
 
 # Stands in a saved file for the caller's own cleaner, since the file holds no code.
-_FUNCTION = "<function>"
+FUNCTION = "<function>"
 
 
 class SymbolTokenizer(Tokenizer):
@@ -51,7 +51,7 @@ class SymbolTokenizer(Tokenizer):
     def _settings(self) -> dict[str, Any]:
         cleaner = self._cleaner.choice
         return {
-            "cleaner": _FUNCTION if callable(cleaner) else cleaner,
+            "cleaner": FUNCTION if callable(cleaner) else cleaner,
             "add_blank": self._blank_id is not None,
             "add_bos_eos": self._end_ids is not None,
             "on_unknown": self._on_unknown,
@@ -61,7 +61,7 @@ class SymbolTokenizer(Tokenizer):
     @staticmethod
     def _arguments(settings: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
         arguments = {**settings, "vocabulary": Vocabulary(**settings["vocabulary"]), **overrides}
-        if arguments["cleaner"] == _FUNCTION:
+        if arguments["cleaner"] == FUNCTION:
             raise SettingError("its cleaner was a function; pass that to load as cleaner=")
         return arguments
 

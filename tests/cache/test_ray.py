@@ -29,10 +29,7 @@ finally:
 """
 
 
-def test_ray_gives_the_cache_of_one_process(records, tmp_path, folder):
-    manifest = manifest_of(
-        [*records[:9], {"path": "/no/such.wav", "text": ""}, *records[9:]], tmp_path
-    )
+def run_on_ray(arguments, tmp_path):
     # Without this file, Ray asks the clouds' metadata addresses where it is running.
     (tmp_path / "ray_bootstrap_config.yaml").write_text("max_workers: 0")
     environment = {
@@ -43,11 +40,19 @@ def test_ray_gives_the_cache_of_one_process(records, tmp_path, folder):
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Keeps it to loopback, on any system.
     }
-    arguments = ["precompute", manifest, "--features", "nemo", "--audio", "--out", folder]
     with tempfile.TemporaryDirectory() as short_path:  # Its sockets' paths have a limit.
         command = [sys.executable, "-c", CLUSTER, short_path, *arguments]
         done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stderr
+    return done
+
+
+def test_ray_gives_the_cache_of_one_process(records, tmp_path, folder):
+    manifest = manifest_of(
+        [*records[:9], {"path": "/no/such.wav", "text": ""}, *records[9:]], tmp_path
+    )
+    arguments = ["precompute", manifest, "--features", "nemo", "--audio", "--out", folder]
+    done = run_on_ray(arguments, tmp_path)
     assert "24 rows computed" in done.stdout and "/no/such.wav" in done.stdout
     assert len(list(folder.glob("features-*/*.shard"))) == 3  # The size estimate's, and two tasks'.
     fastio.precompute(manifest, tmp_path / "whole", features="nemo", audio=True)

@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 
@@ -20,9 +21,12 @@ def server(tmp_path, monkeypatch):
     with ObjectServer(tmp_path).running() as running:
         for name, value in settings_for(running.url).items():
             monkeypatch.setenv(name, value)
+        # Only while these settings hold: a thread that outlives its test must keep its store, or
+        # it would open another with the machine's own settings.
+        stores._opened.cache_clear()
+        transport._pools.cache_clear()
         yield running
-    stores._opened.cache_clear()
-    transport._pools.cache_clear()
+        gc.collect()  # Stops the Loaders that are reading the next epoch.
 
 
 @pytest.fixture

@@ -115,12 +115,21 @@ class ObjectServer:
         await response.prepare(request)
         if request.method == "GET":
             with open(path, "rb") as file:
-                file.seek(start)
-                body = file.read(stop - start)
-            if fault:
-                body = body[: body.find(b"\n", len(body) // 2) + 1]
-            self.sent_bytes += len(body)
-            await response.write(body)
+                if fault:  # Half of it, up to a line's end.
+                    stop = (
+                        start
+                        + os.pread(file.fileno(), stop - start, start).find(
+                            b"\n", (stop - start) // 2
+                        )
+                        + 1
+                    )
+                self.sent_bytes += stop - start
+                if self.has_lengths and stop - start > 1 << 20:  # Leaves the CPU to the client.
+                    await asyncio.get_running_loop().sendfile(
+                        request.transport, file, start, stop - start
+                    )
+                else:
+                    await response.write(os.pread(file.fileno(), stop - start, start))
             if fault == "stall midway":
                 await self._stopping.wait()
             if fault and request.transport:

@@ -170,3 +170,14 @@ def test_network_mounts_are_read_ahead(tmp_path, monkeypatch, system, requests):
     (tmp_path / "mounts").write_text(f"/dev/a / ext4 rw 0 0\ndrive {tmp_path} {system} rw 0 0\n")
     monkeypatch.setattr(mounts, "_MOUNTS", tmp_path / "mounts")
     assert Sources(None, [AudioSource(str(tmp_path / "a.wav"))]).requests == requests
+
+
+@pytest.mark.parametrize("is_announced", [False, True])
+def test_neighbours_in_a_batch_share_a_request(server, shard, is_announced):
+    rows, sources = rows_of(f"{server.url}/a.tar", 120), Sources(8)
+    batch = [*rows[:20], rows[22]]
+    if is_announced:
+        sources.announce(batch)
+    fetched = b"".join(map(content_of, sources.fetch(batch)))
+    assert fetched == shard[: 20 * ROW_BYTES] + shard[22 * ROW_BYTES : 23 * ROW_BYTES]
+    assert (server.downloads, server.sent_bytes) == (2, 21 * ROW_BYTES)

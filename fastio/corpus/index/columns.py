@@ -84,7 +84,7 @@ class Column(NDArrayOperatorsMixin):
             key = np.flatnonzero(key)
         if len(key) > MAX_COPIED_ROWS:
             return Column(self.file, self.place, self.selection.take(key))
-        return self.at(key if self.selection.rows is None else self.selection.rows[key])
+        return self.take(key)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         if self.selection.rows is not None:
@@ -101,6 +101,10 @@ class Column(NDArrayOperatorsMixin):
         if name.startswith("_"):
             raise AttributeError(name)
         return getattr(np.asarray(self), name)
+
+    def take(self, rows: Indices) -> NDArray[Any]:
+        """As a real array, however many the rows are."""
+        return self.at(rows if self.selection.rows is None else self.selection.rows[rows])
 
     @property
     def data(self) -> "Column":

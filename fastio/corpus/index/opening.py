@@ -5,19 +5,23 @@ import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from fastio.corpus.durations import measure_durations
 from fastio.corpus.files import walk
 from fastio.corpus.index import tables
-from fastio.corpus.index.columns import Selection
 from fastio.corpus.index.file import VERSION, DamagedIndexError, IndexFile, writing
 from fastio.corpus.inputs import Inputs
 from fastio.corpus.notices import warn
 from fastio.corpus.patterns import expand_ranges
 from fastio.corpus.table import Table
 from fastio.errors import CorpusError
+from fastio.limits import Limits
 from fastio.storage import files, remote, user_cache
 
 FILE_NAME = "fastio-index"
@@ -45,10 +49,11 @@ def open_folder(folder: str | os.PathLike[str]) -> Table:
             f"{remote.shown(changed)} has changed since {folder} was indexed, or cannot be "
             "reached; run `fastio index` again, which scans only what is new"
         )
-    return _table_of(file)
+    return tables.table_of(file)
 
 
 def save(path: Path, table: Table, inputs: Inputs, listings: Any = None) -> None:
+    """If the table has the column "seconds", it must be what `with_seconds` gives."""
     with writing(path) as writer:
         writer.contents = {
             "inputs": inputs.versions,
@@ -56,6 +61,13 @@ def save(path: Path, table: Table, inputs: Inputs, listings: Any = None) -> None
             "fingerprint": table.fingerprint(),
             "table": tables.store(table, writer),
         }
+
+
+def with_seconds(table: Table, limits: Limits) -> Table:
+    """With every row's length in one column, so that no start measures or merges any."""
+    if not np.isnan(table.column("duration")).any():
+        return table
+    return replace(table, numbers={**table.numbers, "seconds": measure_durations(table, limits)})
 
 
 def through_index(
@@ -74,7 +86,7 @@ def through_index(
     if not may_be_large and os.path.isfile(names[0]) and os.path.getsize(names[0]) < _MIN_BYTES:
         return read(Inputs())
     path = user_cache.cache_path(f"index-v{VERSION}", _key(names, choices))
-    small = path.with_suffix(".small")
+    small, limits = path.with_suffix(".small"), choices["limits"]
     if table := _current(path, names):
         return table
     if not small.exists():
@@ -82,11 +94,13 @@ def through_index(
             if table := _current(path, names):
                 return table
             if not small.exists():
-                return _build(path, names, read)
-    return _build(path, names, read)  # Without waiting for each other, as they all must read it.
+                return _build(path, names, read, limits)
+    return _build(
+        path, names, read, limits
+    )  # Without waiting for each other, as they all must read it.
 
 
-def _build(path: Path, names: list[str], read: Callable[[Inputs], Table]) -> Table:
+def _build(path: Path, names: list[str], read: Callable[[Inputs], Table], limits: Limits) -> Table:
     started_ns, small = time.time_ns(), path.with_suffix(".small")
     table = read(inputs := Inputs())
     is_checkable = len(inputs.versions) <= _MAX_INPUTS and all(inputs.versions.values())
@@ -100,6 +114,8 @@ def _build(path: Path, names: list[str], read: Callable[[Inputs], Table]) -> Tab
         started_ns < _changed_ns(p) < time.time_ns() for p in places
     ):
         return table
+    if "seconds" in table.numbers:
+        table = with_seconds(table, limits)
     try:
         save(path, table, inputs, [_stamps(places), inputs.listings])
         small.unlink(missing_ok=True)
@@ -109,7 +125,7 @@ def _build(path: Path, names: list[str], read: Callable[[Inputs], Table]) -> Tab
             "as slow as this one; set FASTIO_CACHE_DIR to a folder with room for it"
         )
         return table
-    return _table_of(IndexFile(path, is_disposable=True))
+    return tables.table_of(IndexFile(path, is_disposable=True))
 
 
 def _current(path: Path, names: list[str]) -> Table | None:
@@ -122,7 +138,7 @@ def _current(path: Path, names: list[str]) -> Table | None:
         matched = {match for name in names if not remote.is_url(name) for match in _matches(name)}
         is_same = now.listings == listings and _stamps(stamps) == stamps and matched <= set(stamps)
         if is_same and not _changed_input(file, now.listed):
-            return _table_of(file)
+            return tables.table_of(file)
     return None
 
 
@@ -130,11 +146,6 @@ def _changed_input(file: IndexFile, listed: Mapping[str, str | None] = {}) -> st
     stored: dict[str, str] = file.contents["inputs"]
     now = {**listed, **files.versions(place for place in stored if place not in listed)}
     return next((place for place, version in stored.items() if now[place] != version), None)
-
-
-def _table_of(file: IndexFile) -> Table:
-    table: Table = tables.load(file.contents.pop("table"), file, Selection())
-    return table
 
 
 def _matches(name: str) -> list[str]:

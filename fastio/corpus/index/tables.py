@@ -51,6 +51,7 @@ def store(value: Any, writer: Writer) -> Any:
         return {"type": "array", **writer.add([value], value.dtype), **facts}
     if isinstance(value, Strings):
         data, bounds = store(np.frombuffer(value.data, np.uint8), writer), value.bounds
+        data["has_tags"] = b"<" in value.data
         return {"type": "strings", "data": data, "bounds": store(bounds, writer)}
     if type(value) in _NAME_OF_RECORD:
         names = [field.name for field in fields(value)] if is_dataclass(value) else value._fields
@@ -124,3 +125,22 @@ def stored_fingerprint(table: Table) -> str | None:
         return None
     whole: str = found[0].contents["fingerprint"]
     return sha256(f"{whole} {found[1].digest}".encode()).hexdigest() if found[1].digest else whole
+
+
+def whole_table(table: Table) -> Table:
+    """All the rows of the index from which a table's texts come, as they were stored."""
+    assert isinstance(table.texts, StringColumn)
+    return table_of(table.texts.content.file)
+
+
+def table_of(file: IndexFile) -> Table:
+    """Shared among its users, since tens of thousands of roots take a while to load."""
+    if "loaded" not in file.contents:
+        file.contents["loaded"] = load(file.contents.pop("table"), file, Selection())
+    table: Table = file.contents["loaded"]
+    return table
+
+
+def may_have_tags(texts: Strings) -> bool:
+    """False if an index knows that no text has a `<`, which saves a search through all of them."""
+    return not isinstance(texts, StringColumn) or bool(texts.content.place["has_tags"])

@@ -1,0 +1,159 @@
+"""Remote shards: starting, bytes fetched, speed beside peers, and how well batches mix.
+
+    python benchmarks/shards.py start --rows 30000000
+    python benchmarks/shards.py fetch
+    python benchmarks/shards.py speed
+    python benchmarks/shards.py mixing
+
+The clips are generated 24 kHz MP3s of 3 to 30 s at 64 kb/s, as in Emilia. A server on loopback, in
+a process of its own, gives them as S3 and over HTTP. `--scratch` keeps what was generated.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+from sharded import corpora, peers
+from sharded.serving import serving
+
+BATCH_SECONDS = 300
+RANKS = 8
+
+FIRST_BATCH = """
+import json, sys, time
+import psutil, torch
+
+def private_bytes():
+    return psutil.Process().memory_full_info().uss
+
+before, start = private_bytes(), time.perf_counter()
+import fastio
+
+dataset = fastio.SpeechDataset(sys.argv[1], features="parakeet", tokenizer=fastio.Characters())
+loader = fastio.Loader(dataset, max_batch_seconds=300, shuffle=True, seed=0, rank=3, world_size=8)
+if len(sys.argv) > 2:
+    loader.load_state_dict(json.loads(sys.argv[2]))
+next(batches := iter(loader))
+print(json.dumps([time.perf_counter() - start, private_bytes() - before, loader.state_dict()]))
+"""
+
+
+def start(scratch, options):
+    """The second start of one of eight ranks, and the same from the middle of an epoch."""
+    with serving(scratch, 0.02):
+        index = corpora.large_index(scratch, options.rows)
+
+        def run(name, *state):
+            command = [sys.executable, "-c", FIRST_BATCH, index, *map(json.dumps, state)]
+            seconds, private, saved = json.loads(subprocess.check_output(command))
+            print(f"{options.rows:,} rows, {name}: {seconds:.2f} s, {private / 1e6:.0f} MB")
+            return saved
+
+        state, steps = run("second start"), options.rows // 800
+        run("resumed", state | {"progress": [[RANKS, steps]]})
+        run("resumed from 6 ranks", state | {"progress": [[6, steps]]})
+
+
+def fetch(scratch, options):
+    import fastio
+
+    limits = fastio.Limits(max_window_bytes=32 << 20)
+    with serving(scratch, 0) as server:
+        for layout in ("webdataset", "parquet"):
+            folder = corpora.shards(scratch, layout)
+            stored = sum(path.stat().st_size for path in folder.iterdir())
+            corpus = fastio.Corpus(f"s3://bucket/{layout}", limits=limits)
+            server.counts()
+            rows = []
+            for rank in range(RANKS):
+                dataset = fastio.SpeechDataset(corpus, sample_rate=24000, limits=limits)
+                place = {"rank": rank, "world_size": RANKS, "seed": 0, "num_workers": 0}
+                loader = fastio.Loader(
+                    dataset, max_batch_seconds=BATCH_SECONDS, shuffle=True, **place
+                )
+                rows += [row for batch in loader for row in batch["index"].tolist()]
+                loader.close()
+            assert sorted(rows) == list(range(len(corpus)))
+            requests, sent = server.counts()
+            print(
+                f"{layout}: {stored / limits.max_window_bytes:.1f} windows; {sent / stored:.3f}x "
+                f"the shards' bytes, in requests of {sent / requests / 1e6:.2f} MB"
+            )
+
+
+def speed(scratch, options):
+    """Audio seconds a second to 16 kHz log-mel, over the first epoch, once the corpus is open."""
+    import fastio
+
+    def ours(source):
+        limits = fastio.Limits(max_window_bytes=64 << 20)
+        dataset = fastio.SpeechDataset(source, features="parakeet", limits=limits)
+        loader = fastio.Loader(dataset, max_batch_seconds=BATCH_SECONDS, shuffle=True, seed=0)
+        yield
+        yield from (batch["features_lens"].sum().item() / 100 for batch in loader)
+        loader.close()
+
+    with serving(scratch, 0.02) as server:
+        local, _ = corpora.shards(scratch, "webdataset"), corpora.shards(scratch, "shar")
+        loaders = {
+            "fastio, local disk": lambda: ours(local),
+            "fastio, S3": lambda: ours("s3://bucket/webdataset"),
+            "fastio, Shar on S3": lambda: ours("s3://bucket/shar"),
+            "webdataset": lambda: peers.webdataset(f"{server.url}/bucket/webdataset"),
+            "Lhotse Shar": lambda: peers.shar(f"{server.url}/bucket/shar", BATCH_SECONDS),
+        }
+        for name, epoch in loaders.items():
+            next(batches := epoch())
+            begun = time.perf_counter()
+            seconds = sum(batches)
+            print(f"{name}: {seconds / (time.perf_counter() - begun):,.0f} ({seconds:,.0f} s)")
+
+
+def mixing(scratch, options):
+    """Plans alone, for 200,000 rows in shards of 1,000 that are sorted by speaker."""
+    import fastio
+
+    for rows_per_speaker in (20, 200, 2000):
+        seconds, speakers, shards = corpora.sorted_by_speaker(200_000, rows_per_speaker)
+        dataset = fastio.SpeechDataset(corpora.unread_corpus(seconds, shards), sample_rate=24000)
+        loader = fastio.Loader(dataset, max_batch_seconds=BATCH_SECONDS, shuffle=True, seed=0)
+        plans = {
+            "fastio": loader.batch_sampler,
+            "Lhotse": peers.lhotse_plan(seconds, shards, BATCH_SECONDS),
+        }
+        for name, plan in plans.items():
+            batches = list(plan)
+            rows = sum(map(len, batches))
+            padded = sum(len(batch) * seconds[batch].max() for batch in batches)
+            distinct = [
+                sum(len(np.unique(c[b])) for b in batches) / rows for c in (speakers, shards)
+            ]
+            print(
+                f"{rows_per_speaker} rows a speaker, {name}: {1 - seconds.sum() / padded:.1%} "
+                f"padding; of a batch's {rows / len(batches):.1f} rows, {distinct[0]:.1%} differ "
+                f"in speaker and {distinct[1]:.1%} in shard"
+            )
+
+
+def main():
+    parts = {part.__name__: part for part in (start, fetch, speed, mixing)}
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("part", choices=parts)
+    parser.add_argument("--rows", type=int, default=3_000_000)
+    parser.add_argument("--scratch", type=Path)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as temporary:
+        scratch = (options.scratch or Path(temporary)).absolute()
+        (scratch / "bucket").mkdir(parents=True, exist_ok=True)
+        os.environ["FASTIO_CACHE_DIR"] = str(scratch / "cache")
+        parts[options.part](scratch, options)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,254 @@
+"""The index: built once, shared, checked, and never stale. Its thresholds are lowered here."""
+
+import json
+import os
+import pickle
+import shutil
+import threading
+from pathlib import Path
+
+import numpy as np
+import pytest
+from typer.testing import CliRunner
+
+import fastio
+from fastio.cli import app
+from fastio.corpus import reading
+from fastio.corpus.index import columns, file, opening
+from fastio.corpus.index.columns import StringColumn
+from fastio.errors import CorpusError, TextError
+from fastio.loading import stored_tokens
+from tests.cache.test_ray import run_on_ray
+from tests.storage import layouts
+from tests.storage.test_shards import assert_rows
+
+ROWS = 3000
+FIXTURE = Path(__file__).parent / "fixtures" / "index-v1"
+
+
+@pytest.fixture(autouse=True)
+def low_thresholds(monkeypatch, tmp_path_factory):
+    monkeypatch.setenv("FASTIO_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+    monkeypatch.setattr(opening, "MIN_ROWS", 10)
+    monkeypatch.setattr(opening, "_MIN_BYTES", 0)
+    monkeypatch.setattr(columns, "MAX_COPIED_ROWS", 4)
+    monkeypatch.setattr(stored_tokens, "_STEP_ROWS", 700)
+
+
+@pytest.fixture
+def reads(monkeypatch):
+    """Gains an item whenever a source is really read."""
+    calls, real = [], reading.read_source
+    monkeypatch.setattr(reading, "read_source", lambda *given: calls.append(1) or real(*given))
+    return calls
+
+
+def row_of(n):
+    row = {"audio_filepath": "a.flac", "id": f"u{n}", "text": f"row {'ab'[n % 2] * (n % 90)} é"}
+    row |= {"offset": n % 7 / 100, "duration": 0.05 + n % 5 / 100, "speaker": f"s{n * 7 % 101}"}
+    return row | ({"score": [n, 0.5]} if n % 3 else {})
+
+
+@pytest.fixture
+def manifest(tmp_path):
+    (tmp_path / "a.flac").write_bytes(layouts.encoded(0))
+    (tmp_path / "train.jsonl").write_text("\n".join(json.dumps(row_of(n)) for n in range(ROWS)))
+    return tmp_path / "train.jsonl"
+
+
+def unindexed(source, monkeypatch, **options):
+    with monkeypatch.context() as patch:
+        patch.setattr(opening, "_MIN_BYTES", 1 << 40)
+        return fastio.Corpus(source, **options)
+
+
+def index_of(corpus):
+    return corpus.table.texts.content.file.path
+
+
+def command(*arguments):
+    return CliRunner().invoke(app, ["index", *map(str, arguments)], catch_exceptions=False).output
+
+
+def assert_same(corpus, plain):
+    rows = [len(plain) - 1, 0, 1]
+    assert list(corpus) == list(plain)
+    assert repr(corpus) == repr(plain)
+    assert corpus.rows(rows) == plain.rows(rows)
+    assert str(corpus.extra_values("score", rows)) == str(plain.extra_values("score", rows))
+    for name in ("ids", "texts", "speakers", "speaker_map"):
+        assert getattr(corpus, name) == getattr(plain, name)
+    np.testing.assert_array_equal(corpus.durations, plain.durations)
+
+
+def test_an_indexed_corpus_is_the_same_corpus(manifest, monkeypatch, reads):
+    plain, _, corpus = (unindexed(manifest, monkeypatch), *map(fastio.Corpus, [manifest] * 2))
+    assert len(reads) == 2 and isinstance(corpus.table.texts, StringColumn)
+    assert corpus.fingerprint() == plain.fingerprint()
+    for change in [
+        lambda c: c,
+        lambda c: c.filter(c.durations > 0.06)[::-2][5:],
+        lambda c: c.select([7, 5, -1]),
+        lambda c: c.split(0.3)[0],
+        lambda c: c[:900] + c[2000:],
+        lambda c: (
+            c[:300]
+            .joined(0.4, by="speaker")
+            .with_column("score", range(len(c[:300].joined(0.4, by="speaker"))))
+        ),
+        lambda c: pickle.loads(pickle.dumps(c[100:])),
+    ]:
+        assert_same(change(corpus), change(plain))
+    assert isinstance(corpus[5:].table.texts, StringColumn)
+    assert corpus[5:].fingerprint() not in (corpus.fingerprint(), corpus[6:].fingerprint())
+
+
+def test_other_options_have_another_index(manifest):
+    assert fastio.Corpus(manifest)[0].speaker == "s0"
+    assert fastio.Corpus(manifest, columns={"speaker": None})[0].speaker is None
+
+
+def test_a_changed_manifest_is_read_again(manifest):
+    fastio.Corpus(manifest)
+    before = manifest.stat()
+    manifest.write_text(manifest.read_text().replace("row", "cow"))
+    os.utime(manifest, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert fastio.Corpus(manifest)[9].text.startswith("cow")
+
+
+@pytest.mark.parametrize(
+    "source", ["{}/set", "{}/set/*.tar", "s3://bucket/set", "s3://bucket/s*/*.tar"]
+)
+def test_shards_that_come_go_or_change_are_noticed(server, source, reads):
+    (folder := server.root / "bucket/set").mkdir(parents=True)
+    rows, source = layouts.emilia(folder)[1], source.format(server.root / "bucket")
+    first, second, _ = sorted(folder.iterdir())
+    for change, expected in [
+        (lambda: None, rows),
+        (lambda: shutil.copy(first, folder / "EN-B000003.tar"), rows + rows[:4]),
+        (lambda: shutil.copy(second, first), rows[4:8] + rows[4:] + rows[:4]),
+        (first.unlink, rows[4:] + rows[:4]),
+    ]:
+        change()
+        reads.clear()
+        for _ in range(2):
+            assert fastio.Corpus(source).texts == [row[1] for row in expected]
+        assert len(reads) == 1
+
+
+def test_one_process_builds_while_the_others_wait(manifest, reads):
+    found = []
+    ranks = [
+        threading.Thread(target=lambda: found.append(fastio.Corpus(manifest))) for _ in range(4)
+    ]
+    for step in (threading.Thread.start, threading.Thread.join):
+        list(map(step, ranks))
+    assert len(reads) == 1 and [len(corpus) for corpus in found] == [ROWS] * 4
+
+
+@pytest.mark.parametrize("place", [0.1, 0.5, 0.9, 0.9999])
+def test_a_damaged_index_gives_no_wrong_row_and_is_built_again(manifest, monkeypatch, place):
+    plain, path = unindexed(manifest, monkeypatch), index_of(fastio.Corpus(manifest))
+    content = bytearray(path.read_bytes())
+    content[int(place * len(content))] ^= 1
+    path.unlink()
+    path.write_bytes(content)
+    try:
+        assert_same(fastio.Corpus(manifest), plain)
+        assert path.read_bytes() != content
+    except CorpusError as error:
+        assert "damaged" in str(error)
+    assert_same(fastio.Corpus(manifest), plain)
+
+
+def test_tokens_are_made_once_for_each_tokenizer(manifest, monkeypatch):
+    calls, real = [], stored_tokens.tokenize_corpus
+
+    def counting(tokenizer, texts, **options):
+        calls.append(len(texts))
+        if calls == [700] * 3:
+            raise KeyboardInterrupt
+        return real(tokenizer, texts, **options)
+
+    def check(tokenizer, **filters):
+        dataset = fastio.SpeechDataset(manifest, tokenizer=tokenizer, **filters)
+        assert dataset.token_counts.tolist() == [len(tokenizer(t)) for t in dataset.corpus.texts]
+        assert dataset[-2]["tokens"].tolist() == tokenizer(dataset.corpus[-2].text)
+        return dataset
+
+    monkeypatch.setattr(stored_tokens, "tokenize_corpus", counting)
+    with pytest.raises(KeyboardInterrupt):
+        check(fastio.Characters("abowr é"))
+    check(fastio.Characters("abowr é"))
+    assert (
+        check(fastio.Characters("abowr é"), max_tokens=50, max_duration=0.08).token_counts.max()
+        == 49
+    )
+    assert sum(calls) == ROWS + 700
+    check(fastio.Characters("é rwoba"))
+    for cleaner in (str.lower, lambda text: text.replace("a" * 88, "b")):
+        check(fastio.Characters("abowr é", cleaner=cleaner))
+
+
+def test_a_row_that_cannot_be_tokenized_matters_only_if_it_is_kept(manifest):
+    with manifest.open("a") as lines:
+        lines.write("\n" + json.dumps(row_of(1) | {"id": "odd", "text": "щи", "duration": 0.15}))
+    tokenizer = fastio.Characters("abowr é")
+    assert len(fastio.SpeechDataset(manifest, tokenizer=tokenizer, max_duration=0.1)) == ROWS
+    with pytest.raises(TextError, match="id odd"):
+        fastio.SpeechDataset(manifest, tokenizer=tokenizer)
+    dataset = fastio.SpeechDataset(
+        manifest, tokenizer=tokenizer, min_duration=0.07, on_error="skip"
+    )
+    assert len(dataset.__getitems__([0, len(dataset) - 1])) == 1
+
+
+@pytest.mark.parametrize("layout", ["emilia", "shar", "parquet", "nemo_sharded"])
+def test_the_parts_of_a_job_array_scan_each_shard_once(server, layout):
+    (folder := server.root / "bucket").mkdir()
+    name, rows = getattr(layouts, layout)(folder)
+    arguments = f"s3://bucket/{name}", "--out", server.root / "index"
+    assert "1 shards are left" in command(*arguments, "--shard", "0/2")
+    server.clear()
+    assert f"{len(rows)} rows" in command(*arguments, "--shard", "1/2", "--tokenizer", "corpus")
+    fetched = {
+        name
+        for method, name in server.requests
+        if name.endswith((".tar", ".parquet")) and method == "GET"
+    }
+    assert len(fetched) == 1
+    assert len(list(server.root.glob("index/*.tokens-*[0-9a-f]"))) == 1
+    assert_rows(shutil.move(server.root / "index", server.root / "moved"), rows)
+
+
+def test_an_index_folder_refuses_what_has_changed(manifest, tmp_path):
+    command(manifest, "--out", tmp_path / "index")
+    assert len(fastio.Corpus(tmp_path / "index")) == ROWS
+    manifest.write_text(manifest.read_text().replace("row", "cow"))
+    with pytest.raises(CorpusError, match=r"train\.jsonl has changed .* run `fastio index` again"):
+        fastio.Corpus(tmp_path / "index")
+
+
+def test_a_later_version_is_refused(manifest, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(file, "VERSION", 2)
+        with file.writing(tmp_path / "index" / opening.FILE_NAME):
+            pass
+    with pytest.raises(CorpusError, match=r"version 2.*upgrade"):
+        fastio.Corpus(tmp_path / "index")
+
+
+def test_ray_scans_the_shards(tmp_path):
+    (folder := tmp_path / "set").mkdir()
+    rows = layouts.emilia(folder)[1]
+    run_on_ray(["index", folder, "--out", tmp_path / "index"], tmp_path)
+    assert_rows(tmp_path / "index", rows)
+
+
+def test_version_1_opens():
+    """Its shards' versions are left out of its inputs, since they are not here."""
+    corpus = fastio.Corpus(FIXTURE)
+    assert (len(corpus), corpus.speaker_map["S3"], corpus[5]["dnsmos"]) == (12, 3, 3.5)
+    assert (corpus[5].id, corpus[5].text) == ("EN_W000005", "Clip 5.")
+    assert (corpus[5].path, corpus[5].duration) == ("s3://bucket/EN-B000001.tar", 0.25)
+    assert corpus.fingerprint() == corpus.table.fingerprint()
