@@ -4,7 +4,6 @@ import os
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -85,7 +84,6 @@ class _Builder:
         self._numberings: dict[str, list[Numbering | None]] = defaultdict(list)
         self._extras: dict[str, GrowingExtra] = defaultdict(GrowingExtra)
         self._uses: dict[tuple[str, str], str] = {}
-        self._spans_pick: dict[tuple[Path, tuple[str, ...]], bool] = {}
         self._sample_rates: set[int] = set()
         self._clips: _Builder | None = None
         self._part_counts = _GrowingNumbers(np.int64(0))
@@ -118,15 +116,16 @@ class _Builder:
         numbers = np.array([self._origins.setdefault(each, len(self._origins)) for each in origins])
         self._numbers["root"].extend(self._count, numbers[positions])
         self._add_strings("path", paths)
-        if chunk.spans_may_be_origins and (
-            named := spans.span_columns(chunk, roles, self._options)
-        ):
-            if (key := (chunk.folder, tuple(named.values()))) not in self._spans_pick:
-                whole = located(paths, origins, positions, self._options.audio_root)
-                self._spans_pick[key] = spans.picks_from_files(chunk, named, whole, self._options)
+        named = (
+            spans.span_columns(chunk, roles, self._options) if chunk.spans_may_be_origins else {}
+        )
+        if named:
+            files = located(paths, origins, positions, self._options.audio_root)
             roles.pop("offset", None)
             roles.pop("end", None)
-            roles.update(named if self._spans_pick[key] else {})
+            roles.update(
+                named if spans.picks_from_files(chunk, named, files, self._options) else {}
+            )
         offsets, durations, in_samples = spans.read_spans(chunk, roles)
         self._numbers["offset"].extend(self._count, offsets)
         self._numbers["duration"].extend(self._count, durations)

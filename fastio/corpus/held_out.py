@@ -98,6 +98,6 @@ def _read(found: list[dict[str, bool]], name: str, read: Callable[[Any], Table])
                     f"{name} takes its speaker and language numbers from {path}, which does not "
                     "open. Mend that, or pass speaker_map= and language_map= of the training "
                     "corpus. The cause:",
-                    *error.args,
+                    *str(error).split("\n"),
                 ) from None
     return sum(tables[1:], tables[0]) if tables else None

@@ -104,6 +104,7 @@ def _groups(table: Table, by: list[str]) -> tuple[Indices, NDArray[np.bool_]]:
     """A number that rows share if they agree in those columns, and whether they have them all."""
     groups, is_known = np.zeros(len(table), np.int64), np.ones(len(table), bool)
     labels = {"speaker": table.speakers, "language": table.languages}
+    codes: NDArray[Any]
     for name in by:
         if column := labels.get(name):
             codes = np.asarray(column.positions)

@@ -3,8 +3,8 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from functools import cache
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
 from itertools import product, takewhile
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -21,6 +21,7 @@ T = TypeVar("T")
 
 _SAMPLE_ROWS = 8
 _PARENTS_TRIED = 4
+_MAX_FOLDERS_KEPT = 64
 _NOT_RELATIVE = re.compile(r"/|[A-Za-z]:/|\w+://")
 
 
@@ -145,7 +146,7 @@ def _prefix(origin: Origin, paths: _Paths) -> str:
 def _names_in(folder: str) -> frozenset[str]:
     try:
         return frozenset(os.listdir(folder))
-    except OSError:
+    except (OSError, ValueError):
         return frozenset()
 
 
@@ -193,9 +194,8 @@ def _moves(
 ) -> dict[str, _Move]:
     """Where each folder of the manifest is now. `files` has the names in each."""
     prefixes = [as_prefix(audio_root / name) for name in ("", *subfolders)]
-    found = {
-        folder: move for folder in files if (move := _first_move(folder, files[folder], prefixes))
-    }
+    first_move = partial(_first_move, prefixes=prefixes, names_in=cache(_names_in))
+    found = {folder: move for folder in files if (move := first_move(folder, files[folder]))}
     # `audio_root=/new/ann` is the old `/old/ann/`, and so it is not also the old `/old/bob/`.
     most: dict[str, int] = defaultdict(int)
     for move in set(found.values()):
@@ -221,11 +221,13 @@ def _moves(
     return moves
 
 
-def _first_move(folder: str, names: list[str], prefixes: list[str]) -> _Move | None:
+def _first_move(
+    folder: str, names: list[str], prefixes: list[str], names_in: Callable[[str], frozenset[str]]
+) -> _Move | None:
     """Drops leading folders, as few as possible, until any of the files turns up."""
     for start, prefix in product(_starts(folder), prefixes):
         place = prefix + folder[len(start) :]
-        if os.path.isfile(place + names[0]) or not _names_in(place).isdisjoint(names):
+        if os.path.isfile(place + names[0]) or not names_in(place).isdisjoint(names):
             return _Move(start, prefix)
     return None
 
@@ -255,5 +257,6 @@ def _refuse_merged_files(files: dict[str, list[str]], moves: dict[str, _Move]) -
 
 def _starts(path: str) -> list[str]:
     """What can be dropped from the front of `path` to leave a relative one, shortest first."""
-    folders = [path[: slash.end()] for slash in re.finditer("/+", path)]
+    ends = [slash.end() for slash in re.finditer("/+", path)]
+    folders = [path[:end] for end in ends[-_MAX_FOLDERS_KEPT:]]
     return folders if _NOT_RELATIVE.match(path) else ["", *folders]

@@ -11,11 +11,14 @@ from fastio.corpus.extras import Extra
 from fastio.corpus.labels import Labels
 from fastio.corpus.strings import Strings
 from fastio.corpus.table import Root, Table
+from fastio.corpus.utterance import STORED_PARTS
 
 Arrays = dict[str, NDArray[Any]]
 
 
 def pack_corpus(corpus: Corpus) -> tuple[dict[str, Any], Arrays]:
+    if corpus.table.parts is not None:
+        corpus = corpus.with_column(STORED_PARTS, [list(map(list, row.parts)) for row in corpus])
     table = corpus.table
     arrays: Arrays = {"durations": table.column("duration").astype("<f8")}
     _pack_strings(arrays, "ids", Strings.of(corpus.ids))

@@ -8,6 +8,9 @@ from fastio.corpus.table import Table
 if TYPE_CHECKING:
     from fastio.corpus.corpus import Corpus
 
+STORED_PARTS = "fastio_parts"
+"""The extra column that has `Utterance.parts` where a row's clips were stored as one."""
+
 _FIELDS = ("id", "path", "offset", "text", "speaker", "language", "channel")
 
 
@@ -81,7 +84,10 @@ class Utterance:
         texts = parts.clips.texts.pick(rows) if parts else []
         # A mixed cut has one transcript, which no clip alone speaks.
         if parts is None or not rows or (self.text and not any(texts)):
-            return (TimedText(self.id, 0.0, self.duration, self.text),)
+            is_stored = STORED_PARTS in self._table.extras and self.offset is None
+            stored = self[STORED_PARTS] if is_stored else None
+            whole = [(self.id, 0.0, self.duration, self.text)]
+            return tuple(TimedText(*part) for part in stored or whole)
         clips, found, end = parts.clips, [], 0.0
         ids = clips.pick_ids(rows, clips.paths.pick(rows), clips.pick("offset", rows))
         names = ("seconds", "duration", "speed", "silence_before", "silence_after")

@@ -6,10 +6,10 @@ import random
 import numpy as np
 import pytest
 
-from fastio import Corpus
+from fastio import Corpus, SpeechDataset, precompute
 from fastio.corpus.index import columns, opening
 from fastio.errors import SettingError
-from tests.corpus.helpers import RATE, write_clip, write_lines
+from tests.corpus.helpers import RATE, samples, write_clip, write_lines
 
 SECONDS = [1.5, 0.25, 0.75, 1.0, 0.5, 2.5, 1.25, 0.25]
 
@@ -42,6 +42,25 @@ def test_in_order(records):
     # What the clips do not share, the row does not have.
     assert (row.speaker, row["book"], corpus[2].speaker) == (None, 0, "ann")
     assert Corpus.from_records(records).joined(30)[0]["book"] is None
+
+
+def test_a_rows_audio_is_exactly_its_parts(records, tmp_path):
+    def check(dataset, corpus):
+        for number, row in enumerate(corpus):
+            expected = np.zeros(round(row.duration * RATE), np.float32)
+            for part in row.parts:
+                clip = int(part.id[1:])
+                span = slice(round(part.start * RATE), round(part.end * RATE))
+                expected[span] = samples(SECONDS[clip], seed=clip)
+            np.testing.assert_array_equal(dataset[number]["audio"].numpy().ravel(), expected)
+
+    plain = Corpus.from_records(records)
+    # One cache serves rows that start with the same clip.
+    for corpus in (plain, plain.joined(3), plain.joined(3, gap_seconds=0.25, keep_order=True)):
+        check(SpeechDataset(corpus, cache=tmp_path / "cache"), corpus)
+    precompute(corpus, tmp_path / "stored")
+    check(SpeechDataset(tmp_path / "stored"), corpus)
+    assert [row.parts for row in Corpus(tmp_path / "stored")] == [row.parts for row in corpus]
 
 
 def test_rows_are_filled(records):

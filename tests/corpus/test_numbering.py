@@ -1,6 +1,9 @@
 """Speakers and languages have the numbers that a checkpoint expects, in every list."""
 
 import json
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
@@ -100,3 +103,17 @@ def test_other_files_beside_a_held_out_list(listed, tmp_path):
     with pytest.raises(CorpusError, match=r"(?s)numbers from .*train\.json.*speaker_map=.*line 1"):
         Corpus(path)
     assert numbers(Corpus(path, speaker_map={"zoe": 4})) == [4]
+
+
+def test_a_remote_list_finds_its_training_list(tmp_path):
+    for split, speakers in (("train", ["ann", "zoe"]), ("val", ["zoe"]), ("x_dev", ["zoe"])):
+        write(tmp_path / f"{split}.txt", "\n".join(LINES["list"]("a.wav", s) for s in speakers))
+    handler = partial(SimpleHTTPRequestHandler, directory=tmp_path)
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}"
+        try:
+            found = [numbers(Corpus(f"{url}/{name}.txt")) for name in ("val", "x_dev")]
+        finally:
+            server.shutdown()
+    assert found == [[1], [0]]
