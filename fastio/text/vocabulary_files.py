@@ -21,6 +21,10 @@ def read_symbols(path: str | os.PathLike[str]) -> Any:
             return json.loads("\n".join(lines))
         except (ValueError, RecursionError) as error:
             raise SettingError(f"{path} is not valid JSON: {error}") from None
+    # A line of one space is that symbol. Other spaces at the end of a line are slips.
+    lines = [line if len(line) == 1 else line.rstrip(" \t") for line in lines]
+    while lines and not lines[-1]:
+        lines.pop()
     listed = [(number, line) for number, line in enumerate(lines, start=1) if line]
     numbered = [(number, found) for number, line in listed if (found := _NUMBERED.fullmatch(line))]
     if numbered and len(numbered) == len(listed):

@@ -169,6 +169,7 @@ def test_a_path_is_not_an_alphabet(tmp_path):
     ("name", "content"),
     [
         ("vocab.txt", " \r\n#\r\né\r\n\r\n"),
+        ("vocab.txt", " \n#  \né\t\n   \n"),
         ("tokens.txt", "é 2\n  0\n# 1"),
         ("vocab.json", '{"é": 2, " ": 0, "#": 1}'),
         ("vocab.json", '[" ", "#", "é"]'),
