@@ -4,10 +4,21 @@ Messages quote users' paths and text, so they are escaped here, as is all that f
 """
 
 import logging
+import sys
 
 from fastio._escaping import printable
 
 _WORKER_TRACEBACK = "\nOriginal Traceback (most recent call last):\n"
+
+
+def _escape_quoted_cause(message: str) -> None:
+    """A traceback also prints the library's error that a message quotes."""
+    cause = sys.exc_info()[1]
+    if cause and not isinstance(cause, _Escaped):
+        cause.args = tuple(
+            printable(each) if isinstance(each, str) and each in message else each
+            for each in cause.args
+        )
 
 
 class _Escaped(Exception):
@@ -18,6 +29,7 @@ class _Escaped(Exception):
         if len(lines) == 1 and (text := str(lines[0])).startswith("Caught "):
             lines = tuple(text.split("\n")) if _WORKER_TRACEBACK in text else lines
         super().__init__(*(printable(str(line)) for line in lines))
+        _escape_quoted_cause("".join(map(str, lines)))
 
     def __str__(self) -> str:
         return "\n".join(map(str, self.args))

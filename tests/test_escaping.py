@@ -3,6 +3,7 @@
 import pickle
 import subprocess
 import sys
+import traceback
 import warnings
 
 import pytest
@@ -18,6 +19,15 @@ ESCAPED = r"a\x1b[2J\n\r\x9b\u202e\u2066\u2028b"
 def test_an_error_keeps_its_own_lines_and_words():
     error = pickle.loads(pickle.dumps(CorpusError(f"{NAME} می\u200cرود:", "  a second line")))
     assert str(error) == f"{ESCAPED} می\u200cرود:\n  a second line"
+
+
+def test_the_traceback_of_a_quoted_cause():
+    with pytest.raises(CorpusError) as caught:
+        try:
+            raise ValueError(NAME)
+        except ValueError as error:
+            raise CorpusError(f"cannot read it: {error}") from error
+    assert "".join(traceback.format_exception(caught.value)).count(ESCAPED) == 2
 
 
 def test_a_warning():
