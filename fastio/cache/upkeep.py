@@ -117,7 +117,9 @@ def _describe_corpus(folder: Path) -> dict[str, Any]:
     is_whole = np.all(lengths >= 0, axis=0)
     skipped = layout.open_store(folder, layout.store_name(SKIPPED))
     causes, _ = skipped.read(keys, np.flatnonzero(~is_whole).tolist())
-    outputs = [key for key, _ in header["features"]] + ["audio"] * header["audio"]
+    audio = header["audio"]
+    outputs = [key for key, _ in header["features"]]
+    outputs += audio if isinstance(audio, dict) else ["audio"] * audio
     return {
         "rows": int(is_whole.sum()),
         "missing_rows": causes.count(None),

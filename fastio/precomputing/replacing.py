@@ -5,7 +5,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from fastio.cache import layout
 from fastio.cache.catalogue import read_catalogue
+from fastio.corpus import Corpus
 from fastio.corpus.table import Root, Table
 from fastio.corpus.table_arrays import unpack_table
 from fastio.errors import CacheError
@@ -24,7 +26,8 @@ def refuse_other_corpus(folder: Path, dataset: SpeechDataset, keys: NDArray[np.u
     if 2 * is_kept.sum() >= held:
         return
     table = unpack_table(header, arrays, Root("", str(folder)))
-    is_kept |= _moved_rows(table, dataset)
+    samples = layout.open_store(folder, header["stores"][0]).lengths(arrays["keys"])
+    is_kept |= _renamed_rows(table, samples / header["sample_rate"], dataset.corpus)
     kept = int(is_kept.sum())
     filtered = sum(dataset.filtered_rows.values()) if 2 * kept > len(dataset) else 0
     if 2 * (kept + filtered) < held:
@@ -35,7 +38,15 @@ def refuse_other_corpus(folder: Path, dataset: SpeechDataset, keys: NDArray[np.u
         )
 
 
-def _moved_rows(table: Table, dataset: SpeechDataset) -> NDArray[np.bool_]:
-    """Rows whose clips have other names now, as when the corpus has been moved or trimmed."""
-    known = {pair for pair in zip(dataset.corpus.ids, dataset.corpus.texts, strict=True) if pair[1]}
-    return np.array([pair in known for pair in zip(table.ids or (), table.texts, strict=True)])
+def _renamed_rows(table: Table, seconds: NDArray[np.float64], corpus: Corpus) -> NDArray[np.bool_]:
+    """Rows whose clips have been trimmed or moved. Two speakers of one script differ in length."""
+    trimmed = set(zip(corpus.table.whole_paths(), corpus.texts, strict=True))
+    moved = dict(zip(zip(corpus.ids, corpus.texts, strict=True), corpus.durations, strict=True))
+    rows = zip(table.whole_paths(), table.ids or (), table.texts, seconds, strict=True)
+    return np.array(
+        [
+            bool(text)
+            and ((path, text) in trimmed or abs(moved.get((id_, text), np.inf) - own) < 0.005)
+            for path, id_, text, own in rows
+        ]
+    )

@@ -15,6 +15,7 @@ from typer.testing import CliRunner
 
 import fastio
 from fastio import _progress
+from fastio.cache import upkeep
 from fastio.cli import app
 from fastio.errors import AudioError, CacheError, FastioError, FastioWarning, SettingError
 from tests.cache.helpers import contents_of, epoch, manifest_of, precompute
@@ -100,11 +101,16 @@ def test_a_rerun_computes_only_what_is_new_or_changed(own_records, folder):
     assert saved(own_records[2]["text"]) == fastio.SpeechDataset(folder)[2]["tokens"].tolist()
 
 
-def test_another_corpus_takes_the_folder_only_if_asked(records, folder):
+def test_another_corpus_takes_the_folder_only_if_asked(records, tmp_path, folder):
     precompute(records[:16], folder)
     before = contents_of(folder)
-    same_files = [{**record, "offset": 0.05, "duration": 0.1} for record in records[:16]]
-    for other in (records[16:], records[:3], records[13:], same_files):
+    same_files = [{**row, "offset": 0.05, "duration": 0.1, "text": "b"} for row in records[:16]]
+    same_script = [
+        {**row, "path": str(tmp_path / os.path.basename(row["path"]))} for row in records
+    ]
+    for record in same_script:
+        soundfile.write(record["path"], np.zeros(999), 16000)
+    for other in (records[16:], records[:3], records[13:], same_files, same_script):
         with pytest.raises(CacheError, match=r"holds another corpus.*replace=True"):
             precompute(other, folder)
     assert contents_of(folder) == before
@@ -119,6 +125,11 @@ def test_the_same_corpus_may_move_shrink_or_be_filtered(own_records, tmp_path, f
     assert precompute(moved[:10], folder)["computed"] == 10
     longest = np.sort(fastio.Corpus(folder).durations)[1]
     assert precompute(moved[:10], folder, max_duration=longest)["reused"] == 2
+
+
+def test_info_lists_waveforms_at_several_rates(records, folder):
+    precompute(records[:2], folder, audio={"audio": 16000, "low": 8000})
+    assert upkeep.describe(folder)["corpus"]["outputs"] == ["audio", "low"]
 
 
 def test_bad_rows_are_listed_and_left_out(own_records, folder):
