@@ -21,11 +21,11 @@ from fastio._system import usable_cores
 
 
 def check_same_work(shapes: dict[str, list[list[int]]]) -> None:
-    """Front ends differ by a few frames at the ends, and DALI fills up its last batch."""
+    """Front ends differ at the ends, sphn keeps an MP3's padding, and DALI fills up a batch."""
     expected = next(iter(shapes.values()))
     for name, found in shapes.items():
         for (rows, bins, frames), wanted in zip(found, expected, strict=False):
-            if rows < wanted[0] or bins != wanted[1] or abs(frames - wanted[2]) > 3:
+            if rows < wanted[0] or bins != wanted[1] or abs(frames - wanted[2]) > 10:
                 sys.exit(f"{name} gave a batch of {[rows, bins, frames]}, not {wanted}")
 
 
