@@ -5,6 +5,7 @@ Run: python benchmarks/matrix [--data FOLDER] [--workloads NAME...] [--docs docs
 
 import argparse
 import json
+import math
 import os
 import re
 import sys
@@ -20,12 +21,12 @@ from workloads import WORKLOADS, Batches, prepare
 from fastio._system import usable_cores
 
 
-def check_same_work(shapes: dict[str, list[list[int]]]) -> None:
+def check_same_work(shapes: dict[str, list[list[int]]], most_frames_off: float) -> None:
     """Front ends differ at the ends, sphn keeps an MP3's padding, and DALI fills up a batch."""
     expected = next(iter(shapes.values()))
     for name, found in shapes.items():
         for (rows, bins, frames), wanted in zip(found, expected, strict=False):
-            if rows < wanted[0] or bins != wanted[1] or abs(frames - wanted[2]) > 10:
+            if rows < wanted[0] or bins != wanted[1] or abs(frames - wanted[2]) > most_frames_off:
                 sys.exit(f"{name} gave a batch of {[rows, bins, frames]}, not {wanted}")
 
 
@@ -51,7 +52,8 @@ def run_workload(
             }
             if len(entries[key]["shapes"]) != len(batches):
                 sys.exit(f"{key} gave {len(entries[key]['shapes'])} of {len(batches)} batches")
-        check_same_work({key: entry.pop("shapes") for key, entry in entries.items()})
+        shapes = {key: entry.pop("shapes") for key, entry in entries.items()}
+        check_same_work(shapes, math.inf if workload.is_augmented else 10)
         for _ in range(rounds - 1):
             for key, process in processes.items():
                 entries[key]["runs"].append(process.run())
@@ -70,7 +72,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, help="holds ljspeech/, librispeech/ and commonvoice/")
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
-    parser.add_argument("--loaders", nargs="+", choices=field, default=list(field))
+    parser.add_argument("--loaders", nargs="+", choices=dict(field), default=dict(field))
     parser.add_argument("--rounds", type=int, default=3, help="0 only writes the corpora and docs")
     parser.add_argument(
         "--folder",
@@ -89,7 +91,9 @@ def main() -> None:
         results = {"hardware": hardware(), "workloads": {}}
     for name in arguments.workloads:
         lists = prepare(WORKLOADS[name], arguments.data, folder / name)
-        chosen = {key: field[key] for key in arguments.loaders if name in field[key].workloads}
+        chosen = {
+            key: each for key, each in field if key in arguments.loaders and name in each.workloads
+        }
         if chosen and arguments.rounds:
             entries = results["workloads"].setdefault(name, {})
             entries.update(run_workload(name, lists, chosen, arguments.rounds))

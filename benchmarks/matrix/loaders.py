@@ -9,9 +9,10 @@ from functools import partial
 from itertools import chain, count
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import recipes
 import torch
 from torch.utils.data import DataLoader
-from workloads import WORKLOADS, Batches, Clip
+from workloads import Batches, Clip
 
 if TYPE_CHECKING:
     from fastio.bench.baseline import Task
@@ -269,41 +270,66 @@ def coqui_loader(batches: Batches, task: "Task", workers: int) -> Epoch:
     return DataLoader(dataset, batch_sampler=rows, **options).__iter__
 
 
+def recipe_loader(recipe: Callable, batches: Batches, task: "Task", workers: int) -> Epoch:
+    return recipe(*_paths(batches), task, workers).__iter__
+
+
 class Entrant(NamedTuple):
     title: str
     make: Callable[..., Epoch]
     settings: list[dict[str, Any]]
     """Each is tried, and the fastest is measured."""
+    workloads: tuple[str, ...]
     is_peer: bool = True
-    workloads: tuple[str, ...] = tuple(WORKLOADS)
     batches: str = "rows"
     """Which of a workload's lists it reads."""
     runs_ahead: bool = False
 
 
-def entrants(cores: int) -> dict[str, Entrant]:
+def entrants(cores: int) -> list[tuple[str, Entrant]]:
+    """Each with its name for --loaders. No workload has two of one name."""
     workers = [{"workers": cores}, {"workers": cores + max(cores // 2, 1)}]
     decoders = [{**setting, "own_decoder": False} for setting in workers]
     decoders.append({"workers": cores, "own_decoder": True})
-    uncompressed = ("wav", "flac", "short")
-    common = (*uncompressed, "mp3")
-    whole_files = (*common, "mp3-24k", "opus")
-    segments = ("mp3-segments", "opus-segments")
-    ours = partial(
-        Entrant, make=fastio_loader, settings=workers[:1], is_peer=False, runs_ahead=True
-    )
-    peer = partial(Entrant, settings=workers)
-    return {
-        "fastio": ours("fastio"),
-        "fastio-1": ours("fastio, one thread", settings=[{"workers": 1}], workloads=whole_files),
-        "separate": ours("fastio, on separate clips", workloads=segments, batches="separate"),
-        "compat": peer("DataLoader, fastio.compat", compat_loader, is_peer=False, workloads=common),
-        "soundfile": peer("DataLoader, soundfile", soundfile_loader),
-        "sphn": peer("DataLoader, sphn", sphn_loader, workloads=(*whole_files, "mp3-segments")),
-        "torchcodec": peer("DataLoader, TorchCodec", torchcodec_loader),
-        "torchaudio": peer("DataLoader, torchaudio", torchaudio_loader, workloads=common),
-        "spdl": peer("SPDL", spdl_loader, settings=decoders, workloads=whole_files),
-        "dali": peer("DALI on the CPU", dali_loader, workloads=uncompressed, runs_ahead=True),
-        "lhotse": peer("Lhotse", lhotse_loader, workloads=common),
-        "coqui": peer("Coqui's VITS loader", coqui_loader, workloads=("wav",)),
-    }
+    lossless, segments = ("wav", "flac"), ("mp3-segments", "opus-segments")
+    compressed = ("mp3", "mp3-24k", "opus")
+    files = (*lossless, *compressed, "short")
+
+    def peer(title: str, make: Callable, *workloads: str, **options: Any) -> Entrant:
+        return Entrant(title, make, workers, workloads)._replace(**options)
+
+    ours = partial(peer, settings=workers[:1], is_peer=False, runs_ahead=True)
+    recipe = partial(partial, recipe_loader)
+    soundfile = "DataLoader, soundfile"
+    return [
+        ("fastio", ours("fastio", fastio_loader, *files, *segments)),
+        (
+            "fastio-1",
+            ours(
+                "fastio, one thread",
+                fastio_loader,
+                *lossless,
+                *compressed,
+                settings=[{"workers": 1}],
+            ),
+        ),
+        (
+            "separate",
+            ours("fastio, on separate clips", fastio_loader, *segments, batches="separate"),
+        ),
+        ("compat", peer("DataLoader, fastio.compat", compat_loader, *lossless, is_peer=False)),
+        ("soundfile", peer(soundfile, soundfile_loader, *files, *segments)),
+        ("sphn", peer("DataLoader, sphn", sphn_loader, *files, "mp3-segments")),
+        ("torchcodec", peer("DataLoader, TorchCodec", torchcodec_loader, *files, *segments)),
+        ("torchaudio", peer("DataLoader, torchaudio", torchaudio_loader, *lossless)),
+        ("spdl", peer("SPDL", spdl_loader, *files, settings=decoders)),
+        ("dali", peer("DALI on the CPU", dali_loader, *lossless, "short", runs_ahead=True)),
+        ("lhotse", peer("Lhotse", lhotse_loader, *lossless, "mp3")),
+        ("coqui", peer("Coqui's VITS loader", coqui_loader, "wav")),
+        ("fastio", ours("fastio", recipe(recipes.augmented_fastio), "augmented")),
+        ("plain", ours("fastio, not augmenting", recipe(recipes.plain_fastio), "augmented")),
+        ("soundfile", peer(soundfile, recipe(recipes.augmented_soundfile), "augmented")),
+        ("lhotse", peer("Lhotse", recipe(recipes.augmented_lhotse), "augmented")),
+        ("fastio", ours("fastio", recipe(recipes.two_rates_fastio), "two-rates")),
+        ("soundfile", peer(soundfile, recipe(recipes.two_rates_soundfile), "two-rates")),
+    ]

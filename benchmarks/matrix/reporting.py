@@ -7,7 +7,7 @@ from statistics import median
 from workloads import WORKLOADS
 
 _TABLES = re.compile(r"(<!-- matrix -->\n).*?(<!-- /matrix -->)", re.S)
-_PLOTTED = ["wav", "flac", "mp3", "mp3-24k", "opus", "mp3-segments"]
+_PLOTTED = ["wav", "flac", "mp3", "mp3-24k", "opus", "augmented"]
 
 
 def rates(entry: dict) -> list[float]:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import recipes
 import soundfile
 import soxr
 
@@ -41,6 +42,7 @@ class Workload(NamedTuple):
     clips: int
     crop_seconds: int | None = None
     is_segments: bool = False
+    is_augmented: bool = False
 
 
 _SEGMENTS = "5 s segments of 1,000 one-hour {} files to log-mel"
@@ -53,6 +55,23 @@ WORKLOADS = {
     "mp3-24k": Workload("24 kHz MP3 to 16 kHz log-mel", "asr", _COMMON_VOICE, 24000, "mp3", 384),
     "opus": Workload("16 kHz Opus to log-mel", "asr", _LIBRISPEECH, 16000, "opus", 192),
     "short": Workload("One-second WAVs to log-mel", "asr", _LIBRISPEECH, 16000, "wav", 2048, 1),
+    "augmented": Workload(
+        "16 kHz FLAC to augmented log-mel",
+        "asr",
+        _LIBRISPEECH,
+        16000,
+        "flac",
+        192,
+        is_augmented=True,
+    ),
+    "two-rates": Workload(
+        "24 kHz FLAC to waveform and log-mel at 24 and 16 kHz",
+        "asr",
+        _LIBRISPEECH,
+        24000,
+        "flac",
+        192,
+    ),
     "mp3-segments": Workload(
         _SEGMENTS.format("MP3"), "asr", _COMMON_VOICE, 24000, "mp3", 2048, is_segments=True
     ),
@@ -68,6 +87,8 @@ def prepare(workload: Workload, data: Path | None, folder: Path) -> dict[str, Ba
     if not listing.exists():
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True)
+        if workload.is_augmented:
+            recipes.write_sounds(folder)
         write = _write_segments if workload.is_segments else _write_clips
         lists = write(workload, _sources(workload, data, folder), folder)
         listing.write_bytes(pickle.dumps({key: _batched(clips) for key, clips in lists.items()}))
