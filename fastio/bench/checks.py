@@ -7,6 +7,7 @@ import torch
 from fastio.bench.baseline import Task
 from fastio.bench.steps import Clock
 from fastio.loading import Loader, SpeechDataset
+from fastio.loading.backends import BackendName
 
 STALLS = ("none", "copies", "steps")
 """Which stream is held up while the host runs on. Memory that is reused too early then shows."""
@@ -24,7 +25,7 @@ def reference_batches(dataset: SpeechDataset) -> list[Batch]:
 
 
 def check_route(
-    dataset: SpeechDataset, expected: list[Batch], task: Task, backend: str, clock: Clock
+    dataset: SpeechDataset, expected: list[Batch], task: Task, backend: BackendName, clock: Clock
 ) -> dict[str, Any]:
     """The largest difference under each stall, and a sentence for each wrong value."""
     loader = Loader(dataset, _ROWS, world_size=1, device=clock.device, backend=backend)
@@ -42,7 +43,7 @@ def check_route(
 
 
 def _pass_with_stall(loader: Loader, stall: str, clock: Clock) -> list[Batch]:
-    found = []
+    found: list[Batch] = []
     for batch in loader:
         if not found and stall != "none":
             clock.stall(_STALL_SECONDS, copies=stall == "copies")
@@ -67,7 +68,9 @@ def _compare(
                 return None, f"{where} is missing, or has another shape, type or device"
             difference, tolerance = float((got.cpu() - values).abs().max()), 0.0
             if backend != "native" and (features := task.features.get(key)):
-                tolerance = _LOG_TOLERANCE if features.log else _LINEAR_TOLERANCE * values.max()
+                tolerance = (
+                    _LOG_TOLERANCE if features.log else _LINEAR_TOLERANCE * float(values.max())
+                )
             if not difference <= tolerance:
                 return None, f"{where} differs from the CPU's by {difference:g}"
             largest = max(largest, difference)

@@ -18,8 +18,8 @@ from fastio.bench.steps import Clock, CudaClock, run_steps
 from fastio.corpus import Corpus
 from fastio.errors import MissingDependencyError, SettingError
 from fastio.loading import Loader, SpeechDataset, devices, gpu
+from fastio.loading.backends import BACKENDS
 
-_BACKENDS = ("native", "torch", "dali")
 _MAX_BASELINE_WORKERS = 16
 _SPARE_STEPS = 64
 """Both loaders are still building ahead when the timing stops."""
@@ -59,13 +59,14 @@ def compare_routes(
         note("Timing DataLoader")
         baseline = _Baseline(workload.baseline, batches, device)
         timing = run_steps(baseline, clock, steps, step_seconds, baseline.cpu_seconds)
-        for backend in _BACKENDS:
+        for backend in BACKENDS:
             note(f"Checking and timing the {backend} route")
             try:
                 routes[backend] = route = checks.check_route(sample, expected, task, backend, clock)
                 if not route["faults"]:
-                    options: dict[str, Any] = {"device": device, "backend": backend}
-                    loader = Loader(workload.dataset, batch_sampler=batches, **options)
+                    loader = Loader(
+                        workload.dataset, batch_sampler=batches, device=device, backend=backend
+                    )
                     route |= run_steps(loader, clock, steps, step_seconds)
                     loader.close()
             except MissingDependencyError as error:

@@ -6,7 +6,7 @@ DataLoader that a trainer rebuilds from them gives whole batches too.
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 import torch
 from torch import Tensor
@@ -21,7 +21,8 @@ from fastio.loading.collation import collate, finishing
 from fastio.loading.speech_view import SpeechView
 from fastio.pipeline.outputs import WAVEFORM, ShapeOptions
 
-_BACKENDS = ("native", "torch", "dali")
+BackendName = Literal["native", "torch", "dali"]
+BACKENDS: tuple[BackendName, ...] = get_args(BackendName)
 
 
 class _Decoded(NamedTuple):
@@ -48,8 +49,8 @@ def choose_backend(
     threads: bool,
 ) -> "Backend | None":
     """None for the native one. It also refuses a `shape` that the other arguments would undo."""
-    if name not in _BACKENDS:
-        raise SettingError(f"backend must be one of {_BACKENDS}, got {name!r}")
+    if name not in BACKENDS:
+        raise SettingError(f"backend must be one of {BACKENDS}, got {name!r}")
     if not (asked := [f"backend={name!r}"] * (name != "native") + shape.given()):
         return None
     if speech is None or speech.makes_own_items:

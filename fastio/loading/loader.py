@@ -2,24 +2,23 @@
 
 import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, nullcontext
-from typing import Any, Literal, Protocol
+from typing import Any, Literal
 
 import torch
 from numpy.typing import ArrayLike
 from torch.utils.data import DataLoader
 
-from fastio.batching import BucketSampler, EpochPlan
+from fastio.batching import BucketSampler
 from fastio.batching.ranks import cores_per_rank
 from fastio.batching.settings import checked_integer
 from fastio.errors import SettingError
 from fastio.loading import devices, gpu, transfer
-from fastio.loading.agreement import PassCheck
-from fastio.loading.backends import choose_backend
+from fastio.loading.backends import BackendName, choose_backend
 from fastio.loading.balance import Balance
 from fastio.loading.changes import FixedRows
 from fastio.loading.collation import finishing
-from fastio.loading.delivery import Built, Delivery, Failed, next_or_failure, raising
+from fastio.loading.delivery import Built, Delivery, Failed, raising
+from fastio.loading.passes import PassObserver, planned_pass
 from fastio.loading.pinning import PinnedMemory
 from fastio.loading.processes import ProcessPrefetcher
 from fastio.loading.sampling import Lengths, PlanOptions, plan_batches
@@ -31,29 +30,13 @@ from fastio.loading.workers import WORKER_ATTRIBUTES, Workers, chooses_threads, 
 from fastio.pipeline.outputs import ShapeOptions
 
 
-class PassObserver(Protocol):
-    """Follows a Loader's planned passes on behalf of a trainer."""
-
-    end_of_dataloader: bool
-    """Set before each batch is delivered: whether it is the pass's last."""
-
-    def running(self, plan: EpochPlan, world_size: int) -> AbstractContextManager[None]: ...
-
-
 class _Default(int):
     """A default, where leaving an argument out differs from giving that value."""
 
 
 _ONE, _ZERO, _TWO_GIB = _Default(1), _Default(0), _Default(2 << 30)
-_FIXED_OPTIONS = {
-    *vars(PlanOptions()),
-    "pad_values",
-    "transform",
-    "threads",
-    "backend",
-    "lens_on_host",
-}
-_FIXED_OPTIONS |= {*vars(ShapeOptions())}
+_FIXED_OPTIONS = {"pad_values", "transform", "threads", "backend", "lens_on_host"}
+_FIXED_OPTIONS |= {*vars(PlanOptions()), *vars(ShapeOptions())}
 
 
 class Loader(DataLoader[Any]):
@@ -128,7 +111,7 @@ class Loader(DataLoader[Any]):
         transform: Callable[[Any], Any] | None = None,
         device: torch.device | str | int | None = None,
         lens_on_host: bool = False,
-        backend: Literal["native", "torch", "dali"] = "native",
+        backend: BackendName = "native",
         feature_dtype: torch.dtype | None = None,
         pad_to_seconds: float | None = None,
         pad_to_tokens: int | None = None,
@@ -269,7 +252,9 @@ class Loader(DataLoader[Any]):
             raise SettingError(f"{name} cannot be changed once the Loader is made")
         super().__setattr__(name, devices.checked_device(value) if name == "device" else value)
         if name in WORKER_ATTRIBUTES:
-            self._workers = self._pinned = None
+            self._workers = None
+        if name == "max_prefetch_bytes":
+            self._pinned = None
 
     def set_epoch(self, epoch: int) -> None:
         """Chooses the next pass's epoch. Without it, each pass moves on by one."""
@@ -303,13 +288,21 @@ class Loader(DataLoader[Any]):
         if self._pinned:
             self._pinned.close()
 
+    def after_steps(self, steps: int) -> "Loader":
+        """A twin whose passes leave out an epoch's first steps, for trainers that resume so."""
+        twin = copy.copy(self)
+        twin._skipped_steps, twin.observer = steps, self.observer
+        return twin
+
     def check_worker_number_rationality(self) -> None:
         if not self._uses_threads:  # More threads than cores is how slow storage is hidden.
             super().check_worker_number_rationality()
 
     def _prepare_pass(self) -> None:
         self._rows.require_unchanged()
-        pins = self.pin_memory or devices.is_gpu(self.device)
+        # torch pins for its own workers, and starts CUDA only after it has forked them.
+        builds_here = self._uses_threads or (self._planner is not None and not self.num_workers)
+        pins = devices.is_gpu(self.device) or (self.pin_memory and builds_here)
         current = gpu.gpu_for(self.device, pins=pins)
         if current != self._gpu:
             self._gpu, self._workers, self._pinned = current, None, None
@@ -327,42 +320,15 @@ class Loader(DataLoader[Any]):
     def _planned_pass(self, planner: BucketSampler) -> Iterator[Built | Failed]:
         """A generator, so that a bare `iter()` starts nothing and the epoch is chosen late."""
         self._prepare_pass()
-        workers, observer, cursor = self._started_workers(), self.observer, planner.cursor
-        plan, this_pass = cursor.begin(self._skipped_steps)
-        check = PassCheck(cursor, this_pass)
-        try:
-            with observer.running(plan, this_pass.world_size) if observer else nullcontext():
-                results = self._on_device(workers.follow_plan(plan, planner))
-                check.before_next_batch()
-                while (built := next_or_failure(results)) is not None:
-                    if isinstance(built, Built):
-                        this_pass.delivered += 1
-                        if this_pass.is_over:
-                            self._stats.repeated_rows += plan.repeated_rows
-                        if observer:
-                            observer.end_of_dataloader = this_pass.is_over
-                        yield built
-                    elif built.is_interrupt:
-                        # It has stopped the workers. If the caller goes on, so does the plan.
-                        rest = plan.rest_after(this_pass.delivered)
-                        results = self._on_device(workers.follow_plan(rest, planner))
-                        this_pass.was_left = True
-                        yield built
-                        this_pass.was_left = False
-                    elif built.is_timeout:
-                        yield built
-                    else:
-                        cursor.failed_rows = plan[this_pass.delivered] if self._speech else ()
-                        yield built
-                        this_pass.delivered += 1  # Only now: a state saved on the error retries it.
-                    if this_pass.delivered:
-                        cursor.commit(this_pass)
-                    check.before_next_batch()
-                cursor.commit(this_pass)
-        finally:
-            results = iter(())  # An error's traceback may keep this frame, but not the workers.
-            this_pass.was_left = True
-            check.leave()
+        workers = self._started_workers()
+        yield from planned_pass(
+            planner.cursor,
+            lambda plan: self._on_device(workers.follow_plan(plan, planner)),
+            skipped_steps=self._skipped_steps,
+            observer=self.observer,
+            stats=self._stats,
+            reads_files=self._speech is not None,
+        )
 
     def _threaded_pass(self) -> Iterator[Built]:
         index_batches = iter(self._index_sampler)
@@ -375,25 +341,19 @@ class Loader(DataLoader[Any]):
 
     def _started_workers(self) -> Workers:
         if self._workers is None:
+            speech, collate_fn = self._speech, self.collate_fn
+            if self._backend:
+                speech, collate_fn = self._backend.route(collate_fn)
             self._workers = start_workers(
                 self,
-                *(
-                    self._backend.route(self.collate_fn)
-                    if self._backend
-                    else (self._speech, self.collate_fn)
-                ),
+                speech,
+                collate_fn,
                 gpu=self._gpu,
                 pinned=self._pinned,
                 threads=self._uses_threads,
                 max_bytes=self.max_prefetch_bytes,
             )
         return self._workers
-
-    def after_steps(self, steps: int) -> "Loader":
-        """A twin whose passes leave out an epoch's first steps, for trainers that resume so."""
-        twin = copy.copy(self)
-        twin._skipped_steps, twin.observer = steps, self.observer
-        return twin
 
     @property
     def _index_sampler(self) -> Any:

@@ -163,3 +163,18 @@ def test_version_1_states_resume_as_they_always_have(case):
         sampler.load_state_dict(case["state"])
         assert sampler.state_dict() == case["state"]
         assert list(sampler) == expected
+
+
+def test_a_version_1_state_with_provisional_lengths_resumes_as_it_always_has():
+    state = json.loads(Path(__file__).with_name("state_v1_provisional.json").read_text())
+    guessed = [5, 1, 4.5, 8, 2, 7, 3, 6]
+    repaired = BucketSampler([5, 1, 9, 8, 2, 7, 3, 6], max_batch_length=16)
+    repaired.load_state_dict(state)
+    assert repaired.state_dict() == state
+    assert list(repaired) == BucketSampler(guessed, max_batch_length=16, seed=3).plan(0)[1:]
+
+
+@pytest.mark.parametrize("pairs", [[[-1, 2]], [[0, -2]], [[0, "2"]], [[0]], 3, [[0, 2]]])
+def test_damaged_provisional_lengths_are_refused(pairs):
+    with pytest.raises(SettingError, match=r"damaged|the lengths differ"):
+        ten_steps().load_state_dict(state_after(3) | {"provisional": pairs})

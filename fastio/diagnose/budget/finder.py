@@ -85,7 +85,7 @@ def find_budget(
     speech = SpeechView.of(dataset)
     _check_options(dataset, options, is_planned=bool(speech) or "lengths" in options)
     loader = Loader(dataset, **options)  # It refuses now what it would refuse in training.
-    shape = ShapeOptions(loader.feature_dtype, loader.pad_to_seconds, loader.pad_to_tokens)
+    shape = ShapeOptions(**{name: vars(loader)[name] for name in vars(ShapeOptions())})
     speech = speech and speech.for_loading(shape)
     lengths = _lengths(dataset, speech, options)
     length_name = "max_batch_length" if "lengths" in options else "max_batch_seconds"
