@@ -3,14 +3,14 @@
 import multiprocessing
 import os
 import time
-from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+from fastio._system import control_groups
+
 _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
-_CGROUPS = Path("/sys/fs/cgroup")
 
 
 class ProcFile:
@@ -111,21 +111,12 @@ def reset_peak_resident_bytes() -> None:
 @cache
 def _limited_groups() -> list[tuple[Path, int]]:
     limited = []
-    for folder in _own_groups():
+    for folder in control_groups("memory"):
         for name in ("memory.max", "memory.limit_in_bytes"):
             with suppress(OSError, ValueError):  # Without a limit it says "max", or nearly 2^63.
                 if (limit_bytes := int((folder / name).read_text())) < 1 << 60:
                     limited.append((folder, limit_bytes))
     return limited
-
-
-def _own_groups() -> Iterator[Path]:
-    with suppress(OSError):
-        for line in Path("/proc/self/cgroup").read_text().splitlines():
-            _, controller, name = line.split(":", 2)
-            if controller in ("", "memory"):
-                group = Path(name.lstrip("/"))
-                yield from (_CGROUPS / controller / each for each in (group, *group.parents))
 
 
 def _named_numbers(path: Path) -> dict[str, int]:

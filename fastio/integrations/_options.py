@@ -45,14 +45,10 @@ def split_options(options: Mapping[str, Any], *, is_training: bool) -> SplitOpti
             raise SettingError(f"{name} is an argument of neither SpeechDataset nor Loader")
     kept = {k: v for k, v in options.items() if is_training or k not in ORDER_OPTIONS}
     if not is_training and "augment" in kept:
-        kept["augment"] = [each for each in in_stage_order(kept["augment"]) if is_fixed(each)]
+        # A model that trains on normalised or trimmed clips must be evaluated on such clips too.
+        kept["augment"] = [each for each in in_stage_order(kept["augment"]) if each.is_fixed]
     corpus, dataset, loader = ({k: v for k, v in kept.items() if k in each} for each in names)
     return SplitOptions(corpus, dataset, loader, is_training)
-
-
-def is_fixed(transform: Any) -> bool:
-    """A model that trains on normalised or trimmed clips must be evaluated on such clips too."""
-    return bool(getattr(transform, "is_fixed", False))
 
 
 def in_stage_order(*lists: Any) -> list[Any]:

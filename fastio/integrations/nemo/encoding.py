@@ -3,20 +3,16 @@
 import hashlib
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import torch
 
 from fastio.errors import SettingError
-from fastio.integrations._options import PLANNING, Options, is_fixed
+from fastio.integrations._options import Options
 from fastio.integrations.nemo.batches import EncodedBatch
 from fastio.integrations.nemo.datasets import Data
-from fastio.loading import Loader, collate
 from fastio.precomputing.cached import cached
-
-_WORKER_OPTIONS = ("num_workers", "pin_memory", "prefetch_factor", "timeout", "device")
 
 
 def refuse_changing_outputs(model: Any) -> None:
@@ -37,18 +33,18 @@ def refuse_changing_outputs(model: Any) -> None:
 
 def encoded_data(model: Any, data: Data, folder: str | os.PathLike[str]) -> tuple[Any, Options]:
     """A dataset of the encoder's outputs, and the other arguments of its Loader."""
-    dataset, options = data.parts[0], data.loader_options
-    if len(data.parts) > 1 or not all(map(is_fixed, dataset.augment)):
+    if len(data.parts) > 1 or not all(each.is_fixed for each in data.parts[0].augment):
         raise SettingError(
             "with encoder_cache, nothing before the encoder can be augmented at random; pass no "
             "such augment, and turn off the config's augmentation"
         )
-    if unused := options.keys() - PLANNING - {*_WORKER_OPTIONS, "threads"}:
+    shaping = ("feature_dtype", "pad_to_seconds", "pad_to_tokens", "pad_values")
+    if unused := data.loader_options.keys() & shaping:
         raise SettingError(f"{min(unused)} cannot be honoured with encoder_cache")
     encoder, was_training = model.encoder, model.encoder.training
     try:
         rows = cached(
-            dataset,
+            data.dataset,
             folder,
             key=f"nemo-encoder-{_digest(model)}",
             fn=partial(_encode, encoder.eval()),
@@ -56,16 +52,7 @@ def encoded_data(model: Any, data: Data, folder: str | os.PathLike[str]) -> tupl
         )
     finally:
         encoder.train(was_training)
-
-    # The plan is that of the audio, so budgets keep their units and `balance` its columns.
-    planner = Loader(data.dataset, **options)
-    return replace(data, parts=[rows]).dataset, {
-        "batch_sampler": planner.batch_sampler,
-        "collate_fn": collate,
-        "transform": EncodedBatch.of,
-        "threads": options.get("threads", True),
-        **{name: getattr(planner, name) for name in _WORKER_OPTIONS},
-    }
+    return rows, {**data.loader_options, "transform": EncodedBatch.of}
 
 
 class EncoderSkipper:
@@ -131,7 +118,7 @@ def _encode(encoder: Any, batch: Mapping[str, Any]) -> dict[str, torch.Tensor]:
 
 
 def _digest(model: Any) -> str:
-    """Of the encoder's settings and weights. `cached` adds the audio, features and tokens."""
+    """Of the encoder's settings and weights. `cached` adds what `_encode` reads."""
     digest = hashlib.sha256(str(model.cfg.encoder).encode())
     for name, tensor in sorted(model.encoder.state_dict().items()):
         digest.update(f"{name} {tensor.dtype} {list(tensor.shape)}".encode())

@@ -123,10 +123,16 @@ def _cropped(corpus: Corpus, section: Section) -> Corpus:
             rate = probe(corpus.table.source(0)).sample_rate
     offsets, durations = corpus.table.column("offset"), corpus.table.column("duration")
     has_span = durations * rate >= 1
-    offsets = np.floor(np.where(np.isnan(offsets) & has_span, 0.0, offsets) * rate) / rate
-    crops = np.where(has_span, np.floor(durations * rate) / rate, durations)
+    offsets = _rounded_down(np.where(np.isnan(offsets) & has_span, 0.0, offsets), rate)
+    crops = np.where(has_span, _rounded_down(durations, rate), durations)
     # Filters and the plan go by the listed durations, as NeMo's do.
     return _with_numbers(corpus, corpus.durations, offset=offsets, duration=crops)
+
+
+def _rounded_down(seconds: Any, rate: int) -> Any:
+    """fastio rounds to the nearest sample. Times for which that is the same keep their value."""
+    samples = np.floor(seconds * rate)
+    return np.where(seconds * rate - samples < 0.4, seconds, samples / rate)
 
 
 def _with_lhotse_spans(corpus: Corpus, *, is_tarred: bool) -> Corpus:

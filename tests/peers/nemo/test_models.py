@@ -78,6 +78,10 @@ def test_encoder_outputs_are_computed_once_for_each_set_of_weights(folder, tmp_p
         calls.clear()
         assert len(fit(model)) == 1
         assert not calls
+    rows = [json.loads(line) for line in (folder / "two.json").read_text().splitlines()]
+    (folder / "fixed.json").write_text(json.dumps({**rows[1], "text": rows[0]["text"]}))
+    attach(model, data_config(folder, "fixed"), encoder_cache=tmp_path)
+    assert not calls
     next(model.encoder.parameters()).data += 1
     attach(model, data_config(folder, "two"), encoder_cache=tmp_path)
     assert calls
