@@ -10,10 +10,10 @@ from accelerate import Accelerator
 import fastio
 
 if __name__ == "__main__":
-    tokenizer = fastio.Characters()
     source = given_or_generated(clips=32, sample_rate=16000)
+    tokenizer = fastio.Characters.from_corpus(source)
     dataset = fastio.SpeechDataset(source, features="nemo", tokenizer=tokenizer)
-    loader = fastio.Loader(dataset, max_batch_seconds=60, shuffle=True)
+    loader = fastio.Loader(dataset, max_batch_seconds=60, shuffle=True, lens_on_host=True)
     model = torch.nn.Conv1d(80, tokenizer.vocab_size, 5, padding=2)
     optimizer = torch.optim.AdamW(model.parameters())
 

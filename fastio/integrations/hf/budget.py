@@ -1,9 +1,13 @@
 """`find_budget` on a Trainer's own training step."""
 
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from fastio.diagnose.budget import find_budget
 from fastio.errors import SettingError
+from fastio.integrations.hf.long_form import DrawnLabels
 
 
 def find_trainer_budget(trainer: Any, options: dict[str, Any], headroom: float) -> dict[str, Any]:
@@ -29,7 +33,19 @@ def find_trainer_budget(trainer: Any, options: dict[str, Any], headroom: float) 
         optimizer.zero_grad(set_to_none=False)
         optimizer.step()
 
+    search = partial(find_budget, train, protect=[model, optimizer], headroom=headroom)
     try:
-        return find_budget(train, protect=[model, optimizer], headroom=headroom, **options)
+        if isinstance(options.get("collate_fn"), DrawnLabels):
+            return _for_longest_labels(search, options)
+        return search(**options)
     finally:
         trainer.optimizer = earlier
+
+
+def _for_longest_labels(search: Callable[..., Any], options: dict[str, Any]) -> dict[str, Any]:
+    """Any row may draw labels that fill the decoder, and all have Whisper's fixed length."""
+    options = {**options, "collate_fn": replace(options["collate_fn"], pads_fully=True)}
+    seconds = options.pop("max_batch_seconds", None)
+    limits = search(**options, lengths=[1] * len(options["dataset"]))
+    rows = {"batch_size": int(min(limits.values()))}
+    return rows | ({"max_batch_seconds": seconds} if seconds else {})

@@ -1,15 +1,20 @@
 """From a processor to a dataset, and from its batches to a model's arguments."""
 
+import inspect
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 
+from fastio.corpus import Corpus
 from fastio.errors import SettingError
 from fastio.features import Features
+from fastio.integrations.hf.long_form import COLUMNS, DrawnLabels, LongForm
 from fastio.integrations.hf.whisper import WhisperLabels, is_whisper
-from fastio.loading import SpeechDataset
+from fastio.loading import SpeechDataset, collate
+from fastio.loading.collation import Finisher
 from fastio.loading.speech_view import SpeechView
 
 IGNORED_LABEL = -100
@@ -22,6 +27,8 @@ def speech_dataset(
     language: str | None = None,
     task: str | None = None,
     tokenizer: Any = None,
+    timestamps: float = 0.0,
+    prompts: float = 0.0,
     **options: Any,
 ) -> SpeechDataset:
     """A dataset with the features and labels of a Whisper or wav2vec2 processor.
@@ -30,6 +37,9 @@ def speech_dataset(
         language: For Whisper. By default the processor's, or else each row's own.
         task: For Whisper. By default the processor's, or else `"transcribe"`.
         tokenizer: In place of the processor's, which may then be a bare feature extractor.
+        timestamps: For Whisper, the probability that a row's training labels have timestamps:
+            the start and end of each clip of a joined row.
+        prompts: For Whisper, the probability that they follow the text of the row before.
         options: For `SpeechDataset`.
     """
     if "features" in options:
@@ -40,11 +50,51 @@ def speech_dataset(
             f"{type(processor).__name__} has no tokenizer; pass the whole processor, or tokenizer="
         )
     if is_whisper(tokenizer):
-        tokenizer = WhisperLabels(tokenizer, language, task)
-    elif language or task:
-        raise SettingError("language and task are for Whisper")
+        form = LongForm.of(tokenizer, timestamps, prompts) if timestamps or prompts else None
+        if form:
+            source, options = _with_long_form(source, options, form, tokenizer)
+        tokenizer = WhisperLabels(tokenizer, language, task, form)
+    elif language or task or timestamps or prompts:
+        raise SettingError("language, task, timestamps and prompts are for Whisper")
     features = Features.from_transformers(processor)
     return SpeechDataset(source, features=features, tokenizer=tokenizer, **options)
+
+
+def _with_long_form(
+    source: Any, options: dict[str, Any], form: LongForm, tokenizer: Any
+) -> tuple[Corpus, dict[str, Any]]:
+    if options.get("segment_samples"):
+        raise SettingError("a segment would make timestamps and prompts false; pass none")
+    if not isinstance(source, Corpus):
+        reading = {k: v for k, v in options.items() if k in inspect.signature(Corpus).parameters}
+        source = Corpus(source, **reading)
+        options = {k: v for k, v in options.items() if k not in reading or k == "limits"}
+    extra = options.get("extra") or ()
+    if not isinstance(extra, Mapping):
+        extra = dict.fromkeys([extra] if isinstance(extra, str) else extra, -1)
+    extra = {**extra, **dict.fromkeys(COLUMNS, -1)}
+    return form.with_columns(source, tokenizer), {**options, "extra": extra}
+
+
+def collator(model: Any, dataset: Any, *, is_training: bool = True) -> Callable[[Any], Any]:
+    """A Loader's `collate_fn` whose batches are the model's arguments, for a loop of your own.
+
+    Args:
+        dataset: From `speech_dataset`, or a `Subset` or `ConcatDataset` of such.
+        is_training: Whether labels get the dataset's timestamps and prompts.
+    """
+    if (speech := SpeechView.of(dataset)) is None:
+        raise SettingError(f"collator needs a speech dataset, got {type(dataset).__name__}")
+    drawn = drawn_labels(model, speech) if is_training else None
+    return Finisher(drawn or collate, None, ModelInputs.of(model, speech, frozenset()))
+
+
+def drawn_labels(model: Any, speech: SpeechView) -> DrawnLabels | None:
+    forms = {getattr(part.tokenizer, "long_form", None) for part in speech.parts}
+    if len(forms) > 1:
+        raise SettingError("the datasets of a ConcatDataset need the same timestamps and prompts")
+    form = forms.pop()
+    return DrawnLabels(form, model.config.max_target_positions + 1) if form else None
 
 
 @dataclass(frozen=True)
@@ -82,14 +132,19 @@ class ModelInputs:
     def __call__(self, batch: dict[str, Any]) -> dict[str, Any]:
         inputs = {name: value for name, value in batch.items() if name in self.other_names}
         inputs[self.input_name] = values = batch[self.features_key]
-        # In NumPy, whose small operations keep the GIL; see fastio.loading.builder.
+        # In NumPy, whose small operations keep the GIL.
         if self.time_axis is not None:
             mask = _within(values.shape[self.time_axis], batch[f"{self.features_key}_lens"])
             inputs["attention_mask"] = torch.from_numpy(mask.astype(np.int64))
         if "tokens" in batch:
             tokens = batch["tokens"].numpy()
             labels = np.where(_within(tokens.shape[1], batch["tokens_lens"]), tokens, IGNORED_LABEL)
-            if self.start_token is not None and (labels[:, :1] == self.start_token).all():
+            if "prompt_lens" in batch:
+                # The decoder reads a prompt, but the loss begins after the start token.
+                inputs["decoder_input_ids"] = torch.from_numpy(tokens[:, :-1].copy())
+                is_given = _within(tokens.shape[1], batch["prompt_lens"] + 1)
+                labels = np.where(is_given, IGNORED_LABEL, labels)[:, 1:].copy()
+            elif self.start_token is not None and (labels[:, :1] == self.start_token).all():
                 labels = labels[:, 1:].copy()
             inputs["labels"] = torch.from_numpy(labels)
         return inputs
@@ -132,5 +187,5 @@ def _refuse_long_labels(speech: SpeechView, max_tokens: int) -> None:
         raise SettingError(
             f"{len(rows)} transcript(s) have more tokens than the model's decoder holds, first "
             f"that of {paths[rows[0]]} with {counts[rows[0]]}; leave them out with "
-            f"max_tokens={max_tokens}"
+            f"max_tokens={max_tokens}, or join clips to fewer seconds"
         )

@@ -16,7 +16,7 @@ from fastio.integrations._options import ORDER_OPTIONS, PLANNING, has_budget, re
 from fastio.integrations._versions import require_hooks
 from fastio.integrations.hf.budget import find_trainer_budget
 from fastio.integrations.hf.evaluation import Evaluation, WholeBatches
-from fastio.integrations.hf.speech import IGNORED_LABEL, ModelInputs, OwnCollator
+from fastio.integrations.hf.speech import IGNORED_LABEL, ModelInputs, OwnCollator, drawn_labels
 from fastio.loading import Loader, collate
 from fastio.loading.collation import Finisher
 from fastio.loading.speech_view import SpeechView
@@ -80,7 +80,7 @@ class TrainerMixin:
         if trainer.train_dataset is None:
             raise SettingError("find_budget needs the Trainer's train_dataset")
         options = self._options(trainer.train_dataset, "Training", self.loader_options, None)
-        limits = find_trainer_budget(trainer, options, headroom)
+        limits = find_trainer_budget(trainer, self._with_drawn_labels(options), headroom)
         self.loader_options = {
             name: value
             for name, value in self.loader_options.items()
@@ -131,7 +131,21 @@ class TrainerMixin:
         order = dict.fromkeys(("shuffle", "bucket"), strategy != "sequential")
         # With a budget, no batch is the incomplete one.
         order["drop_last"] = self.args.dataloader_drop_last and not has_budget(options)
-        return self.accelerator.prepare(Loader(**order | options))
+        return self.accelerator.prepare(Loader(**order | self._with_drawn_labels(options)))
+
+    def _with_drawn_labels(self, options: dict[str, Any]) -> dict[str, Any]:
+        """For a Whisper dataset with timestamps or prompts, which only training gets."""
+        speech = SpeechView.of(options["dataset"])
+        drawn = speech and drawn_labels(self.accelerator.unwrap_model(self.model), speech)
+        if not drawn:
+            return options
+        for name in ("collate_fn", "max_batch_tokens", "max_batch_cost", "pad_to_tokens"):
+            if options.get(name):
+                raise SettingError(
+                    "timestamps and prompts are drawn as each batch is collated, so they cannot go "
+                    f"with {name.replace('collate_fn', 'a data_collator')}"
+                )
+        return {**options, "collate_fn": drawn}
 
     def evaluation_loop(self, dataloader: Any, *args: Any, **kwargs: Any) -> Any:
         loop = super().evaluation_loop  # type: ignore[misc]

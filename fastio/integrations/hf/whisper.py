@@ -1,14 +1,17 @@
 """Whisper's labels, with each row's language and task tokens."""
 
 import os
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn
 
 from fastio.errors import SettingError
+from fastio.integrations.hf.long_form import LongForm
 from fastio.text.base import Tokenizer
 from fastio.text.tokens import TokenTable, table_of_rows
 
 _MULTILINGUAL_VOCAB_SIZE = 51865
+_TIMESTAMP = re.compile(r"<\|\d+\.\d+\|>")
 
 
 def is_whisper(tokenizer: Any) -> bool:
@@ -18,8 +21,11 @@ def is_whisper(tokenizer: Any) -> bool:
 class WhisperLabels(Tokenizer):
     """What a `WhisperTokenizer` gives once `set_prefix_tokens` has named the row's language."""
 
-    def __init__(self, tokenizer: Any, language: str | None, task: str | None) -> None:
+    def __init__(
+        self, tokenizer: Any, language: str | None, task: str | None, long_form: LongForm | None
+    ) -> None:
         super().__init__("raise")
+        self.long_form = long_form
         pad_id = tokenizer.pad_token_id
         self.pad_id = tokenizer.eos_token_id if pad_id is None else pad_id
         self.vocab_size = len(tokenizer)
@@ -51,11 +57,14 @@ class WhisperLabels(Tokenizer):
         prefixes = {tag: self._prefix(self._language or tag) for tag in set(languages)}
         bodies = self._tokenizer(list(texts), add_special_tokens=False)["input_ids"]
         rows, errors, end = [], {}, self._tokenizer.eos_token_id
+        untimed = self._tokenizer.convert_tokens_to_ids("<|notimestamps|>")
+        is_plain = self.long_form or not self._tokenizer.predict_timestamps
         for row, (tag, body) in enumerate(zip(languages, bodies, strict=True)):
             if (prefix := prefixes[tag]) is None:
                 cause = f"Whisper has no token for {tag!r}" if tag else "the row names no language"
                 errors[row] = f"{cause}; pass language="
-            rows.append([*(prefix or ()), *body, end])
+            marks = [untimed] if is_plain and not _TIMESTAMP.search(texts[row]) else []
+            rows.append([*(prefix or ()), *marks, *body, end])
         return table_of_rows(rows, self.pad_id).failing(errors)
 
     def _prefix(self, language: str) -> list[int] | None:
@@ -69,6 +78,4 @@ class WhisperLabels(Tokenizer):
             if code not in LANGUAGES or f"<|{code}|>" not in self._tokenizer.get_added_vocab():
                 return None
             names += [code, self._task]
-        if not self._tokenizer.predict_timestamps:
-            names.append("notimestamps")
         return list(self._tokenizer.convert_tokens_to_ids([f"<|{name}|>" for name in names]))

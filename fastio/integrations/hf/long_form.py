@@ -1,0 +1,145 @@
+"""Whisper's labels with timestamps and with earlier text as a prompt.
+
+A model that is fine-tuned without them forgets how to transcribe long recordings. Each row carries
+what both need as extra columns, and a collate function draws which of them it gets.
+"""
+
+import random
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from fastio.corpus import Corpus
+from fastio.errors import SettingError
+from fastio.loading import collate
+
+COLUMNS = ("timed_tokens", "earlier_tokens", "timed_seconds")
+
+_TICK_SECONDS, _LAST_TICK = 0.02, 1500
+_FRAME_SECONDS = 0.01
+_TEXTS_AT_ONCE = 4096
+
+
+@dataclass(frozen=True)
+class LongForm:
+    """The probabilities, and the ids of the special tokens."""
+
+    timestamps: float
+    prompts: float
+    start_of_previous: int
+    no_timestamps: int
+
+    @classmethod
+    def of(cls, tokenizer: Any, timestamps: float, prompts: float) -> "LongForm":
+        for name, p in (("timestamps", timestamps), ("prompts", prompts)):
+            if not (isinstance(p, int | float) and 0 <= p <= 1):
+                raise SettingError(f"{name} is a probability from 0 to 1, got {p!r}")
+        ids = tokenizer.convert_tokens_to_ids(["<|startofprev|>", "<|notimestamps|>"])
+        return cls(timestamps, prompts, *ids)
+
+    @property
+    def ticks(self) -> range:
+        """The ids from `<|0.00|>` to `<|30.00|>`, which some tokenizers do not list."""
+        return range(self.no_timestamps + 1, self.no_timestamps + 2 + _LAST_TICK)
+
+    def with_columns(self, corpus: Corpus, tokenizer: Any) -> Corpus:
+        if found := next((text for text in corpus.texts if "<|" in text), None):
+            raise SettingError(
+                f"timestamps and prompts are made from plain transcripts, but one is {found!r:.80}"
+            )
+        timed: list[Any] = []
+        for start in range(0, len(corpus), _TEXTS_AT_ONCE):
+            rows = [row.parts for row in corpus[start : start + _TEXTS_AT_ONCE]]
+            # Whisper was trained with a space before each segment's first word.
+            texts = [f" {part.text.strip()}" for parts in rows for part in parts]
+            words = iter(tokenizer(texts, add_special_tokens=False)["input_ids"])
+            timed += [self._timed(parts, words) for parts in rows]
+        earlier = [timed[row] if row >= 0 else np.zeros(0, np.int32) for row in _earlier(corpus)]
+        for name, values in zip(COLUMNS, (timed, earlier, corpus.durations.tolist()), strict=True):
+            corpus = corpus.with_column(name, values)
+        return corpus
+
+    def _timed(self, parts: Any, words: Any) -> Any:
+        ids = []
+        for part, own in zip(parts, words, strict=False):  # `words` goes on to the next rows.
+            if part.text.strip():
+                ticks = np.nan_to_num(np.array([part.start, part.end]) / _TICK_SECONDS).round()
+                start, end = self.ticks.start + np.minimum(ticks, _LAST_TICK)
+                ids += [start, *own, end]
+        return np.array(ids, np.int32)
+
+
+def _earlier(corpus: Corpus) -> list[int]:
+    """For each row, the one before it with the same language, speaker and recording, or -1."""
+    files = [parts[0].source[:2] for parts in corpus.rows(range(len(corpus))).parts]
+    counts, blank = Counter(files), [""] * len(corpus)
+    recordings = [file if counts[file] > 1 else None for file in files]
+    latest: dict[Any, int] = {}
+    earlier = []
+    groups = zip(corpus.languages or blank, corpus.speakers or blank, recordings, strict=True)
+    for row, group in enumerate(groups):
+        earlier.append(latest.get(group, -1))
+        latest[group] = row
+    return earlier
+
+
+@dataclass(frozen=True)
+class DrawnLabels:
+    """A collate function. It rewrites `tokens`, and adds `prompt_lens`, the count to be masked."""
+
+    form: LongForm
+    max_tokens: int
+    """In a row: the decoder's positions, and the end token, which is only a target."""
+    pads_fully: bool = False
+
+    def __call__(self, items: Any) -> dict[str, Any]:
+        batch: dict[str, Any] = collate(items)
+        columns = (_rows(batch, name) for name in ("tokens", "timed_tokens", "earlier_tokens"))
+        heard = (batch["features_lens"].numpy() * _FRAME_SECONDS).tolist()
+        stretches = map(_stretch, heard, batch["timed_seconds"].tolist())
+        rows = list(map(self._drawn, items.random_keys, stretches, *columns))
+        lengths = [len(prompt) + len(body) for prompt, body in rows]
+        width = self.max_tokens if self.pads_fully else max(lengths)
+        tokens = np.zeros((len(rows), width), np.int64)
+        for line, (prompt, body), length in zip(tokens, rows, lengths, strict=True):
+            line[:length], line[length:] = prompt + body, body[-1]
+        return batch | {
+            "tokens": torch.from_numpy(tokens),
+            "tokens_lens": torch.tensor(lengths),
+            "prompt_lens": torch.tensor([len(prompt) for prompt, _ in rows]),
+        }
+
+    def _drawn(
+        self, random_key: int, stretch: float, body: list[int], timed: list[int], earlier: list[int]
+    ) -> tuple[list[int], list[int]]:
+        form, draws = self.form, random.Random(random_key)
+        is_timed, has_prompt = draws.random() < form.timestamps, draws.random() < form.prompts
+        prefix, ticks = body[: body.index(form.no_timestamps)], form.ticks
+        # A row whose timestamps would not fit the decoder keeps its plain text.
+        if is_timed and len(prefix) + len(timed) + 1 <= self.max_tokens:
+            scaled = (
+                ticks[min(round(ticks.index(id_) * stretch), _LAST_TICK)] if id_ in ticks else id_
+                for id_ in timed
+            )
+            body = [*prefix, *scaled, body[-1]]
+        else:
+            earlier = [id_ for id_ in earlier if id_ not in ticks]
+        # As in Whisper's own decoding, a prompt takes up at most half of the positions.
+        room = min(self.max_tokens // 2, self.max_tokens - len(body)) - 1
+        if has_prompt and earlier and room > 0:
+            return [form.start_of_previous, *earlier[-room:]], body
+        return [], body
+
+
+def _rows(batch: dict[str, Any], name: str) -> list[list[int]]:
+    pairs = zip(batch[name].tolist(), batch[f"{name}_lens"].tolist(), strict=True)
+    return [values[:length] for values, length in pairs]
+
+
+def _stretch(heard_seconds: float, listed_seconds: float) -> float:
+    """What `Speed` or trimming has done to a row's times."""
+    is_changed = abs(heard_seconds - listed_seconds) > _TICK_SECONDS and listed_seconds > 0
+    return heard_seconds / listed_seconds if is_changed else 1.0
