@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from fastio import _core
 from fastio._system import import_optional
 from fastio.audio._bytes import ClipBytes
+from fastio.audio._fork_gate import without_forks
 from fastio.errors import AudioError, MissingDependencyError
 from fastio.limits import Limits
 
@@ -42,6 +43,7 @@ _SIGNATURES = re.compile(
     rb"....ftyp|\x1a\x45\xdf\xa3|\xff[\xf0\xf1\xf8\xf9]|\x30\x26\xb2\x75|#!AMR|wvpk|RIFF....AVI ",
     re.DOTALL,
 )
+_SAMPLE_TYPES = {"u8": "u1", "s16": "i2", "s32": "i4", "s64": "i8", "flt": "f4", "dbl": "f8"}
 _NOT_AUDIO = "it is not audio in a known format, or its header is damaged or cut off"
 
 
@@ -53,7 +55,7 @@ class FfmpegClip:
 
     def __init__(self, av: Any, content: ClipBytes, limits: Limits, cleanup: ExitStack) -> None:
         self._av, self._content, self._limits, self._cleanup = av, content, limits, cleanup
-        with self._translated_errors(_NOT_AUDIO):
+        with self._calling_ffmpeg(_NOT_AUDIO):
             container, stream = self._open()
             # Only a decoded frame has the true format: HE-AAC doubles its rate and channels.
             if not (frames := list(islice(self._frames(container, stream), 4))):
@@ -73,7 +75,7 @@ class FfmpegClip:
     def read(self, first: int, count: int, channel: int) -> NDArray[np.float32]:
         end = first + count
         to_the_end, position, parts = end == self.samples, 0, []
-        with self._translated_errors("the file is damaged or cut off"):
+        with self._calling_ffmpeg("the file is damaged or cut off"):
             for start, samples in self._decode_from(first):
                 position = start + len(samples)
                 if position > first:
@@ -93,9 +95,10 @@ class FfmpegClip:
         return _core.select_channels(np.concatenate(parts), channel)
 
     @contextmanager
-    def _translated_errors(self, cause: str) -> Iterator[None]:
+    def _calling_ffmpeg(self, cause: str) -> Iterator[None]:
         try:
-            yield
+            with without_forks():
+                yield
         except self._av.FFmpegError as error:
             raise AudioError(f"{cause} (FFmpeg: {error.strerror})") from error
 
@@ -148,7 +151,6 @@ class FfmpegClip:
     def _decode_from(self, first: int) -> Iterator[tuple[int, NDArray[np.float32]]]:
         """`[L, C]` pieces with their positions, from `first` or before it."""
         frames, position = self._seek(first)
-        to_float = self._av.AudioResampler(format="flt")
         for frame in frames:
             if (frame.sample_rate, frame.layout.nb_channels) != (self.sample_rate, self.channels):
                 raise AudioError("its sample rate or channels change mid-stream; re-encode it")
@@ -159,13 +161,8 @@ class FfmpegClip:
                     shape = (min(pause, _MAX_PAUSE_SAMPLES), self.channels)
                     yield position, np.broadcast_to(np.float32(0), shape)
                     position += pause
-            try:
-                converted = to_float.resample(frame)
-            except ValueError:
-                raise AudioError("its sample format changes mid-stream; re-encode it") from None
-            for part in converted:
-                yield position, part.to_ndarray().reshape(-1, self.channels)
-                position += part.samples
+            yield position, _to_floats(frame, self.channels)
+            position += frame.samples
 
     def _seek(self, first: int) -> tuple[Iterator[Any], int]:
         seconds = first / self.sample_rate - _WARM_UP_SECONDS
@@ -181,6 +178,21 @@ class FfmpegClip:
         # Also where the container cannot seek, or lands too late.
         container, stream = self._open()
         return self._frames(container, stream), 0
+
+
+def _to_floats(frame: Any, channels: int) -> NDArray[np.float32]:
+    """`[L, C]`. FFmpeg's own conversion would start a pool of threads for each clip."""
+    dtype = np.dtype(_SAMPLE_TYPES[frame.format.name.removesuffix("p")])
+    if frame.format.is_planar:
+        planes = [np.frombuffer(plane, dtype, frame.samples) for plane in frame.planes[:channels]]
+        stored = np.stack(planes, axis=1)
+    else:
+        stored = np.frombuffer(frame.planes[0], dtype, frame.samples * channels)
+    samples = stored.astype(np.float32).reshape(-1, channels)
+    if dtype.kind != "f":
+        samples *= 2.0 ** (1 - 8 * dtype.itemsize)
+        samples -= dtype.kind == "u"
+    return samples
 
 
 def _packets(container: Any, stream: Any) -> Iterator[Any]:

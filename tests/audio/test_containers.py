@@ -115,3 +115,10 @@ def test_timestamps_in_milliseconds_do_not_shift_a_segment(codec):
     for first in [50_000, 100_001, 150_003]:
         segment = decoded(content, offset=first / 44100, duration=0.1)
         assert_array_equal(segment, whole[:, first : first + 4410])
+
+
+@pytest.mark.parametrize("codec", ["u8", "s16le", "s24le", "s64le", "f32le", "f64le"])
+def test_sample_formats(codec):
+    stereo = voice(5000, 2)
+    content = encoded_by_ffmpeg(stereo, "avi", f"pcm_{codec}")
+    assert_allclose(decoded(content), stereo.T, rtol=0, atol=2**-7 if codec == "u8" else 2**-15)

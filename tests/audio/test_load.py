@@ -211,10 +211,13 @@ def test_threads_and_forks_at_once(path):
 
     with ThreadPoolExecutor(4) as pool:
         checks = [pool.submit(check) for _ in range(60)]
-        child = multiprocessing.get_context("fork").Process(target=check, daemon=True)
-        child.start()
+        context = multiprocessing.get_context("fork")
+        children = [context.Process(target=check, daemon=True) for _ in range(4)]
+        for child in children:
+            child.start()
+    for child in children:
         child.join(30)
-    assert child.exitcode == 0
+        assert child.exitcode == 0
     for finished in checks:
         finished.result()
 
