@@ -101,19 +101,21 @@ struct RowFeed {
   }
 };
 
+// For prefetching only, since it may lie outside the clip.
+uintptr_t address_of_tile(const KernelPlan& plan, const KernelClip& clip, int64_t first_frame) {
+  const int64_t sample = first_frame * plan.spectrum.hop_length - plan.spectrum.left_pad;
+  return reinterpret_cast<uintptr_t>(clip.samples) + sample * sizeof(float);
+}
+
 // Starts making `rows` hold the tile at `frame`, given the one before it unless it is the first.
 RowFeed feed_rows(const KernelPlan& plan, const KernelClip& clip, int64_t frame, float* buffer,
                   Vec* rows) {
   const int64_t vectors = plan.rows.vectors[kWidthIndex], hop = plan.spectrum.hop_length;
   const int* const order = plan.rows.quad_order;
   for (int64_t last = frame + (vectors - 1) * kLanes, tile = frame ? last : 0;; tile += kLanes) {
-    const int64_t upcoming = (tile + kLanes) * hop - plan.spectrum.left_pad;
-    RowFeed feed = {tile_samples(plan, clip, tile, buffer),
-                    hop,
-                    rows,
-                    order,
-                    order + plan.rows.count / 4,
-                    reinterpret_cast<uintptr_t>(clip.samples) + upcoming * sizeof(float)};
+    RowFeed feed = {
+        tile_samples(plan, clip, tile, buffer),    hop, rows, order, order + plan.rows.count / 4,
+        address_of_tile(plan, clip, tile + kLanes)};
     if (vectors == 2) {
       const int* const ready = tile == last ? order + plan.rows.quads_ahead : feed.end;
       while (feed.next < ready) feed.advance_quad(2, hop);

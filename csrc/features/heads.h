@@ -15,48 +15,76 @@ struct Tiles {
   Vec* operator[](int64_t tile) const { return values + tile * stride; }
 };
 
-void project_to_mel(const HeadPlan& head, const Vec* spectrum, Vec* __restrict mel) {
+FASTIO_INLINE Vec floored(const HeadSettings& settings, Vec value) {
+  return maximum(value + settings.log_add, splat(settings.log_floor));
+}
+
+// Sums are held back by loads and logarithms by arithmetic, so a group's logarithms are finished
+// after the next group's sums. The samples at `upcoming` are fetched meanwhile.
+template <bool TakesLog>
+void project_to_mel(const HeadPlan& head, const Vec* spectrum, Vec* __restrict mel,
+                    uintptr_t upcoming) {
+  const HeadSettings settings = head.settings;
   const float* weights = head.mel_weights;
   const BandGroup* group = head.band_groups;
-  for (int band = 0, bands = head.settings.mel_count; band < bands; band += kGroupBands, ++group) {
+  Logarithms<kGroupBands> logarithms = {};
+  const auto write = [&](int first_band, int count,
+                         Vec(&values)[kGroupBands]) FASTIO_INLINE_LAMBDA {
+    if (TakesLog) logarithms.finish(values);
+    FASTIO_UNROLL
+    for (int i = 0; i < kGroupBands; ++i) {
+      if (i < count) mel[first_band + i] = TakesLog ? values[i] * settings.log_scale : values[i];
+    }
+  };
+  Vec finished[kGroupBands];
+  int band = 0;
+  for (; band < settings.mel_count; band += kGroupBands, ++group) {
     Vec sums[kGroupBands] = {};
     const Vec* bins[kGroupBands];
     FASTIO_UNROLL
-    for (int i = 0; i < kGroupBands; ++i) {
+    for (int i = 0; i < kGroupBands; ++i, upcoming += kLineFloats * sizeof(float)) {
       bins[i] = spectrum + group->first_bins[i];
       __asm__("" : "+r"(bins[i]));  // GCC would work out one from another in every round.
+      if (kLanes == 8) __builtin_prefetch(reinterpret_cast<const void*>(upcoming), 0, kIntoL1);
     }
     for (int64_t bin = 0, count = group->bin_count; bin < count; ++bin, weights += kGroupBands) {
+      Vec factors[kGroupBands];
+      splat_each(weights, factors);
       FASTIO_UNROLL
-      for (int i = 0; i < kGroupBands; ++i) sums[i] += bins[i][bin] * weights[i];
+      for (int i = 0; i < kGroupBands; ++i) sums[i] += bins[i][bin] * factors[i];
     }
+    if (!TakesLog) {
+      write(band, settings.mel_count - band, sums);
+      continue;
+    }
+    if (band) write(band - kGroupBands, kGroupBands, finished);
     FASTIO_UNROLL
-    for (int i = 0; i < kGroupBands; ++i) {
-      if (band + i < bands) mel[band + i] = sums[i];
-    }
+    for (Vec& sum : sums) sum = floored(settings, sum);
+    logarithms.start(sums);
   }
+  band -= kGroupBands;
+  if (TakesLog) write(band, settings.mel_count - band, finished);
 }
 
 template <int Count>
 FASTIO_INLINE void log_bins(const HeadSettings& settings, const Vec* from, Vec* to) {
   Vec x[Count];
   FASTIO_UNROLL
-  for (int i = 0; i < Count; ++i) {
-    x[i] = maximum(from[i] + settings.log_add, splat(settings.log_floor));
-  }
+  for (int i = 0; i < Count; ++i) x[i] = floored(settings, from[i]);
   take_logarithms(x);
   FASTIO_UNROLL
   for (int i = 0; i < Count; ++i) to[i] = x[i] * settings.log_scale;
 }
 
 // The steps that precede any look at the whole clip. `tile` may be `spectrum` itself.
-FASTIO_NOINLINE void compress_spectrum(const HeadPlan& head, const Vec* spectrum, Vec* tile) {
+FASTIO_NOINLINE void compress_spectrum(const HeadPlan& head, const Vec* spectrum, Vec* tile,
+                                       uintptr_t upcoming) {
   constexpr int kLogsAtOnce = 4;
   const HeadSettings settings = head.settings;
   const int bins = head.input_bins;
   if (settings.mel_count) {
-    project_to_mel(head, spectrum, tile);
-    spectrum = tile;
+    const auto project = settings.log_scale != 0 ? project_to_mel<true> : project_to_mel<false>;
+    return project(head, spectrum, tile, upcoming);
   }
   int bin = 0;
   if (settings.log_scale != 0) {

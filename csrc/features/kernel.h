@@ -71,12 +71,14 @@ bool run(const KernelPlan& plan, const KernelClip& clip, const HeadOutput* outpu
       return tiles[index][(frame - frames_written[index]) / kLanes];
     };
     const RowFeed feed = feed_rows(plan, clip, frame, sample_buffer, scratch + layout.rows);
+    const uintptr_t upcoming =
+        address_of_tile(plan, clip, frame + plan.rows.vectors[kWidthIndex] * kLanes);
     Vec* spectrum = linear_head < 0 ? scratch + layout.spectrum : tile_of(linear_head);
     const Vec energy =
         compute_spectrum(plan, feed, scratch + layout.frames, scratch + layout.fft_slots, spectrum);
     zero_if_finite += spectrum[0] * 0;  // Every sample of a frame reaches its first bin.
     for (int index = 0; index < plan.head_count; ++index) {
-      compress_spectrum(plan.heads[index], spectrum, tile_of(index));
+      compress_spectrum(plan.heads[index], spectrum, tile_of(index), upcoming);
       tile_of(index)[plan.heads[index].input_bins] = energy;
     }
 

@@ -147,6 +147,7 @@ struct KernelClip {
 struct HeadOutput {
   float* values;
   int64_t width;
+  bool stays_in_cache = false;  // It is small and will be read next, so it is not streamed.
 };
 
 struct Kernel {

@@ -69,8 +69,9 @@ FASTIO_NOINLINE void even_real_pass(const RealPass<Real>& pass, const Input& sou
   Lanes<Real>* const middles = &blocks[Radix / 2 * step].re;
   for (int64_t column = 0; column < columns; ++column) {
     input.start_column();
-    if (FixedColumns) {
-      // The blocks outgrow the L1 cache, and a store that misses it holds up those after it.
+    if (FixedColumns && kLanes == 16) {
+      // The blocks outgrow the L1 cache, and a store that misses it holds up those after it. With
+      // narrower vectors, the prefetches cost more than they save.
       FASTIO_UNROLL
       for (int k = 1; k < Radix / 2; ++k) {
         const Complex<Real>* const ahead = blocks + k * step + column + 2;

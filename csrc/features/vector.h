@@ -117,32 +117,63 @@ FASTIO_INLINE void transpose_quads(Vec (&v)[4]) {
   v[3] = join_high(high01, high23);
 }
 
+// Each of four floats in every lane of a vector of its own.
+FASTIO_INLINE void splat_each(const float* four, Vec (&v)[4]) {
+#if FASTIO_LANES == 8
+  // One load in place of four, for loops that loads hold back.
+  const Vec all = _mm256_broadcast_ps(reinterpret_cast<const __m128*>(four));
+  v[0] = _mm256_permute_ps(all, 0x00), v[1] = _mm256_permute_ps(all, 0x55);
+  v[2] = _mm256_permute_ps(all, 0xAA), v[3] = _mm256_permute_ps(all, 0xFF);
+#else
+  for (int i = 0; i < 4; ++i) v[i] = splat(four[i]);
+#endif
+}
+
 // Natural logarithms of positive normal numbers, within about one unit in the last place. Each is
 // one long chain of operations, and the CPU overlaps several only if their steps are interleaved.
+// Other work may go between the halves, while the divisions run.
 template <int Count>
-FASTIO_INLINE void take_logarithms(Vec (&x)[Count]) {
-  constexpr int32_t kRootHalfBits = 0x3F3504F3;
-  const auto each = [](auto step) FASTIO_INLINE_LAMBDA {
+struct Logarithms {
+  Vec ratios[Count], octaves[Count];
+
+  FASTIO_INLINE void start(const Vec (&x)[Count]) {
+    constexpr int32_t kRootHalfBits = 0x3F3504F3;
+    each([&](int i) FASTIO_INLINE_LAMBDA {
+      // x = mantissa * 2^exponent, with the mantissa between the roots of 1/2 and 2.
+      const IntVec exponent = ((IntVec)x[i] - kRootHalfBits) >> 23;
+      const Vec mantissa = (Vec)((IntVec)x[i] - exponent * (1 << 23));
+      ratios[i] = (mantissa - 1.0f) / (mantissa + 1.0f);
+      octaves[i] = to_float(exponent);
+    });
+  }
+
+  FASTIO_INLINE void finish(Vec (&y)[Count]) const {
+    // ln m = 2 atanh(ratio), and |ratio| < 0.172, so five terms of the series are enough.
+    Vec squares[Count];
+    each([&](int i)
+             FASTIO_INLINE_LAMBDA { squares[i] = ratios[i] * ratios[i], y[i] = splat(2.0f / 9); });
+    FASTIO_UNROLL
+    for (int term = 7; term > 0; term -= 2) {
+      each([&](int i) FASTIO_INLINE_LAMBDA { y[i] = 2.0f / term + squares[i] * y[i]; });
+    }
+    // ln 2 in two parts; the first is short, so that its product with the exponent is exact.
+    each([&](int i)
+             FASTIO_INLINE_LAMBDA { y[i] = ratios[i] * y[i] + octaves[i] * 0.00174093056f; });
+    each([&](int i) FASTIO_INLINE_LAMBDA { y[i] += octaves[i] * 0.69140625f; });
+  }
+
+  template <typename Step>
+  static FASTIO_INLINE void each(Step step) {
     FASTIO_UNROLL
     for (int i = 0; i < Count; ++i) step(i);
-  };
-  Vec octaves[Count], squares[Count], series[Count];
-  each([&](int i) FASTIO_INLINE_LAMBDA {
-    // x = mantissa * 2^exponent, with the mantissa between the roots of 1/2 and 2.
-    const IntVec exponent = ((IntVec)x[i] - kRootHalfBits) >> 23;
-    x[i] = (Vec)((IntVec)x[i] - exponent * (1 << 23));
-    octaves[i] = to_float(exponent);
-  });
-  // ln m = 2 atanh(s), and |s| < 0.172, so five terms of the series are enough.
-  each([&](int i) FASTIO_INLINE_LAMBDA { x[i] = (x[i] - 1.0f) / (x[i] + 1.0f); });
-  each([&](int i) FASTIO_INLINE_LAMBDA { squares[i] = x[i] * x[i], series[i] = splat(2.0f / 9); });
-  FASTIO_UNROLL
-  for (int term = 7; term > 0; term -= 2) {
-    each([&](int i) FASTIO_INLINE_LAMBDA { series[i] = 2.0f / term + squares[i] * series[i]; });
   }
-  // ln 2 in two parts; the first is short, so that its product with the exponent is exact.
-  each([&](int i) FASTIO_INLINE_LAMBDA { x[i] = x[i] * series[i] + octaves[i] * 0.00174093056f; });
-  each([&](int i) FASTIO_INLINE_LAMBDA { x[i] += octaves[i] * 0.69140625f; });
+};
+
+template <int Count>
+FASTIO_INLINE void take_logarithms(Vec (&x)[Count]) {
+  Logarithms<Count> logarithms;
+  logarithms.start(x);
+  logarithms.finish(x);
 }
 
 template <typename T>

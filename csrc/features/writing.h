@@ -66,21 +66,23 @@ void write_bins_first(const HeadPlan& head, Tiles tiles, int64_t first_frame, in
   }
 }
 
-// A clip of one chunk. Its rows are too short for streaming, as most of their lines would be
-// partial.
-void write_short_clip(const HeadPlan& head, Tiles tiles, int64_t, int64_t frames,
+// Without streaming. That also suits a clip of one chunk, most of whose lines would be partial.
+void write_into_cache(const HeadPlan& head, Tiles tiles, int64_t first_frame, int64_t frames,
                       const KernelClip& clip, HeadOutput output) {
-  const float* const end = output.values + head.output_bins * output.width;
-  for (int bin = 0; bin < head.output_bins; ++bin) {
+  const int64_t bins = head.output_bins, end_frame = first_frame + frames;
+  const bool pads = end_frame == clip.computed_frames && end_frame < output.width;
+  for (int64_t bin = 0; bin < bins; ++bin) {
     float* const row = output.values + bin * output.width;
-    // Spare lanes land on what is written next, except at the very end.
-    int64_t frame = 0;
-    for (; frame < frames && end - (row + frame) >= kLanes; frame += kLanes) {
-      store(tiles[frame / kLanes][bin], row + frame);
+    float* const to = row + first_frame;
+    // Spare lanes may land on the next row only if that is yet to be written.
+    const int64_t room = first_frame ? output.width - first_frame : (bins - bin) * output.width;
+    const int64_t whole_tiles = smaller(tiles_of(frames), room / kLanes);
+    for (int64_t tile = 0; tile < whole_tiles; ++tile) store(tiles[tile][bin], to + tile * kLanes);
+    for (int64_t frame = whole_tiles * kLanes; frame < frames; ++frame) {
+      to[frame] = tiles[whole_tiles][bin][frame % kLanes];
     }
-    for (; frame < frames; ++frame) row[frame] = tiles[frame / kLanes][bin][frame % kLanes];
-    if (frames == output.width) continue;
-    fill(row[frames - 1], row + frames, row + clip.frames);
+    if (!pads) continue;
+    fill(row[end_frame - 1], row + end_frame, row + clip.frames);
     fill(head.settings.pad_value, row + clip.frames, row + output.width);
   }
 }
@@ -114,8 +116,8 @@ void write_time_major(const HeadPlan& head, Tiles tiles, int64_t first_frame, in
 // Writes `frames` frames and, after the clip's last one, the padding.
 void write_tiles(const HeadPlan& head, Tiles tiles, int64_t first_frame, int64_t frames,
                  const KernelClip& clip, HeadOutput output) {
-  const auto write_rows =
-      clip.computed_frames <= kChunkFrames ? write_short_clip : write_bins_first;
+  const bool streams = clip.computed_frames > kChunkFrames && !output.stays_in_cache;
+  const auto write_rows = streams ? write_bins_first : write_into_cache;
   const auto write = head.settings.time_major ? write_time_major : write_rows;
   for (int64_t done = 0; done < frames; done += kChunkFrames) {
     write(head, Tiles{tiles[done / kLanes], tiles.stride}, first_frame + done,

@@ -1,3 +1,7 @@
+from cpython.buffer cimport PyBUF_C_CONTIGUOUS, PyBUF_FORMAT, PyBuffer_Release, PyObject_GetBuffer
+from libc.string cimport memset, strcmp
+
+
 cdef extern from "features/front_end.h" namespace "fastio" nogil:
     const int kMaxHeads
 
@@ -37,6 +41,7 @@ cdef extern from "features/front_end.h" namespace "fastio" nogil:
     cdef struct HeadOutput:
         float* values
         int64_t width
+        cbool stays_in_cache
 
     cdef struct OutputShape:
         int bins
@@ -57,6 +62,9 @@ cdef extern from "features/front_end.h" namespace "fastio" nogil:
 
 
 MAX_HEADS = kMaxHeads
+# A result up to this size is still in the cache when its caller goes on with it.
+cdef Py_ssize_t MAX_CACHED_BYTES = 2 << 20
+cdef object empty_array = np.empty, FLOAT32 = np.dtype(np.float32)
 
 
 cdef tuple padded_shape(OutputShape shape, int64_t rows, int64_t width):
@@ -128,18 +136,35 @@ cdef class FrontEnd:
     def frame_count(self, int64_t samples):
         return self.native.get().frame_count(samples)
 
-    def compute(self, const float[:, ::1] waveforms not None):
-        """The one output, for each of a stack of waveforms."""
+    def compute(self, waveforms):
+        """The one output, for each waveform of a C-contiguous float32 array `[..., samples]`.
+
+        It takes plain buffers, since memory views would cost a twentieth of a clip's time.
+        """
         cdef NativeFrontEnd* native = self.native.get()
         if native.output_count() != 1:
             raise ValueError("compute needs exactly one output")
-        cdef int64_t row, rows = waveforms.shape[0], samples = waveforms.shape[1]
+        cdef Py_buffer source, target
+        cdef int64_t row, rows, samples
         cdef HeadOutput output
-        output.width = native.frame_count(samples)
-        result = np.empty(padded_shape(native.output_shape(0), rows, output.width), np.float32)
-        cdef float[::1] values = result.reshape(-1)
-        with nogil:
-            for row in range(rows):
-                output.values = &values[row * (values.shape[0] // rows)]
-                native.compute(&waveforms[row, 0], samples, &output)
-        return result
+        memset(&target, 0, sizeof(target))
+        PyObject_GetBuffer(waveforms, &source, PyBUF_C_CONTIGUOUS | PyBUF_FORMAT)
+        try:
+            if source.ndim == 0 or strcmp(source.format, "f") != 0:
+                raise ValueError("compute takes float32 samples")
+            samples = source.shape[source.ndim - 1]
+            output.width = native.frame_count(samples)
+            rows = source.len // source.itemsize // samples
+            leading = tuple([source.shape[axis] for axis in range(source.ndim - 1)])
+            shape = leading + padded_shape(native.output_shape(0), rows, output.width)[1:]
+            result = empty_array(shape, FLOAT32)
+            PyObject_GetBuffer(result, &target, PyBUF_C_CONTIGUOUS)
+            output.stays_in_cache = target.len <= MAX_CACHED_BYTES
+            with nogil:
+                for row in range(rows):
+                    output.values = <float*>(<char*>target.buf + row * (target.len // rows))
+                    native.compute(<const float*>source.buf + row * samples, samples, &output)
+            return result
+        finally:
+            PyBuffer_Release(&target)
+            PyBuffer_Release(&source)

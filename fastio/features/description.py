@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import InitVar, dataclass
 from numbers import Real
@@ -186,9 +187,7 @@ class Features:
 
         Returns float32 `[..., bins, frames]`, or `[..., frames, bins]` if `time_major`.
         """
-        from fastio.features.native import compute
-
-        return compute(self, waveform)
+        return _native_compute()(self, waveform)
 
     def module(self) -> torch.nn.Module:
         """The same maths as a differentiable module, for any device."""
@@ -206,3 +205,11 @@ def _numbers(name: str, other_form: str, values: Any) -> tuple[float, ...]:
         with suppress(TypeError, ValueError):
             return tuple(map(float, values))
     raise SettingError(f"{name} must be {other_form} or a list of numbers, got {values!r:.80}")
+
+
+@functools.cache
+def _native_compute() -> Callable[[Features, Any], torch.Tensor]:
+    """Imported late, as that module imports this one, but once: each import costs microseconds."""
+    from fastio.features.native import compute
+
+    return compute

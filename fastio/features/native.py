@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -168,10 +167,8 @@ def compute(features: Features, waveform: Any) -> torch.Tensor:
             f"a waveform is floating point with shape [..., samples], got {samples.dtype} "
             f"{list(samples.shape)}; divide 16-bit samples by 32768"
         )
-    *leading, length = samples.shape
-    stack = np.ascontiguousarray(samples, np.float32).reshape(math.prod(leading), length)
     try:
-        values = front_end_of(features).compute(stack)
+        values = front_end_of(features).compute(np.ascontiguousarray(samples, np.float32))
     except AudioError as error:
         raise AudioError(f"waveform of shape {list(samples.shape)}: {error}") from None
-    return torch.from_numpy(values.reshape(*leading, *values.shape[1:]))
+    return torch.from_numpy(values)

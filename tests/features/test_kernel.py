@@ -183,3 +183,11 @@ def test_whisper_is_right_where_its_silent_frames_begin_and_end(simd_level):
         samples = noise(length)
         expected = features.module()(torch.from_numpy(samples).double()).float()
         torch.testing.assert_close(features(samples), expected, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("name", ["vits-linear", "whisper"])
+def test_a_streamed_result_equals_one_that_stays_in_the_cache(simd_level, name):
+    features = Features.preset(name)
+    for samples in [33_000, 70_001]:
+        clips = torch.randn(12, samples, generator=torch.Generator().manual_seed(0))
+        assert torch.equal(features(clips), torch.stack([features(clip) for clip in clips]))
