@@ -58,9 +58,7 @@ class SndfileClip:
         except soundfile.LibsndfileError as error:
             raise AudioError(f"the file is damaged: {error.error_string}") from error
         self._content.require_unchanged()
-        # MPEG audio that gets here is in a WAV file; its length is a guess.
-        is_guess = self._file.subtype.startswith("MPEG") and len(interleaved) > 0
-        if len(interleaved) < count and not is_guess:
+        if len(interleaved) < count:
             raise AudioError(
                 f"the file is damaged or cut off: it gives {first + len(interleaved)} of the "
                 f"{self.samples} samples that its header promises"
@@ -81,7 +79,8 @@ def open_with_sndfile(content: ClipBytes, cleanup: ExitStack) -> SndfileClip | N
         file = cleanup.enter_context(open_soundfile(content))
     except soundfile.LibsndfileError:
         return None
-    if file.frames == _UNKNOWN_LENGTH or file.subtype in ("MPEG_LAYER_I", "MPEG_LAYER_II"):
+    # It guesses the length of MPEG audio from the first frame, and stops there.
+    if file.frames == _UNKNOWN_LENGTH or file.subtype.startswith("MPEG"):
         return None
     _check_whole(file, content.read_at(0, 1024))
     return SndfileClip(file, content)

@@ -1,11 +1,13 @@
 """Cuts, pauses and joins in the formats that FFmpeg reads."""
 
 import io
+import json
 
 import av
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+import fastio
 from fastio.audio.probe import probe
 from fastio.errors import AudioError
 from fastio.limits import Limits
@@ -52,6 +54,20 @@ def test_a_cut_between_packets(format, codec, options):
     places = packet_places(content)
     with pytest.raises(AudioError, match=r"^clip: the file is cut off"):
         decoded(content[: places[len(places) // 2]])
+
+
+@pytest.mark.parametrize(("format", "codec"), [("adts", "aac"), ("mpegts", "aac"), ("ac3", "ac3")])
+def test_a_cut_that_only_the_manifest_shows(tmp_path, format, codec):
+    content = encoded_by_ffmpeg(SPEECH, format, codec)
+    places = packet_places(content)
+    (tmp_path / "whole").write_bytes(content)
+    (tmp_path / "cut").write_bytes(content[: places[len(places) // 2]])
+    rows = [{"audio_filepath": name, "duration": 4, "text": "a"} for name in ["whole", "cut"]]
+    (tmp_path / "list.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    dataset = fastio.SpeechDataset(tmp_path / "list.jsonl", sample_rate=RATE)
+    assert len(dataset[0]["audio"]) == pytest.approx(len(SPEECH), rel=0.02)
+    with pytest.raises(AudioError, match=r"cut: .*4 s"):
+        dataset[1]
 
 
 def test_a_cut_inside_a_frame_of_bare_aac():

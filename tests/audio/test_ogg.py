@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+import fastio
 from fastio import _core
 from fastio.audio import decoders
 from fastio.audio.decode import CHANNEL_MEAN, decode
@@ -188,6 +189,14 @@ def test_opus_decodes_at_the_wanted_rate(use_libopus, rate):
 def test_other_rates_are_resampled(rate):
     content = CONTENTS["OPUS"]
     assert_array_equal(decoded(content, sample_rate=rate), resample(decoded(content), 16000, rate))
+
+
+def test_a_dataset_gives_what_load_gives(codec, tmp_path):
+    path = tmp_path / "a.ogg"
+    path.write_bytes(encoded(voice(48_001, 2, rate=48000), "OGG", codec, rate=48000))
+    for rate in [16000, 22050]:
+        row = fastio.SpeechDataset(tmp_path, sample_rate=rate)[0]
+        assert_array_equal(row["audio"], fastio.load(path, sample_rate=rate)[0])
 
 
 def test_both_the_wheels_and_the_systems_libopus_decode(use_libopus):
