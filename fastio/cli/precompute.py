@@ -18,7 +18,9 @@ _MAX_JOBS = 4096
 
 @flags.reads_corpus
 def precompute(
-    source: Annotated[str, typer.Argument(help="A corpus folder, a manifest or a URL.")],
+    source: Annotated[
+        str, typer.Argument(help="A corpus folder, a manifest, a URL, or a Coqui or NeMo config.")
+    ],
     out: Annotated[Path, typer.Option(help="The cache's folder.")],
     features: Annotated[
         list[str] | None,
@@ -78,6 +80,7 @@ def precompute(
     from fastio.cache.layout import is_cache_folder
     from fastio.cache.sizes import size_text
     from fastio.corpus import Corpus
+    from fastio.integrations.configs import read_config
     from fastio.precomputing.precompute import precompute as fill_cache
 
     flags.check_paths(source, out)
@@ -85,11 +88,19 @@ def precompute(
         raise SettingError(f"{source} is a cache already; give the corpus that it was made from")
     options: dict[str, Any] = {
         "features": _named_features(features or []),
+        "audio": audio or None,
+        "sample_rate": sample_rate,
         "shard": parse_shard(shard),
         "store": store,
         "on_error": on_error,
     }
-    corpus = Corpus(source, **reading) if reading or tokenizer == "corpus" else source
+    corpus: Any = source
+    if config := read_config(source, **reading):
+        corpus = config.corpus
+        if not (features or sample_rate):
+            options |= config.outputs
+    elif reading or tokenizer == "corpus":
+        corpus = Corpus(source, **reading)
     summary = fill_cache(
         corpus,
         out,
@@ -97,10 +108,8 @@ def precompute(
             phonemes, tokenizer, corpus, phonemized=phonemized, on_unknown=on_unknown
         ),
         replace=replace,
-        audio=audio or None,
         pitch=pitch,
         energy=energy,
-        sample_rate=sample_rate,
         extra=extra or (),
         min_duration=min_duration,
         max_duration=max_duration,

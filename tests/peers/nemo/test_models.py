@@ -176,7 +176,9 @@ def test_attach_gives_its_loaders_and_a_log(folder, tmp_path):
 
 def test_a_users_yaml_file_is_read(folder, data):
     model = transducer(folder)
-    attach(model, Path(data, "configs", "nemo_parakeet_finetune.yaml"))
+    attach(
+        model, Path(data, "configs", "nemo_parakeet_finetune.yaml"), tokenizer=fastio.Characters()
+    )
     assert len(next(iter(model.train_dataloader()))[0]) <= model.train_dataloader().batch_size == 4
 
 
