@@ -108,11 +108,13 @@ def speed(scratch, options):
             "webdataset": lambda: peers.webdataset(f"{server.url}/bucket/webdataset"),
             "Lhotse Shar": lambda: peers.shar(f"{server.url}/bucket/shar", BATCH_SECONDS),
         }
-        for name, epoch in loaders.items():
-            next(batches := epoch())
+        speeds = {name: [] for name in loaders}
+        for name in [*[*loaders][:3] * 3, *[*loaders][3:]]:  # fastio's epochs are short.
+            next(batches := loaders[name]())
             begun = time.perf_counter()
-            seconds = sum(batches)
-            print(f"{name}: {seconds / (time.perf_counter() - begun):,.0f} ({seconds:,.0f} s)")
+            speeds[name].append(sum(batches) / (time.perf_counter() - begun))
+    for name, found in speeds.items():
+        print(f"{name}: {np.median(found):,.0f}")
 
 
 def mixing(scratch, options):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -23,7 +24,7 @@ DEFAULT_REQUESTS = 64
 _URL = re.compile(r"(s3|gs|hf|https?)://")
 _CONTENT_RANGE = re.compile(r"bytes (\d+)-(\d+)/(\d+)")
 _FEWEST_TO_LIST = 4
-_PIECE_BYTES = 1 << 20
+_PIECE_BYTES = 512 << 10
 
 
 class NoRangesError(RemoteError):
@@ -71,15 +72,22 @@ def read(url: str) -> tuple[bytes, State]:
 
 def read_range(url: str, start: int, stop: int) -> tuple[bytes, State]:
     """These bytes, or those of them that the object has."""
+    state = download_range(url, start, stop, file := io.BytesIO())
+    return file.getvalue(), state
 
-    def receive(got: BaseHTTPResponse) -> tuple[bytes, State]:
-        state = _state(got)
+
+def download_range(url: str, start: int, stop: int, file: BinaryIO) -> State:
+    """Appends them to a file, a piece at a time."""
+    position = file.tell()
+
+    def receive(got: BaseHTTPResponse) -> State:
+        state, given = _state(got), _CONTENT_RANGE.match(got.headers.get("Content-Range", ""))
         if got.status == 200 and (start or not 0 <= state.size_bytes <= stop):
             raise NoRangesError("the server does not answer requests for a range of bytes")
-        data, given = got.read(), _CONTENT_RANGE.match(got.headers.get("Content-Range", ""))
-        if (int(given[1]) if given else 0, len(data)) != (start, min(stop, state[0]) - start):
+        sent = int(given[1]) if given else 0, _copy(got, file, position)
+        if sent != (start, min(stop, state.size_bytes) - start):
             raise RemoteError("the server sent other bytes than those asked for")
-        return data, state
+        return state
 
     store, name = store_of(url)
     try:
@@ -87,16 +95,14 @@ def read_range(url: str, start: int, stop: int) -> tuple[bytes, State]:
     except StatusError as error:
         if error.status != 416:
             raise
-    return b"", state_of(url) if start else State(0, None)
+    return state_of(url) if start else State(0, None)
 
 
 def download(url: str, file: BinaryIO) -> State:
     """Writes the object to an empty file, a piece at a time."""
 
     def receive(got: BaseHTTPResponse) -> State:
-        file.seek(0)
-        file.truncate()
-        file.writelines(got.stream(_PIECE_BYTES, decode_content=False))
+        _copy(got, file, 0)
         return _state(got)
 
     store, name = store_of(url)
@@ -159,6 +165,13 @@ def _version_of(url: str) -> str | None:
         return state_of(url).version
     except RemoteError:
         return None
+
+
+def _copy(got: BaseHTTPResponse, file: BinaryIO, position: int) -> int:
+    """Replaces what an earlier attempt has left from `position` on. Gives the number of bytes."""
+    if file.tell() != position:
+        file.truncate(file.seek(position))
+    return sum(map(file.write, got.stream(_PIECE_BYTES, decode_content=False)))
 
 
 def _state(got: BaseHTTPResponse) -> State:

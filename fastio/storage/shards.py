@@ -47,10 +47,10 @@ class Shard:
 
     def unpack(self, extent: Extent, output: BinaryIO) -> list[int] | None:
         """Writes an extent. Where positions are rows, gives the bounds of their bytes."""
-        first, stop = extent
-        for start in range(first, stop, 2 * BLOCK_BYTES):
-            end = min(start + 2 * BLOCK_BYTES, stop)
-            output.write(files.read_range(self.location, self.version, start, end))
+        if extent[0] == extent[1]:
+            return None
+        if remote.download_range(self.location, *extent, output).version != self.version:
+            raise files.ChangedError
         return None
 
 

@@ -94,7 +94,6 @@ class Column(NDArrayOperatorsMixin):
                 whole[start : start + steps.step] = self[start : start + steps.step]
             return whole.astype(dtype or self.dtype, copy=False)
         self.file.check(self._start, self._start + self._all.nbytes)
-        self.file.let_go(self._start, self._start + self._all.nbytes)
         return self._all.astype(dtype or self.dtype, copy=bool(copy))
 
     def __getattr__(self, name: str) -> Any:

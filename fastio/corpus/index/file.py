@@ -21,6 +21,8 @@ VERSION = 1
 PAGE_SHIFT = 16
 
 _PAGE_BYTES = 1 << PAGE_SHIFT
+_PAGES_AHEAD = 32
+_RESIDENT_PAGES = 256
 _MAGIC = b"fastio index"
 _FOOTER = struct.Struct("<QQ32sI12s")
 """The number of pages, the JSON's size, the digest of checksums and JSON, version and magic."""
@@ -54,11 +56,12 @@ class Writer:
         self._file.writelines([trailer, _FOOTER.pack(*footer)])
 
     def _write(self, data: memoryview) -> None:
-        self._file.write(data)
+        """A page at a time, since Linux maps a file in pieces as large as the writes were."""
         while data:
             if not (used := self._size % _PAGE_BYTES):
                 self._checksums.append(0)
             piece, data = data[: _PAGE_BYTES - used], data[_PAGE_BYTES - used :]
+            self._file.write(piece)
             self._checksums[-1] = zlib.crc32(piece, self._checksums[-1])
             self._size += len(piece)
 
@@ -84,6 +87,7 @@ class IndexFile:
             if (size := os.fstat(file.fileno()).st_size) < _FOOTER.size:
                 raise self.damage("it is cut off")
             self.data = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+        self.data.madvise(mmap.MADV_RANDOM)
         pages, text_bytes, stated, version, magic = _FOOTER.unpack(self.data[-_FOOTER.size :])
         if magic != _MAGIC:
             raise self.damage("it is cut off, or not an index")
@@ -93,6 +97,7 @@ class IndexFile:
                 f"{VERSION}; upgrade fastio"
             )
         self._size = max(size - _FOOTER.size - text_bytes - 4 * pages, 0)
+        self.data.madvise(mmap.MADV_WILLNEED, self._size - self._size % mmap.PAGESIZE)
         trailer = self.data[self._size : -_FOOTER.size]
         if sha256(trailer).digest() != stated:
             raise self.damage("its checksum is wrong")
@@ -103,6 +108,7 @@ class IndexFile:
         self.contents: dict[str, Any] = json.loads(trailer[4 * pages :])
         self.is_checked = bytearray(pages + 1)
         """For each page."""
+        self._pages_read = 0
 
     def __reduce__(self) -> tuple[Any, ...]:
         return IndexFile, (self.path, self._is_disposable, self.digest)
@@ -110,15 +116,24 @@ class IndexFile:
     def check(self, start: int, stop: int) -> None:
         """To be called before these bytes are read."""
         last = (stop + _PAGE_BYTES - 1) >> PAGE_SHIFT
+        is_asked_for = False
         while (page := self.is_checked.find(0, start >> PAGE_SHIFT, last)) >= 0:
             start = page << PAGE_SHIFT
+            if not is_asked_for or page % _PAGES_AHEAD == 0:  # In case that they are on the disk.
+                self.data.madvise(
+                    mmap.MADV_WILLNEED, start, min(last - page, _PAGES_AHEAD) << PAGE_SHIFT
+                )
+                is_asked_for = True
             content = memoryview(self.data)[start : min(start + _PAGE_BYTES, self._size)]
             if zlib.crc32(content) != self._checksums[page]:
                 raise self.damage(f"the checksum at byte {start} is wrong")
             self.is_checked[page] = 1
+            self._pages_read += 1
+            if self._pages_read % _RESIDENT_PAGES == 0:
+                self.let_go(0, self._size)
 
     def let_go(self, start: int, stop: int) -> None:
-        """Takes pages that a pass over a column has read out of this process's resident memory."""
+        """Unmaps pages, so that they do not count as this process's. The page cache keeps them."""
         start -= start % mmap.PAGESIZE
         if stop > start:
             self.data.madvise(mmap.MADV_DONTNEED, start, stop - start)
