@@ -2,16 +2,18 @@
 #pragma once
 
 #include <cstddef>
+#include <list>
 #include <memory>
-#include <vector>
 
 namespace fastio {
 
-// Serves one batch key, so its buffers are all of a similar size. Thread-safe and fork-safe.
+// Serves one batch key. Thread-safe and fork-safe.
+//
+// Batches differ in size, so the idle block is often too small while another has pages to spare.
+// Those pages are then moved over. Fresh ones are faulted in only until a buffer comes back, so the
+// pool grows in the time that a worker has to spare.
 class BufferPool : public std::enable_shared_from_this<BufferPool> {
  public:
-  ~BufferPool() { trim(); }
-
   // Uninitialised, aligned to a cache line, and back in the pool once its last owner dies.
   std::shared_ptr<void> acquire(size_t bytes);
   // Frees the idle buffers.
@@ -20,15 +22,22 @@ class BufferPool : public std::enable_shared_from_this<BufferPool> {
 
  private:
   struct Block {
-    void* memory;
-    size_t bytes;
+    std::shared_ptr<std::byte> memory;
+    size_t mapped_bytes;
+    size_t touched_bytes = 0;  // from its start; the pages after those cost nothing
+    size_t used_bytes = 0;     // 0 while it is idle
   };
+  using Blocks = std::list<Block>;
 
-  Block take_idle(size_t bytes);
-  void give_back(Block block);
+  // The caller of these four holds the lock.
+  Blocks::iterator first_in_use();
+  Blocks::iterator best_idle(size_t bytes);
+  void gather_pages(Block& block);
+  size_t count_idle_bytes() const;
 
-  std::vector<Block> idle_;  // by rising size
-  size_t idle_bytes_ = 0;
+  void give_back(Blocks::iterator block);
+
+  Blocks blocks_;  // the idle ones, then those in use from the newest to the oldest
 };
 
 }  // namespace fastio

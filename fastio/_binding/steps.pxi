@@ -66,18 +66,13 @@ cdef int fill_parts(vector[Part]& targets, parts, limits, AudioLimits bounds, li
     targets.resize(len(parts))
     for index, part in enumerate(parts):
         target = &targets[index]
-        (
-            source,
-            target.offset_seconds,
-            target.crop_seconds,
-            target.channel,
-            target.listed_seconds,
-            target.silence_before_seconds,
-            target.silence_after_seconds,
-            target.speed,
-            target.gain,
-        ) = part
-        fill_source(target.source, source)
+        fields = <tuple>part  # Unpacking a subclass would go through an iterator.
+        if not isinstance(part, tuple) or len(fields) != 9:
+            raise TypeError(f"expected a Part, got {part!r}")
+        fill_source(target.source, fields[0])
+        target.offset_seconds, target.crop_seconds, target.channel = fields[1], fields[2], fields[3]
+        target.listed_seconds, target.speed, target.gain = fields[4], fields[7], fields[8]
+        target.silence_before_seconds, target.silence_after_seconds = fields[5], fields[6]
         handle = (part, limits)
         owner.append(handle)
         target.limits, target.handle = bounds, <void*>handle

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from fastio import _core
+from fastio._escaping import printable
 from fastio.audio import decoders
 from fastio.augment.draws import Draws
 from fastio.errors import AudioError, FastioError, FastioWarning, SettingError
@@ -157,7 +158,7 @@ def _too_large(job: _core.BatchJob, host: Host, clips: list[int]) -> MemoryError
     samples, clip = max(zip(job.sample_counts(clips), clips, strict=True))
     return MemoryError(
         f"a batch of {len(clips)} clips does not fit in memory; its longest, "
-        f"{name_of(host.parts[clip][0].source)}, lasts "
+        f"{printable(name_of(host.parts[clip][0].source))}, lasts "
         f"{samples / host.recipes[clip].outputs.rates[0]:g} s. Pass max_duration= to the dataset, "
         "or max_batch_seconds= to the Loader"
     )
