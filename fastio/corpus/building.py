@@ -58,7 +58,7 @@ class _GrowingNumbers:
         self._data = bytearray()
 
     def extend(self, first_row: int, values: NDArray[Any]) -> None:
-        if not np.array_equal(values, np.full(len(values), self._absent), equal_nan=True):
+        if not (np.isnan(values) if np.isnan(self._absent) else values == self._absent).all():
             self._pad_to(first_row)
             self._data += values.astype(self._absent.dtype).data
 

@@ -195,7 +195,7 @@ def _are_alike(raw: str, normalised: str) -> bool:
     is_code = bool(old) and raw.isascii() and " " not in raw  # Such as p225.
     if _has_digit(raw) and not _has_digit(normalised) and not is_code:
         return kept >= 0.8 * len(old)
-    return 2 * kept >= 0.7 * (len(old) + len(new))
+    return 2 * kept >= 0.6 * (len(old) + len(new))
 
 
 def _is_language(cell: str) -> bool:
