@@ -16,9 +16,6 @@
 namespace fastio {
 namespace {
 
-// Shorter clips are read whole anyway, and a corpus has millions of them.
-constexpr int64_t kMinKeptBytes = 256 << 10;
-constexpr double kMinKeptSeconds = 60;
 constexpr double kKeptPointsPerSecond = 2;
 
 std::shared_ptr<const Scan> thinned(const Scan& scan, size_t stride) {

@@ -30,6 +30,10 @@ class SeekFile;
 // to walk forward from any of them.
 class SeekTable {
  public:
+  // Shorter clips are read whole anyway, and a corpus has millions of them.
+  static constexpr int64_t kMinKeptBytes = 256 << 10;
+  static constexpr double kMinKeptSeconds = 60;
+
   // `kind` names the decoder and the version of its facts, as in "mp3-1". `scan` is called, before
   // this returns, unless a table is kept for these very bytes.
   SeekTable(const ByteSource& bytes, const char* kind, const std::function<Scan()>& scan);

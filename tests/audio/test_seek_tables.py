@@ -79,8 +79,11 @@ def test_members_of_an_archive_have_their_own(tmp_path, cache):
     assert len(tables(cache)) == 2
 
 
-def test_short_clips_leave_nothing(tmp_path, cache):
-    check_segment(settled(tmp_path / "short.opus", noise_opus(20)), 10, noise_opus(20))
+def test_short_clips_are_read_once_and_leave_nothing(tmp_path, cache):
+    content = noise_opus(20)
+    assert check_segment(settled(tmp_path / "short.opus", content), 10, content) < 1.1 * len(
+        content
+    )
     assert not cache.exists()
 
 

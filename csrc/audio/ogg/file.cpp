@@ -23,6 +23,13 @@ constexpr int64_t kVorbisWarmUpTicks = 4096;
                   "limits=fastio.Limits(allow_partial_streams=True)");
 }
 
+std::vector<uint8_t> read_if_short(const ByteSource& bytes) {
+  if (!bytes.stamp() || bytes.size() >= SeekTable::kMinKeptBytes) return {};
+  std::vector<uint8_t> content(bytes.size());
+  bytes.read(0, bytes.size(), content.data());
+  return content;
+}
+
 // The header of the same Opus stream with no delay to drop, to be decoded at `sample_rate`.
 std::string excerpt_header(std::string header, int32_t sample_rate) {
   constexpr int kPreSkipAt = 10, kRateAt = 12;
@@ -62,7 +69,9 @@ std::unique_ptr<OggFile> OggFile::open(const AudioSource& source, const AudioLim
 }
 
 OggFile::OggFile(ByteSource bytes, int64_t start, const AudioLimits& limits, int wanted_rate)
-    : bytes_(std::move(bytes)),
+    : short_clip_(read_if_short(bytes)),
+      bytes_(short_clip_.empty() ? std::move(bytes)
+                                 : ByteSource({"", 0, bytes.size(), short_clip_.data()})),
       table_(bytes_, kTableKind, [&] { return scan_file(bytes_, start); }),
       contents_(Contents::of_facts(table_.facts())) {
   if (!limits.allow_partial_streams) {

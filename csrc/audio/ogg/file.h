@@ -51,6 +51,7 @@ class OggFile {
  private:
   int64_t samples_of(const Link& link) const;
 
+  std::vector<uint8_t> short_clip_;  // all its bytes, which are then read from storage only once
   ByteSource bytes_;
   SeekTable table_;
   Contents contents_;
