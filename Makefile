@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 NATIVE := setup.py fastio/_core.pyx $(shell find csrc fastio/_binding -type f)
 
-.PHONY: demo test test-package test-peers lint sanitize clean
+.PHONY: demo test test-package test-peers lint sanitize sanitize-threads clean
 
 demo: $(VENV)/built
 	$(BIN)/python examples/quickstart.py $(SOURCE)
@@ -42,8 +42,10 @@ lint: $(VENV)/built-for-tests
 	$(BIN)/mypy
 
 sanitize:
-	$(MAKE) -f tests/native/Makefile SANITIZE=address,undefined
-	$(MAKE) -f tests/native/Makefile SANITIZE=thread
+	$(MAKE) -j2 -f tests/native/Makefile SANITIZE=address,undefined
+
+sanitize-threads:
+	$(MAKE) -j2 -f tests/native/Makefile SANITIZE=thread
 
 clean:
 	rm -rf $(VENV) build dist fastio/*.so *.egg-info

@@ -3,6 +3,7 @@
 import json
 import math
 import shutil
+import tarfile
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ import torch
 
 import fastio
 from tests.audio.signals import voice
+from tests.storage.layouts import add
 
 CLIPS = 24
 TEXT = "hello there"
@@ -54,6 +56,16 @@ def write_files(folder):
     listing("list.txt", (f"{wav}|ann|en|{TEXT}" for wav in wavs))
     for name in ("vctk_train.txt", "vctk_val.txt"):
         listing(name, (f"{wavs[n]}|{88 + n % 2}|{TEXT}" for n in numbers))
+
+
+def write_bucket(root):
+    """Shards as Emilia's are. The working folder has `write_files`' files."""
+    (folder := root / "speech/emilia/EN").mkdir(parents=True)
+    for shard in range(2):
+        with tarfile.open(folder / f"EN-B{shard:06}.tar", "w") as tar:
+            for n in range(4):
+                add(tar, f"{shard}_{n}.mp3", Path(f"cv/clips/{n}.mp3").read_bytes())
+                add(tar, f"{shard}_{n}.json", json.dumps({"text": TEXT, "duration": 1}).encode())
 
 
 def preamble(page):

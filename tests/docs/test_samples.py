@@ -16,7 +16,8 @@ from typer.testing import CliRunner
 from fastio.cli import app
 from tests.docs.names import check_names
 from tests.docs.pages import PAGES, samples_of
-from tests.docs.preambles import preamble, write_files
+from tests.docs.preambles import preamble, write_bucket, write_files
+from tests.storage.conftest import server  # noqa: F401
 
 # By page and a part of the sample, with the reason. These are only compiled and checked by name.
 CANNOT_RUN = {
@@ -87,7 +88,9 @@ def run_page(page):
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if p != "README.md" and any(samples_of(p))])
-def test_the_samples_run(page, working_folder):
+def test_the_samples_run(page, working_folder, request):
+    if page == "shards.md":
+        write_bucket(request.getfixturevalue("server").root)
     run_page(page)
 
 
