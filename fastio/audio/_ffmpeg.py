@@ -201,7 +201,7 @@ def _packets(container: Any, stream: Any) -> Iterator[Any]:
         yield from container.demux(stream)
         return
     min_jump = _MIN_JUMP_SECONDS / stream.time_base
-    end_time = end_byte = None
+    end_time, end_byte = None, 0
     for packet in container.demux():
         if packet.stream.index == stream.index:
             if packet.pts is not None and packet.pos is not None:
@@ -212,7 +212,7 @@ def _packets(container: Any, stream: Any) -> Iterator[Any]:
                     )
                 end_time, end_byte = (
                     packet.pts + (packet.duration or 0),
-                    max(end_byte or 0, packet.pos),
+                    max(end_byte, packet.pos),
                 )
             yield packet
         if end_byte is not None:

@@ -3,7 +3,6 @@
 import hashlib
 import math
 import os
-import warnings
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
@@ -19,7 +18,7 @@ from fastio.augment.base import check_count, check_number
 from fastio.augment.levels import MAX_DB
 from fastio.corpus import Corpus
 from fastio.corpus.strings import Strings
-from fastio.errors import AudioError, FastioWarning, SettingError
+from fastio.errors import AudioError, SettingError
 from fastio.limits import Limits
 from fastio.storage import user_cache
 from fastio.storage.sources import Sources, failure
@@ -50,47 +49,51 @@ class TrimSilence:
         return True
 
 
-def trimmed(corpus: Corpus, trim: TrimSilence, sample_rate: int | None, limits: Limits) -> Corpus:
-    """The corpus with narrower rows. An unreadable row stays as it is, to fail when loaded."""
+def trimmed(
+    corpus: Corpus, trim: TrimSilence, sample_rate: int | None, limits: Limits
+) -> tuple[Corpus, dict[Part, str]]:
+    """The corpus with narrower rows, and the cause for each part that could not be read.
+
+    Those rows must stay bad even if they can be read later, since they would come untrimmed.
+    """
     if corpus.table.parts is not None:
         raise SettingError(
             "TrimSilence needs rows that are plain spans of one file, not joined or transformed "
             "ones; trim first: SpeechDataset(corpus, augment=TrimSilence()).corpus.joined(...)"
         )
-    spans, table = _spans(corpus, trim, sample_rate, limits), corpus.table
-    if len(unread := np.flatnonzero(np.isnan(spans["seconds"]))):
-        warnings.warn(
-            f"TrimSilence could not read {len(unread)} row(s), first {corpus[int(unread[0])].path}"
-            "; any that can be read later, as after an outage, will not be trimmed",
-            FastioWarning,
-            stacklevel=3,
-        )
+    spans, unreadable = _spans(corpus, trim, sample_rate, limits)
+    table = corpus.table
     offsets, durations = table.column("offset"), table.column("duration")
     offsets = np.where(spans["is_cut"], np.nan_to_num(offsets) + spans["start"], offsets)
     # A duration that goes with an offset says what to read, and stays unless the row is cut.
     is_measured = spans["is_cut"] | (np.isnan(offsets) & ~np.isnan(spans["seconds"]))
     numbers = {"offset": offsets, "duration": np.where(is_measured, spans["seconds"], durations)}
     table = replace(table, ids=Strings.of(corpus.ids), numbers={**table.numbers, **numbers})
-    return corpus.with_table(table, None)
+    return corpus.with_table(table, None), unreadable
 
 
 def _spans(
     corpus: Corpus, trim: TrimSilence, sample_rate: int | None, limits: Limits
-) -> NDArray[np.void]:
+) -> tuple[NDArray[np.void], dict[Part, str]]:
     folders = sorted({root.folder for root in corpus.table.roots})
     path = user_cache.cache_path("trims-v1", repr((trim, sample_rate, folders)))
     known = np.frombuffer(user_cache.read_checked(path) or b"", _SPAN)
     known_keys = known["key"].copy()
     measure = partial(_measure, trim=trim, sample_rate=sample_rate, limits=limits)
     found, sources = np.zeros(len(corpus), _SPAN), Sources(0, limits=limits)
+    unreadable: dict[Part, str] = {}
 
     def fill(first: int) -> int:
         rows = corpus.rows(range(len(corpus))[first : first + _TASK_ROWS])
-        for row, part in enumerate(sources.fetch([part for [part] in rows.parts]), first):
+        listed = [part for [part] in rows.parts]
+        for row, part in enumerate(sources.fetch(listed), first):
             key = _key(part)
             place = known_keys.searchsorted(np.uint64(key))
             is_known = place < len(known) and known_keys.item(place) == key
-            found[row] = known[place] if is_known else measure(key, part)
+            try:
+                found[row] = known[place] if is_known else measure(key, part)
+            except AudioError as error:
+                found[row], unreadable[listed[row - first]] = (0, 0, math.nan, False), str(error)
         return len(rows.ids)
 
     pool = ThreadPoolExecutor(2 * usable_cores(), "fastio-trim")
@@ -104,7 +107,7 @@ def _spans(
         _, firsts = np.unique(spans["key"], return_index=True)
         if len(firsts) > len(known):
             user_cache.write_checked(path, spans[firsts].tobytes())
-    return found
+    return found, unreadable
 
 
 def _measure(
@@ -112,19 +115,16 @@ def _measure(
 ) -> tuple[int, float, float, bool]:
     from fastio.augment.waveform_kernels import loud_span
 
-    if failure(part.source):
-        return 0, 0.0, math.nan, False
-    try:
-        samples, rate = decode(
-            part.source,
-            sample_rate=sample_rate,
-            offset=part.offset_seconds,
-            duration=None if part.crop_seconds < 0 else part.crop_seconds,
-            channel=part.channel,
-            limits=limits,
-        )
-    except AudioError:
-        return 0, 0.0, math.nan, False
+    if cause := failure(part.source):
+        raise AudioError(cause)
+    samples, rate = decode(
+        part.source,
+        sample_rate=sample_rate,
+        offset=part.offset_seconds,
+        duration=None if part.crop_seconds < 0 else part.crop_seconds,
+        channel=part.channel,
+        limits=limits,
+    )
     first, end = loud_span(samples, trim.frame_length, trim.hop_length, float(trim.top_db))
     if first == end:  # Only the frame that is centred on the very end is loud.
         first = max(end - trim.hop_length, 0)

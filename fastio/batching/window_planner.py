@@ -80,7 +80,8 @@ class WindowPlanner:
         layout = self._layout(earlier[0][0] if earlier else world_size)
         line = Line(self.blocks, layout, self.settings, seed, position.epoch)
         epoch = _Epoch(line, layout, self.settings)
-        left, last_batches = [range(layout.firsts[-1])], layout.last_batches
+        left = [range(layout.firsts[-1])]
+        last_batches: int | None = layout.last_batches
         for size, steps in (*earlier, (world_size, start_step)):
             shares, repeats = epoch.share_out(left, size, last_batches)
             if steps > (step_count := _count(shares[0])):
@@ -200,7 +201,8 @@ class _WindowSteps:
         return batch
 
     def _rows_of_run(self, run: int) -> Ints:
-        return np.concatenate(list(map(self._epoch.rows, self._runs[run]))) & ROW_MASK
+        drawn: Ints = np.concatenate(list(map(self._epoch.rows, self._runs[run])))
+        return drawn & ROW_MASK
 
 
 def _by_window(piece: range, epoch: _Epoch) -> Iterator[range]:

@@ -114,7 +114,7 @@ class Line:
         first, last = np.searchsorted(self._positions, [start, stop], "right")
         cuts = np.clip(self._positions[first - 1 : last + 1], start, stop)
         shifts = self._starts[first - 1 : last] - self._positions[first - 1 : last][: len(cuts) - 1]
-        return np.arange(start, stop) + np.repeat(shifts, np.diff(cuts))
+        return np.asarray(np.arange(start, stop) + np.repeat(shifts, np.diff(cuts)))
 
     def _edges_by_cost(self, costs: Ints) -> Ints:
         """A row belongs to the window in which its cost begins."""

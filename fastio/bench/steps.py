@@ -50,7 +50,7 @@ class CudaClock(Clock):
         super().__init__(device)
         for _ in range(3):  # The first rounds load the kernel and raise the clock rate.
             start = self.mark()
-            torch.cuda._sleep(_CALIBRATION_CYCLES)  # type: ignore[no-untyped-call]
+            torch.cuda._sleep(_CALIBRATION_CYCLES)
             self.wait_for(end := self.mark())
         self._cycles_per_second = _CALIBRATION_CYCLES / self.seconds_between(start, end)
 
@@ -59,7 +59,7 @@ class CudaClock(Clock):
         return torch.cuda.get_device_name(self.device)
 
     def occupy(self, seconds: float) -> None:
-        torch.cuda._sleep(round(seconds * self._cycles_per_second))  # type: ignore[no-untyped-call]
+        torch.cuda._sleep(round(seconds * self._cycles_per_second))
 
     def stall(self, seconds: float, *, copies: bool) -> None:
         with torch.cuda.stream(copy_stream(self.device) if copies else None):

@@ -167,9 +167,11 @@ class _Builder:
         )
 
     def _add_other_columns(self, chunk: Chunk, roles: Mapping[str, str]) -> None:
+        lacks_text = np.ones(len(chunk), bool)
         if "text" in roles:
-            self._add_strings("text", read_strings(chunk, roles["text"]))
-        lacks_text = absent(chunk, roles["text"]) if "text" in roles else np.ones(len(chunk), bool)
+            self._add_strings("text", texts := read_strings(chunk, roles["text"]))
+            # Only a format with types can tell an empty transcript from an unfilled cell.
+            lacks_text = absent(chunk, roles["text"]) if chunk.typed else np.diff(texts.bounds) == 0
         self._numbers["lacks_text"].extend(self._count, lacks_text)
         self._rows_with_text += len(chunk) - int(lacks_text.sum())
         if "id" in roles:

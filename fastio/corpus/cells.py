@@ -69,7 +69,8 @@ def absent(chunk: Chunk, name: str) -> NDArray[np.bool_]:
     cells = chunk.columns[name]
     if not isinstance(cells, list):
         return ~present(cells)
-    return np.fromiter((cell is None for cell in cells), bool, len(cells))
+    is_absent = (cell is None or (isinstance(cell, float) and math.isnan(cell)) for cell in cells)
+    return np.fromiter(is_absent, bool, len(cells))
 
 
 def read_numbers(chunk: Chunk, name: str, role: str | None = None) -> NDArray[np.float64]:

@@ -118,7 +118,7 @@ def refuse_unused_spans(chunk: Chunk, source_of: Callable[[int], Source], option
     """
     used = roles.assign(chunk.columns, chunk.roles, options.columns)
     named = roles.recognise(name for name in chunk.columns if name[:1] != "<")
-    unused = {
+    unused: dict[str, str] = {
         role: named[role]
         for role in ("offset", "end", "channel")
         if role in named and role not in used and role not in options.columns

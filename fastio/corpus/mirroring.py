@@ -87,7 +87,7 @@ class Mirror:
             self._scratch.cleanup()
 
     def _stand_ins(self, items: list[Any]) -> list[Any]:
-        found = []
+        found: list[Any] = []
         for item in items:
             is_remote = isinstance(item, str) and remote.is_url(item)
             with _naming(item):

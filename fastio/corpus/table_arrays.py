@@ -24,6 +24,8 @@ def pack_corpus(corpus: Corpus) -> tuple[dict[str, Any], Arrays]:
     _pack_strings(arrays, "ids", Strings.of(corpus.ids))
     _pack_strings(arrays, "paths", Strings.of(map(table.path, range(len(table)))))
     _pack_strings(arrays, "texts", table.texts)
+    if "lacks_text" in table.numbers:
+        arrays["lacks_text"] = table.column("lacks_text")
     described: dict[str, Any] = {"extras": list(table.extras)}
     for name, labels in (("speakers", table.speakers), ("languages", table.languages)):
         described[name] = None
@@ -53,11 +55,14 @@ def unpack_table(described: Mapping[str, Any], arrays: Arrays, root: Root) -> Ta
         )
         for name in ("speakers", "languages")
     )
+    numbers = {"start_byte": np.arange(len(paths)), "duration": arrays["durations"]}
+    if "lacks_text" in arrays:
+        numbers["lacks_text"] = arrays["lacks_text"]
     return Table(
         paths=paths,
         texts=_strings(arrays, "texts"),
         ids=_strings(arrays, "ids"),
-        numbers={"start_byte": np.arange(len(paths)), "duration": arrays["durations"]},
+        numbers=numbers,
         roots=(root,),
         speakers=speakers,
         languages=languages,

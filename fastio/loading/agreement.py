@@ -163,7 +163,7 @@ def _store_of(rank: int, world_size: int) -> Any:
     store = torch.distributed.distributed_c10d._get_default_store()
     # torchrun's store outlives the processes that it restarts.
     restarts = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
-    return torch.distributed.PrefixStore(f"fastio/{restarts}", store)
+    return torch.distributed.PrefixStore(f"fastio/{restarts}", store)  # type: ignore[attr-defined]
 
 
 def _wait_until(condition: Callable[[], bool], seconds: float) -> bool:

@@ -14,7 +14,7 @@ from fastio.audio.part import Part
 from fastio.cache.options import CacheArgument
 from fastio.corpus import Corpus, placement
 from fastio.corpus.index import opening
-from fastio.errors import CorpusError, FastioError, SettingError, TextError
+from fastio.errors import AudioError, CorpusError, FastioError, SettingError, TextError
 from fastio.limits import Limits
 from fastio.loading.arguments import first_clips_rate, refuse_long_clips
 from fastio.loading.references import (
@@ -60,6 +60,8 @@ class ClipSource:
     reference_rows: Groups | Numbers | None = None
     """The groups that references are drawn from, or each row's own among `references`."""
     is_rate_chosen: bool = True
+    unreadable: Mapping[Part, str] = field(default_factory=dict)
+    """The cause for each part that `TrimSilence` could not measure."""
     _recipe: Recipe | None = field(default=None, init=False)
     _pipeline: Pipeline | None = field(default=None, init=False)
 
@@ -70,7 +72,7 @@ class ClipSource:
             outputs = self.declared
             if outputs.rates == (UNKNOWN_RATE,):
                 outputs = outputs.at_rate(first_clips_rate(self.corpus, self.limits))
-            cache = self.cache and self.cache.serving(outputs)
+            cache = self.cache.serving(outputs) if self.cache else None
             self._recipe = Recipe(
                 outputs,
                 self.sources,
@@ -100,7 +102,7 @@ class ClipSource:
         outputs = reference_outputs(reference, own)
         rows: Groups | Numbers
         if reference.column is None:
-            references = ClipSource(self.corpus, outputs, self.sources, limits, self.cache)
+            references = replace(self, declared=outputs, tokens=None, is_rate_chosen=True)
             rows = Groups.of(self.corpus, reference.by)
         else:
             files, rows = named_files(self.corpus, reference.column, limits)
@@ -146,13 +148,17 @@ class ClipSource:
         listed, count = self.corpus.rows(rows), len(rows)
         errors: list[FastioError | None] = [None] * count
         extras: list[dict[str, Any] | None] = [None] * count
-        if self.declared.extras or (self.tokens and self.tokens.errors):
+        if self.declared.extras or self.unreadable or (self.tokens and self.tokens.errors):
             for position, row in enumerate(rows):
                 try:
+                    if self.unreadable and (
+                        cause := self.unreadable.get(listed.parts[position][0])
+                    ):
+                        raise AudioError(cause)
                     if self.tokens and row in self.tokens.errors:
                         raise TextError(self.tokens.errors[row])
                     extras[position] = self.read_extras(row)
-                except (CorpusError, TextError) as error:
+                except (AudioError, CorpusError, TextError) as error:
                     errors[position] = copy.copy(error)  # Without its traceback, and so this frame.
         return Clips(
             [self.recipe] * count,

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch.utils.data import Dataset
 
+from fastio.audio.part import Part
 from fastio.augment.chain import Chain, Transform
 from fastio.augment.trimming import trimmed
 from fastio.cache.options import CacheArgument
@@ -141,10 +142,11 @@ class SpeechDataset(Dataset[Item]):
         )
         outputs = arguments.with_segment(outputs, segment_samples, segment_start, frame_extras)
         arguments.refuse_false_timestamps(corpus, chain)
+        unreadable: Mapping[Part, str] = {}
         if chain.trim:
             if precomputed:
                 raise SettingError("a precomputed folder cannot be trimmed; trim in precompute")
-            corpus = trimmed(corpus, chain.trim, rates[0] or None, limits)
+            corpus, unreadable = trimmed(corpus, chain.trim, rates[0] or None, limits)
 
         filters = Filters(
             min_duration, max_duration, max_tokens, min_tokens_per_second, max_tokens_per_second
@@ -155,7 +157,7 @@ class SpeechDataset(Dataset[Item]):
         maps = {"speaker": corpus.table.speakers, "language": corpus.table.languages}
         outputs = replace(
             outputs,
-            tokens=tokens and TokenFormat(tokens.pad_id, tokens.identity),
+            tokens=TokenFormat(tokens.pad_id, tokens.identity) if tokens else None,
             labels=tuple(key for key, labels in maps.items() if labels),
             extras=arguments.extra_axes(corpus, extra or (), also=outputs.extra_hops),
         )
@@ -168,6 +170,7 @@ class SpeechDataset(Dataset[Item]):
             tokens,
             SkipLog(len(corpus), max_skipped_fraction) if on_error == "skip" else None,
             is_rate_chosen=rates != (UNKNOWN_RATE,),
+            unreadable=unreadable,
         )
         if reference is not None:
             clip_source = clip_source.with_references(reference, cache, read_ahead)

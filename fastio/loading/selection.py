@@ -47,7 +47,7 @@ def select_rows(
             raise SettingError(f"{name} must be zero or more, got {bound!r}")
         if "tokens" in name and tokenizer is None and not _precomputed_tokens(corpus):
             raise SettingError(f"{name} needs a tokenizer")
-    total, removed = len(corpus), {}
+    total, removed = len(corpus), dict[str, int]()
     tokens = None
 
     def apply(names: list[str]) -> None:
@@ -65,13 +65,22 @@ def select_rows(
         if not keep.all():
             corpus, tokens = corpus.filter(keep), tokens and tokens.select(np.flatnonzero(keep))
 
+    if tokenizer is not None and "lacks_text" in corpus.table.numbers:
+        # Without tokens, such a row would teach a model that its speech is silence.
+        has_text = corpus.table.column("lacks_text") == 0
+        refuse_without_transcripts(bool(has_text.any()))
+        if count := int((~has_text).sum()):
+            corpus, removed["no_transcript"] = corpus.filter(has_text), count
     apply(["min_duration", "max_duration"])
     if len(corpus):
         is_given = tokenizer is not None
         tokens = _tokenize(corpus, tokenizer, on_error) if is_given else _precomputed_tokens(corpus)
         apply(["max_tokens", "min_tokens_per_second", "max_tokens_per_second"])
 
-    summary = ", ".join(f"{count} by {name}={bounds[name]:g}" for name, count in removed.items())
+    summary = ", ".join(
+        f"{count} by {name}={bounds[name]:g}" if name in bounds else f"{count} without a transcript"
+        for name, count in removed.items()
+    )
     if not len(corpus):
         raise SettingError(f"no row is left of {total}" + (summary and f": removed {summary}"))
     if len(corpus) < total:

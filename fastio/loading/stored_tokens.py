@@ -50,13 +50,11 @@ def stored_tokens(corpus: Corpus, tokenizer: Any, on_error: OnError) -> Tokens |
     if errors and on_error == "raise":
         raise TextError(errors[min(errors)])
     ids, bounds = file.contents["ids"], file.contents["bounds"]
-    starts = bounds | {"count": len(table)}
-    columns: list[Any] = [
-        Column(file, ids, Selection()),
-        Column(file, starts, selection),
-        Column(file, starts | {"start": bounds["start"] + 8}, selection),
-    ]
-    return Tokens(*columns, file.contents["pad_id"], errors, identity_of(tokenizer))
+    firsts = bounds | {"count": len(table)}
+    flat: Any = Column(file, ids, Selection())
+    starts: Any = Column(file, firsts, selection)
+    stops: Any = Column(file, firsts | {"start": bounds["start"] + 8}, selection)
+    return Tokens(flat, starts, stops, file.contents["pad_id"], errors, identity_of(tokenizer))
 
 
 def _first_whole(paths: list[Path]) -> IndexFile | None:
@@ -72,7 +70,7 @@ def _write(path: Path, table: Table, tokenizer: Any, strict: Selection | None) -
     A bad row among the `strict` ones is an error at once.
     """
     refuse_without_transcripts(any(table.texts))
-    steps, errors = [], {}
+    steps, errors = [], dict[int, str]()
     with progress_bar("Tokenizing the index", len(table)) as advance:
         for start in range(0, len(table), _STEP_ROWS):
             rows = np.arange(start, min(start + _STEP_ROWS, len(table)))

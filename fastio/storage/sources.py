@@ -50,8 +50,8 @@ class Sources:
             raise SettingError(
                 f"read_ahead must be 0 to {remote.MAX_CONNECTIONS} requests, got {read_ahead!r}"
             )
-        self.requests = int(read_ahead)
-        self._limits = limits
+        self.requests: int = int(read_ahead)
+        self._limits: Limits = limits
         self._readers: dict[int, _Reader] = {}
 
     def __getstate__(self) -> dict[str, Any]:

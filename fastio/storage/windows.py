@@ -105,7 +105,7 @@ class Windows:
             if not isinstance(shard, Shard) or shard.is_in_place or shard.is_packed > packed:
                 continue
             extents = {row.start_byte: shard.extent(row.start_byte, row.size_bytes) for row in rows}
-            share_of_extent = {}
+            share_of_extent: dict[Extent, Share] = {}
             for run in _runs(shard, sorted(set(extents.values())), max_gap_bytes):
                 whole = run[0][0], run[-1][1]
                 block = self._blocks.find((shard, whole), partial(shard.unpack, whole))

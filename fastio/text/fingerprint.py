@@ -37,6 +37,6 @@ def _settings(tokenizer: Any) -> Any:
         rules = getattr(tokenizer, "backend_tokenizer", None)
         options = json.dumps(tokenizer.init_kwargs, sort_keys=True, default=str)
         return [version(package), options, rules.to_str() if rules else tokenizer.get_vocab()]
-    if package == "nemo" and hasattr(model := getattr(tokenizer, "tokenizer", None), "piece_size"):
-        return model.serialized_model_proto().hex()
+    if package == "nemo" and hasattr(getattr(tokenizer, "tokenizer", None), "piece_size"):
+        return tokenizer.tokenizer.serialized_model_proto().hex()
     return None

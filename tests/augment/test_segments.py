@@ -9,7 +9,7 @@ import torch
 
 import fastio
 from fastio import augment
-from fastio.errors import FastioWarning, SettingError
+from fastio.errors import AudioError, SettingError
 from tests.augment.helpers import items_of, read, waveforms_of, write
 from tests.loading.helpers import dataset_of, write_clips
 
@@ -158,10 +158,15 @@ def test_trimming_is_librosas_and_the_planner_knows_it(tmp_path):
     assert_trimmed_as_librosa_does(corpus, top_db=30, frame_length=1023, hop_length=256)
 
 
-def test_a_row_that_could_not_be_trimmed_is_named(tmp_path):
+def test_a_row_that_could_not_be_trimmed_never_comes_whole(tmp_path):
     rows = [with_silence(tmp_path / "here.wav", 0), {"path": str(tmp_path / "later.wav")}]
-    with pytest.warns(FastioWarning, match=r"1 row.*later\.wav"):
-        dataset_of(rows, augment=augment.TrimSilence())
+    strict, lenient = (
+        dataset_of(rows, augment=augment.TrimSilence(), on_error=rule) for rule in ("raise", "skip")
+    )
+    with_silence(tmp_path / "later.wav", 1)
+    with pytest.raises(AudioError, match=r"later\.wav.*(No such file|not exist)"):
+        strict[1]
+    assert [item["index"] for item in lenient.__getitems__([0, 1])] == [0]
 
 
 def test_trimming_real_speech(data):

@@ -1,6 +1,7 @@
 import math
 import pickle
 import resource
+from pathlib import Path
 
 import librosa
 import numpy as np
@@ -225,3 +226,30 @@ def test_a_subclass_that_changes_items_is_not_bypassed(records):
     dataset = Halved(fastio.Corpus.from_records(records))
     for loader in (fastio.Loader(dataset, 2), DataLoader(dataset, 2, collate_fn=fastio.collate)):
         assert next(iter(loader))["audio_lens"].tolist() == [100, 100]
+
+
+@pytest.mark.filterwarnings("ignore:.*no transcript")
+@pytest.mark.parametrize("form", ["null", "nan", "cell", "list", "sidecar", "precomputed"])
+def test_a_row_without_a_transcript_is_never_trained_on_as_silence(tmp_path, form):
+    rows = write_clips(tmp_path, 4)
+    rows[2]["text"] = math.nan if form == "nan" else None
+    source = fastio.Corpus.from_records(rows)
+    if form in ("cell", "list"):
+        lines = [f"{row['path']}|{row['text'] or ''}" for row in rows]
+        source = tmp_path / "rows.txt"
+        source.write_text("\n".join(["path|text"] * (form == "cell") + lines))
+    elif form == "sidecar":
+        source = tmp_path
+        for row in filter(lambda row: row["text"], rows):
+            Path(row["path"]).with_suffix(".txt").write_text(row["text"])
+    elif form == "precomputed":
+        fastio.precompute(source, source := tmp_path / "stored", progress=False)
+    dataset = fastio.SpeechDataset(source, tokenizer=fastio.Characters())
+    assert dataset.corpus.texts == [rows[row]["text"] for row in (0, 1, 3)]
+    assert dataset.filtered_rows == {"no_transcript": 1}
+    assert len(fastio.SpeechDataset(source)) == 4
+
+
+def test_an_empty_transcript_is_silence(records):
+    dataset = dataset_of([records[0], records[1] | {"text": ""}], tokenizer=fastio.Characters())
+    assert len(dataset[1]["tokens"]) == 0

@@ -52,7 +52,7 @@ def read_all(paths: list[Path], options: Options) -> Iterator[Chunk]:
 
 def scans_of(paths: Sequence[Path], options: Options) -> list[Scan]:
     details = options.limits, options.inputs.scans_folder, options.columns.get("path")
-    return [Scan(_scan, *at, *details) for at in options.inputs.shards(paths)]
+    return [Scan(_scan, at, version, *details) for at, version in options.inputs.shards(paths)]
 
 
 def _is_worth_keeping(scan: Scan) -> bool:

@@ -96,6 +96,10 @@ class Column(NDArrayOperatorsMixin):
         self.file.check(self._start, self._start + self._all.nbytes)
         return self._all.astype(dtype or self.dtype, copy=bool(copy))
 
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        arrays = (np.asarray(each) if isinstance(each, Column) else each for each in inputs)
+        return getattr(ufunc, method)(*arrays, **options)
+
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
@@ -119,11 +123,11 @@ class Column(NDArrayOperatorsMixin):
         if not len(rows):
             return self._all[:0]
         if (first := int(rows.min())) >= 0 and (last := int(rows.max())) - first < 4 * len(rows):
-            return self._copy(range(first, last + 1))[rows - first]
+            return self._copy(range(first, last + 1)).take(rows - first)
         places = self._start + rows.astype(np.int64) % len(self._all) * self._width
         for page in np.unique(places >> PAGE_SHIFT).tolist():
             self.file.check(page << PAGE_SHIFT, (page << PAGE_SHIFT) + 1)
-        return self._all[rows]
+        return self._all.take(rows)
 
     def _copy(self, rows: range) -> NDArray[Any]:
         if rows.step != 1:
@@ -160,11 +164,11 @@ class StringColumn(Strings):
             yield from self.copy(np.arange(start, min(start + _STEP_ROWS, len(self))))
 
     @property
-    def data(self) -> bytes | bytearray:  # type: ignore[override]
+    def data(self) -> bytes | bytearray:
         return self._whole.data
 
     @property
-    def bounds(self) -> Indices:  # type: ignore[override]
+    def bounds(self) -> Indices:
         return self._whole.bounds
 
     def raw(self, row: int) -> bytes:

@@ -89,8 +89,8 @@ def load(stored: Any, file: IndexFile, selection: Selection) -> Any:
         column = Column(file, stored, selection)
         return column if len(column) > columns.MAX_COPIED_ROWS else column[:]
     if kind == "strings":
-        parts = (Column(file, stored[name], Selection()) for name in ("data", "bounds"))
-        strings = StringColumn(*parts, selection)  # type: ignore[call-arg]
+        data, bounds = (Column(file, stored[name], Selection()) for name in ("data", "bounds"))
+        strings = StringColumn(data, bounds, selection)
         is_long = len(strings) > columns.MAX_COPIED_ROWS
         return strings if is_long else strings.copy(np.arange(len(strings)))
     if kind == "map":

@@ -128,7 +128,7 @@ class TrainerMixin:
             raise SettingError(
                 f"fastio plans the batches; unset train_sampling_strategy={strategy!r}"
             )
-        order = dict.fromkeys(("shuffle", "bucket"), strategy != "sequential")
+        order: dict[str, Any] = dict.fromkeys(("shuffle", "bucket"), strategy != "sequential")
         # With a budget, no batch is the incomplete one.
         order["drop_last"] = self.args.dataloader_drop_last and not has_budget(options)
         return self.accelerator.prepare(Loader(**order | self._with_drawn_labels(options)))

@@ -139,7 +139,7 @@ def _validation_sets(section: Section | None) -> dict[str, Section]:
         if isinstance(tars, list) and len(tars) == len(values):
             own = {"tarred_audio_filepaths": [tars[number]], **own}
         name = names[number] if isinstance(names, list) and len(names) == len(values) else None
-        prefix = _prefix(name or own.get("name") or Path(str(value)).stem)
+        prefix = _prefix(str(name or own.get("name") or Path(str(value)).stem))
         if prefix in sets or prefix == "_":
             prefix += f"{number}_"
         sets[prefix] = section.with_fields(**own)
