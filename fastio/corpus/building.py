@@ -126,6 +126,10 @@ class _Builder:
             roles.update(
                 named if spans.picks_from_files(chunk, named, files, self._options) else {}
             )
+        if chunk.spans_may_be_origins:
+            roles.update(spans.end_of_offset(chunk, roles, self._options))
+            if not self._count:
+                spans.refuse_unnamed_spans(chunk, roles, self._options)
         offsets, durations, in_samples = spans.read_spans(chunk, roles)
         self._numbers["offset"].extend(self._count, offsets)
         self._numbers["duration"].extend(self._count, durations)

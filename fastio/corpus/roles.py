@@ -23,7 +23,7 @@ _NAMES = {
 ROLES = tuple(_NAMES)
 """What `columns=` can name."""
 _TIME_NAME = re.compile(
-    r"(audio|clip|seg|segment|utt|utterance|time)?"
+    r"(audio|clip|seg|segment|span|utt|utterance|time)?"
     r"((?P<offset>start|begin|offset)|(?P<end>end|stop)|(?P<duration>dur|duration))(time)?(in)?"
     r"(s|secs?|seconds?|(?P<ms>ms|msecs?|millis|milliseconds)|(?P<samples>samples?)"
     r"|(?P<frames>frames?))?"

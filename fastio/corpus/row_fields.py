@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable
 from functools import partial
 from itertools import compress
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,7 @@ from fastio.corpus import arrow as pa
 from fastio.corpus import roles
 from fastio.corpus.cells import absent, bad_cell, read_strings
 from fastio.corpus.chunks import Chunk, Options, as_list
+from fastio.corpus.files import is_audio_name
 from fastio.corpus.labels import AS_STATED
 from fastio.corpus.locating import clean_paths, located, origins_of
 from fastio.corpus.strings import Strings
@@ -23,19 +26,41 @@ from fastio.errors import CorpusError
 
 _NOT_SKIPPED = ("", "0", "0.0", "false", "no", "n", "nan", "none")
 _TEXT_FILES = ("text_filepath", "text_path", "text_file", "transcript_path", "transcript_file")
+_TEXT_FILE = re.compile(r"\S+\.(txt|lab)", re.I)
+_ROWS_EXAMINED = 8
 _ROLES_OF_AUDIO = ("offset", "end", "duration", "channel")
 
 
 def read_named_fields(chunk: Chunk, options: Options) -> None:
     """For rows that are objects, as in JSON, whose keys may differ from row to row."""
-    chunk.roles = roles.recognise(chunk.columns) if chunk.roles is None else chunk.roles
+    usual = roles.recognise(chunk.columns) if chunk.roles is None else chunk.roles
+    chunk.roles = path_by_cells(chunk, usual, options)
     chunk.numberings, chunk.spans_may_be_origins = AS_STATED, True
     _fill_from_other_keys(chunk, "path", options)
     unpack_audio_objects(chunk, options)
+    _unpack_spans(chunk)
     drop_skipped_rows(chunk, options)
     read_text_files(chunk, options)
     for role in ("text", "speaker", "language"):
         _fill_from_other_keys(chunk, role, options)
+
+
+def _unpack_spans(chunk: Chunk) -> None:
+    """`"segment": {"start": 2, "end": 4}` or `"span": [2, 4]` gives `segment.start` and so on."""
+    for column in filter(None, (roles.find_column(n, chunk.columns) for n in ("segment", "span"))):
+        cells = chunk.columns[column]
+        if not isinstance(cells, list) and not pa.types.is_nested(cells.type):
+            continue
+        objects = list(map(_as_span, as_list(cells)))
+        for key in dict.fromkeys(key for each in objects for key in each):
+            if roles.span_role(name := f"{column}.{key}"):
+                chunk.columns[name] = [each.get(key) for each in objects]
+
+
+def _as_span(cell: Any) -> dict[str, Any]:
+    if isinstance(cell, list | tuple) and [isinstance(n, Real) for n in cell] == [True, True]:
+        return {"start": cell[0], "end": cell[1]}
+    return cell if isinstance(cell, dict) else {}
 
 
 def _fill_from_other_keys(chunk: Chunk, role: str, options: Options) -> None:
@@ -51,13 +76,32 @@ def _fill_from_other_keys(chunk: Chunk, role: str, options: Options) -> None:
             chunk.columns[used[role]] = [other if own is None else own for own, other in pairs]
 
 
+def _starts_with(chunk: Chunk, column: str, test: Callable[[str], object]) -> bool:
+    cells = as_list(chunk.columns[column][:_ROWS_EXAMINED])
+    return bool(cells) and all(isinstance(cell, str) and test(cell) for cell in cells)
+
+
+def path_by_cells(chunk: Chunk, usual: dict[str, str], options: Options) -> dict[str, str]:
+    """Where no name tells the path, it is the one column of audio files."""
+    if "path" in usual or "path" in options.columns:
+        return usual
+    found = [name for name in chunk.columns if _starts_with(chunk, name, is_audio_name)]
+    if len(found) != 1:
+        return usual
+    return {role: name for role, name in usual.items() if name != found[0]} | {"path": found[0]}
+
+
 def read_text_files(chunk: Chunk, options: Options) -> None:
     """A row with `text_filepath`, and no text of its own, has that file's."""
     column = next(filter(None, (roles.find_column(n, chunk.columns) for n in _TEXT_FILES)), None)
-    if column is None or chunk.roles is None or options.columns.get("text", "text") != "text":
+    if chunk.roles is None or options.columns.get("text", "text") != "text":
         return
     own = chunk.roles.get("text")
-    texts = list(as_list(chunk.columns[own])) if own else [None] * len(chunk)
+    if own and "text" not in options.columns and _starts_with(chunk, own, _TEXT_FILE.fullmatch):
+        column = own
+    if column is None:
+        return
+    texts = list(as_list(chunk.columns[own])) if own and own != column else [None] * len(chunk)
     names = list(read_strings(chunk, column))
     rows = [row for row, name in enumerate(names) if name and not texts[row]]
     if rows:

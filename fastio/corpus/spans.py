@@ -3,18 +3,20 @@
 import math
 import re
 from collections.abc import Mapping
+from itertools import permutations
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fastio.audio.source import AudioSource
 from fastio.corpus import roles
-from fastio.corpus.cells import bad_cell, read_numbers
+from fastio.corpus.cells import bad_cell, parse_number, read_numbers
 from fastio.corpus.chunks import Chunk, Options, as_list
 from fastio.corpus.locating import spread
 from fastio.errors import AudioError, CorpusError, MissingDependencyError
 
 _SLACK_SECONDS = 0.1
+_ROWS_EXAMINED = 64
 _MAY_BE_THOUSANDS = re.compile(r"\s*[1-9]\d{0,2}(,\d{3}|\.(?!000)\d{3})\s*")
 _TIMES = ("offset", "duration", "end")
 
@@ -76,6 +78,48 @@ def span_columns(chunk: Chunk, used: Mapping[str, str], options: Options) -> dic
     }
     found = {role: named[role] for role in _TIMES if role in named and role not in options.columns}
     return found if {"offset", "end"} & set(found) else {}
+
+
+def end_of_offset(chunk: Chunk, used: Mapping[str, str], options: Options) -> dict[str, str]:
+    """A column such as `end_sec` or `duration_ms`, for a start that has no end yet."""
+    if "offset" not in used or {"end", "duration"} & {*used, *options.columns}:
+        return {}
+    spare = (name for name in reversed(chunk.columns) if name not in used.values())
+    found = {role: name for name in spare if (role := roles.span_role(name))}
+    return {} if "offset" in found else found  # Those may go with the other start.
+
+
+def refuse_unnamed_spans(chunk: Chunk, used: Mapping[str, str], options: Options) -> None:
+    """Rows of one file that have no end, but differ in numbers that could give one."""
+    has_start = "offset" in used
+    if {"offset", "end"} & set(options.columns) or "end" in used or "text" not in used:
+        return
+    if has_start and "duration" in {*used, *options.columns}:
+        return
+    cells = {name: as_list(column[:_ROWS_EXAMINED]) for name, column in chunk.columns.items()}
+    paths = cells[used["path"]]
+
+    def varies_in_a_file(name: str) -> bool:
+        return len(set(zip(paths, map(str, cells[name]), strict=True))) > len(set(paths))
+
+    if not varies_in_a_file(used["text"]):
+        return
+    spare = (name for name in cells if name not in used.values() and name[:1] != "<")
+    numbers = {name: np.array(list(map(parse_number, cells[name]))) for name in spare}
+    names = [name for name in numbers if np.isfinite(numbers[name]).all()]
+    if has_start and varies_in_a_file(start := used["offset"]):
+        choices = [{"offset": start, role: name} for name in names for role in ("end", "duration")]
+        choices += [{"offset": name, "end": start} for name in names if start == "offset"]
+    else:
+        pairs = permutations(filter(varies_in_a_file, () if has_start else names), 2)
+        choices = [{"offset": a, "end": b} for a, b in pairs if (numbers[a] < numbers[b]).all()]
+    if choices:
+        raise CorpusError(
+            f"{chunk.place(0)}: one file has several transcripts, and their numbers may be times. "
+            "Pass the reading that is right:",
+            *(f"  columns={choice}" for choice in choices[:8]),
+            "  columns={'end': None} reads each row to the end of its file",
+        )
 
 
 def picks_from_files(

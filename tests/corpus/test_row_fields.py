@@ -29,6 +29,10 @@ def read(tmp_path):
         {"path": "talk.wav", "start_ms": 2000, "duration_ms": 2500},
         {"path": "talk.wav", "segment_start": 2, "segment_end": 4.5},
         {"path": "talk.wav", "begin": 2, "end": 4.5},
+        {"audio_filepath": "talk.wav", "offset": 2, "end_sec": 4.5},
+        {"audio_filepath": "talk.wav", "offset": 2, "duration_ms": 2500},
+        {"path": "talk.wav", "segment": {"start": 2, "end": 4.5}},
+        {"path": "talk.wav", "span": [2, 4.5]},
         {"path": "talk.wav", "startSample": 2 * RATE, "endSample": 4.5 * RATE, "duration": 2.5},
         {"audio_filepath": "talk.wav", "start": 2, "end": 4.5, "duration": 2.5},
     ],
@@ -39,6 +43,49 @@ def test_spans_by_any_name(read, tmp_path, monkeypatch, row):
     for corpus in (read(row | {"text": "a"}), Corpus.from_records([row | {"text": "a"}])):
         assert corpus.durations.tolist() == [2.5]
         np.testing.assert_array_equal(heard(corpus, 0), samples(5)[2 * RATE : int(4.5 * RATE)])
+
+
+@pytest.mark.parametrize(
+    ("names", "seconds", "right"),
+    [
+        ("from to", (1, 3), {"offset": "from", "end": "to"}),
+        ("onset offset", (1, 3), {"offset": "onset", "end": "offset"}),
+        ("start finish", (1, 3), {"offset": "start", "end": "finish"}),
+        ("offset length", (1, 1), {"offset": "offset", "duration": "length"}),
+    ],
+)
+def test_times_of_unknown_names_are_not_ignored(read, names, seconds, right):
+    first, second = names.split()
+    rows = [
+        {"path": "talk.wav", "text": text, first: start, second: number}
+        for text, start, number in zip("ab", (0, 2), seconds, strict=True)
+    ]
+    with pytest.raises(CorpusError, match="their numbers may be times") as caught:
+        read(*rows)
+    assert f"columns={right}" in str(caught.value)
+    assert [(row.offset, row.duration) for row in read(*rows, columns=right)] == [(0, 1), (2, 1)]
+    assert len(read(*rows, columns={"end": None})) == 2
+
+
+def test_a_clip_may_have_several_transcripts(read):
+    rows = [{"path": "clip.wav", "text": f"t{n}", "votes": n, "bytes": 900} for n in range(2)]
+    assert read(*rows).durations.tolist() == [2.5, 2.5]
+
+
+def test_the_one_column_of_audio_files_is_the_path(read, tmp_path):
+    table = write(tmp_path / "m.csv", "id;Datei;Text\n7;clip.wav;a\n")
+    for corpus in (Corpus(table), read({"id": "7", "speech": "clip.wav", "text": "a"})):
+        assert (corpus.ids, corpus[0].path) == (["7"], str(tmp_path / "clip.wav"))
+    with pytest.raises(CorpusError, match="no column names the audio"):
+        read({"noisy": "clip.wav", "clean": "talk.wav", "text": "a"})
+
+
+def test_the_name_of_a_text_file_is_no_transcript(read, tmp_path):
+    write(tmp_path / "clip.txt", "Some words.\n")
+    table = write(tmp_path / "m.csv", "path,transcript\nclip.wav,clip.txt\n")
+    assert Corpus(table).texts == read({"wav": "clip.wav", "txt": "clip.txt"}).texts
+    assert Corpus(table).texts == ["Some words."]
+    assert Corpus(table, columns={"text": "transcript"}).texts == ["clip.txt"]
 
 
 def test_spans_of_a_table(read, tmp_path):

@@ -151,7 +151,7 @@ def test_a_legacy_encoding_is_never_guessed(root):
         ("path,duration\nc0.wav,1\nTotal,1\n", r"line 3: .*'Total'.*not the name of a clip"),
         ("path;duration\nc0.wav;1.200,5\n", r"line 2: 'duration' is '1.200,5'"),
         ("path,start,end\nc0.wav,,2\n", r"line 2: 'start' is ''"),
-        ("take,words\nc0.wav,a\n", r"line 2: no column names the audio.*'take', 'words'"),
+        ("take,text\nc0,a\n", r"line 2: no column names the audio.*'take', 'text'"),
         ("path,text\n", "has no rows"),
         ("\n", "is empty"),
         ("Some prose\nand more of it\n", "no format that fastio knows"),

@@ -8,13 +8,13 @@ from fastio.corpus.chunks import Chunk, Options
 from fastio.corpus.formats import fairseq
 from fastio.corpus.formats.filelist import AUDIO_FOLDERS, add_suffixes
 from fastio.corpus.labels import AS_STATED
-from fastio.corpus.row_fields import drop_skipped_rows, read_text_files
+from fastio.corpus.row_fields import drop_skipped_rows, path_by_cells, read_text_files
 
 
 def read(path: Path, options: Options) -> Iterator[Chunk]:
     suffix = None
     for chunk in delimited.read_with_header(path, options):
-        chunk.roles = _usual_roles(list(chunk.columns))
+        chunk.roles = _usual_roles(chunk, options)
         chunk.subfolders, chunk.spans_may_be_origins = ("", *AUDIO_FOLDERS), True
         drop_skipped_rows(chunk, options)
         used = roles.assign(chunk.columns, chunk.roles, options.columns)
@@ -30,8 +30,8 @@ def read(path: Path, options: Options) -> Iterator[Chunk]:
         yield chunk
 
 
-def _usual_roles(names: list[str]) -> dict[str, str]:
-    found = roles.recognise(names)
+def _usual_roles(chunk: Chunk, options: Options) -> dict[str, str]:
+    found = path_by_cells(chunk, roles.recognise(chunk.columns), options)
     if "path" not in found and "id" in found:  # LJSpeech with a header.
         found["path"] = found.pop("id")
     return found
