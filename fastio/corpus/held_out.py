@@ -4,32 +4,47 @@ import os
 import re
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from fastio.corpus.labels import Labels
 from fastio.corpus.table import Table
-from fastio.errors import CorpusError, FastioError, FastioWarning
+from fastio.errors import CorpusError, FastioError, FastioWarning, SettingError
 from fastio.storage.remote import is_url
 
 # A word may start at a capital, as in `myValSet`.
 _WORD = r"(?:(?<![A-Za-z])|(?<=[a-z])(?=[A-Z]))(?i:{})(?=(?i:set|list|data)?(?![a-z]))"
 _HELD_OUT = re.compile(
-    _WORD.format("validation|valid|val|dev|testing|test|evaluation|eval|h[eo]ld[-_]?out")
+    _WORD.format(
+        "validation|validate|valid|val|dev|testing|test|tst|evaluation|eval|h[eo]ld[-_]?out"
+    )
 )
 _TRAINING = re.compile(_WORD.format("training|train"))
 _SHARD = re.compile(r"\.(tar|tgz|tar\.gz|parquet)$", re.I)
 _FOLDERS_TRIED = 2
 
 
-def numbered_like_training(table: Table, source: Any, read: Callable[[Any], Table]) -> Table:
-    """`read` opens another source with this one's options."""
+def numbered_like_training(
+    table: Table,
+    source: Any,
+    subset: tuple[str, ...],
+    read: Callable[[Any, tuple[str, ...]], Table],
+) -> Table:
+    """`read` opens a source and subset with this one's other options."""
     given = source if type(source) in (list, tuple) else [source]
     names = [os.fspath(each) for each in given if isinstance(each, str | os.PathLike)]
     columns = {"speakers": table.speakers, "languages": table.languages}
     columns = {kind: labels for kind, labels in columns.items() if labels and _is_open(labels)}
     found = [_training_lists(name) for name in names if columns]
-    if not found or not all(found) or (training := _read(found, names[0], read)) is None:
+    training = None
+    if found and all(found):
+        training = _read(found, names[0], lambda path: read(path, subset))
+    elif found and subset and all(map(_HELD_OUT.search, subset)):
+        with warnings.catch_warnings(), suppress(SettingError):  # It may have no such subset.
+            warnings.simplefilter("ignore", FastioWarning)
+            training = read(source, ("train",))
+    if training is None:
         return table
     changes: dict[str, Any] = {
         kind: labels.following(theirs.numbering)

@@ -85,13 +85,15 @@ class Reading:
             table = build_table(chunks, name, options, self.numberings, mirror)
             for account in accounts:
                 account.check(table, mirror.restore)
-        table = numbered_like_training(table, self.source, partial(self._training_table, inputs))
+        read = partial(self._training_table, inputs)
+        table = numbered_like_training(table, self.source, self.options.subset, read)
         return table if self.channel is None else table.with_channel(self.channel)
 
-    def _training_table(self, inputs: Inputs, source: str) -> Table:
-        if os.path.isfile(source):
+    def _training_table(self, inputs: Inputs, source: Any, subset: tuple[str, ...]) -> Table:
+        if isinstance(source, str) and os.path.isfile(source):
             inputs.note(Path(source))
-        reading = replace(self, source=source, numberings=dict.fromkeys(self.numberings))
+        numberings, options = dict.fromkeys(self.numberings), replace(self.options, subset=subset)
+        reading = replace(self, source=source, numberings=numberings, options=options)
         return through_index(source, reading.choices, reading.table)
 
 

@@ -1,6 +1,7 @@
 """Keeps training and held-out rows apart, by the names of their folders, files and subsets."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -13,14 +14,17 @@ from fastio.corpus.chunks import Chunk, Options
 from fastio.errors import CorpusError, SettingError
 
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
-_SPLIT = re.compile(r"(train|test|dev|val|valid|validation|eval|evaluation)(ing|set|data)?")
+_SPLIT = re.compile(
+    r"(train|test|tst|dev|val|valid|validate|validation|eval|evaluation|h[eo]ldout)(ing|set|data)?"
+)
+_HELD_OUT = re.compile(r"(h[eo]ld)[-_ ]?out", re.I)
 _TRAINING = "train"
 _COLUMNS = ("split", "subset", "subsets", "set", "partition")
 
 
 @lru_cache(4096)
 def _split_of_name(name: str, is_file: bool) -> str | None:
-    words = [word.lower() for word in _WORD.findall(name)]
+    words = [word.lower() for word in _WORD.findall(_HELD_OUT.sub(r"\1out", name))]
     # A folder may be named after a book, in whose title any word can come.
     for word in reversed(words if is_file else words[:1] + words[-1:]):
         if found := _SPLIT.fullmatch(word):
@@ -39,10 +43,17 @@ def _split_of(path: str) -> str:
 def mixed_splits(paths: Iterable[str]) -> list[str]:
     """A path of each split, if some are held out from others; else nothing."""
     examples: dict[str, str] = {}
+    twins: dict[str, dict[str, str]] = defaultdict(dict)
     for path in paths:
         examples.setdefault(_split_of(path), path)
-    is_mixed = len(examples) > 1 and bool(set(examples) - {"", _TRAINING})
-    return list(examples.values()) if is_mixed else []
+        # No two titles differ only in such a word, as `my_train_clips` and `my_test_clips` do.
+        top = path.partition("/")[0]
+        if split := _split_of_name(top, True):
+            twins[top.lower().replace(split, "")].setdefault(split, path)
+    for found in (examples, *twins.values()):
+        if len(found) > 1 and set(found) - {"", _TRAINING}:
+            return list(found.values())
+    return []
 
 
 def chosen_subsets(

@@ -210,6 +210,16 @@ def test_splits_that_share_a_folder(tmp_path, files):
         Corpus(tree(tmp_path, files))
 
 
+@pytest.mark.parametrize(
+    "names", ["train held-out", "train HoldOut", "train validate", "my_train_clips my_test_clips"]
+)
+def test_other_names_of_splits(tmp_path, names):
+    for name in names.split():
+        tree(tmp_path / name, ["a.wav", "a.txt=Words."])
+    with pytest.raises(CorpusError, match="several splits"):
+        Corpus(tmp_path)
+
+
 def test_training_sets_and_languages_are_no_splits(tmp_path):
     for name in ("train-clean-100", "en/train", "fr/train", "the_test_of_time"):
         tree(tmp_path / name, ["a.wav", "a.txt=Words."])

@@ -117,3 +117,13 @@ def test_a_remote_list_finds_its_training_list(tmp_path):
         finally:
             server.shutdown()
     assert found == [[1], [0]]
+
+
+def test_a_held_out_subset_takes_the_training_subsets_numbers(tmp_path):
+    write_clip(tmp_path / "a.wav")
+    rows = ["path,text,speaker,split", "a.wav,A,ann,train", "a.wav,B,bob,train"]
+    path = write(tmp_path / "all.csv", "\n".join([*rows, "a.wav,C,bob,dev", "a.wav,D,al,test"]))
+    assert numbers(Corpus(path, subset="train")) == [0, 1]
+    assert numbers(Corpus(path, subset=["dev", "test"])) == [1, 2]
+    write(path, "\n".join([rows[0], "a.wav,C,bob,dev"]))
+    assert numbers(Corpus(path, subset="dev")) == [0]
