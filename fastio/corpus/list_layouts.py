@@ -44,6 +44,7 @@ _STATED_BY_FORMAT = {
     "vits": {2: "path text", 3: "path speaker text"},
 }
 _READINGS_SHOWN = 8
+_MAX_EMOTIONS = 100  # Larger numbers may be milliseconds.
 
 Reading = dict[str, str]
 """The column, by its position, of each role."""
@@ -157,7 +158,8 @@ def _fits(role: str, reading: Reading, columns: Mapping[str, Column]) -> bool:
             # Only in the usual order do two numbers tell which is the speaker's.
             is_usual = list(reading) == ["path", "text", "speaker", "emotion"]
             is_numbered = is_usual and columns[reading["speaker"]].is_numbers
-            return column.is_emotions or (is_numbered and column.is_numbers)
+            is_small = column.is_numbers and max(column.values or ()) < _MAX_EMOTIONS
+            return column.is_emotions or (is_numbered and is_small)
         case "style":
             is_name = column.is_words and not column.share_from(Shape.PHRASE)
             return is_name and not column.is_languages and texts is not None and texts.has_phrases

@@ -102,6 +102,8 @@ def test_a_few_rows_of_many_speakers(folder, names, texts):
         ("u0.wav|{text}|{n}|1{n}", {"path": 0, "text": 1, "offset": 2, "end": 3}),
         ("{text}|{text}|u{n}", {"path": 2, "text": 1}),
         ("u{n}.wav 0.25 {text}", {"path": 0, "text": 2}),
+        ("u{n}.wav = {text}", {"path": 0, "text": 2}),
+        ("u{n}.wav|{text}|1{n}0|2{n}0", {"path": 0, "text": 1}),
         ("x{n} u{n}.wav 0.25 {text}", {"path": 1, "text": 3}),
     ],
 )
@@ -180,6 +182,14 @@ def test_fairseq_list_under_its_root(tmp_path):
     write(path.with_suffix(".wrd"), "one line\n")
     with pytest.raises(CorpusError, match=r"all\.wrd has 1 lines, but .* has 2 rows"):
         Corpus(path)
+
+
+def test_fairseq_list_with_further_columns(tmp_path):
+    clip = write_clip(tmp_path / "audio/u0.wav")
+    path = write(tmp_path / "all.tsv", f"{clip.parent}\nu0.wav\t2000\tann\n")
+    write(path.with_suffix(".wrd"), "some words\n")
+    [row] = Corpus(path)
+    assert (row.path, row.text, row.speaker, row["2"]) == (str(clip), "some words", None, "ann")
 
 
 def test_fairseq_speech_to_text(tmp_path):

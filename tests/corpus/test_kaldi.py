@@ -120,3 +120,10 @@ def test_the_first_channel_unless_a_segment_names_another(tmp_path):
     write(tmp_path / "segments", "u2 r2 0 -1 2\n")
     with pytest.raises(CorpusError, match="line 1: there are 2 channels"):
         Corpus(tmp_path)
+
+
+def test_lists_that_all_end_in_scp(tmp_path):
+    write(tmp_path / "wav.scp", f"u1 {write_clip(tmp_path / 'a.wav')}\n")
+    write(tmp_path / "text.scp", "u1 some words\n")
+    write(tmp_path / "utt2spk.scp", "u1 ann\n")
+    assert summary(Corpus(tmp_path)) == [("u1", "some words", "ann")]

@@ -22,7 +22,7 @@ _SLICE = re.compile(r"(.+):(\d{1,18}):(\d{1,18})", re.ASCII)
 
 def root_line(path: Path, layout: Layout, options: Options) -> tuple[int, str] | None:
     """The number of the line that names the audio's folder, and that folder; None if none does."""
-    if layout.header is not None or layout.width != 2 or layout.separator == " ":
+    if layout.header is not None or layout.width < 2 or layout.separator == " ":
         return None
     lines = enumerate(read_head(path, options).split("\n"), 1)
     filled = list(islice(((number, line) for number, line in lines if not is_filler(line)), 2))
@@ -30,9 +30,10 @@ def root_line(path: Path, layout: Layout, options: Options) -> tuple[int, str] |
         return None
     (number, first), (_, second) = filled
     root = first.strip(f' "{layout.separator}').replace("\\", "/")
-    is_folder = "/" in root or os.path.isdir(path.parent / root) or os.path.isdir(root)
+    is_folder = "/" in root if layout.width == 2 else root.startswith("/")
+    is_folder = is_folder or os.path.isdir(path.parent / root) or os.path.isdir(root)
     is_alone = layout.separator not in root and not is_audio_name(root)
-    count = "".join(split_line(second, layout.separator, 2)[1:2])
+    count = "".join(split_line(second, layout.separator, layout.width)[1:2])
     has_count = math.isfinite(parse_number(count))
     return (number, root) if is_folder and is_alone and has_count else None
 
@@ -47,7 +48,8 @@ def read_list(
     if beside and beside[0].suffix == ".ltr":  # Letters between spaces, with | after each word.
         texts = [text.replace(" ", "").replace("|", " ").strip() for text in texts]
     rows = 0
-    layout = replace(layout, first_line=number + 1, header=["path", "num_samples"])
+    header = ["path", "num_samples", *map(str, range(2, layout.width))]
+    layout = replace(layout, first_line=number + 1, header=header)
     for chunk in delimited.read_chunks(path, layout, options):
         names = chunk.columns["path"]
         if None in (files := [name if is_audio_name(name) else None for name in names]):

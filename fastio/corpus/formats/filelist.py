@@ -78,7 +78,7 @@ def _refuse_columns_in_text(chunk: Chunk) -> None:
     readings = [{"path": path, "text": text} for text in dict.fromkeys([start, path + 1])]
     raise CorpusError(
         f"{chunk.place(0)}: cannot tell which word begins the transcript, since every row has "
-        "a number or a file after its name. Pass its position, and those of any times:",
+        "a number, mark or file after its name. Pass its position, and those of any times:",
         *(
             f"  columns={reading} reads text {shortened(' '.join(words[reading['text'] :]))!r}"
             for reading in readings
@@ -89,7 +89,8 @@ def _refuse_columns_in_text(chunk: Chunk) -> None:
 
 
 def _is_word(word: str) -> bool:
-    return not is_audio_name(word) and not math.isfinite(parse_number(word))
+    is_mark = word in ("-", "=", ":", "->", "=>")
+    return not is_mark and not is_audio_name(word) and not math.isfinite(parse_number(word))
 
 
 def add_suffixes(chunk: Chunk, column: str, suffix: str | None, options: Options) -> str | None:

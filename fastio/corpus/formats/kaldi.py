@@ -27,9 +27,7 @@ def _words(name: str) -> list[str]:
 def _lists_of(script: Path, names: list[str]) -> dict[str, Path]:
     """`train_wav.scp` goes with `train_text.txt`, `text.train` or `train.txt`, else with `text`."""
     own = _words(script.name)
-    names = [
-        name for name in names if not name.lower().endswith(".scp") and not is_audio_name(name)
-    ]
+    names = [name for name in names if name != script.name and not is_audio_name(name)]
     by_words = {tuple(_words(name)): name for name in sorted(names, key=len, reverse=True)}
     found = {kind: by_words.get(tuple(sorted([*own, kind]))) for kind in _LISTS}
     if found["text"] is None and (name := f"{script.stem}.txt") in names:
