@@ -4,6 +4,7 @@ import os
 import struct
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -68,7 +69,7 @@ class Catalogue:
                 stored |= wanted
         if stored and len(stored) == len(outputs):
             return Contents(None, stored)
-        audio = {**audio_settings(sample_rate, revision), **shared}
+        audio = self._audio_settings(sample_rate)
         if layout.store_name(audio) not in held:
             lacking = next((key for key in outputs if key not in stored), "audio")
             raise SettingError(
@@ -80,20 +81,32 @@ class Catalogue:
 
     def fetch(self, path: str, position: int) -> AudioSource:
         """The row's waveform as a WAV, for readers other than a dataset of this folder alone."""
-        settings = audio_settings(self.sample_rate, self.header["revision"])
-        store = self.stores[{**settings, **self.shared_settings}]
+        rate = self._fullest_rate
+        store = self.stores[self._audio_settings(rate)]
         try:
             samples = store.read_waveform(self.keys[position].tolist())
         except CacheError as error:
             return AudioSource(f"the cached audio of {path} ({error})", data=b"")
         if samples is None:
             return AudioSource(f"the audio of {path} (not kept in {self.folder})", data=b"")
-        size, rate = samples.nbytes, self.sample_rate
+        size = samples.nbytes
         header = struct.pack(
             "<4sI8sIHHIIHH4sI",
             *(b"RIFF", 36 + size, b"WAVEfmt ", 16, 3, 1, rate, 4 * rate, 4, 32, b"data", size),
         )
         return AudioSource(path, data=header + samples.tobytes())
+
+    @cached_property
+    def _fullest_rate(self) -> int:
+        """The highest at which audio is kept, so that a reader at any rate loses no band."""
+        waveforms, held = self.header["audio"], self.header["stores"]
+        rates = {each.sample_rate for each in self.features.values()} | {self.sample_rate}
+        rates.update(waveforms.values() if isinstance(waveforms, Mapping) else ())
+        kept = (rate for rate in rates if layout.store_name(self._audio_settings(rate)) in held)
+        return max(kept, default=self.sample_rate)
+
+    def _audio_settings(self, sample_rate: int) -> Settings:
+        return {**audio_settings(sample_rate, self.header["revision"]), **self.shared_settings}
 
 
 def open_table(source: str | os.PathLike[str]) -> Table:
@@ -127,6 +140,8 @@ def open_table(source: str | os.PathLike[str]) -> Table:
 def precomputed_rows(corpus: Corpus) -> tuple[Catalogue, NDArray[np.int64]] | None:
     """The folder that all of a corpus's rows come from, and their numbers there."""
     table = corpus.table
+    if table.parts is not None:  # Rows that were joined afterwards are not the folder's rows.
+        return None
     first, *others = (root.fetcher for root in table.roots)
     if isinstance(first, Catalogue) and all(other is first for other in others):
         return first, table.column("start_byte")

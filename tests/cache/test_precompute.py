@@ -226,3 +226,14 @@ def test_the_commands(own_records, tmp_path, folder):
     assert run("cache", "verify", folder).exit_code == 1
     with pytest.raises(CacheError, match="not a fastio cache"):
         run("cache", "prune", tmp_path)
+
+
+def test_its_rows_can_be_joined_end_to_end(own_records, folder):
+    options = {"features": "nemo", "audio": True, "tokenizer": fastio.Characters()}
+    precompute(own_records, folder, **options)
+    ours, theirs = (
+        fastio.SpeechDataset(corpus.joined(2, keep_order=True), **options)
+        for corpus in (fastio.Corpus(folder), fastio.Corpus.from_records(own_records))
+    )
+    assert len(ours) < len(own_records)
+    assert_same_batches(epoch(ours)[0], epoch(theirs)[0])

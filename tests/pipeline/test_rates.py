@@ -127,3 +127,13 @@ def test_unclear_settings_are_refused(records, options, cause):
 def test_a_device_back_end_takes_one_rate(records):
     with pytest.raises(SettingError, match="several rates"):
         fastio.Loader(dataset_of(records, **BOTH), backend="torch")
+
+
+@pytest.mark.parametrize(
+    "stored", [{"audio": {"low": 16000, "audio": 22050}}, {"features": "kaldi", "audio": {"a": 22050}}]
+)
+def test_a_precomputed_folder_gives_other_readers_its_highest_rate(records, tmp_path, stored):
+    precompute(records[:6], tmp_path, **stored)
+    both = fastio.Corpus(tmp_path) + fastio.Corpus.from_records(records[6:])
+    for item, record in zip(fastio.SpeechDataset(both, sample_rate=22050), records, strict=True):
+        assert np.array_equal(item["audio"], read(record))
