@@ -4,6 +4,7 @@ import copy
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 from torch.utils.data import get_worker_info
 
 from fastio.audio.part import Part
+from fastio.augment.trimming import trimmed
 from fastio.cache.options import CacheArgument
 from fastio.corpus import Corpus, placement
 from fastio.corpus.index import opening
@@ -106,8 +108,11 @@ class ClipSource:
             rows = Groups.of(self.corpus, reference.by)
         else:
             files, rows = named_files(self.corpus, reference.column, limits)
-            sources = open_sources(files, read_ahead, limits)
-            references = ClipSource(files, outputs, sources, limits, RowCache.open(files, cache))
+            unreadable: Mapping[Part, str] = {}
+            if trim := outputs.chain.trim:
+                files, unreadable = trimmed(files, trim, outputs.rates[0], limits)
+            sources, kept = open_sources(files, read_ahead, limits), RowCache.open(files, cache)
+            references = ClipSource(files, outputs, sources, limits, kept, unreadable=unreadable)
         if not outputs.segment:
             refuse_long_clips(references.corpus, outputs.features, 1)
         declared = replace(own, reference=outputs)
@@ -143,8 +148,14 @@ class ClipSource:
         """A twin for a back end that computes the features itself."""
         return replace(self, declared=self.outputs.without_features())
 
-    def clips(self, rows: list[int], random_keys: list[int], groups: Groups | None = None) -> Clips:
-        """`groups` stand in for those that references are drawn from."""
+    def clips(
+        self,
+        rows: list[int],
+        random_keys: list[int],
+        groups: Groups | None = None,
+        redraws: Sequence[int] = (),
+    ) -> Clips:
+        """`groups` stand in for those that references are drawn from. See `Groups.pick`."""
         listed, count = self.corpus.rows(rows), len(rows)
         errors: list[FastioError | None] = [None] * count
         extras: list[dict[str, Any] | None] = [None] * count
@@ -173,7 +184,7 @@ class ClipSource:
             listed.language_numbers or [-1] * count,
             [*self.tokens.of_rows(rows)] if self.tokens else [None] * count,
             extras,
-            self._reference_clips(rows, random_keys, groups) if self.references else None,
+            self._reference_clips(rows, random_keys, groups, redraws) if self.references else None,
         )
 
     def read_extras(self, row: int) -> dict[str, Any]:
@@ -244,13 +255,17 @@ class ClipSource:
                 source.cache.stores.finish_writing()
 
     def _reference_clips(
-        self, rows: Sequence[int], random_keys: list[int], groups: Groups | None
+        self,
+        rows: Sequence[int],
+        random_keys: list[int],
+        groups: Groups | None,
+        redraws: Sequence[int],
     ) -> Clips:
         chosen = groups or self.reference_rows
         assert self.references is not None and chosen is not None
         if isinstance(chosen, np.ndarray):
             files = self.references.clips(list(map(chosen.item, rows)), crop_keys(random_keys))
             return files._replace(rows=[-1] * len(rows))
-        return self.references.clips(
-            list(map(chosen.pick, rows, random_keys)), crop_keys(random_keys)
-        )
+        counts = redraws if redraws and self.skip_log else repeat(0)
+        picks = list(map(chosen.pick, rows, random_keys, counts))
+        return self.references.clips(picks, crop_keys(random_keys))

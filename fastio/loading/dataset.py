@@ -4,7 +4,7 @@ import inspect
 import operator
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Literal
 
 import numpy as np
@@ -23,11 +23,11 @@ from fastio.loading import arguments
 from fastio.loading.clip_source import ClipSource, open_sources
 from fastio.loading.items import Item, SpeechItems
 from fastio.loading.precomputed import precomputed_rows
-from fastio.loading.randomness import Request, drawing_from
+from fastio.loading.randomness import Request, drawing_from, spares_among
 from fastio.loading.references import Reference
 from fastio.loading.row_cache import RowCache
 from fastio.loading.selection import Filters, select_rows
-from fastio.loading.skipping import SkipLog, build_or_substitute
+from fastio.loading.skipping import SkipLog, build_or_substitute, run_redrawing
 from fastio.pipeline import Outputs
 from fastio.pipeline.outputs import UNKNOWN_RATE, TokenFormat
 from fastio.pipeline.segments import FrameExtrasArgument
@@ -186,11 +186,11 @@ class SpeechDataset(Dataset[Item]):
         return len(self.corpus)
 
     def __getitem__(self, index: int) -> Item:
-        return build_or_substitute(self._build, [index], len(self)).data[0]
+        return build_or_substitute(self._build, [index], spares_among(len(self))).data[0]
 
     def __getitems__(self, indices: Sequence[int]) -> Sequence[Item]:
         if not overrides_items(self):
-            return build_or_substitute(self._build, indices, len(self))
+            return build_or_substitute(self._build, indices, spares_among(len(self)))
         request = Request.of(indices, is_random=self.clip_source.declared.is_random)
         self.clip_source.expect(getattr(indices, "windows", ()))
         items = []
@@ -249,7 +249,8 @@ class SpeechDataset(Dataset[Item]):
         source, rows = self.clip_source, checked_rows(indices, len(self))
         source.expect(getattr(indices, "windows", ()))
         request = Request.of(indices, is_random=source.declared.is_random)
-        batch = source.pipeline.run(source.clips(rows, request.random_keys(rows), request.groups))
+        clips_after = partial(source.clips, rows, request.random_keys(rows), request.groups)
+        batch = run_redrawing(source.pipeline, clips_after)
         failures = {rows[position]: error for position, error in sorted(batch.failures.items())}
         source.settle(len(rows), failures, counted=counted)
         return SpeechItems(batch)

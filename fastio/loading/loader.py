@@ -125,7 +125,8 @@ class Loader(DataLoader[Any]):
         device = devices.checked_device(device)
         shapes = ShapeOptions(feature_dtype, pad_to_seconds, pad_to_tokens)
         speech = SpeechView.of(dataset)
-        self._speech = speech = speech and speech.for_loading(shapes)
+        given_sampler = sampler if batch_sampler is None else batch_sampler
+        self._speech = speech = speech and speech.for_loading(shapes, given_sampler)
         options = PlanOptions(
             max_batch_seconds=max_batch_seconds,
             lengths=lengths,
@@ -169,15 +170,16 @@ class Loader(DataLoader[Any]):
             shuffle=bool(shuffle),
             drop_last=drop_last,
             generator=generator,
-            given_sampler=sampler if batch_sampler is None else batch_sampler,
+            given_sampler=given_sampler,
         )
         is_batched = planned is not None or batch_size is not None or batch_sampler is not None
         pads = speech is not None or lengths is not None
         if (self._backend or shapes.given()) and not is_batched:
             raise SettingError("a back end and shaping are for batches, but batch_size is None")
         newer_options: dict[str, Any] = {} if in_order else {"in_order": False}  # torch 2.6 on
+        loaded = speech and (speech.batched_dataset() if is_batched else speech.unbatched_dataset())
         super().__init__(
-            speech.batched_dataset() if speech else dataset,
+            loaded if speech else dataset,
             batch_size if planned is None else 1,
             shuffle if planned is None else None,
             sampler,

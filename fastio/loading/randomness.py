@@ -11,7 +11,9 @@ import torch
 from fastio._core import random_bits
 from fastio.augment.draws import epoch_key
 from fastio.batching import IndexBatch
-from fastio.loading.references import Groups
+from fastio.loading.references import Groups, Numbers
+
+Spares = range | Numbers
 
 _REPEAT_STREAM = -4
 
@@ -26,6 +28,8 @@ class Request(NamedTuple):
     """Of the dataset's rows, among those of a `ConcatDataset`."""
     groups: Groups | None = None
     """Where references are drawn from, if not from the whole dataset."""
+    spares: Spares | None = None
+    """The same for the substitute of a bad row."""
 
     @classmethod
     def of(cls, indices: Sequence[int], *, is_random: bool) -> "Request":
@@ -61,6 +65,12 @@ def drawing_from(request: Request) -> Iterator[None]:
         yield
     finally:
         _current.reset(token)
+
+
+def spares_among(row_count: int) -> Spares:
+    """The rows that may stand in for a bad one, in the current request."""
+    request = _current.get()
+    return range(row_count) if request is None or request.spares is None else request.spares
 
 
 def count_repeats(numbers: Sequence[int]) -> list[int]:

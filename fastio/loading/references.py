@@ -21,6 +21,8 @@ from fastio.storage import remote
 Numbers = NDArray[np.int64]
 
 _PICK_STREAM, _CROP_STREAM = -3, -5
+_MOST_REDRAWS = 16
+_REDRAW_STEP = 2654435761  # A prime, so that redraws go through all members, far apart.
 
 
 @dataclass(frozen=True)
@@ -85,14 +87,23 @@ class Groups:
         is_inside[rows] = True
         return Groups(self._group_of_row, self._is_readable & is_inside)
 
-    def pick(self, row: int, random_key: int) -> int:
-        """Another row of its group, or the row itself if there is none."""
+    @property
+    def members(self) -> Numbers:
+        return self._members
+
+    def pick(self, row: int, random_key: int, redraws: int = 0) -> int:
+        """Another row of its group, or the row itself if there is none.
+
+        `redraws` counts the earlier picks for this key that could not be read.
+        """
         group = self._group_of_row.item(row)
         first, end = self._bounds.item(group), self._bounds.item(group + 1)
-        if end - first < 2:
+        others = end - first - 1
+        if redraws >= min(others, _MOST_REDRAWS):
             return row
+        place = (Draws(random_key).below(_PICK_STREAM, others) + redraws * _REDRAW_STEP) % others
         # The last member is never drawn, and stands in for the row itself.
-        picked = self._members.item(first + Draws(random_key).below(_PICK_STREAM, end - first - 1))
+        picked = self._members.item(first + place)
         return picked if picked != row else self._members.item(end - 1)
 
 

@@ -91,7 +91,9 @@ class RowCache:
             else self._choose({"audio": Features(n_fft=None)}, rate, shared)
             for rate in outputs.rates
         }
-        if isinstance(origin, Cache):
+        # A reference's crop needs audio, but the options still serve the rows' own features.
+        is_cropped_reference = outputs.segment is not None and not outputs.segment.is_filled
+        if isinstance(origin, Cache) and not is_cropped_reference:
             features = outputs.features if holds_outputs else {}
             refuse_idle_options(contents.values(), features, origin)
         return ClipCache(self.stores, contents, is_precomputed, holds_outputs)

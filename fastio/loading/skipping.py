@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from fastio.batching import IndexBatch
 from fastio.errors import FastioError
 from fastio.loading.items import SpeechItems
+from fastio.loading.randomness import Spares
+from fastio.pipeline import Batch, Clips, Pipeline
 
 _logger = logging.getLogger("fastio")
 
@@ -42,15 +44,32 @@ class SkipLog:
             ) from last
 
 
+def run_redrawing(pipeline: Pipeline, clips_after: Callable[[Sequence[int]], Clips]) -> Batch:
+    """A bad reference must not cost a good row, so the batch is built again with another.
+
+    `clips_after` takes the number of bad references that each row has had, or nothing at first.
+    """
+    clips = clips_after(())
+    batch, redraws = pipeline.run(clips), [0] * len(clips.rows)
+    while batch.bad_references:
+        for position in set(batch.bad_references):
+            redraws[position] += 1
+        tried, clips = clips.references, clips_after(redraws)
+        if not tried or not clips.references or clips.references.rows == tried.rows:
+            break
+        batch = pipeline.run(clips)
+    return batch
+
+
 def build_or_substitute(
-    build: Callable[..., SpeechItems], indices: Sequence[int], row_count: int
+    build: Callable[..., SpeechItems], indices: Sequence[int], spares: Spares
 ) -> SpeechItems:
-    """The batch or, if all its rows are bad, one good row, so that ranks stay in step."""
+    """The batch or, if all its rows are bad, a good one of `spares`, so that ranks stay in step."""
     items = build(indices)
     if items:
         return items
-    for attempt in range(1, min(_SUBSTITUTE_TRIES, row_count) + 1):
-        rows = [(indices[0] + attempt * _GOLDEN_STEP) % row_count]
+    for attempt in range(1, min(_SUBSTITUTE_TRIES, len(spares)) + 1):
+        rows = [int(spares[(indices[0] + attempt * _GOLDEN_STEP) % len(spares)])]
         if isinstance(indices, IndexBatch):
             rows = IndexBatch(rows, epoch=indices.epoch, seed=indices.seed)
         if substitute := build(rows, counted=False):

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from torch.utils.data import ConcatDataset, Subset
+from torch.utils.data import ConcatDataset, Dataset, Subset, SubsetRandomSampler
 
 from fastio.batching.window_planner import WindowBatch
 from fastio.errors import FastioError, SettingError
@@ -21,9 +21,9 @@ from fastio.loading.clip_source import ClipSource
 from fastio.loading.dataset import SpeechDataset, checked_rows, overrides_items
 from fastio.loading.items import SpeechItems
 from fastio.loading.mixing import joint_outputs, numbered_together
-from fastio.loading.randomness import Request, count_repeats, drawing_from
+from fastio.loading.randomness import Request, Spares, count_repeats, drawing_from
 from fastio.loading.references import Groups
-from fastio.loading.skipping import build_or_substitute
+from fastio.loading.skipping import build_or_substitute, run_redrawing
 from fastio.loading.tokens import Rows
 from fastio.pipeline import Clips, Pipeline
 from fastio.pipeline.host import Allocator
@@ -45,6 +45,8 @@ class SpeechView:
     """For each part."""
     shape: ShapeOptions = field(default_factory=ShapeOptions)
     allocator: Allocator | None = None
+    sampled: NDArray[np.int64] | None = None
+    """The only rows that a sampler will ask for, where that matters."""
 
     def __post_init__(self) -> None:
         self._first_numbers = [0, *accumulate(map(len, self.parts))]
@@ -56,6 +58,7 @@ class SpeechView:
         self._pipeline: Pipeline | None = None
         self._copies: list[int] | None = None
         self._groups: dict[int, Groups] = {}
+        self._spares: dict[int, Spares] = {}
 
     @classmethod
     def of(cls, dataset: Any) -> "SpeechView | None":
@@ -78,19 +81,23 @@ class SpeechView:
         sources = [part.clip_source for part in parts]
         return cls(dataset, parts, np.concatenate(pieces), makes_own_items, sources)
 
-    def for_loading(self, shape: ShapeOptions) -> "SpeechView":
+    def for_loading(self, shape: ShapeOptions, sampler: Any = None) -> "SpeechView":
         """The view whose batches have this shape. Refuses parts that cannot share a batch."""
         view = replace(self, shape=shape)
+        sampler = getattr(sampler, "sampler", sampler)
+        if self._borrows_rows and isinstance(sampler, SubsetRandomSampler):
+            view.sampled = np.arange(len(self.dataset))[np.asarray(sampler.indices, np.int64)]
         if len(self.parts) > 1:
             view.sources = numbered_together(self.sources, can_renumber=not self.makes_own_items)
             joint_outputs(view.sources)
         self.sources[0].declared.shaped(shape)
         view._prepare_draws()
+        view._confine_borrowing()
         return view
 
     def with_sources(self, sources: list[ClipSource], **changes: Any) -> "SpeechView":
         view = replace(self, sources=sources, **changes)
-        view._copies, view._groups = self._copies, self._groups
+        view._copies, view._groups, view._spares = self._copies, self._groups, self._spares
         return view
 
     def all_numbers(self) -> NDArray[np.int64]:
@@ -150,18 +157,24 @@ class SpeechView:
         torch's wrappers would drop the epoch and seed of the indices, and a dataset knows nothing
         of the Loader's shape. So a copy of the outermost gets `fetch` as its `__getitems__`.
         """
-        is_plain = self.numbers is None and not self.shape.given()
+        is_plain = self._is_whole and not self.shape.given()
         if is_plain and "__getitems__" not in vars(self.dataset):
             return self.dataset
         dataset = copy.copy(self.dataset)
         dataset.__getitems__ = self.fetch
         return dataset
 
+    def unbatched_dataset(self) -> Any:
+        """The same for `batch_size=None`, under which torch never calls `__getitems__`."""
+        is_confined = self._borrows_rows and not self._is_whole
+        return _SingleRows(self) if is_confined else self.batched_dataset()
+
     def fetch(self, indices: Sequence[int]) -> Sequence[Any]:
         self._expect(indices)
         if not self.makes_own_items:
             # Substitutes come from this view, so that none is a row held out from it.
-            return build_or_substitute(self._build, indices, len(self.dataset))
+            spares = range(len(self.dataset)) if self.sampled is None else self.sampled
+            return build_or_substitute(self._build, indices, spares)
         rows, items = checked_rows(indices, len(self.dataset)), []
         request = self._request(indices, rows)
         for position, row in enumerate(rows):
@@ -231,9 +244,11 @@ class SpeechView:
     @cached_property
     def _reference_seconds(self) -> float:
         """Any row may draw the longest reference, and the batch is padded to it."""
-        longest = [
-            each.references.padded_seconds().max() for each in self.sources if each.references
-        ]
+        longest = []
+        for part, source in enumerate(self.sources):
+            if source.references:
+                seconds, groups = source.references.padded_seconds(), self._groups.get(part)
+                longest.append((seconds[groups.members] if groups else seconds).max(initial=0))
         return float(self._rounded(np.array(max(longest)))) if longest else 0.0
 
     def _rounded(self, seconds: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -245,15 +260,39 @@ class SpeechView:
     def _prepare_draws(self) -> None:
         if self.numbers is None or not self._is_random:
             return
-        parts = np.searchsorted(self._first_numbers, self.numbers, "right") - 1
-        draws = self.numbers + np.subtract(self._first_draws, self._first_numbers[:-1])[parts]
-        distinct = np.unique(draws)
-        if len(distinct) < len(draws):
+        draws = self._draw_numbers(self.numbers)
+        if len(np.unique(draws)) < len(draws):
             self._copies = count_repeats(draws.tolist())
+
+    def _draw_numbers(self, numbers: NDArray[np.int64]) -> NDArray[np.int64]:
+        parts = np.searchsorted(self._first_numbers, numbers, "right") - 1
+        shifts = np.subtract(self._first_draws, self._first_numbers[:-1])
+        return np.asarray(numbers + shifts[parts])
+
+    @property
+    def _is_whole(self) -> bool:
+        return self.numbers is None and self.sampled is None
+
+    @property
+    def _borrows_rows(self) -> bool:
+        """Whether a row may bring another with it, as its reference or substitute."""
+        return any(
+            each.skip_log or isinstance(each.reference_rows, Groups) for each in self.sources
+        )
+
+    def _confine_borrowing(self) -> None:
+        """Keeps references and substitutes among this view's rows, so that none crosses a split."""
+        if self._is_whole or not self._borrows_rows:
+            return
+        numbers = self.all_numbers() if self.sampled is None else self.all_numbers()[self.sampled]
+        distinct = np.unique(self._draw_numbers(numbers))
         for part, (source, first) in enumerate(zip(self.sources, self._first_draws, strict=True)):
+            start, end = np.searchsorted(distinct, [first, first + len(source.corpus)])
+            rows = distinct[start:end] - first
+            if self.makes_own_items and len(rows):
+                self._spares[part] = rows
             if isinstance(source.reference_rows, Groups):
-                start, end = np.searchsorted(distinct, [first, first + len(source.corpus)])
-                self._groups[part] = source.reference_rows.within(distinct[start:end] - first)
+                self._groups[part] = source.reference_rows.within(rows)
 
     def _request(self, indices: Sequence[int], rows: list[int]) -> Request:
         request = Request.of(indices, is_random=self._is_random)
@@ -265,7 +304,9 @@ class SpeechView:
 
     def _for_part(self, request: Request, part: int) -> Request:
         first_number, groups = self._first_draws[part], self._groups.get(part)
-        return Request(request.epoch_key, request.repeats, first_number, groups)
+        return Request(
+            request.epoch_key, request.repeats, first_number, groups, self._spares.get(part)
+        )
 
     def _build(self, indices: Sequence[int], *, counted: bool = True) -> SpeechItems:
         """The good rows among `indices`, which may be none."""
@@ -274,26 +315,44 @@ class SpeechView:
         draws = [self._first_draws[part] + row for part, row in places] if places else rows
         keys = self._request(indices, rows).random_keys(draws)
         by_part = _by_part(places) if places else {0: dict(enumerate(rows))}
-        pieces = [
-            self.sources[part].clips(
-                list(own.values()), [keys[at] for at in own], self._groups.get(part)
-            )
-            for part, own in by_part.items()
-        ]
-        clips = pieces[0]
-        if len(pieces) > 1:
-            positions = [at for own in by_part.values() for at in own]
-            clips = Clips.concatenate(pieces, sorted(range(len(rows)), key=positions.__getitem__))
-        batch = self.pipeline.run(clips)
+        batch = run_redrawing(self.pipeline, partial(self._clips, by_part, keys))
         for part, own in by_part.items():
             failures = {own[at]: batch.failures[at] for at in sorted(batch.failures) if at in own}
             self.sources[part].settle(len(own), failures, counted=counted)
         return SpeechItems(batch)
 
+    def _clips(
+        self, by_part: dict[int, dict[int, int]], keys: list[int], redraws: Sequence[int]
+    ) -> Clips:
+        pieces = [
+            self.sources[part].clips(
+                list(own.values()),
+                [keys[at] for at in own],
+                self._groups.get(part),
+                redraws and [redraws[at] for at in own],
+            )
+            for part, own in by_part.items()
+        ]
+        if len(pieces) == 1:
+            return pieces[0]
+        positions = [at for own in by_part.values() for at in own]
+        return Clips.concatenate(pieces, sorted(range(len(keys)), key=positions.__getitem__))
+
     def _place(self, row: int) -> tuple[int, int]:
         number = row if self.numbers is None else self.numbers.item(row)
         part = bisect_right(self._first_numbers, number) - 1
         return part, number - self._first_numbers[part]
+
+
+class _SingleRows(Dataset[Any]):
+    def __init__(self, view: SpeechView) -> None:
+        self.dataset, self._view = view.dataset, view
+
+    def __len__(self) -> int:
+        return len(self.dataset)
+
+    def __getitem__(self, index: int) -> Any:
+        return self._view.fetch([index])[0]
 
 
 def _by_part(places: Iterable[tuple[int, int]]) -> dict[int, dict[int, int]]:

@@ -1,5 +1,6 @@
 """`Batch`."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -54,3 +55,5 @@ class Batch(NamedTuple):
     failures: dict[int, FastioError]
     """By position among the clips."""
     facts: BatchFacts
+    bad_references: Sequence[int] = ()
+    """The positions whose failure is their reference's."""

@@ -52,12 +52,15 @@ class Host:
             self._cache_keys += references.cache_keys
         self.failures: dict[int, FastioError] = {}
         """By row, those that the job did not find itself."""
+        self.bad_references: list[int] = []
         self.read_seconds = 0.0
         self._damage: dict[int, str] = {}
 
     def fail(self, job: _core.BatchJob, clip: int, error: FastioError) -> None:
-        self.failures.setdefault(clip % self._row_count, error)
-        job.drop(clip % self._row_count)
+        row = clip % self._row_count
+        if self.failures.setdefault(row, error) is error and clip != row:
+            self.bad_references.append(row)
+        job.drop(row)
 
     def find_audio(self, job: _core.BatchJob, clips: Iterable[int]) -> None:
         """Gives each of the clips its cache entries, or else parts that a decoder can open."""

@@ -58,9 +58,10 @@ class Pipeline:
         host, count = Host(clips, self._allocator), len(clips.rows)
         natives = [recipe.native for recipe in host.recipes]
         job = _core.BatchJob([*self._slots.values()], natives, count, host, [*known_resamplers])
-        for position, error in enumerate(clips.errors):
+        errors = clips.errors + clips.references.errors if clips.references else clips.errors
+        for clip, error in enumerate(errors):
             if error:
-                host.fail(job, position, error)
+                host.fail(job, clip, error)
         wanted = [clip for clip in range(len(natives)) if clip % count not in host.failures]
         host.find_audio(job, wanted)
         for clip in wanted:
@@ -74,7 +75,8 @@ class Pipeline:
         failures = host.failures | _native_failures(job, host)
         kept = [position for position in range(count) if position not in failures]
         facts = self._facts(job, host, kept, count)
-        batch = Batch({}, dict(self._paddings), {}, _take(clips.random_keys, kept), failures, facts)
+        keys = _take(clips.random_keys, kept)
+        batch = Batch({}, dict(self._paddings), {}, keys, failures, facts, host.bad_references)
         _warn(job, host, kept, facts)
         if kept:
             self._add_audio(batch, job, host)
@@ -151,6 +153,8 @@ def _native_failures(job: _core.BatchJob, host: Host) -> dict[int, FastioError]:
         if is_side_row:
             raise AudioError(message)
         failures[row] = AudioError(message)
+        if clip != row:
+            host.bad_references.append(row)
     return failures
 
 

@@ -130,7 +130,8 @@ def test_a_device_back_end_takes_one_rate(records):
 
 
 @pytest.mark.parametrize(
-    "stored", [{"audio": {"low": 16000, "audio": 22050}}, {"features": "kaldi", "audio": {"a": 22050}}]
+    "stored",
+    [{"audio": {"low": 16000, "audio": 22050}}, {"features": "kaldi", "audio": {"a": 22050}}],
 )
 def test_a_precomputed_folder_gives_other_readers_its_highest_rate(records, tmp_path, stored):
     precompute(records[:6], tmp_path, **stored)

@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 import scipy.stats
 import torch
-from torch.utils.data import ConcatDataset, DataLoader, Subset
+from torch.utils.data import ConcatDataset, DataLoader, Subset, SubsetRandomSampler
 
 import fastio
 from fastio import Reference, augment
 from fastio.errors import AudioError, SettingError
-from tests.augment.helpers import items_of, read
+from tests.augment.helpers import items_of, read, write
 from tests.cache.helpers import epoch, precompute
 from tests.loading.helpers import assert_same_batches, dataset_of
 
@@ -169,3 +169,66 @@ def test_each_member_of_a_concatenation_draws_from_itself(records):
 def test_a_corpus_without_speakers_is_refused_with_the_remedy(records):
     with pytest.raises(SettingError, match=r"Reference\(by=None\)"):
         dataset_of([{"path": record["path"]} for record in records], reference=Reference())
+
+
+@pytest.mark.parametrize("kind", [fastio.SpeechDataset, OwnItems])
+@pytest.mark.parametrize("batch_size", [None, 1])
+@pytest.mark.parametrize("by_sampler", [False, True])
+def test_no_way_to_split_borrows_a_row_from_outside(
+    records, tmp_path, kind, batch_size, by_sampler
+):
+    records = [{**records[0], "path": str(tmp_path / "gone.wav")}, *records[1:]]
+    dataset = kind(fastio.Corpus.from_records(records), reference=Reference(), on_error="skip")
+    rows = [0, 3, 6, 4, 7]
+    sampler = SubsetRandomSampler(rows) if by_sampler else None
+    loader = fastio.Loader(
+        dataset if by_sampler else Subset(dataset, rows), batch_size, sampler=sampler
+    )
+    found = [*loader, *loader, *loader]
+    for key in ("index", "reference_index"):
+        assert {int(each[key]) for each in found} == set(rows[1:])
+
+
+@pytest.mark.parametrize("kind", [fastio.SpeechDataset, OwnItems])
+@pytest.mark.parametrize("cache", [None, "memory"])
+def test_a_bad_reference_costs_no_good_row(records, tmp_path, kind, cache):
+    # A listed duration hides the fault until the file is read.
+    gone = {"path": str(tmp_path / "gone.wav"), "text": "a", "duration": 1}
+    bad = [{**gone, "speaker": speaker} for speaker in "bbbbc"]
+    corpus = fastio.Corpus.from_records([*records[:2], records[3], *bad])
+    skipping = {"on_error": "skip", "max_skipped_fraction": 1}
+    dataset = kind(corpus, reference=Reference(), cache=cache, **skipping)
+    for batch_size in (8, 2):
+        loader = fastio.Loader(dataset, batch_size, seed=0, num_workers=0)
+        for _ in range(4):
+            assert pairs_of(loader)[:3] == [(0, 2), (1, 1), (2, 0)]
+    assert sorted(dataset.skipped_rows) == [3, 4, 5, 6, 7]
+    strict = kind(corpus, reference=Reference(), cache=cache)
+    with pytest.raises(AudioError, match=r"gone\.wav"):
+        strict[1]
+
+
+def test_a_long_row_outside_a_subset_takes_none_of_its_budget(records, tmp_path):
+    long = {**write(tmp_path / "long.wav", np.zeros(20 * 22050), 22050), "speaker": "b"}
+    inside = Subset(dataset_of([*records, long], reference=Reference()), range(12))
+    alone = dataset_of(records, reference=Reference())
+    assert_same_batches(*(fastio.Loader(d, max_batch_seconds=25, seed=0) for d in (inside, alone)))
+
+
+@pytest.mark.parametrize("options", [{"float16": True}, {"store": "features"}])
+def test_a_cropped_reference_goes_with_a_cache_of_features(records, tmp_path, options):
+    outputs = {"features": "hifigan", "reference": Reference(max_seconds=0.3)}
+    [expected], _ = epoch(dataset_of(records, **outputs), 12, seed=0)
+    dataset = dataset_of(records, **outputs, cache=fastio.Cache(tmp_path, **options))
+    for _ in range(2):
+        [batch], counts = epoch(dataset, 12, seed=0)
+        assert torch.equal(batch["reference_features"], expected["reference_features"])
+        torch.testing.assert_close(batch["features"], expected["features"], atol=0.01, rtol=0)
+    assert counts == (12, 0)
+
+
+def test_a_named_file_is_trimmed_like_a_row(records, tmp_path):
+    padded = write(tmp_path / "padded.wav", np.pad(read(records[0]), 20000), 22050)
+    options = {"augment": augment.TrimSilence(), "reference": Reference(column="voice")}
+    item = dataset_of([{**padded, "voice": padded["path"]}], **options)[0]
+    assert item["audio_lens"] < 40000 and torch.equal(item["reference_audio"], item["audio"])
