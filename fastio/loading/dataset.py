@@ -261,6 +261,11 @@ def overrides_items(dataset: SpeechDataset) -> bool:
     return type(dataset).__getitem__ is not SpeechDataset.__getitem__
 
 
+def keeps_labels(dataset: SpeechDataset) -> bool:
+    """Whether its items' speakers and languages are its corpus's, and so may be renumbered."""
+    return not overrides_items(dataset) or getattr(dataset, "has_corpus_labels", False)
+
+
 def checked_rows(indices: Sequence[int], count: int) -> list[int]:
     rows = list(map(operator.index, indices))
     if not rows or not -count <= (lowest := min(rows)) <= max(rows) < count:

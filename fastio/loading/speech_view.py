@@ -18,8 +18,8 @@ from torch.utils.data import ConcatDataset, Dataset, Subset, SubsetRandomSampler
 from fastio.batching.window_planner import WindowBatch
 from fastio.errors import FastioError, SettingError
 from fastio.loading.clip_source import ClipSource
-from fastio.loading.dataset import SpeechDataset, checked_rows, overrides_items
-from fastio.loading.items import SpeechItems
+from fastio.loading.dataset import SpeechDataset, checked_rows, keeps_labels, overrides_items
+from fastio.loading.items import Item, SpeechItems
 from fastio.loading.mixing import joint_outputs, numbered_together
 from fastio.loading.randomness import Request, Spares, count_repeats, drawing_from
 from fastio.loading.references import Groups
@@ -88,7 +88,8 @@ class SpeechView:
         if self._borrows_rows and isinstance(sampler, SubsetRandomSampler):
             view.sampled = np.arange(len(self.dataset))[np.asarray(sampler.indices, np.int64)]
         if len(self.parts) > 1:
-            view.sources = numbered_together(self.sources, can_renumber=not self.makes_own_items)
+            can_renumber = all(map(keeps_labels, self.parts))
+            view.sources = numbered_together(self.sources, can_renumber=can_renumber)
             joint_outputs(view.sources)
         self.sources[0].declared.shaped(shape)
         view._prepare_draws()
@@ -180,6 +181,8 @@ class SpeechView:
         for position, row in enumerate(rows):
             with drawing_from(self._for_part(request.of_position(position), self._place(row)[0])):
                 items.append(self.dataset[row])
+        if len(self.parts) > 1:
+            self._label_alike(items, rows)
         return items
 
     @property
@@ -320,6 +323,22 @@ class SpeechView:
             failures = {own[at]: batch.failures[at] for at in sorted(batch.failures) if at in own}
             self.sources[part].settle(len(own), failures, counted=counted)
         return SpeechItems(batch)
+
+    @cached_property
+    def _labels(self) -> tuple[str, ...]:
+        return joint_outputs(self.sources).labels
+
+    def _label_alike(self, items: list[Any], rows: list[int]) -> None:
+        """Gives items that their parts made the numbers of the whole, and -1 for none."""
+        for key in self._labels if all(isinstance(item, Item) for item in items) else ():
+            is_in_batch = any(key in item for item in items)
+            for item, (part, row) in zip(items, map(self._place, rows), strict=True):
+                source, is_kept = self.sources[part], keeps_labels(self.parts[part])
+                if key not in source.declared.labels:
+                    if is_kept or is_in_batch:  # A subclass may have removed the key on purpose.
+                        item.setdefault(key, -1)
+                elif is_kept and isinstance(item.get(key), int):
+                    item[key] = (getattr(source.corpus.rows([row]), f"{key}_numbers") or [-1])[0]
 
     def _clips(
         self, by_part: dict[int, dict[int, int]], keys: list[int], redraws: Sequence[int]

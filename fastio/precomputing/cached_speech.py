@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch.utils.data import ConcatDataset, Subset
 
@@ -15,7 +16,7 @@ from fastio.cache.uses import Use
 from fastio.errors import CacheError, SettingError
 from fastio.loading import SpeechDataset
 from fastio.loading.clip_source import ClipSource
-from fastio.loading.dataset import checked_rows
+from fastio.loading.dataset import checked_rows, keeps_labels
 from fastio.loading.items import Item
 from fastio.loading.mixing import joint_outputs
 from fastio.loading.randomness import Request
@@ -40,6 +41,7 @@ class CachedSpeechDataset(SpeechDataset):
         rows: Rows,
         items: Callable[[int], Any],
         lengths: NDArray[np.int64],
+        request: CacheRequest,
     ) -> None:
         # A Loader may have given the part a `__getitems__` of its own.
         vars(self).update({name: each for name, each in vars(part).items() if name[0] != "_"})
@@ -47,6 +49,9 @@ class CachedSpeechDataset(SpeechDataset):
             source = replace(source, reference_rows=groups.within(rows))
         self.corpus, self.clip_source = source.corpus, source
         self.lengths = lengths
+        self.has_corpus_labels = keeps_labels(part)
+        self.origin = [_origin_of(part), request.key, request.dropped, request.time_axis]
+        """What its items were made by, for a further `cached` of them."""
         self._items = items
         self._is_stored = np.isin(np.arange(len(part)), rows)
 
@@ -80,12 +85,20 @@ class CachedSpeechDataset(SpeechDataset):
         return result
 
 
+def _origin_of(part: SpeechDataset) -> list[Any] | None:
+    return part.origin if isinstance(part, CachedSpeechDataset) else None
+
+
 def _cropped(item: Item, share: float, place: float) -> Item:
     extents = {}
     for key, padding in item.paddings.items():
-        frames = item[f"{key}_lens"]
-        extents[key] = item[f"{key}_lens"] = count = min(max(int(share * frames), 1), frames)
-        item[key] = item[key].narrow(padding.axis, int(place * (frames - count + 1)), count)
+        whole, frames, axis = item[key], item[f"{key}_lens"], padding.axis
+        item[f"{key}_lens"] = count = min(max(int(share * frames), 1), frames)
+        item[key] = whole.narrow(axis, int(place * (frames - count + 1)), count)
+        if (width := whole.shape[axis]) > frames:  # A fixed length, which ends in silence.
+            silence = whole.narrow(axis, width - 1, 1).repeat_interleave(width - count, axis)
+            item[key] = torch.cat([item[key], silence], axis)
+        extents[key] = item[key].shape[axis]
     item.extents = extents
     return item
 
@@ -109,7 +122,7 @@ def cache_speech(speech: SpeechView, request: CacheRequest) -> tuple[Any, Use]:
         for part in speech.parts:
             at = places[id(part)]
             items = _ItemsAt(whole, at)
-            stored = rows[id(part)], items, whole.lengths[at]
+            stored = rows[id(part)], items, whole.lengths[at], request
             parts[id(part)] = CachedSpeechDataset(part, part.clip_source, *stored)
     else:
         sources = speech.for_loading(ShapeOptions()).sources
@@ -120,11 +133,12 @@ def cache_speech(speech: SpeechView, request: CacheRequest) -> tuple[Any, Use]:
             source = replace(source, declared=replace(source.declared, labels=labels))
             if not len(own := rows[id(part)]):  # None is ever asked for.
                 parts[id(part)] = CachedSpeechDataset(
-                    part, source, own, part.__getitem__, places[id(part)]
+                    part, source, own, part.__getitem__, places[id(part)], request
                 )
                 continue
             made.append(ClipItems(_without_references(part, source), own, request))
-            parts[id(part)] = CachedSpeechDataset(part, source, own, made[-1], made[-1].lengths())
+            stored_items = own, made[-1], made[-1].lengths(), request
+            parts[id(part)] = CachedSpeechDataset(part, source, *stored_items)
         use = Use.joining([each.clips() for each in made], [e for m in made for e in m.entries()])
     result = _rebuilt(speech.dataset, parts)
     lengths = np.concatenate([parts[id(part)].lengths for part in speech.parts])
@@ -150,6 +164,8 @@ def _whole_item_settings(speech: SpeechView, request: CacheRequest) -> Settings 
     if not (found or speech.makes_own_items):
         return None
     settings["speech"] = speech_digest(speech)
+    if any(origins := list(map(_origin_of, speech.parts))):
+        settings["origins"] = origins
     if settings in found:
         return settings
     classes = sorted({type(part).__name__ for part in speech.parts})

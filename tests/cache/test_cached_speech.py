@@ -215,3 +215,47 @@ def test_a_subclass_keeps_its_own_items(own_records, folder):
     assert_same_batches(fastio.Loader(rows, max_batch_seconds=99, bucket=False), stock)
     plain = fastio.cached(speech(own_records), folder, key="a")
     assert (2 * plain[0]["audio"]).equal(rows[0]["audio"])
+
+
+@pytest.mark.parametrize("batch_size", [12, 2])
+def test_results_are_numbered_together_like_their_datasets(own_records, folder, batch_size):
+    speakers = [*"zzyy", *"aazz", *[None] * 4]
+    records = [
+        {**record, "speaker": name} for record, name in zip(own_records, speakers, strict=True)
+    ]
+    parts = [speech(records[first : first + 4]) for first in (0, 4, 8)]
+    stored = [fastio.cached(part, folder, key="a") for part in parts]
+    assert_same_batches(
+        *(fastio.Loader(ConcatDataset(each), batch_size) for each in (stored, parts))
+    )
+
+
+def test_rows_of_a_subclass_without_speakers_get_minus_one(own_records):
+    parts = [
+        Doubled(fastio.Corpus.from_records([{**own_records[0], "speaker": name}]))
+        for name in ("ann", None)
+    ]
+    [batch] = fastio.Loader(ConcatDataset(parts), 2)
+    assert batch["speaker"].tolist() == [0, -1]
+
+
+def test_a_second_stage_follows_the_key_of_the_first(own_records, folder):
+    for scale in (1, 2):
+        first = fastio.cached(
+            speech(own_records[:2]),
+            folder,
+            key=f"x{scale}",
+            fn=lambda b, n=scale: b["audio_lens"] * n,
+        )
+        second = fastio.cached(first, folder, key="next", fn=lambda b: {"y": b["features"] + 1})
+        assert second[0]["y"] == first[0]["audio_lens"] * scale + 1
+
+
+def test_a_cropped_reference_keeps_a_fixed_width(own_records, folder):
+    dataset = speech(own_records[:2], features="whisper", reference=fastio.Reference(None, 0.1))
+    [ours], [theirs] = (
+        fastio.Loader(each, 2, seed=0)
+        for each in (fastio.cached(dataset, folder, key="a"), dataset)
+    )
+    assert ours["reference_features"].shape == theirs["reference_features"].shape
+    assert (ours["reference_features_lens"] - theirs["reference_features_lens"]).abs().max() <= 1

@@ -209,7 +209,7 @@ def test_a_bad_reference_costs_no_good_row(records, tmp_path, kind, cache):
 
 
 def test_a_long_row_outside_a_subset_takes_none_of_its_budget(records, tmp_path):
-    long = {**write(tmp_path / "long.wav", np.zeros(20 * 22050), 22050), "speaker": "b"}
+    long = records[0] | write(tmp_path / "long.wav", np.zeros(20 * 22050), 22050)
     inside = Subset(dataset_of([*records, long], reference=Reference()), range(12))
     alone = dataset_of(records, reference=Reference())
     assert_same_batches(*(fastio.Loader(d, max_batch_seconds=25, seed=0) for d in (inside, alone)))
@@ -230,5 +230,5 @@ def test_a_cropped_reference_goes_with_a_cache_of_features(records, tmp_path, op
 def test_a_named_file_is_trimmed_like_a_row(records, tmp_path):
     padded = write(tmp_path / "padded.wav", np.pad(read(records[0]), 20000), 22050)
     options = {"augment": augment.TrimSilence(), "reference": Reference(column="voice")}
-    item = dataset_of([{**padded, "voice": padded["path"]}], **options)[0]
+    item = dataset_of([{**padded, "text": "a", "voice": padded["path"]}], **options)[0]
     assert item["audio_lens"] < 40000 and torch.equal(item["reference_audio"], item["audio"])
