@@ -109,7 +109,9 @@ def read_chunks(
     while batch := list(islice(rows, CHUNK_ROWS)):
         for row in batch:
             if (missing := layout.width - len(row[1])) > 0:
-                if len(row[1]) < needed_cells:
+                # The rest of a cell with a line break in it must not pass for a row.
+                breaks_off = row[1][-1].startswith('"') and row[1][-1].count('"') % 2
+                if len(row[1]) < needed_cells or breaks_off:
                     raise _wrong_width(path, row, layout)
                 row[1].extend([None] * missing)
         lines, cells = zip(*batch, strict=True)

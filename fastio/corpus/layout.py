@@ -163,11 +163,10 @@ def split_line(line: str, separator: str, width: int) -> list[str]:
         return split_line(line[1:-1].replace('""', '"'), separator, width)
     if separator == " ":
         return cells
-    has_too_many = width > 0 and any(cells[width:])
     quotes_everything = _QUOTED.fullmatch(cells[0])
-    if quotes_everything or has_too_many:
-        parsed = _split_as_csv(line, separator)
-        if parsed is not None and (quotes_everything or not any(parsed[width:])):
+    if (quotes_everything or 0 < width < len(cells)) and (parsed := _split_as_csv(line, separator)):
+        quotes_a_separator = len(parsed) < len(cells) and not any(parsed[width:])
+        if quotes_everything or quotes_a_separator:
             return parsed
     return [
         cell[1:-1].replace('""', '"') if '""' in cell and _QUOTED.fullmatch(cell) else cell

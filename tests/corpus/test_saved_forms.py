@@ -219,3 +219,11 @@ def test_blocks_split_anywhere_give_pythons_lines(root, text, encoding, size):
     for first, block in read_blocks(path, Options(), size):
         lines.update(enumerate(block.decode().split("\n")[:-1], first))
     assert lines == dict(enumerate(path.read_text(encoding).split("\n"), 1))
+
+
+def test_tabs_and_line_breaks_in_the_quoted_cells_of_a_tab_table(root):
+    table = "client_id\tpath\tsentence\tlocale\tsegment\nann\tc0.wav\t{}\ten\t\n"
+    [row] = Corpus(write(root / "all.tsv", table.format('"One\ttwo"')))
+    assert (row.text, row.language) == ("One\ttwo", "en")
+    with pytest.raises(CorpusError, match="line 2: expected 5 cells"):
+        Corpus(write(root / "all.tsv", table.format('"One\ntwo"')))
