@@ -1,5 +1,6 @@
 """Gives a held-out list the speaker and language numbers of the training list beside it."""
 
+import glob
 import os
 import re
 import warnings
@@ -82,6 +83,8 @@ def _training_lists(name: str) -> dict[str, bool]:
                 return {} if _holds_shards(twin) else {twin: True}
         if place == len(steps) - 1 and os.path.isfile(name):
             return dict.fromkeys(_lists_beside(name), False)
+        if twins := _folders_beside(steps, place):
+            return dict.fromkeys(twins, False)
     return {}
 
 
@@ -92,8 +95,19 @@ def _lists_beside(path: str) -> list[str]:
     plain = re.sub(rf"[-_.]?{_HELD_OUT.pattern}", "", name).lstrip("-_")
     others = [other for other in sorted(os.listdir(folder)) if other.endswith(suffix)]
     found = [other for other in others if _TRAINING.search(other) and not _HELD_OUT.search(other)]
-    paths = (os.path.join(folder, other) for other in found or set(others) & {plain})
-    return list(filter(os.path.isfile, paths))
+    found = found or [other for other in (plain, f"metadata{suffix}") if other in others][:1]
+    return list(filter(os.path.isfile, (os.path.join(folder, other) for other in found)))
+
+
+def _folders_beside(steps: list[str], place: int) -> list[str]:
+    """`train_sp/text` for `dev/text`, if no other folder may be meant."""
+    above = glob.escape("/".join(steps[:place]))
+    names = map(os.path.basename, glob.glob(f"{above}/*"))
+    names = (name for name in names if _TRAINING.search(name) and not _HELD_OUT.search(name))
+    paths = ("/".join([*steps[:place], name, *steps[place + 1 :]]) for name in names)
+    is_alike = os.path.isdir if os.path.isdir("/".join(steps)) else os.path.isfile
+    found = [path for path in paths if is_alike(path)]
+    return found if len(found) == 1 and not _holds_shards(found[0]) else []
 
 
 def _holds_shards(path: str) -> bool:

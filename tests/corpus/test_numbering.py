@@ -127,3 +127,10 @@ def test_a_held_out_subset_takes_the_training_subsets_numbers(tmp_path):
     assert numbers(Corpus(path, subset=["dev", "test"])) == [1, 2]
     write(path, "\n".join([rows[0], "a.wav,C,bob,dev"]))
     assert numbers(Corpus(path, subset="dev")) == [0]
+
+
+@pytest.mark.parametrize("names", ["metadata.csv val.csv", "train_960/list.txt dev/list.txt"])
+def test_a_training_list_that_is_no_twin(listed, names):
+    training, held_out = names.split()
+    listed(training, ["ann", "bob"])
+    assert numbers(Corpus(listed(held_out, ["bob"]))) == [1]
