@@ -20,6 +20,8 @@ from fastio.storage.shards import BLOCK_BYTES, GzipShard, Shard
 TEXT_SUFFIXES = (".txt", ".text", ".lab", ".json", ".cls")
 _NOT_AUDIO = (".npy", ".npz", ".llc", ".pt", ".pth", ".pkl", ".jpg", ".png", ".nodata", ".nometa")
 _MAX_PROBED_BYTES = 64 << 20
+_MAX_PADDING_BYTES = 1 << 20
+"""tar pads its end to a whole record, which is usually 10 KiB."""
 
 
 class Member(NamedTuple):
@@ -65,8 +67,7 @@ def _scan(scan: Scan) -> bytes:
             stored.seek(0)
             file: Any = gzip.GzipFile(fileobj=stored) if is_gzipped else stored
             members = list(_members(file, name, scan, is_gzipped))
-            while is_gzipped and file.read(1 << 20):  # Its checksum comes last.
-                pass
+            _check_padding(file)  # This also reaches gzip's checksum.
     except (tarfile.TarError, gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise CorpusError(
             f"{name} is damaged, cut off or not a tar or tar.gz file ({error}); fetch it again, "
@@ -117,3 +118,10 @@ def _members(file: BinaryIO, shard: str, scan: Scan, is_gzipped: bool) -> Iterat
         file.seek(archive.offset)
         if file.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
             raise tarfile.ReadError(f"no header or end mark at byte {archive.offset}")
+
+
+def _check_padding(file: BinaryIO) -> None:
+    """The zeros that an unfinished download leaves look like the end mark."""
+    end, padding = file.tell() - tarfile.BLOCKSIZE, file.read(_MAX_PADDING_BYTES + 1)
+    if len(padding) > _MAX_PADDING_BYTES or padding.strip(b"\0"):
+        raise tarfile.ReadError(f"it goes on after the end mark at byte {end}")

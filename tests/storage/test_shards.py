@@ -184,3 +184,28 @@ def test_helper_processes_make_the_same_scans(upload, monkeypatch):
 
     monkeypatch.setattr(scanning.Scan, "result", wait_for_the_helper)
     assert_rows(folder, rows)
+
+
+@pytest.mark.parametrize("damage", ["cut", "zeros to the end", "a hole", "two in one"])
+def test_a_damaged_tar_never_loses_rows_silently(tmp_path, damage):
+    with tarfile.open(path := tmp_path / "a.tar", "w") as tar:
+        layouts.add(tar, "a.flac", layouts.encoded(0))
+        second = tar.offset
+        layouts.add(tar, "b.wav", layouts.encoded(4000, "WAV"))
+    whole = path.read_bytes()
+    rest = {
+        "cut": b"",
+        "zeros to the end": bytes(len(whole) - second),
+        "a hole": bytes(4096) + whole[second + 4096 :],
+        "two in one": whole[second:] + whole,
+    }
+    path.write_bytes(whole[:second] + rest[damage])
+    with pytest.raises(CorpusError, match=r"a\.tar is damaged"):
+        fastio.Corpus(path)
+
+
+def test_a_shard_without_members_adds_no_row(upload):
+    folder, _, rows = upload("emilia")
+    tarfile.open(folder / "EN-B000003.tar", "w").close()
+    for source in (folder, "s3://hub/o/n/set"):
+        assert_rows(source, rows)

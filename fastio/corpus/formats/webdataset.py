@@ -60,7 +60,7 @@ def _records(shard: Path, members: list[Member], options: Options) -> Iterator[R
     members = [member for member in members if not _METADATA.match(member.name)]
     ending = options.columns.get("path")
     is_clip = [m.name.endswith(f".{ending}") if ending else _is_audio(m) for m in members]
-    if not any(is_clip):
+    if members and not any(is_clip):
         endings = dict.fromkeys(m.name.rpartition("/")[2].partition(".")[2] for m in members)
         raise CorpusError(
             f"{shard} holds no {ending or 'audio'} files; if one of the endings "
