@@ -52,6 +52,26 @@ class RowFacts(Protocol):
 
 
 @dataclass(frozen=True)
+class Reordered:
+    """The `RowFacts` whose row `i` is row `order[i]` of others."""
+
+    facts: RowFacts
+    order: Ints
+
+    def __len__(self) -> int:
+        return len(self.order)
+
+    def lengths(self, rows: Ints) -> Floats:
+        return self.facts.lengths(self.order[rows])
+
+    def placement(self, rows: Ints) -> Placement:
+        return self.facts.placement(self.order[rows])
+
+    def weights(self, rows: Ints) -> Floats | None:
+        return self.facts.weights(self.order[rows])
+
+
+@dataclass(frozen=True)
 class Blocks:
     levels: NDArray[np.uint16]
     """For each row."""

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastio.batching.blocks import Blocks, RowFacts
+from fastio.batching.blocks import Blocks, Reordered, RowFacts
 from fastio.batching.epoch import EpochPlan, IndexBatch
 from fastio.batching.ordering import Ints, starts_of
 from fastio.batching.planner import Planner
@@ -41,12 +41,18 @@ class WindowBatch(IndexBatch):
 
 
 class WindowPlanner:
-    """Has the face of `Planner`. Under a budget, `settings.bucket` must be true."""
+    """Has the face of `Planner`. Under a budget, `settings.bucket` must be true.
 
-    def __init__(self, facts: RowFacts, settings: Settings, max_window_bytes: int) -> None:
+    `order` has the rows as they lie in storage, if that is not by their numbers.
+    """
+
+    def __init__(
+        self, facts: RowFacts, settings: Settings, max_window_bytes: int, order: Ints | None = None
+    ) -> None:
         self.settings, self.row_count = settings, len(facts)
-        self.blocks = blocks = Blocks.of(facts, settings.budget)
-        self._facts = facts
+        stored = facts if order is None else Reordered(facts, order)
+        self.blocks = blocks = Blocks.of(stored, settings.budget)
+        self._facts, self._order = facts, order
         affordable = max_window_bytes * self.row_count // max(blocks.size_bytes, 1)
         fewest = -(-_MIN_WINDOW_BLOCKS * self.row_count // len(blocks.costs))
         self.window_rows = max(min(affordable, MAX_WINDOW_ROWS), fewest)
@@ -79,7 +85,7 @@ class WindowPlanner:
         earlier, start_step = position.under(world_size)
         layout = self._layout(earlier[0][0] if earlier else world_size)
         line = Line(self.blocks, layout, self.settings, seed, position.epoch)
-        epoch = _Epoch(line, layout, self.settings)
+        epoch = _Epoch(line, layout, self.settings, self._order)
         left = [range(layout.firsts[-1])]
         last_batches: int | None = layout.last_batches
         for size, steps in (*earlier, (world_size, start_step)):
@@ -110,9 +116,9 @@ class WindowPlanner:
 class _Epoch:
     """Batches by their numbers: first the windows', and then those that splitting has made."""
 
-    def __init__(self, line: Line, layout: Layout, settings: Settings) -> None:
+    def __init__(self, line: Line, layout: Layout, settings: Settings, order: Ints | None) -> None:
         self.firsts: list[int] = layout.firsts.tolist()
-        self._line, self._settings = line, settings
+        self._line, self._settings, self._order = line, settings, order
         self._can_split = layout.batch_size != 1
         self._made: list[Ints] = []
         self._formed: dict[int, list[Ints]] = {}
@@ -126,7 +132,10 @@ class _Epoch:
         batches = self._made if number >= self.firsts[-1] else self._formed.get(window)
         if batches is None:
             formed = self._line.batches(window)
-            batches = np.split(formed.rows, starts_of(formed.sizes)[1:])
+            rows = formed.rows
+            if self._order is not None:
+                rows = rows & ~ROW_MASK | self._order[rows & ROW_MASK]
+            batches = np.split(rows, starts_of(formed.sizes)[1:])
             self._formed = dict([*self._formed.items()][-2:]) | {window: batches}
         return batches[number - self.firsts[window]]
 

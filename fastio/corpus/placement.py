@@ -58,6 +58,13 @@ def places_of(table: Table, rows: Indices) -> Places:
     return Places(sizes, is_tied, is_fetched)
 
 
+def positions_of(table: Table, rows: Indices) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Each row's shard and its position in that; -1 and 0 unless the shard has to be fetched."""
+    roots = table.values("root", rows).astype(np.int64)
+    is_fetched = np.array([_kind(root)[2] for root in table.roots], bool)[roots]
+    return np.where(is_fetched, roots, -1), table.values("start_byte", rows) * is_fetched
+
+
 def _kind(root: Root) -> tuple[int, int, int, int]:
     """Whether it is a shard; the shift from a position to its unit; is it fetched; is it a URL."""
     if not isinstance(shard := root.fetcher, Shard):

@@ -12,9 +12,10 @@ from fastio.batching.ordering import Floats, Ints
 from fastio.batching.settings import Settings
 from fastio.batching.window_planner import WindowPlanner
 from fastio.corpus.index import opening
-from fastio.corpus.placement import places_of
+from fastio.corpus.placement import places_of, positions_of
 from fastio.errors import FastioWarning
 from fastio.loading.balance import GroupWeights
+from fastio.loading.clip_source import ClipSource
 from fastio.loading.speech_view import SpeechView
 from fastio.storage.shards import BLOCK_BYTES
 
@@ -22,6 +23,8 @@ _FILES_IN_A_BLOCK = 32
 _CLIPS_IN_A_BLOCK = 64
 _MIN_BLOCK_BYTES = 3 << 19
 """Small clips make smaller blocks, so that a window draws on more places."""
+_SAMPLED_PAIRS = 1024
+_MAX_SCATTERED_SHARE = 0.02
 
 
 @dataclass(frozen=True)
@@ -65,7 +68,8 @@ def needs_windows(speech: SpeechView) -> bool:
 
 
 def window_planner(facts: SpeechFacts, settings: Settings) -> WindowPlanner:
-    planner = WindowPlanner(facts, settings, _max_window_bytes(facts.speech))
+    speech = facts.speech
+    planner = WindowPlanner(facts, settings, _max_window_bytes(speech), _storage_order(speech))
     longest = planner.blocks.longest
     if settings.budget.exceeded_by(1, longest[:1], longest[-1:]).any():
         warnings.warn(
@@ -76,6 +80,30 @@ def window_planner(facts: SpeechFacts, settings: Settings) -> WindowPlanner:
             stacklevel=5,
         )
     return planner
+
+
+def _storage_order(speech: SpeechView) -> Ints | None:
+    """The rows as their shards hold them, if they have been shuffled or sorted.
+
+    A sample tells, since sorting would slow every start.
+    """
+    count = len(speech.dataset)
+    if count < 2 or not any(source.fetches_blocks for source in speech.sources):
+        return None
+
+    def positions(rows: Ints) -> tuple[NDArray[Any], ...]:
+        def read(source: ClipSource, own: Ints) -> tuple[NDArray[Any], ...]:
+            part = np.full(len(own), speech.sources.index(source))
+            return part, *positions_of(source.corpus.table, own)
+
+        return speech.gather(rows, read)
+
+    rows = np.unique(np.arange(_SAMPLED_PAIRS) * (count - 1) // _SAMPLED_PAIRS)
+    (part, shard, start), (next_part, next_shard, next_start) = map(positions, (rows, rows + 1))
+    jumps = (part != next_part) | (shard != next_shard) | (next_start < start)
+    if jumps[shard >= 0].sum() <= _MAX_SCATTERED_SHARE * (shard >= 0).sum():
+        return None
+    return np.lexsort(positions(np.arange(count))[::-1])
 
 
 def _max_window_bytes(speech: SpeechView) -> int:

@@ -131,6 +131,25 @@ def test_filters_budgets_and_subsets(bucket):
     assert all(b["tokens"].numel() <= 60 and b["audio"].numel() <= 6 * 48_000 for b in batches)
 
 
+@pytest.mark.parametrize("balance", [None, {"language": {"de": 1, "en": 3}}])
+def test_shuffled_rows_are_still_fetched_in_blocks(server, bucket, balance):
+    whole = dataset_of()
+    parts = ConcatDataset([dataset_of(whole.corpus[:500]), dataset_of(whole.corpus[:499:-1])])
+    kept = np.random.default_rng(0).permutation(ROWS)[10:]
+    server.clear()
+    loader = loader_of(Subset(parts, kept), balance=balance)
+    batches = list(loader)
+    loader.close()
+    rows = np.array(flat(rows_of(batches)))
+    assert all(batch["audio"].numel() <= 6 * 48_000 for batch in batches)
+    if balance:
+        assert (rows < 100).mean() == pytest.approx(0.25, abs=0.06)
+    else:
+        assert rows.tolist() == sorted(np.where(kept < 500, kept, ROWS + 499 - kept))
+    assert server.sent_bytes < 1.3 * sum(path.stat().st_size for path in bucket.iterdir())
+    assert server.sent_bytes / server.downloads > 1e6
+
+
 def test_balance_by_language_and_by_source(bucket):
     whole = dataset_of()
     parts = ConcatDataset([dataset_of(whole.corpus[:100]), dataset_of(whole.corpus[100:])])
