@@ -12,7 +12,8 @@ from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from fastio.corpus import patterns
+from fastio._escaping import without_secrets
+from fastio.corpus import notices, patterns
 from fastio.corpus.chunks import Options
 from fastio.corpus.inputs import Inputs
 from fastio.corpus.scanning import SHARD_SUFFIXES
@@ -161,14 +162,16 @@ class Mirror:
 
 @contextmanager
 def mirroring(inputs: Inputs | None = None) -> Iterator[Mirror]:
-    """Errors inside the block name URLs, not their stand-ins."""
+    """Errors and warnings inside the block name URLs, not their stand-ins."""
     mirror = Mirror(inputs)
+    outer = notices.rewording.set(mirror.restore)
     try:
         yield mirror
     except CorpusError as error:
-        error.args = (mirror.restore(str(error)),)
+        error.args = (without_secrets(mirror.restore(str(error))),)
         raise
     finally:
+        notices.rewording.reset(outer)
         mirror.close()
 
 

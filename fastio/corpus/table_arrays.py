@@ -12,6 +12,7 @@ from fastio.corpus.labels import Labels
 from fastio.corpus.strings import Strings
 from fastio.corpus.table import Root, Table
 from fastio.corpus.utterance import STORED_PARTS
+from fastio.storage.remote import shown
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -22,7 +23,7 @@ def pack_corpus(corpus: Corpus) -> tuple[dict[str, Any], Arrays]:
     table = corpus.table
     arrays: Arrays = {"durations": table.column("duration").astype("<f8")}
     _pack_strings(arrays, "ids", Strings.of(corpus.ids))
-    _pack_strings(arrays, "paths", Strings.of(map(table.path, range(len(table)))))
+    _pack_strings(arrays, "paths", Strings.of(map(shown, table.whole_paths())))
     _pack_strings(arrays, "texts", table.texts)
     if "lacks_text" in table.numbers:
         arrays["lacks_text"] = table.column("lacks_text")

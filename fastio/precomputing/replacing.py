@@ -10,6 +10,7 @@ from fastio.cache.catalogue import read_catalogue
 from fastio.corpus import Corpus
 from fastio.corpus.table import Root, Table
 from fastio.corpus.table_arrays import unpack_table
+from fastio.storage.remote import shown
 from fastio.errors import CacheError
 from fastio.loading import SpeechDataset
 
@@ -40,9 +41,9 @@ def refuse_other_corpus(folder: Path, dataset: SpeechDataset, keys: NDArray[np.u
 
 def _renamed_rows(table: Table, seconds: NDArray[np.float64], corpus: Corpus) -> NDArray[np.bool_]:
     """Rows whose clips have been trimmed or moved. Two speakers of one script differ in length."""
-    trimmed = set(zip(corpus.table.whole_paths(), corpus.texts, strict=True))
+    trimmed = set(zip(map(shown, corpus.table.whole_paths()), corpus.texts, strict=True))
     moved = dict(zip(zip(corpus.ids, corpus.texts, strict=True), corpus.durations, strict=True))
-    rows = zip(table.whole_paths(), table.ids or (), table.texts, seconds, strict=True)
+    rows = zip(map(shown, table.whole_paths()), table.ids or (), table.texts, seconds, strict=True)
     return np.array(
         [
             bool(text)

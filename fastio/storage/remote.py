@@ -65,6 +65,11 @@ def shown(url: str) -> str:
     return re.sub(r"(?<=//)[^/]*@|\?[^/]*=.*", "", url, flags=re.S)
 
 
+def has_secret(url: str) -> bool:
+    """Whether it may hold a password or a signature. The Hub's links end in a harmless query."""
+    return shown(url) != url.removesuffix("?download=true")
+
+
 def read(url: str) -> tuple[bytes, State]:
     store, name = store_of(url)
     return store.request("GET", name, {}, lambda got: (got.read(), _state(got)))

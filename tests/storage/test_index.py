@@ -16,7 +16,7 @@ from fastio.cli import app
 from fastio.corpus import reading
 from fastio.corpus.index import columns, file, opening
 from fastio.corpus.index.columns import StringColumn
-from fastio.errors import CorpusError, TextError
+from fastio.errors import CorpusError, FastioError, SettingError, TextError
 from fastio.loading import stored_tokens
 from tests.cache.test_ray import run_on_ray
 from tests.storage import layouts
@@ -252,3 +252,31 @@ def test_version_1_opens():
     assert (corpus[5].id, corpus[5].text) == ("EN_W000005", "Clip 5.")
     assert (corpus[5].path, corpus[5].duration) == ("s3://bucket/EN-B000001.tar", 0.25)
     assert corpus.fingerprint() == corpus.table.fingerprint()
+
+
+@pytest.mark.parametrize("form", ["http://user:SECRET@{}", "http://{}?Signature=SECRET"])
+def test_passwords_and_signatures_reach_no_file_or_message(server, tmp_path_factory, form):
+    name, rows = layouts.emilia(server.root)
+    out, host = tmp_path_factory.mktemp("out"), server.url.removeprefix("http://")
+    shards = form.format(f"{host}/{name}")
+    (server.root / "a.flac").write_bytes(layouts.encoded(0))
+    row = {"audio_filepath": form.format(f"{host}/a.flac"), "text": "щ"}
+    lines = (json.dumps(row | {"id": str(n)}) for n in range(12))
+    (files := server.root / "files.jsonl").write_text("\n".join(lines))
+    for number, source in enumerate([shards, files]):
+        assert len(fastio.Corpus(source)) == len(rows)
+        fastio.precompute(source, out / str(number), sample_rate=16000, jobs=1, progress=False)
+    for attempt, words in [
+        (lambda: command(shards, "--out", out / "index"), "not written to an index"),
+        (lambda: command(files, "--out", out / "index"), "not written to an index"),
+        (lambda: fastio.Corpus(shards, columns={"text": "no"}), r"000002\.tar has no column"),
+        (lambda: fastio.Corpus(shards.replace("000000..", "3..")), r"tar: its ranges"),
+        (lambda: fastio.SpeechDataset(files, tokenizer=fastio.Characters("a")), r"flac \(id 0\)"),
+    ]:
+        with pytest.raises(FastioError, match=words) as caught:
+            attempt()
+        assert "SECRET" not in str(caught.value)
+    report = CliRunner().invoke(app, ["inspect", str(files), "--json"]).output
+    assert "a.flac" in report and "SECRET" not in report
+    written = [*out.rglob("*"), *Path(os.environ["FASTIO_CACHE_DIR"]).rglob("*")]
+    assert [path for path in written if path.is_file() and b"SECRET" in path.read_bytes()] == []

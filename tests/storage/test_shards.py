@@ -11,7 +11,7 @@ import pytest
 
 import fastio
 from fastio.corpus import scanning
-from fastio.errors import AudioError, CorpusError
+from fastio.errors import AudioError, CorpusError, FastioWarning
 from fastio.storage import user_cache
 from tests.loading.helpers import eventually
 from tests.storage import layouts
@@ -209,3 +209,11 @@ def test_a_shard_without_members_adds_no_row(upload):
     tarfile.open(folder / "EN-B000003.tar", "w").close()
     for source in (folder, "s3://hub/o/n/set"):
         assert_rows(source, rows)
+
+
+def test_a_warning_names_the_url(server):
+    with tarfile.open(server.root / "a.tar", "w") as tar:
+        layouts.add(tar, "a.flac", layouts.encoded(0))
+        layouts.add(tar, "b.txt", b"B.")
+    with pytest.warns(FastioWarning, match=rf"^{server.url}/a\.tar: left out 1"):
+        fastio.Corpus(f"{server.url}/a.tar")

@@ -22,6 +22,8 @@ def build_index(
     """Gives the number of shards that other parts have yet to scan. At 0, the index is written."""
     if shard and not 0 <= shard[0] < shard[1]:
         raise SettingError(f"--shard I/N needs I from 0 to N - 1, got {shard[0]}/{shard[1]}")
+    given = reading.source if isinstance(reading.source, list) else [reading.source]
+    _refuse_secret(next(filter(remote.has_secret, map(str, given)), None))  # Before any scan.
     out = out.expanduser().absolute()
     folder, path = out / "scans", out / opening.FILE_NAME
     folder.mkdir(parents=True, exist_ok=True)
@@ -39,7 +41,16 @@ def build_index(
     return 0
 
 
+def _refuse_secret(url: str | None) -> None:
+    if url:
+        raise CorpusError(
+            f"{remote.shown(url)} has a password or a query, which may be secret and so is not "
+            "written to an index; use s3://, gs:// or hf://, or give the URL to SpeechDataset"
+        )
+
+
 def _refuse_unfit(table: Table, inputs: Inputs) -> None:
+    _refuse_secret(opening.secret_url(table, inputs))
     if not tables.can_store(table):
         raise CorpusError("an index cannot hold commands; store their audio with fastio precompute")
     if table.provenance.audio_is_missing:

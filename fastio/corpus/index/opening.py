@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from importlib.metadata import version
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -63,6 +64,13 @@ def save(path: Path, table: Table, inputs: Inputs, listings: Any = None) -> None
         }
 
 
+def secret_url(table: Table, inputs: Inputs) -> str | None:
+    """One with a password or a signature, which an index would have to hold."""
+    roots = (place for root in table.roots for place in root[:2])
+    paths = table.paths if b"://" in table.paths.data else ()
+    return next(filter(remote.has_secret, chain(inputs.versions, roots, paths)), None)
+
+
 def with_seconds(table: Table, limits: Limits) -> Table:
     """With every row's length in one column, so that no start measures or merges any."""
     if not np.isnan(table.column("duration")).any():
@@ -95,16 +103,16 @@ def through_index(
                 return table
             if not small.exists():
                 return _build(path, names, read, limits)
-    return _build(
-        path, names, read, limits
-    )  # Without waiting for each other, as they all must read it.
+    # Without waiting for each other, as they all must read it.
+    return _build(path, names, read, limits)
 
 
 def _build(path: Path, names: list[str], read: Callable[[Inputs], Table], limits: Limits) -> Table:
     started_ns, small = time.time_ns(), path.with_suffix(".small")
     table = read(inputs := Inputs())
     is_checkable = len(inputs.versions) <= _MAX_INPUTS and all(inputs.versions.values())
-    if len(table) <= MIN_ROWS or not is_checkable or not tables.can_store(table):
+    is_wanted = len(table) > MIN_ROWS and is_checkable and tables.can_store(table)
+    if not is_wanted or secret_url(table, inputs):
         with suppress(OSError):
             small.touch()
         return table

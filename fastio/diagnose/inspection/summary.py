@@ -15,6 +15,7 @@ from fastio.diagnose.inspection.faults import KINDS, count_letters, find_faults
 from fastio.diagnose.inspection.statistics import FeatureStatistics
 from fastio.diagnose.inspection.tokens import inspect_tokens
 from fastio.limits import Limits
+from fastio.storage.remote import shown
 
 FORMAT_VERSION = 1
 
@@ -68,7 +69,7 @@ def inspect_corpus(
         "features": statistics and statistics.result(),
         "fault_counts": {kind: kinds[kind] for kind in KINDS},
         "faults": [
-            {**fault._asdict(), "id": row.id, "path": row.path, "text": row.text}
+            {**fault._asdict(), "id": row.id, "path": shown(row.path), "text": row.text}
             for fault in faults
             for row in [corpus[fault.row]]
         ],
