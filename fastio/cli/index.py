@@ -35,11 +35,16 @@ def index(
     from fastio.corpus.index.building import build_index
     from fastio.corpus.index.opening import is_index_folder
     from fastio.corpus.reading import Reading
+    from fastio.storage.remote import is_url
 
+    if is_url(str(out).replace(":/", "://", 1)):  # A path has lost the second slash.
+        raise SettingError("--out must be a folder on a disk, since an index is mapped from there")
     for each in source:
         flags.check_paths(each, out)
         if is_index_folder(each):
             raise SettingError(f"{each} is an index; give its corpus, and another folder as --out")
+        if Path(each).expanduser().resolve() == out.expanduser().resolve():
+            raise SettingError(f"an index in {each} would hide its corpus; choose another --out")
     given = Reading.checked(source[0] if len(source) == 1 else source, **reading)
     if missing := build_index(given, out, shard=parse_shard(shard), ray=ray):
         print(f"{missing:,} shards are left to other parts; the last to finish writes the index")

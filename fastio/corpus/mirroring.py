@@ -103,7 +103,7 @@ class Mirror:
             is_file = "*" not in url and PurePosixPath(url).suffix in _MANIFEST_SUFFIXES[1:]
             expand = (lambda each: [self._file(each)]) if is_file else self._expand
             return [path for each in patterns.expand_ranges(url) for path in expand(each)]
-        if not remote.can_list(url) or (url.endswith(SHARD_SUFFIXES) and "*" not in url):
+        if not remote.can_list(url) or (url.endswith(SHARD_SUFFIXES) and not patterns.is_glob(url)):
             return [self._file(url)]
         folder, pattern = patterns.split_glob(url)
         if not (names := self.inputs.listing(url)) and not pattern:

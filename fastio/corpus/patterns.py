@@ -8,6 +8,8 @@ from fastio.errors import CorpusError
 
 # NeMo writes the braces as _OP_ and _CL_, since its configuration files would expand them.
 RANGE = re.compile(r"(?:\{|_OP_)(\d{1,9})\.\.(\d{1,9})(?:\}|_CL_)")
+# Folders and manifests may have ? and [ in their names, so those count only in a shard's name.
+_WILDCARD = re.compile(r"\*|[?[](?=[^/]*\.(tar|tar\.gz|tgz|parquet)$)")
 _MAX_NAMES = 1_000_000
 
 
@@ -24,11 +26,15 @@ def expand_ranges(pattern: str) -> Iterator[str]:
         yield from expand_ranges(pattern[: numbers.start()] + digits + pattern[numbers.end() :])
 
 
+def is_glob(url: str) -> bool:
+    return bool(_WILDCARD.search(url))
+
+
 def split_glob(url: str) -> tuple[str, str]:
-    """The folder before the first `*`, and the rest. Without a `*`, all is the folder."""
-    if "*" not in url:
+    """The folder before the first wildcard, and the rest. Without one, all is the folder."""
+    if not (wildcard := _WILDCARD.search(url)):
         return url.rstrip("/"), ""
-    folder = url[: url.index("*")].rpartition("/")[0]
+    folder = url[: wildcard.start()].rpartition("/")[0]
     return folder, url[len(folder) + 1 :]
 
 
@@ -38,5 +44,5 @@ def matches(pattern: str, name: str) -> bool:
     top, is_deeper, below = name.partition("/")
     if first == "**":
         return not rest or matches(rest, name) or bool(is_deeper and matches(pattern, below))
-    fits = fnmatchcase(top, first) and bool(rest) == bool(is_deeper)
+    fits = (top == first or fnmatchcase(top, first)) and bool(rest) == bool(is_deeper)
     return fits and (not rest or matches(rest, below))

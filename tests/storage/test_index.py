@@ -280,3 +280,11 @@ def test_passwords_and_signatures_reach_no_file_or_message(server, tmp_path_fact
     assert "a.flac" in report and "SECRET" not in report
     written = [*out.rglob("*"), *Path(os.environ["FASTIO_CACHE_DIR"]).rglob("*")]
     assert [path for path in written if path.is_file() and b"SECRET" in path.read_bytes()] == []
+
+
+def test_out_is_neither_a_url_nor_the_corpus(manifest, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for out, words in [("s3://bucket/index", "on a disk"), (".", "would hide its corpus")]:
+        with pytest.raises(SettingError, match=words):
+            command(tmp_path, "--out", out)
+    assert sorted(os.listdir()) == ["a.flac", "train.jsonl"]

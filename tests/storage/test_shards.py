@@ -76,6 +76,7 @@ def test_patterns_in_a_bucket(upload):
     rows = upload("emilia")[2]
     assert_rows("s3://hub/o/**/*.tar", rows)
     assert_rows("hf://datasets/o/n/*/EN-B*1.tar", rows[4:8])
+    assert_rows("s3://hub/o/n/set/EN-B0000?[12].tar", rows[4:])
     with pytest.raises(CorpusError, match=r"s3://hub/o/\*\.tar: no object matches"):
         fastio.Corpus("s3://hub/o/*.tar")
 
