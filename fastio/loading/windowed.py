@@ -24,6 +24,8 @@ _CLIPS_IN_A_BLOCK = 64
 _MIN_BLOCK_BYTES = 3 << 19
 """Small clips make smaller blocks, so that a window draws on more places."""
 _SAMPLED_PAIRS = 1024
+_STRIDE = 2_654_435_761
+"""A prime. Even steps could all fall on the ends of shards."""
 _MAX_SCATTERED_SHARE = 0.02
 
 
@@ -98,7 +100,7 @@ def _storage_order(speech: SpeechView) -> Ints | None:
 
         return speech.gather(rows, read)
 
-    rows = np.unique(np.arange(_SAMPLED_PAIRS) * (count - 1) // _SAMPLED_PAIRS)
+    rows = np.unique(np.arange(_SAMPLED_PAIRS) * _STRIDE % (count - 1))
     (part, shard, start), (next_part, next_shard, next_start) = map(positions, (rows, rows + 1))
     jumps = (part != next_part) | (shard != next_shard) | (next_start < start)
     if jumps[shard >= 0].sum() <= _MAX_SCATTERED_SHARE * (shard >= 0).sum():

@@ -10,9 +10,9 @@ from fastio.cache.catalogue import read_catalogue
 from fastio.corpus import Corpus
 from fastio.corpus.table import Root, Table
 from fastio.corpus.table_arrays import unpack_table
-from fastio.storage.remote import shown
 from fastio.errors import CacheError
 from fastio.loading import SpeechDataset
+from fastio.storage.remote import shown
 
 
 def refuse_other_corpus(folder: Path, dataset: SpeechDataset, keys: NDArray[np.uint64]) -> None:

@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import soundfile
 from torch.utils.data import DataLoader
@@ -163,3 +164,15 @@ def test_a_server_without_validators_never_vouches_for_a_cache(server, local, fo
         dataset = fastio.SpeechDataset(f"{server.corpus}/one.csv", cache=folder)
         assert epoch(dataset, 1)[0][0]["audio"].tolist() == [[level] * 1600]
         dataset.release_buffers()
+
+
+@pytest.mark.parametrize("suffix", ["wav", "flac", "mp3"])
+def test_precompute_downloads_a_recording_once_for_all_its_segments(server, tmp_path, suffix):
+    path = server.root / f"long.{suffix}"
+    soundfile.write(path, np.random.default_rng(0).uniform(-0.3, 0.3, 120 * 16000), 16000)
+    url = f"{server.url}/{path.name}"
+    rows = [{"path": url, "offset": 1.3 * n, "duration": 1} for n in range(92)]
+    corpus = fastio.Corpus.from_records(rows)
+    done = fastio.precompute(corpus, tmp_path / "out", features="nemo", progress=False)
+    assert done["computed"] + done["reused"] == 92
+    assert server.sent_bytes < 1.1 * path.stat().st_size + (512 << 10)
