@@ -33,8 +33,8 @@ def pack_corpus(corpus: Corpus) -> tuple[dict[str, Any], Arrays]:
         if labels:
             arrays[name] = labels.positions.astype("<i4")
             described[name] = {
-                "names": labels.names,
-                "numbers": labels.numbering,
+                "names": list(labels.names),
+                "numbers": dict(labels.numbering),
                 "chosen": labels.chosen,
             }
     for number, extra in enumerate(table.extras.values()):

@@ -288,3 +288,11 @@ def test_out_is_neither_a_url_nor_the_corpus(manifest, tmp_path, monkeypatch):
         with pytest.raises(SettingError, match=words):
             command(tmp_path, "--out", out)
     assert sorted(os.listdir()) == ["a.flac", "train.jsonl"]
+
+
+def test_an_index_with_many_speakers_is_precomputed_and_inspected(manifest, tmp_path):
+    corpus = fastio.Corpus(manifest)[:30]
+    fastio.precompute(corpus, tmp_path / "out", sample_rate=16000, jobs=1, progress=False)
+    stored = fastio.Corpus(tmp_path / "out")
+    assert (stored.speakers, stored.speaker_map) == (corpus.speakers, corpus.speaker_map)
+    assert json.loads(json.dumps(fastio.inspect(corpus)))["speaker_map"] == corpus.speaker_map
