@@ -23,6 +23,9 @@ class ParquetShard(Shard):
         group = start >> GROUP_SHIFT
         return group << GROUP_SHIFT, (group + 1) << GROUP_SHIFT
 
+    def bytes_through(self, start: int, size_bytes: int) -> int:
+        return (start % (1 << GROUP_SHIFT) + 1) * size_bytes
+
     def place(self, start: int) -> str:
         group, row = divmod(start, 1 << GROUP_SHIFT)
         return f"row {row} of row group {group}"

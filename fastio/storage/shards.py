@@ -2,7 +2,9 @@
 
 import gzip
 import shutil
+import tempfile
 import zlib
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import BinaryIO, ClassVar
 
@@ -13,6 +15,13 @@ BLOCK_BYTES = 4 << 20
 
 Extent = tuple[int, int]
 """A first position and the one after the last, in a shard's own unit."""
+
+
+def span_in(bounds: list[int] | None, position: int, size_bytes: int) -> tuple[int, int]:
+    """A row's start and size in an unpacked extent, from what `Shard.unpack` gave."""
+    if bounds:
+        return bounds[position], bounds[position + 1] - bounds[position]
+    return position, size_bytes
 
 
 @dataclass(frozen=True)
@@ -40,6 +49,23 @@ class Shard:
     def extent(self, start: int, size_bytes: int) -> Extent:
         """The least that holds a row."""
         return start, start + size_bytes
+
+    def bytes_through(self, start: int, size_bytes: int) -> int:
+        """In a packed shard, about how much of its extent ends with this row."""
+        return start + size_bytes
+
+    def unpack_rows(
+        self, extent: Extent, sizes: Mapping[int, int], output: BinaryIO
+    ) -> dict[int, tuple[int, int]]:
+        """Writes some rows of a packed extent, and gives each one's start and size there."""
+        spans = {}
+        with tempfile.TemporaryFile() as whole:
+            bounds = self.unpack(extent, whole)
+            for position, size_bytes in sizes.items():
+                start, size = span_in(bounds, position - extent[0], size_bytes)
+                whole.seek(start)
+                spans[position] = output.tell(), output.write(whole.read(size))
+        return spans
 
     def place(self, start: int) -> str:
         """Where a row is, for messages."""

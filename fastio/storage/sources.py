@@ -21,7 +21,7 @@ from fastio.storage import files, mounts, remote
 from fastio.storage.blocks import Blocks
 from fastio.storage.fetched import Deferred, Fetched, Source, failure, location
 from fastio.storage.recordings import fetch_segment
-from fastio.storage.shards import Shard
+from fastio.storage.shards import Shard, span_in
 from fastio.storage.windows import Share, Windows
 
 __all__ = ["Deferred", "Fetched", "Source", "Sources", "failure", "fetch_one", "location"]
@@ -226,10 +226,11 @@ class _Reader:
                 files.read_range(shard.location, shard.version, start, stop) if size_bytes else b""
             )
             return Fetched.of(_name(source), data=data, version=version)
-        start -= first
-        if bounds := block.details:
-            start, size_bytes = bounds[start], bounds[start + 1] - bounds[start]
-        return Fetched.of(_name(source), block=block, span=(start, size_bytes), version=version)
+        if isinstance(block.details, dict):
+            span = block.details[start]
+        else:
+            span = span_in(block.details, start - first, size_bytes)
+        return Fetched.of(_name(source), block=block, span=span, version=version)
 
 
 _for_single_rows = Sources(0)

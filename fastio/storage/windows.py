@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 from fastio._threads import DaemonExecutor
@@ -18,6 +19,8 @@ _MAX_GAP_BYTES = 512 << 10
 """Reading past so much that nobody wants is quicker than another request."""
 _MAX_GAP_BYTES_IN_A_BATCH = 16 << 10
 """Enough for the transcripts between two clips."""
+_MAX_UNPACKED_RATIO = 1.3
+"""Leaves room for an extent that two windows share, which is then fetched once."""
 
 
 class Share(NamedTuple):
@@ -98,11 +101,15 @@ class Windows:
                 order.append(source[:2])
                 rows_of_path[source.path].append(source)
         found: Shares = {}
+        is_sparse = packed and _is_sparse(chain.from_iterable(rows_of_path.values()))
         for path, rows in rows_of_path.items():
             shard = rows[0].fetcher
             if any(row.fetcher is not shard and row.fetcher != shard for row in rows):
                 continue  # Corpora that were joined may know one path in two versions.
             if not isinstance(shard, Shard) or shard.is_in_place or shard.is_packed > packed:
+                continue
+            if shard.is_packed and is_sparse:
+                found |= self._sparse_shares(shard, rows)
                 continue
             extents = {row.start_byte: shard.extent(row.start_byte, row.size_bytes) for row in rows}
             share_of_extent: dict[Extent, Share] = {}
@@ -112,6 +119,30 @@ class Windows:
                 share_of_extent |= dict.fromkeys(run, Share(block, whole[0]))
             found |= {(path, start): share_of_extent[extent] for start, extent in extents.items()}
         return {row: found[row] for row in order if row in found}
+
+    def _sparse_shares(self, shard: Shard, rows: list[Deferred]) -> Shares:
+        """Blocks of only these rows. Whole extents would take many windows' room on the disk."""
+        sizes: dict[Extent, dict[int, int]] = defaultdict(dict)
+        for row in rows:
+            sizes[shard.extent(row.start_byte, row.size_bytes)][row.start_byte] = row.size_bytes
+        found: Shares = {}
+        for extent, own in sizes.items():
+            write = partial(shard.unpack_rows, extent, own)
+            share = Share(self._blocks.find((shard, frozenset(own)), write), extent[0])
+            found |= {(rows[0].path, start): share for start in own}
+        return found
+
+
+def _is_sparse(rows: Iterable[Deferred]) -> bool:
+    """Whether the rows of packed shards leave out much of what has to be unpacked for them."""
+    wanted: dict[tuple[str, int], int] = {}
+    reached: dict[tuple[str, Extent], int] = defaultdict(int)
+    for path, start, size_bytes, _, shard in rows:
+        if isinstance(shard, Shard) and shard.is_packed:
+            wanted[path, start] = size_bytes
+            unit = path, shard.extent(start, size_bytes)
+            reached[unit] = max(reached[unit], shard.bytes_through(start, size_bytes))
+    return sum(reached.values()) > _MAX_UNPACKED_RATIO * sum(wanted.values())
 
 
 def _runs(shard: Shard, extents: list[Extent], max_gap_bytes: int) -> Iterator[list[Extent]]:

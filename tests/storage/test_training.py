@@ -1,5 +1,6 @@
 """Epochs over remote shards that are many windows long."""
 
+import gzip
 import io
 import json
 import os
@@ -224,3 +225,31 @@ def test_a_job_killed_on_three_ranks_and_resumed_on_two_gives_each_row_once(buck
         int(row) for log in logs.values() for line in log for row in line.split()
     ) == list(range(ROWS))
     assert not list(tmp_path.glob("fastio-blocks-*"))
+
+
+def repack(bucket, kind):
+    """The same rows as tar.gz, or as Parquet in row groups of 20."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    for path in list(bucket.iterdir()):
+        if kind == "tar.gz":
+            path.with_suffix(".tar.gz").write_bytes(gzip.compress(path.read_bytes(), 1))
+        else:
+            with tarfile.open(path) as tar:
+                clips = [(m.name, tar.extractfile(m).read()) for m in tar if ".wav" in m.name]
+            cells = [{"audio": {"bytes": data, "path": name}, "text": "a"} for name, data in clips]
+            options = {"row_group_size": 20, "compression": "none", "use_dictionary": False}
+            pq.write_table(pa.Table.from_pylist(cells), path.with_suffix(".parquet"), **options)
+        path.unlink()
+
+
+@pytest.mark.parametrize("kind", ["tar.gz", "parquet"])
+def test_a_few_rows_of_packed_shards_take_only_their_own_room(bucket, spilled_bytes, kind):
+    whole = sum(path.stat().st_size for path in bucket.iterdir())
+    repack(bucket, kind)
+    rows, peak = [], 0
+    for batch in loader_of(dataset_of(fastio.Corpus(SOURCE)[3::10]), num_workers=0):
+        rows += rows_of([batch])
+        peak = max(peak, spilled_bytes())
+    assert flat(rows) == list(range(3, ROWS, 10)) and 0 < peak < 0.2 * whole
