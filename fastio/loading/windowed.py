@@ -26,7 +26,8 @@ _MIN_BLOCK_BYTES = 3 << 19
 _SAMPLED_PAIRS = 1024
 _STRIDE = 2_654_435_761
 """A prime. Even steps could all fall on the ends of shards."""
-_MAX_SCATTERED_SHARE = 0.02
+_MAX_JUMPS = 0.02
+_MAX_CHANGES_OF_WEIGHT = 0.15
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ def needs_windows(speech: SpeechView) -> bool:
 
 def window_planner(facts: SpeechFacts, settings: Settings) -> WindowPlanner:
     speech = facts.speech
-    planner = WindowPlanner(facts, settings, _max_window_bytes(speech), _storage_order(speech))
+    planner = WindowPlanner(facts, settings, _max_window_bytes(speech), _storage_order(facts))
     longest = planner.blocks.longest
     if settings.budget.exceeded_by(1, longest[:1], longest[-1:]).any():
         warnings.warn(
@@ -84,12 +85,13 @@ def window_planner(facts: SpeechFacts, settings: Settings) -> WindowPlanner:
     return planner
 
 
-def _storage_order(speech: SpeechView) -> Ints | None:
+def _storage_order(facts: SpeechFacts) -> Ints | None:
     """The rows as their shards hold them, if they have been shuffled or sorted.
 
+    A block has rows of one weight, so where weights alternate, a shard's rows go by those first.
     A sample tells, since sorting would slow every start.
     """
-    count = len(speech.dataset)
+    speech, count = facts.speech, len(facts)
     if count < 2 or not any(source.fetches_blocks for source in speech.sources):
         return None
 
@@ -103,9 +105,15 @@ def _storage_order(speech: SpeechView) -> Ints | None:
     rows = np.unique(np.arange(_SAMPLED_PAIRS) * _STRIDE % (count - 1))
     (part, shard, start), (next_part, next_shard, next_start) = map(positions, (rows, rows + 1))
     jumps = (part != next_part) | (shard != next_shard) | (next_start < start)
-    if jumps[shard >= 0].sum() <= _MAX_SCATTERED_SHARE * (shard >= 0).sum():
+    changes = np.broadcast_to(facts.weights(rows) != facts.weights(rows + 1), len(rows))
+    is_fetched = shard >= 0
+    if (jumps & is_fetched).sum() <= _MAX_JUMPS * is_fetched.sum() and (
+        (changes & is_fetched).sum() <= _MAX_CHANGES_OF_WEIGHT * is_fetched.sum()
+    ):
         return None
-    return np.lexsort(positions(np.arange(count))[::-1])
+    part, shard, start = positions(rows := np.arange(count))
+    weights = facts.weights(rows)
+    return np.lexsort([start, *([] if weights is None else [weights]), shard, part])
 
 
 def _max_window_bytes(speech: SpeechView) -> int:

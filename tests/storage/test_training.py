@@ -253,3 +253,31 @@ def test_a_few_rows_of_packed_shards_take_only_their_own_room(bucket, spilled_by
         rows += rows_of([batch])
         peak = max(peak, spilled_bytes())
     assert flat(rows) == list(range(3, ROWS, 10)) and 0 < peak < 0.2 * whole
+
+
+def test_groups_that_alternate_in_a_row_group_are_still_drawn_in_blocks(server, bucket):
+    repack(bucket, "parquet")
+    dataset = dataset_of(fastio.Corpus(SOURCE).with_column("side", [0, 1] * (ROWS // 2)))
+    server.clear()
+    loader = loader_of(dataset, balance={"side": {0: 1, 1: 3}}, num_workers=0)
+    rows = np.array(flat(rows_of(loader)))
+    loader.close()
+    assert (rows % 2).mean() == pytest.approx(0.75, abs=0.06)
+    assert server.sent_bytes < 2.4 * sum(path.stat().st_size for path in bucket.iterdir())
+
+
+def test_a_damaged_row_group_is_skipped_and_costs_no_step(bucket):
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    repack(bucket, "parquet")
+    table = pq.read_table(path := bucket / "2.parquet")
+    seconds = [(20_000 + row * 7919 % 40_000) / 48_000 for row in range(240, 360)]
+    pq.write_table(table.append_column("duration", pa.array(seconds)), path, row_group_size=20)
+    with open(path, "r+b") as file:
+        file.seek(pq.read_metadata(path).row_group(1).column(0).dictionary_page_offset)
+        file.write(bytes(64))
+    loader = loader_of(dataset_of(on_error="skip"))
+    batches = rows_of(loader)
+    assert len(batches) == len(loader) and loader.stats()["skipped_rows"] == 20
+    assert set(range(ROWS)) - set(flat(batches)) == set(range(260, 280))
