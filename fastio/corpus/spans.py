@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Mapping
-from itertools import permutations
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -111,8 +111,10 @@ def refuse_unnamed_spans(chunk: Chunk, used: Mapping[str, str], options: Options
         choices = [{"offset": start, role: name} for name in names for role in ("end", "duration")]
         choices += [{"offset": name, "end": start} for name in names if start == "offset"]
     else:
-        pairs = permutations(filter(varies_in_a_file, () if has_start else names), 2)
-        choices = [{"offset": a, "end": b} for a, b in pairs if (numbers[a] < numbers[b]).all()]
+        pairs = pairwise(filter(varies_in_a_file, () if has_start else names))
+        choices = [
+            {"offset": a, "end": b} for a, b in pairs if _are_spans(paths, numbers[a], numbers[b])
+        ]
     if choices:
         raise CorpusError(
             f"{chunk.place(0)}: one file has several transcripts, and their numbers may be times. "
@@ -120,6 +122,13 @@ def refuse_unnamed_spans(chunk: Chunk, used: Mapping[str, str], options: Options
             *(f"  columns={choice}" for choice in choices[:8]),
             "  columns={'end': None} reads each row to the end of its file",
         )
+
+
+def _are_spans(paths: list[str], starts: Seconds, ends: Seconds) -> bool:
+    """Whether these would be parts of their files, with little overlap."""
+    files = [np.array(paths) == path for path in set(paths)]
+    covered = sum(ends[rows].max() - starts[rows].min() for rows in files)
+    return bool((starts < ends).all() and (ends - starts).sum() <= 1.25 * covered)
 
 
 def picks_from_files(

@@ -68,7 +68,7 @@ def test_times_of_unknown_names_are_not_ignored(read, names, seconds, right):
 
 
 def test_a_clip_may_have_several_transcripts(read):
-    rows = [{"path": "clip.wav", "text": f"t{n}", "votes": n, "bytes": 900} for n in range(2)]
+    rows = [{"path": "clip.wav", "text": f"t{n}", "votes": n, "bytes": 900 + n} for n in range(2)]
     assert read(*rows).durations.tolist() == [2.5, 2.5]
 
 
