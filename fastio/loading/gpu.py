@@ -55,6 +55,15 @@ class Gpu:
         """The current stream waits. The host does not."""
         torch.cuda.current_stream(self.device).wait_event(event)
 
+    def wait_for_workers(self) -> None:
+        """The current stream waits for the default one, which is where workers' own work goes."""
+        current, default = (
+            torch.cuda.current_stream(self.device),
+            torch.cuda.default_stream(self.device),
+        )
+        if current != default:
+            current.wait_stream(default)
+
     def mark_used(self, tensor: Tensor) -> None:
         """Keeps memory that belongs to the copy stream until the current one is done with it."""
         if is_torch_allocated(tensor):

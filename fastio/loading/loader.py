@@ -302,6 +302,8 @@ class Loader(DataLoader[Any]):
 
     def _prepare_pass(self) -> None:
         self._rows.require_unchanged()
+        if self._speech and self._speech.follow_sampler():
+            self._workers = self._iterator = None  # Persistent processes have the old rows.
         # torch pins for its own workers, and starts CUDA only after it has forked them.
         builds_here = self._uses_threads or (self._planner is not None and not self.num_workers)
         pins = devices.is_gpu(self.device) or (self.pin_memory and builds_here)

@@ -45,8 +45,8 @@ class SpeechView:
     """For each part."""
     shape: ShapeOptions = field(default_factory=ShapeOptions)
     allocator: Allocator | None = None
-    sampled: NDArray[np.int64] | None = None
-    """The only rows that a sampler will ask for, where that matters."""
+    sampler: Any = None
+    """A `SubsetRandomSampler`, if references or substitutes must stay among its rows."""
 
     def __post_init__(self) -> None:
         self._first_numbers = [0, *accumulate(map(len, self.parts))]
@@ -59,6 +59,7 @@ class SpeechView:
         self._copies: list[int] | None = None
         self._groups: dict[int, Groups] = {}
         self._spares: dict[int, Spares] = {}
+        self._sampled: Rows | None = None
 
     @classmethod
     def of(cls, dataset: Any) -> "SpeechView | None":
@@ -86,7 +87,7 @@ class SpeechView:
         view = replace(self, shape=shape)
         sampler = getattr(sampler, "sampler", sampler)
         if self._borrows_rows and isinstance(sampler, SubsetRandomSampler):
-            view.sampled = np.arange(len(self.dataset))[np.asarray(sampler.indices, np.int64)]
+            view.sampler = sampler
         if len(self.parts) > 1:
             can_renumber = all(map(keeps_labels, self.parts))
             view.sources = numbered_together(self.sources, can_renumber=can_renumber)
@@ -95,6 +96,13 @@ class SpeechView:
         view._prepare_draws()
         view._confine_borrowing()
         return view
+
+    def follow_sampler(self) -> bool:
+        """Whether the sampler has been given other rows, as for the next fold."""
+        if self.sampler is None or np.array_equal(self._sampled, self.sampler.indices):
+            return False
+        self._confine_borrowing()
+        return True
 
     def with_sources(self, sources: list[ClipSource], **changes: Any) -> "SpeechView":
         view = replace(self, sources=sources, **changes)
@@ -174,7 +182,7 @@ class SpeechView:
         self._expect(indices)
         if not self.makes_own_items:
             # Substitutes come from this view, so that none is a row held out from it.
-            spares = range(len(self.dataset)) if self.sampled is None else self.sampled
+            spares = range(len(self.dataset)) if self.sampler is None else self.sampler.indices
             return build_or_substitute(self._build, indices, spares)
         rows, items = checked_rows(indices, len(self.dataset)), []
         request = self._request(indices, rows)
@@ -274,7 +282,7 @@ class SpeechView:
 
     @property
     def _is_whole(self) -> bool:
-        return self.numbers is None and self.sampled is None
+        return self.numbers is None and self.sampler is None
 
     @property
     def _borrows_rows(self) -> bool:
@@ -287,7 +295,10 @@ class SpeechView:
         """Keeps references and substitutes among this view's rows, so that none crosses a split."""
         if self._is_whole or not self._borrows_rows:
             return
-        numbers = self.all_numbers() if self.sampled is None else self.all_numbers()[self.sampled]
+        numbers = self.all_numbers()
+        if self.sampler is not None:
+            self._sampled = np.array(self.sampler.indices, np.int64)
+            numbers = numbers[self._sampled]
         distinct = np.unique(self._draw_numbers(numbers))
         for part, (source, first) in enumerate(zip(self.sources, self._first_draws, strict=True)):
             start, end = np.searchsorted(distinct, [first, first + len(source.corpus)])

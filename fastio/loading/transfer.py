@@ -84,12 +84,14 @@ class _GpuTransfer:
 
     def __init__(self, route: Route, pinned: PinnedMemory) -> None:
         self._route, self._pinned, self._gpu = route, pinned, pinned.gpu
+        self._workers_use_gpu = False
 
     def send(self, built: Built) -> tuple[Built, Event]:
         gpu, sources = self._gpu, []
 
         def copied(value: Any) -> Any:
             if not devices.is_dense_on_host(value):
+                self._workers_use_gpu |= isinstance(value, torch.Tensor) and value.is_cuda
                 return value
             sources.append(gpu.pin(value))
             return gpu.start_copy(sources[-1])
@@ -105,6 +107,8 @@ class _GpuTransfer:
     def receive(self, sent: tuple[Built, Event]) -> Built:
         ((batch, facts), arrival), route, gpu = sent, self._route, self._gpu
         gpu.wait_in_stream(arrival)
+        if self._workers_use_gpu:  # As when `transform` calls `.cuda()`.
+            gpu.wait_for_workers()
 
         def adopted(value: Any) -> Any:
             if isinstance(value, torch.Tensor) and value.device == gpu.device:

@@ -192,3 +192,17 @@ def test_the_batch_that_is_sent_ahead_is_not_counted_as_delivered(records, optio
     native = list(fastio.Loader(dataset, 8, seed=0))
     helpers.assert_close_batches(found, native[:2], "cuda")
     helpers.assert_close_batches(resumed, native[2:])
+
+
+def test_a_step_on_its_own_stream_waits_for_what_transform_made_on_the_gpu(records):
+    def late(batch):
+        audio = batch["audio"].cuda()
+        torch.cuda._sleep(200_000_000)
+        return {"doubled": audio * 2}
+
+    dataset = dataset_of(records[:8])
+    with torch.cuda.stream(torch.cuda.Stream()):
+        loader = fastio.Loader(dataset, 4, device="cuda", transform=late, num_workers=1)
+        found = [batch["doubled"].cpu() for batch in loader]
+    for ours, batch in zip(found, fastio.Loader(dataset, 4), strict=True):
+        assert torch.equal(ours, batch["audio"] * 2)

@@ -232,3 +232,12 @@ def test_a_named_file_is_trimmed_like_a_row(records, tmp_path):
     options = {"augment": augment.TrimSilence(), "reference": Reference(column="voice")}
     item = dataset_of([{**padded, "text": "a", "voice": padded["path"]}], **options)[0]
     assert item["audio_lens"] < 40000 and torch.equal(item["reference_audio"], item["audio"])
+
+
+@pytest.mark.parametrize("options", [{}, {"threads": False, "persistent_workers": True}])
+def test_references_follow_a_sampler_to_its_next_fold(records, options):
+    sampler, dataset = SubsetRandomSampler([]), dataset_of(records, reference=Reference())
+    loader = fastio.Loader(dataset, 3, sampler=sampler, num_workers=1, **options)
+    for fold in (range(6), range(6, 12)):
+        sampler.indices = list(fold)
+        assert {other for _, other in pairs_of(loader)} == set(fold)
