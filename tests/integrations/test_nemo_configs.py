@@ -42,6 +42,15 @@ def test_rows_are_cropped_without_lhotse_and_whole_with_it(lists):
         assert len(long["audio"]) - len(short["audio"]) in (1600, 1601)
 
 
+def test_text_field_is_read_only_with_lhotse_and_otherwise_named(lists, tmp_path, caplog):
+    row = {"audio_filepath": str(fastio.Corpus(lists[0])[0].path), "text": "a", "answer": "b"}
+    (manifest := tmp_path / "both.json").write_text(json.dumps(row))
+    for lhotse, text in [(True, "b"), (False, "a")]:
+        data = data_of(manifest_filepath=str(manifest), text_field="answer", use_lhotse=lhotse)
+        assert data.dataset[0]["text"] == text
+        assert ("NeMo ignores text_field" in caplog.text) != lhotse
+
+
 def test_nested_weights_multiply(lists):
     a, b = ({"type": "nemo", "manifest_filepath": path} for path in lists)
     entries = [{"type": "group", "input_cfg": [a, b], "weight": 3}, {**a, "weight": 1}]

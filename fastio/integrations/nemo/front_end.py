@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import torch
 
 from fastio.corpus import Corpus
@@ -131,15 +132,18 @@ class ModelTokenizer:
 
     @staticmethod
     def with_token_labels(corpus: Corpus) -> Corpus:
-        """Where a row has `token_labels`, this tokenizer will give those."""
-        if "token_labels" not in corpus.extra_columns:
+        """Where a row has `token_labels`, this tokenizer will give those, and it needs no text."""
+        if "token_labels" not in corpus.extra_columns or not len(corpus):
             return corpus
         labels = corpus.extra_values("token_labels", range(len(corpus)))
         texts = [
             text if ids is None else _as_text(ids)
             for text, ids in zip(corpus.texts, labels, strict=True)
         ]
-        return corpus.with_table(replace(corpus.table, texts=Strings.of(texts)), corpus.durations)
+        lacks_text = corpus.table.column("lacks_text") & np.array([ids is None for ids in labels])
+        numbers = {**corpus.table.numbers, "lacks_text": lacks_text}
+        table = replace(corpus.table, texts=Strings.of(texts), numbers=numbers)
+        return corpus.with_table(table, corpus.durations)
 
     def __call__(self, text: str) -> list[int]:
         if text.startswith(_IDS_MARK):

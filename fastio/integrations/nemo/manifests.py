@@ -77,6 +77,8 @@ def _read(section: Section, paths: list[str], reading: Options) -> Corpus:
     columns = dict(reading.get("columns") or {})
     if isinstance(channel := section.get("channel_selector"), str) and channel != "average":
         columns.setdefault("channel", channel)
+    if section.get("type") == "parquet" and section.get("audio_field"):
+        columns.setdefault("path", section.get("audio_field"))
 
     def read(**chosen: str) -> Corpus:
         return Corpus(paths, **{**reading, "columns": chosen | columns or None})
@@ -86,13 +88,18 @@ def _read(section: Section, paths: list[str], reading: Options) -> Corpus:
     # Only Lhotse reads text_field. Where NeMo would train on empty transcripts, the other is used.
     first, second = (field, "text") if section.uses_lhotse else ("text", field)
     try:
-        return read(text=first)
+        corpus = read(text=first)
     except (CorpusError, SettingError):
         with suppress(CorpusError, SettingError):
             corpus = read(text=second)
             _logger.warning("%s has no %r, so the transcripts are its %r", paths[0], first, second)
             return corpus
         raise
+    if not section.uses_lhotse and field in corpus.extra_columns:
+        _logger.warning(
+            "%s: NeMo ignores text_field without use_lhotse, and so does fastio", section.name
+        )
+    return corpus
 
 
 def _read_tarred(

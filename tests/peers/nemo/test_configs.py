@@ -5,8 +5,10 @@ import logging
 import tarfile
 from collections import Counter
 from itertools import islice
+from pathlib import Path
 
 import numpy as np
+import pyarrow.parquet
 import pytest
 import soundfile
 import torch
@@ -170,6 +172,27 @@ def test_rows_spans_and_tokens_equal_nemos(model, files, fields, lhotse):
         assert any(tokens[1:-1] == (5, 9, 7) for tokens, _ in rows) != lhotse
 
 
+def without_text(row, **fields):
+    return {key: value for key, value in row.items() if key != "text"} | fields
+
+
+def test_token_labels_or_a_text_file_stand_in_for_the_text_as_in_nemo(model, files):
+    (files.folder / "text.txt").write_text(files.rows[2]["text"] + "\n")
+    labelled = without_text(files.rows[1], token_labels=[5, 9, 7])
+    filed = without_text(files.rows[2], text_filepath=str(files.folder / "text.txt"))
+    for rows in ([files.rows[0], labelled, filed], [labelled]):
+        assert len(assert_same_rows(model, config_of(files.manifest(rows)))) == len(rows)
+
+
+@pytest.mark.parametrize("lhotse", [False, True])
+def test_an_empty_transcript_is_kept_as_in_nemo_and_an_absent_one_is_not(model, files, lhotse):
+    rows = [files.rows[0], {**files.rows[1], "text": ""}]
+    kept = assert_same_rows(model, config_of(files.manifest(rows), use_lhotse=lhotse))
+    config = config_of(files.manifest([*rows, without_text(files.rows[2])]), use_lhotse=lhotse)
+    assert len(rows_of(attach(model, config).train)) == len(kept) == 2
+    assert len(rows_of(nemos_loader(model, config))) == 3
+
+
 @pytest.mark.parametrize("fields", [{"is_tarred": True}, {**LHOTSE, "force_finite": True}], ids=str)
 def test_tarred_sets_equal_nemos(model, files, fields):
     manifest, tars = files.tarred(files.awkward_rows())
@@ -183,12 +206,15 @@ def test_only_the_listed_shards_are_read(model, files):
     assert len(assert_same_rows(model, config)) == 6
 
 
+def cut_of(row, **span):
+    cut = Recording.from_file(row["audio_filepath"]).to_cut().truncate(**span)
+    spoken = SupervisionSegment(cut.id, cut.recording_id, 0, cut.duration, text=row["text"])
+    cut.supervisions = [spoken]
+    return cut
+
+
 def test_cuts_and_manifests_in_a_finite_input_cfg_equal_nemos(model, files):
-    cuts = []
-    for row in files.rows[:4]:
-        cut = Recording.from_file(row["audio_filepath"]).to_cut().truncate(offset=0.1, duration=0.3)
-        cut.supervisions = [SupervisionSegment(cut.id, cut.recording_id, 0, 0.3, text=row["text"])]
-        cuts.append(cut)
+    cuts = [cut_of(row, offset=0.1, duration=0.3) for row in files.rows[:4]]
     CutSet(cuts).to_file(files.folder / "cuts.jsonl.gz")
     entries = [
         {"type": "lhotse", "cuts_path": str(files.folder / "cuts.jsonl.gz"), "weight": 9},
@@ -196,6 +222,34 @@ def test_cuts_and_manifests_in_a_finite_input_cfg_equal_nemos(model, files):
     ]
     config = config_of(input_cfg=entries, force_finite=True, **LHOTSE)
     assert len(assert_same_rows(model, config)) == 12
+
+
+@pytest.mark.parametrize("kind", ["nemo_tarred", "lhotse_shar", "parquet"])
+def test_each_kind_of_shard_in_an_input_cfg_equals_nemos(model, files, tmp_path, kind):
+    rows = files.rows[:4]
+    if kind == "nemo_tarred":
+        manifest, tars = files.tarred(rows)
+        entry = {"manifest_filepath": manifest, "tarred_audio_filepaths": tars}
+    elif kind == "lhotse_shar":
+        cuts = CutSet([cut_of(row) for row in rows])
+        cuts.to_shar(tmp_path, fields={"recording": "wav"}, shard_size=2)
+        entry = {"shar_path": str(tmp_path)}
+    else:
+        clips = [{"bytes": Path(row["audio_filepath"]).read_bytes()} for row in rows]
+        columns = {"audio": clips[::-1], "clean": clips, "said": [row["text"] for row in rows]}
+        pyarrow.parquet.write_table(pyarrow.table(columns), path := tmp_path / "rows.parquet")
+        entry = {"manifest_filepath": str(path), "audio_field": "clean", "text_field": "said"}
+    config = config_of(input_cfg=[{"type": kind, **entry}], force_finite=True, **LHOTSE)
+    assert len(assert_same_rows(model, config, atol=1e-4)) == 4
+
+
+@pytest.mark.parametrize(("lhotse", "channel"), [(False, 1), (False, "average"), (True, 1)])
+def test_the_selected_channel_equals_nemos(model, files, tmp_path, lhotse, channel):
+    samples = np.random.default_rng(0).uniform(-0.4, 0.4, (RATE, 2))
+    soundfile.write(path := tmp_path / "stereo.wav", samples, RATE)
+    manifest = files.manifest([{**files.rows[0], "audio_filepath": str(path), "duration": 1.0}])
+    config = config_of(manifest, channel_selector=channel, use_lhotse=lhotse)
+    assert len(assert_same_rows(model, config, atol=1e-6)) == 1
 
 
 def test_perturb_speed_gives_each_row_at_three_speeds_as_nemo_does(model, files):

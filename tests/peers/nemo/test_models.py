@@ -163,6 +163,13 @@ def test_the_largest_batch_is_found_on_the_models_own_step(folder, tmp_path, rou
     assert model._scheduler["scheduler"].max_steps == model.trainer.global_step
 
 
+def test_a_release_without_a_hook_is_refused_by_name(folder):
+    model = transducer(folder)
+    del model._train_dl
+    with pytest.raises(SettingError, match=r"nemo-toolkit \d.* has no .*_train_dl"):
+        attach(model, data_config(folder))
+
+
 def test_attach_gives_its_loaders_and_a_log(folder, tmp_path):
     model, log = transducer(folder), tmp_path / "run.jsonl"
     config = {"train_ds": data_config(folder), "validation_ds": data_config(folder, "two")}
