@@ -146,7 +146,8 @@ void pad_lines(const float* values, int64_t lines, int64_t count, int64_t width,
 
 #endif
 
-constexpr Converters kConverters = {to_float16, to_bfloat16, from_float16, to_int16, from_int16, pad_lines};
+constexpr Converters kConverters = {to_float16, to_bfloat16, from_float16,
+                                    to_int16,   from_int16,  pad_lines};
 
 }  // namespace
 }  // namespace fastio

@@ -40,7 +40,8 @@ class FrontEnd {
   FrontEnd(const FrontEnd&) = delete;
 
   // `mel` is [mel_count][n_fft / 2 + 1] and `dct` is [cepstrum_count][its input's bins].
-  // `statistics` is [2][the output's bins]: means and inverse deviations, in place of the settings'.
+  // `statistics` is [2][the output's bins]: means and inverse deviations, in place of the
+  // settings'.
   void add_head(const HeadSettings& settings, const float* mel, const float* dct,
                 const float* statistics = nullptr);
 

@@ -111,7 +111,8 @@ void BatchJob::allocate(const std::vector<size_t>& kept) {
         built.shape = output.shape;
         built.width = rounded_up(frames, output.width_multiple);
         const size_t value_bytes = slot.type == ValueType::kFloat32 ? 4 : 2;
-        const size_t bytes = kept.size() * std::max(output.shape.bins, 1) * built.width * value_bytes;
+        const size_t bytes =
+            kept.size() * std::max(output.shape.bins, 1) * built.width * value_bytes;
         if (slot.pool) {
           built.values = slot.pool->acquire(bytes);
         } else {
@@ -170,8 +171,8 @@ void BatchJob::fill_take(Clip& clip, size_t branch, size_t first_slot, int64_t p
     FrameRow frames[kMaxHeads];
     for (int head = 0; head < heads; ++head) {
       const int bins = std::max(built[head].shape.bins, 1);
-      frames[head] = {wide, extent, extent, bins, built[head].shape.time_major,
-                      wanted[first + head].pad_value};
+      frames[head] = {
+          wide, extent, extent, bins, built[head].shape.time_major, wanted[first + head].pad_value};
       if (is_narrow) {
         wide += bins * extent;
       } else {

@@ -144,8 +144,7 @@ void BufferPool::gather_pages(Block& block) {
 void BufferPool::give_back(Blocks::iterator block) {
   Blocks unwanted;  // Freed after the lock.
   const std::lock_guard lock(pools_mutex);
-  const size_t idle_count =
-      std::distance(blocks_.begin(), first_in_use());
+  const size_t idle_count = std::distance(blocks_.begin(), first_in_use());
   const bool has_room =
       idle_count < kMaxIdleBlocks && count_idle_bytes() + block->touched_bytes <= kMaxIdleBytes;
   Blocks& target = idle_count < kAlwaysKeptBlocks || has_room ? blocks_ : unwanted;

@@ -131,7 +131,8 @@ PartReader::PartReader(const Part& part, int sample_rate, Worker& worker, const 
   const bool may_share = sibling && !sibling->recording_->follows_wanted_rate();
   // Opening a file shows whether this rate changes its samples. With a library it also decodes it.
   if (!may_share || sibling->recording_->is_native()) {
-    const int wanted_rate = part.speed == 1 ? sample_rate : 0;  // A change of speed moves the bands.
+    const int wanted_rate =
+        part.speed == 1 ? sample_rate : 0;  // A change of speed moves the bands.
     blaming(part, [&] { recording_ = std::make_shared<Recording>(part, wanted_rate, worker); });
   }
   if (may_share && !(recording_ && recording_->follows_wanted_rate())) {
@@ -145,7 +146,8 @@ PartReader::PartReader(const Part& part, int sample_rate, Worker& worker, const 
 
 void PartReader::require_listed_length() const {
   const double seconds = static_cast<double>(recording_->samples()) / decoded_rate();
-  if (part_.listed_seconds < 0 || seconds <= 2 * part_.listed_seconds + kMostUnlistedSeconds) return;
+  if (part_.listed_seconds < 0 || seconds <= 2 * part_.listed_seconds + kMostUnlistedSeconds)
+    return;
   throw PartError("it is listed as " + seconds_text(part_.listed_seconds) + " but lasts " +
                       seconds_text(seconds) +
                       "; correct the manifest, or give the row an offset to read only that much",

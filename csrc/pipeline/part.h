@@ -69,7 +69,8 @@ class Recording {
 class PartReader {
  public:
   // Shares the decoding of `sibling`, the same part at another rate, if that changes no sample.
-  PartReader(const Part& part, int sample_rate, Worker& worker, const PartReader* sibling = nullptr);
+  PartReader(const Part& part, int sample_rate, Worker& worker,
+             const PartReader* sibling = nullptr);
 
   int64_t samples() const { return silence_before_ + sounding_ + silence_after_; }
   int decoded_rate() const { return recording_->sample_rate(); }

@@ -114,7 +114,10 @@ class NoiseStep : public WaveformStep {
   // `place` is in [0, 1), among the stretch's possible starts. Given `long_seconds`, the length of
   // a noise in one part, only the stretch is read and nothing is cached.
   NoiseStep(KernelCall call, SideRow noise, double place, double long_seconds)
-      : call_(std::move(call)), noise_(std::move(noise)), place_(place), long_seconds_(long_seconds) {}
+      : call_(std::move(call)),
+        noise_(std::move(noise)),
+        place_(place),
+        long_seconds_(long_seconds) {}
   void apply(Signal& signal, Worker& worker) const override;
 
  private:

@@ -7,9 +7,9 @@
 #include <fstream>
 #include <thread>
 
-#include "pipeline/batch_job.h"
 #include "cache/folder_store.h"
 #include "check.h"
+#include "pipeline/batch_job.h"
 
 using namespace fastio;
 
@@ -65,7 +65,8 @@ void build_augmented(const Setup& setup, std::shared_ptr<SoundCache> noises,
   const ReverbStep reverb({responses, size_t(sound), {part_of(setup, sound)}}, true, true);
   const KernelCall add = {reinterpret_cast<uintptr_t>(add_table)};
   const SideRow noise = {noises, size_t(sound), {part_of(setup, sound)}};
-  const NoiseStep whole(add, noise, 0.9, 0), stretch(add, noise, 0.9, 1.0 * samples_in(sound) / kRate);
+  const NoiseStep whole(add, noise, 0.9, 0),
+      stretch(add, noise, 0.9, 1.0 * samples_in(sound) / kRate);
   const BuiltOutput audio = build(setup, 6, {&speed, &reverb, &whole, &stretch})[0];
   for (size_t row = 0; row < audio.lengths.size(); ++row) {
     CHECK(audio.lengths[row] == samples_in(6 + row) * 10 / 11);
