@@ -30,6 +30,9 @@ std::unique_ptr<AudioReader> open_reader(const AudioSource& source, const AudioL
   if (auto reader = open_wav(bytes, window, start, limits)) return reader;
   if (auto reader = open_flac(bytes, window, start, limits)) return reader;
   if (auto reader = open_opus(bytes, window, start, limits, wanted_rate)) return reader;
+  // The search for MP3 frames reads 64 KiB, which is more than a segment of Vorbis takes.
+  const uint8_t* const magic = window.peek(bytes, start, 4);
+  if (magic && std::memcmp(magic, "OggS", 4) == 0) return nullptr;
   return open_mp3(bytes, start, limits, wanted_rate);
 }
 

@@ -78,8 +78,8 @@ def bench(
 
         if source is None:
             clips = min(clips, _GENERATED_DEVICE_CLIPS) if device else clips
-            _note(f"Generating {clips} clips")
             rate = choose_task(task or ("asr" if device else "tts")).sample_rate
+            _note(f"Generating {clips} clips")
             corpus = generated("timed", clips, rate)
         elif config := read_config(source, **reading):
             corpus, task = config.corpus, task or config.task

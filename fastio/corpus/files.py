@@ -27,7 +27,9 @@ def list_folder(folder: Path) -> tuple[list[str], list[str]]:
         with os.scandir(folder) as entries:
             for entry in entries:
                 if not entry.name.startswith(".") and entry.name != "__MACOSX":
-                    (folders if entry.is_dir() else files).append(entry.name)
+                    # The entry's own test raises for a link that leads to itself.
+                    is_folder = os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
+                    (folders if is_folder else files).append(entry.name)
     except OSError as error:
         raise CorpusError(f"{folder}: {error.strerror}") from None
     return sorted(files), sorted(folders)

@@ -52,7 +52,7 @@ PRECOMPUTE_CASES = {
     "--out ''": "after --out is empty",
     "--out out --features vits": "no preset 'vits'",
     "--out out --features nemo --features kaldi": "KEY=NAME",
-    "--out out --features nemo --sample-rate 8000": "one sample rate",
+    "--out out --features nemo --sample-rate 8000": "the rate of no output",
     "--out out --pitch": "(on the command line: --features NAME)",
     "--out out --sample-rate 0": "got 0",
     "--out out --sample-rate 20000 --limit max_sample_rate=16000": "over the limit of 16000",

@@ -1,3 +1,4 @@
+import gc
 import pickle
 import shutil
 import subprocess
@@ -71,8 +72,9 @@ def test_rows_never_gives_up_the_gil(corpus):
     ran, wake = [], threading.Event()
     waiter = threading.Thread(target=lambda: (wake.wait(), ran.append(True)))
     indices, interval = list(range(9)) * 200, sys.getswitchinterval()
+    gc.collect()  # Other tests' garbage may close files.
+    sys.setswitchinterval(1000)  # First, or the thread might already wait with the short one.
     waiter.start()
-    sys.setswitchinterval(1000)
     try:
         wake.set()
         for _ in range(30):

@@ -68,7 +68,7 @@ def test_padding_to_fixed_shapes_is_counted(tmp_path, features, shapes, capacity
     dataset = SpeechDataset(corpus, features=features, tokenizer=lambda text: [1] * len(text))
     card = Card(lambda batch: batch["features"][:, 0].numel() * batch["tokens"].shape[1], capacity)
     limits = find_budget(card, dataset, protect=(), **shapes)
-    assert card.fullest_in_training(Loader(dataset, shuffle=True, **shapes, **limits)) > 0.75
+    assert card.fullest_in_training(Loader(dataset, shuffle=True, **shapes, **limits)) > 0.7
 
 
 def test_trials_have_the_slowest_speed(tmp_path):

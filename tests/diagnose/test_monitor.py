@@ -168,7 +168,7 @@ def test_a_killed_run_can_be_read_and_added_to(log):
     own.write_bytes(own.read_bytes()[:-9])
     list(monitor(range(3), log=own))
     content = read_log(own)
-    assert (len(content.ranks[0]), len(content.others[0]), content.damaged_lines) == (3, 9, 1)
+    assert (len(content.ranks[0]), len(content.others[0]), content.damaged_lines) == (9, 3, 1)
 
 
 def test_without_a_log_the_verdict_is_printed(capsys, tmp_path, monkeypatch):

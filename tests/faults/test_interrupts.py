@@ -128,6 +128,7 @@ def test_a_program_that_forks_is_interrupted_and_exits(records, tmp_path):
 def test_a_read_that_never_returns_holds_up_neither_close_nor_ctrl_c(tmp_path):
     os.mkfifo(tmp_path / "fifo")
     program = """
+        import time
         import fastio
         class Stuck:
             def __len__(self):
@@ -147,14 +148,15 @@ def test_a_read_that_never_returns_holds_up_neither_close_nor_ctrl_c(tmp_path):
         batches = iter(fastio.Loader(Stuck(), num_workers=2, threads=True, timeout=0.1))
         try:
             next(batches)
-        except RuntimeError:
-            print("stuck")
-        signal.pause()
+        except RuntimeError as error:
+            cause = str(error)
+        print("stuck:", cause, flush=True)
+        time.sleep(100)
     """
     with running(program, tmp_path / "fifo") as process:
         for _ in range(2):
             expect(process, "Loader timed out after 0.1 seconds")
-        expect(process, "stuck")
+        expect(process, "stuck: Loader timed out after 0.1 seconds")
         press_ctrl_c(process)
         assert process.wait(HANG_SECONDS) == -signal.SIGINT
         assert process.stderr.read().count("Traceback") == 1

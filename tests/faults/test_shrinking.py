@@ -5,7 +5,6 @@ import os
 import shutil
 import tarfile
 import threading
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -14,8 +13,8 @@ import pytest
 import soundfile
 
 import fastio
-from fastio.audio import _sndfile
 from fastio.audio._open import open_clip
+from fastio.audio.source import AudioSource
 from fastio.errors import AudioError, CacheError, CorpusError, FastioError
 from fastio.limits import DEFAULT_LIMITS
 from tests.loading.helpers import assert_same_batches
@@ -41,9 +40,9 @@ def write_corpus(folder, kind):
                 archive.addfile(member, io.BytesIO(clip))
         return fastio.Corpus(path), path
     if container == "parquet":
-        pq.write_table(pa.table({"audio": clips}), folder / "rows.parquet")
-        corpus = fastio.Corpus(folder / "rows.parquet")
-        return corpus, Path(corpus[5].path)  # The audio is read from an unpacked copy.
+        path = folder / "rows.parquet"
+        pq.write_table(pa.table({"audio": clips}), path, row_group_size=1)
+        return fastio.Corpus(path), path
     records = []
     for row, clip in enumerate(clips):
         (path := folder / f"{row}.audio").write_bytes(clip)
@@ -80,24 +79,33 @@ def test_in_mid_epoch(tmp_path, kind, fault, read_ahead):
     assert_same_batches(delivered, expected[: len(delivered)])
 
 
-@pytest.mark.parametrize("kind", KINDS[:-1])
+def cut_after_the_header(path, source):
+    with open_clip(source, DEFAULT_LIMITS) as clip:
+        os.truncate(path, source.start_byte + 1000)
+        return clip.read(0, clip.samples, -1)
+
+
+@pytest.mark.parametrize("kind", ["wav", "flac", "tar-flac"])
 def test_between_the_header_and_the_samples(tmp_path, kind):
     corpus, path = write_corpus(tmp_path, kind)
-    source = corpus.table.source(5)
-    with pytest.raises(AudioError, match=path.name), open_clip(source, DEFAULT_LIMITS) as clip:
-        os.truncate(path, source.start_byte + 1000)
-        clip.read(0, clip.samples, -1)
+    with pytest.raises(AudioError, match=path.name):
+        cut_after_the_header(path, corpus.table.source(5))
 
 
-def test_an_ogg_file_just_before_its_decoder_measures_it(tmp_path, monkeypatch):
-    soundfile.write(path := tmp_path / "clip.ogg", NOISE.ravel(), 16000)
-    open_soundfile = _sndfile.open_soundfile
-    monkeypatch.setattr(_sndfile, "open_soundfile", lambda clip: cut(path) or open_soundfile(clip))
-    with pytest.raises(AudioError, match=r"clip\.ogg: the file changed"):
-        fastio.load(path)
+@pytest.mark.parametrize("suffix", ["mp3", "ogg"])
+def test_a_short_lossy_clip_is_already_read_and_a_long_one_fails(tmp_path, suffix):
+    soundfile.write(path := tmp_path / f"clip.{suffix}", NOISE[0], 16000)
+    whole = fastio.load(path)[0].numpy().ravel()
+    assert np.array_equal(cut_after_the_header(path, AudioSource(str(path))).ravel(), whole)
+    with soundfile.SoundFile(path, "w", 16000, 1) as file:
+        for _ in range(60):
+            file.write(NOISE.ravel())
+    with pytest.raises(AudioError, match=path.name):
+        cut_after_the_header(path, AudioSource(str(path)))
 
 
-@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "ogg"])
+# A shard that has changed once is never read again, so these are the files of single rows.
+@pytest.mark.parametrize("kind", ["wav", "flac", "mp3", "ogg", "npy"])
 def test_at_any_moment(tmp_path, kind):
     corpus, path = write_corpus(tmp_path, kind)
     dataset, content = loader_of(corpus, kind).dataset, path.read_bytes()
@@ -127,7 +135,7 @@ def test_at_any_moment(tmp_path, kind):
         thread.join()
 
 
-def test_a_parquet_file_while_it_is_unpacked(tmp_path, monkeypatch):
+def test_a_parquet_file_while_it_is_scanned(tmp_path, monkeypatch):
     path = tmp_path / "rows.parquet"
     pq.write_table(pa.table({"audio": [encoded(0, "wav")] * 100}), path, row_group_size=10)
     batches = pq.ParquetFile.iter_batches
