@@ -97,8 +97,9 @@ def test_a_short_lossy_clip_is_already_read_and_a_long_one_fails(tmp_path, suffi
     soundfile.write(path := tmp_path / f"clip.{suffix}", NOISE[0], 16000)
     whole = fastio.load(path)[0].numpy().ravel()
     assert np.array_equal(cut_after_the_header(path, AudioSource(str(path))).ravel(), whole)
-    with soundfile.SoundFile(path, "w", 16000, 1) as file:
-        for _ in range(60):
+    large = {"compression_level": 0, "bitrate_mode": "CONSTANT" if suffix == "mp3" else None}
+    with soundfile.SoundFile(path, "w", 16000, 1, **large) as file:
+        for _ in range(20):
             file.write(NOISE.ravel())
     with pytest.raises(AudioError, match=path.name):
         cut_after_the_header(path, AudioSource(str(path)))

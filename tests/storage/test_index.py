@@ -295,4 +295,5 @@ def test_an_index_with_many_speakers_is_precomputed_and_inspected(manifest, tmp_
     fastio.precompute(corpus, tmp_path / "out", sample_rate=16000, jobs=1, progress=False)
     stored = fastio.Corpus(tmp_path / "out")
     assert (stored.speakers, stored.speaker_map) == (corpus.speakers, corpus.speaker_map)
-    assert json.loads(json.dumps(fastio.inspect(corpus)))["speaker_map"] == corpus.speaker_map
+    inspected = CliRunner().invoke(app, ["inspect", str(manifest), "--json"])
+    assert json.loads(inspected.stdout)["speaker_map"] == corpus.speaker_map
