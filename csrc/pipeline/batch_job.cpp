@@ -1,6 +1,8 @@
 #include "pipeline/batch_job.h"
 
 #include <algorithm>
+#include <mutex>
+#include <numeric>
 
 #include "cache/convert.h"
 
@@ -12,17 +14,20 @@ int64_t rounded_up(int64_t value, int64_t multiple) {
 }
 
 // A thread's buffers pass from job to job. One that starts inside a user's transform has its own.
+thread_local Buffers idle_buffers;
+
 class BufferLoan {
  public:
-  explicit BufferLoan(Buffers& borrower) : borrower_(borrower) { std::swap(idle, borrower_); }
+  BufferLoan(Buffers& lender, Buffers& borrower) : lender_(lender), borrower_(borrower) {
+    std::swap(lender_, borrower_);
+  }
   ~BufferLoan() {
     borrower_.release_if_large();
-    std::swap(idle, borrower_);
+    std::swap(lender_, borrower_);
   }
 
  private:
-  static thread_local inline Buffers idle;
-  Buffers& borrower_;
+  Buffers &lender_, &borrower_;
 };
 
 void compute(const Output& output, const float* samples, int64_t count, const FrameRow* frames) {
@@ -53,13 +58,49 @@ void write_narrow(const FrameRow& row, ValueType type, int64_t width, uint16_t* 
   }
 }
 
+// The outputs of one front end: from the cache if it has them all, and else into it.
+void fill_group(Clip& clip, size_t branch, size_t first, FrameRow* frames, const float*& samples,
+                Worker& worker) {
+  const Output* const group = &clip.recipe.branches[branch].outputs[first];
+  const int heads = group->group_size();
+  Take& take = clip.takes[branch];
+  const Entry** const entries = take.entries.empty() ? nullptr : &take.entries[first];
+  if (take.is_cached && std::count(entries, entries + heads, nullptr) == 0) {
+    const Stopwatch stopwatch(worker.seconds.read);
+    for (int head = 0; head < heads; ++head) {
+      read_frames(*group[head].store, *entries[head], frames[head]);
+    }
+    return;
+  }
+  if (!samples) samples = clip.samples(branch, worker);
+  {
+    const Stopwatch stopwatch(worker.seconds.features);
+    compute(*group, samples, take.output_samples, frames);
+  }
+  if (!group->store) return;
+  const Stopwatch stopwatch(worker.seconds.write);
+  const std::optional<SourceKey> key = clip.key_to_store(take);
+  for (int head = 0; head < heads; ++head) {
+    // Rounded in the batch too, so that the first epoch equals the later ones.
+    const bool is_half = group[head].stores_float16 && round_to_float16(frames[head]);
+    if (!key || entries[head]) continue;
+    write_frames(*group[head].store, *key, take.output_samples, frames[head], is_half);
+    entries[head] = group[head].store->find(*key);
+  }
+}
+
 }  // namespace
 
-BatchJob::BatchJob(std::vector<Slot> slots, size_t row_count, const Host& host)
-    : rows(row_count), worker{host}, slots_(std::move(slots)) {}
+BatchJob::BatchJob(std::vector<Slot> slots, size_t row_count, const Host& host, RowQueue& queue,
+                   size_t min_shared_bytes)
+    : rows(row_count),
+      worker{host},
+      slots_(std::move(slots)),
+      queue_(queue),
+      min_shared_bytes_(min_shared_bytes) {}
 
 void BatchJob::run() {
-  const BufferLoan loan(worker.buffers);
+  const BufferLoan loan(idle_buffers, worker.buffers);
   for (size_t clip = 0; clip < clips.size(); ++clip) {
     attempt(clip, [&] { clips[clip].open(worker); });
   }
@@ -71,11 +112,12 @@ void BatchJob::run() {
     }
     outputs.clear();
     if (kept.empty()) return;
-    allocate(kept);
-    is_whole = true;
-    for (size_t position = 0; position < kept.size(); ++position) {
-      is_whole &= fill_row(kept[position], position);
-    }
+    const std::vector<size_t> sizes = measure(kept);
+    const bool is_shared = std::reduce(sizes.begin(), sizes.end()) >= min_shared_bytes_;
+    allocate(sizes, [&] {
+      if (is_shared) queue_.help(ticket_, worker.buffers);
+    });
+    is_whole = is_shared ? fill_shared(kept) : fill_alone(kept);
   }
 }
 
@@ -92,7 +134,8 @@ bool BatchJob::attempt(size_t clip, Work work) {
   return !row.is_dropped;
 }
 
-void BatchJob::allocate(const std::vector<size_t>& kept) {
+std::vector<size_t> BatchJob::measure(const std::vector<size_t>& kept) {
+  std::vector<size_t> sizes;
   for (size_t first_clip = 0; first_clip < clips.size(); first_clip += rows.size()) {
     const std::vector<Branch>& branches = clips[first_clip + kept[0]].recipe.branches;
     for (size_t branch = 0; branch < branches.size(); ++branch) {
@@ -111,21 +154,50 @@ void BatchJob::allocate(const std::vector<size_t>& kept) {
         built.shape = output.shape;
         built.width = rounded_up(frames, output.width_multiple);
         const size_t value_bytes = slot.type == ValueType::kFloat32 ? 4 : 2;
-        const size_t bytes =
-            kept.size() * std::max(output.shape.bins, 1) * built.width * value_bytes;
-        if (slot.pool) {
-          built.values = slot.pool->acquire(bytes);
-        } else {
-          void* lent = nullptr;
-          worker.host.call(&Host::allocate, outputs.size() - 1, bytes, &lent);
-          built.values = {lent, [](void*) {}};
-        }
+        sizes.push_back(kept.size() * std::max(output.shape.bins, 1) * built.width * value_bytes);
       }
+    }
+  }
+  return sizes;
+}
+
+void BatchJob::allocate(const std::vector<size_t>& sizes, const std::function<void()>& meanwhile) {
+  meanwhile();
+  for (size_t slot = 0; slot < sizes.size(); ++slot) {
+    if (const auto& pool = slots_[slot].pool) {
+      outputs[slot].values = pool->acquire(sizes[slot], meanwhile);
+    } else {
+      void* lent = nullptr;
+      worker.host.call(&Host::allocate, slot, sizes[slot], &lent);
+      outputs[slot].values = {lent, [](void*) {}};
     }
   }
 }
 
-bool BatchJob::fill_row(size_t row, int64_t position) {
+bool BatchJob::fill_alone(const std::vector<size_t>& kept) {
+  bool is_whole = true;
+  for (size_t position = 0; position < kept.size(); ++position) {
+    is_whole &= fill_row(kept[position], position, worker);
+  }
+  return is_whole;
+}
+
+bool BatchJob::fill_shared(const std::vector<size_t>& kept) {
+  std::mutex mutex;
+  bool is_whole = true;
+  const auto fill = [&](size_t position, Buffers& buffers) {
+    Worker guest{worker.host, worker.resamplers};
+    const BufferLoan loan(buffers, guest.buffers);
+    const bool holds = fill_row(kept[position], position, guest);
+    const std::lock_guard lock(mutex);
+    is_whole &= holds;
+    worker.seconds += guest.seconds;
+  };
+  queue_.fill_all(ticket_, kept.size(), fill, worker.buffers);
+  return is_whole;
+}
+
+bool BatchJob::fill_row(size_t row, int64_t position, Worker& worker) {
   size_t slot = 0;
   for (size_t index = row; index < clips.size(); index += rows.size()) {
     Clip& clip = clips[index];
@@ -133,7 +205,7 @@ bool BatchJob::fill_row(size_t row, int64_t position) {
     const bool is_good = attempt(index, [&] {
       try {
         for (size_t branch = 0; branch < clip.takes.size(); ++branch) {
-          fill_take(clip, branch, slot, position);
+          fill_take(clip, branch, slot, position, worker);
           slot += clip.recipe.branches[branch].outputs.size();
         }
       } catch (const DamageError& error) {
@@ -150,7 +222,8 @@ bool BatchJob::fill_row(size_t row, int64_t position) {
   return true;
 }
 
-void BatchJob::fill_take(Clip& clip, size_t branch, size_t first_slot, int64_t position) {
+void BatchJob::fill_take(Clip& clip, size_t branch, size_t first_slot, int64_t position,
+                         Worker& worker) {
   const std::vector<Output>& wanted = clip.recipe.branches[branch].outputs;
   const Take& take = clip.takes[branch];
   const float* samples = take.is_cached ? nullptr : clip.samples(branch, worker);
@@ -180,7 +253,7 @@ void BatchJob::fill_take(Clip& clip, size_t branch, size_t first_slot, int64_t p
         frames[head].width = built[head].width;
       }
     }
-    fill_group(clip, branch, first, frames, samples);
+    fill_group(clip, branch, first, frames, samples, worker);
 
     for (const auto& [output, step] : take.feature_steps) {
       if (output < first || output >= first + heads) continue;
@@ -195,37 +268,6 @@ void BatchJob::fill_take(Clip& clip, size_t branch, size_t first_slot, int64_t p
       write_narrow(frames[head], slots->type, built[head].width,
                    static_cast<uint16_t*>(built[head].values.get()) + row_start(head));
     }
-  }
-}
-
-// The outputs of one front end: from the cache if it has them all, and else into it.
-void BatchJob::fill_group(Clip& clip, size_t branch, size_t first, FrameRow* frames,
-                          const float*& samples) {
-  const Output* const group = &clip.recipe.branches[branch].outputs[first];
-  const int heads = group->group_size();
-  Take& take = clip.takes[branch];
-  const Entry** const entries = take.entries.empty() ? nullptr : &take.entries[first];
-  if (take.is_cached && std::count(entries, entries + heads, nullptr) == 0) {
-    const Stopwatch stopwatch(worker.seconds.read);
-    for (int head = 0; head < heads; ++head) {
-      read_frames(*group[head].store, *entries[head], frames[head]);
-    }
-    return;
-  }
-  if (!samples) samples = clip.samples(branch, worker);
-  {
-    const Stopwatch stopwatch(worker.seconds.features);
-    compute(*group, samples, take.output_samples, frames);
-  }
-  if (!group->store) return;
-  const Stopwatch stopwatch(worker.seconds.write);
-  const std::optional<SourceKey> key = clip.key_to_store(take);
-  for (int head = 0; head < heads; ++head) {
-    // Rounded in the batch too, so that the first epoch equals the later ones.
-    const bool is_half = group[head].stores_float16 && round_to_float16(frames[head]);
-    if (!key || entries[head]) continue;
-    write_frames(*group[head].store, *key, take.output_samples, frames[head], is_half);
-    entries[head] = group[head].store->find(*key);
   }
 }
 

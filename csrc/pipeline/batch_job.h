@@ -9,6 +9,7 @@
 
 #include "pipeline/buffer_pool.h"
 #include "pipeline/clip.h"
+#include "pipeline/row_queue.h"
 
 namespace fastio {
 
@@ -39,7 +40,9 @@ struct RowOutcome {
 
 class BatchJob {
  public:
-  BatchJob(std::vector<Slot> slots, size_t row_count, const Host& host);
+  // A batch of at least `min_shared_bytes` is built through `queue`.
+  BatchJob(std::vector<Slot> slots, size_t row_count, const Host& host, RowQueue& queue,
+           size_t min_shared_bytes);
 
   // Builds `outputs` from the rows that do not fail. Throws HostError and std::bad_alloc.
   void run();
@@ -56,13 +59,19 @@ class BatchJob {
   // Returns false if the row has failed.
   template <typename Work>
   bool attempt(size_t clip, Work work);
-  void allocate(const std::vector<size_t>& kept);
-  // Returns false if the batch's shape no longer holds.
-  bool fill_row(size_t row, int64_t position);
-  void fill_take(Clip& clip, size_t branch, size_t first_slot, int64_t position);
-  void fill_group(Clip& clip, size_t branch, size_t first, FrameRow* frames, const float*& samples);
+  // Sets the outputs' shapes, and returns their sizes in bytes.
+  std::vector<size_t> measure(const std::vector<size_t>& kept);
+  void allocate(const std::vector<size_t>& sizes, const std::function<void()>& meanwhile);
+  // These three return false if the batch's shape no longer holds.
+  bool fill_alone(const std::vector<size_t>& kept);
+  bool fill_shared(const std::vector<size_t>& kept);
+  bool fill_row(size_t row, int64_t position, Worker& worker);
+  void fill_take(Clip& clip, size_t branch, size_t first_slot, int64_t position, Worker& worker);
 
   const std::vector<Slot> slots_;
+  RowQueue& queue_;
+  const size_t min_shared_bytes_;
+  const uint64_t ticket_ = RowQueue::new_ticket();
 };
 
 }  // namespace fastio

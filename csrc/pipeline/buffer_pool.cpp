@@ -72,7 +72,7 @@ std::shared_ptr<void> allocate_small(size_t bytes) {
 
 }  // namespace
 
-std::shared_ptr<void> BufferPool::acquire(size_t bytes) {
+std::shared_ptr<void> BufferPool::acquire(size_t bytes, const std::function<void()>& meanwhile) {
   if (bytes < kSmallestPooledBytes) return allocate_small(bytes);
   bytes = rounded_up(bytes, bytes < kHugePageBytes ? kSmallestPooledBytes : kHugePageBytes);
   Blocks outgrown;  // Freed after the lock.
@@ -85,6 +85,7 @@ std::shared_ptr<void> BufferPool::acquire(size_t bytes) {
   }
   blocks_.splice(first_in_use(), blocks_, block);
   block->used_bytes = bytes;
+  block->is_growing = true;
   gather_pages(*block);
   // Replacing a block that is too small keeps their number at what is in use at once.
   if (idle != block && idle != blocks_.end()) outgrown.splice(outgrown.end(), blocks_, idle);
@@ -99,9 +100,14 @@ std::shared_ptr<void> BufferPool::acquire(size_t bytes) {
     const size_t first = block->touched_bytes, end = std::min(first + kHugePageBytes, bytes);
     lock.unlock();
     for (size_t at = first; at < end; at += kPageBytes) start[at] = {};
+    meanwhile();
     lock.lock();
-    block->touched_bytes = end;
+    // An older block may have taken the pages below this one meanwhile.
+    if (block->touched_bytes == first ||
+        move_huge_page(start + first, start + block->touched_bytes))
+      block->touched_bytes += end - first;
   }
+  block->is_growing = false;
   lock.unlock();
   return buffer;
 }
@@ -129,10 +135,14 @@ void BufferPool::gather_pages(Block& block) {
   if (block.used_bytes < kHugePageBytes) return;
   block.touched_bytes -= block.touched_bytes % kHugePageBytes;
   int donors_in_use = 0;
+  bool is_newer = true;
   for (Block& donor : blocks_) {
     if (donor.used_bytes && ++donors_in_use > kMaxDonorsInUse) break;
+    is_newer &= &donor != &block;
+    const bool gives_all = is_newer && donor.is_growing;
+    const size_t kept_bytes = gives_all ? 0 : rounded_up(donor.used_bytes, kHugePageBytes);
     while (block.touched_bytes < block.used_bytes &&
-           donor.touched_bytes >= rounded_up(donor.used_bytes, kHugePageBytes) + kHugePageBytes &&
+           donor.touched_bytes >= kept_bytes + kHugePageBytes &&
            move_huge_page(donor.memory.get() + donor.touched_bytes - kHugePageBytes,
                           block.memory.get() + block.touched_bytes)) {
       donor.touched_bytes -= kHugePageBytes;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <list>
 #include <memory>
 
@@ -15,7 +16,8 @@ namespace fastio {
 class BufferPool : public std::enable_shared_from_this<BufferPool> {
  public:
   // Uninitialised, aligned to a cache line, and back in the pool once its last owner dies.
-  std::shared_ptr<void> acquire(size_t bytes);
+  // `meanwhile` is called between page faults, for work that is more urgent.
+  std::shared_ptr<void> acquire(size_t bytes, const std::function<void()>& meanwhile);
   // Frees the idle buffers.
   void trim();
   size_t idle_bytes() const;
@@ -26,6 +28,7 @@ class BufferPool : public std::enable_shared_from_this<BufferPool> {
     size_t mapped_bytes;
     size_t touched_bytes = 0;  // from its start; the pages after those cost nothing
     size_t used_bytes = 0;     // 0 while it is idle
+    bool is_growing = false;   // so it holds nothing yet, and an older block may take its pages
   };
   using Blocks = std::list<Block>;
 

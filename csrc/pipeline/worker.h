@@ -12,6 +12,11 @@ namespace fastio {
 
 struct StageSeconds {
   double open = 0, read = 0, decode = 0, resample = 0, augment = 0, features = 0, write = 0;
+
+  void operator+=(const StageSeconds& other) {
+    open += other.open, read += other.read, decode += other.decode, resample += other.resample;
+    augment += other.augment, features += other.features, write += other.write;
+  }
 };
 
 // Adds its lifetime to a total.

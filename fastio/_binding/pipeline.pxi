@@ -11,6 +11,9 @@ cdef extern from "pipeline/batch_job.h" namespace "fastio" nogil:
         void trim()
         size_t idle_bytes()
 
+    cdef cppclass NativeRowQueue "fastio::RowQueue":
+        pass
+
     cdef struct FrameRow:
         float* values
         int64_t width, frames
@@ -78,7 +81,7 @@ cdef extern from "pipeline/batch_job.h" namespace "fastio" nogil:
         void* part
 
     cdef cppclass NativeBatchJob "fastio::BatchJob":
-        NativeBatchJob(vector[Slot], size_t, Host) except +raise_python_error
+        NativeBatchJob(vector[Slot], size_t, Host, NativeRowQueue&, size_t) except +raise_python_error
         void add_clip "clips.emplace_back"(NativeRecipe&) except +raise_python_error
         void run() except +raise_python_error
         deque[Clip] clips
@@ -106,6 +109,19 @@ cdef class BufferPool:
 
     def idle_bytes(self):
         return self.native.get().idle_bytes()
+
+
+cdef class RowQueue:
+    """Jobs that have the same one help each other with batches of at least `min_bytes`."""
+
+    cdef NativeRowQueue native
+    cdef size_t min_bytes
+
+    def __cinit__(self, size_t min_bytes):
+        self.min_bytes = min_bytes
+
+    def __reduce__(self):
+        return RowQueue, (self.min_bytes,)
 
 
 cdef class NativeBytes:
@@ -140,14 +156,18 @@ cdef class BatchJob:
     cdef list recipes, borrowed, array_types
     cdef object host, raised
 
-    def __cinit__(self, slots, list recipes not None, size_t row_count, host, list resamplers):
+    def __cinit__(
+        self, slots, list recipes not None, size_t row_count, host, list resamplers,
+        RowQueue queue not None,
+    ):
         cdef vector[Slot] native_slots = vector[Slot](len(slots))
         cdef BufferPool pool
         cdef Recipe recipe
         cdef ClipResampler resampler
         if not row_count or len(recipes) % row_count:
             raise ValueError("every row needs the same number of clips")
-        self.recipes, self.borrowed, self.host, self.array_types = recipes, [resamplers], host, []
+        self.recipes, self.host = recipes, host
+        self.borrowed, self.array_types = [resamplers, queue], []
         for index, (pool, type_name, samples_multiple) in enumerate(slots):
             number = VALUE_TYPES.index(type_name)
             if pool is not None:
@@ -159,7 +179,9 @@ cdef class BatchJob:
             <void*>self, call_decode, call_find_resampler, call_resample, call_transform,
             call_recover, call_allocate,
         )
-        self.native.reset(new NativeBatchJob(native_slots, row_count, calls))
+        self.native.reset(
+            new NativeBatchJob(native_slots, row_count, calls, queue.native, queue.min_bytes)
+        )
         for recipe in recipes:
             self.native.get().add_clip(recipe.native)
         for resampler in resamplers:

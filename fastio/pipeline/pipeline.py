@@ -25,6 +25,9 @@ from fastio.pipeline.segments import cut_frames
 
 T = TypeVar("T")
 
+# Threads build such a batch together. A smaller one is done well within a training step.
+_MIN_SHARED_BYTES = 64 << 20
+
 
 class Pipeline:
     """Builds batches that hold `outputs`. It owns their buffers. Thread-safe and fork-safe.
@@ -41,6 +44,7 @@ class Pipeline:
         self._sections = [("", outputs)]
         if outputs.reference:
             self._sections.append((REFERENCE, outputs.reference))
+        self._queue = _core.RowQueue(_MIN_SHARED_BYTES)
         self._fixed_seconds = outputs.fixed_seconds
         self._paddings: dict[str, Padding] = {}
         self._slots: dict[str, tuple[_core.BufferPool | None, str, int]] = {}
@@ -57,7 +61,8 @@ class Pipeline:
         """A bad row is left out and listed in `failures`; it is the caller's to raise."""
         host, count = Host(clips, self._allocator), len(clips.rows)
         natives = [recipe.native for recipe in host.recipes]
-        job = _core.BatchJob([*self._slots.values()], natives, count, host, [*known_resamplers])
+        slots = [*self._slots.values()]
+        job = _core.BatchJob(slots, natives, count, host, [*known_resamplers], self._queue)
         errors = clips.errors + clips.references.errors if clips.references else clips.errors
         for clip, error in enumerate(errors):
             if error:

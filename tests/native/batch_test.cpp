@@ -42,7 +42,9 @@ Part part_of(const Setup& setup, int clip) {
 
 std::vector<BuiltOutput> build(const Setup& setup, int first_clip,
                                std::vector<const WaveformStep*> steps = {}) {
-  BatchJob job(setup.slots, kClips - first_clip, Host{});
+  static RowQueue queue;
+  constexpr size_t kMinSharedBytes = 700'000;  // about half of the batches
+  BatchJob job(setup.slots, kClips - first_clip, Host{}, queue, kMinSharedBytes);
   for (int number = first_clip; number < kClips; ++number) {
     Clip& clip = job.clips.emplace_back(setup.recipe);
     if (!clip.look_up({{{uint64_t(number), 1}, 1}})) clip.set_parts({part_of(setup, number)}, {});
