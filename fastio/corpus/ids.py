@@ -8,6 +8,7 @@ import sys
 import numpy as np
 from numpy.typing import NDArray
 
+from fastio._core import file_stem
 from fastio.corpus.strings import Strings
 
 _ODD_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
@@ -18,8 +19,7 @@ _ALL_FOLDERS = sys.maxsize // 2
 
 def default_id(path: str, offset: float, folders: int = 0) -> str:
     """`a/b.wav` is `b`, and its segment from 1.5 s is `b@1.500`. `offset` is NaN if absent."""
-    name = path[path.rfind("/") + 1 :]
-    stem = name.rpartition(".")[0] or name
+    stem = file_stem(path)
     if folders:
         stem = "/".join([*path.split("/")[-folders - 1 : -1], stem])
     return f"{stem}@{offset:.3f}" if offset > 0 else stem

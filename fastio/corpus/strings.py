@@ -13,6 +13,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
+from fastio import _core
 from fastio.corpus import arrow as pa
 
 Indices = NDArray[np.int64]
@@ -73,8 +74,7 @@ class Strings:
 
     def pick(self, rows: Sequence[int]) -> list[str]:
         """The given rows, without ever releasing the GIL."""
-        data, bounds = self.data, self.bounds.data
-        return [data[bounds[row] : bounds[row + 1]].decode("utf-8", _ERRORS) for row in rows]
+        return _core.pick_strings(self.data, self.bounds, rows)
 
     def take(self, rows: Indices) -> Strings:
         indices = pa.Array.from_buffers(pa.int64(), len(rows), [None, pa.py_buffer(rows)])

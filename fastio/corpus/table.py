@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from fastio._core import file_stem
 from fastio.audio.part import Part
 from fastio.audio.source import AudioSource
 from fastio.corpus.extras import Extra
@@ -43,6 +44,7 @@ ABSENT: dict[str, np.generic] = {
     "speed": np.float64(1),
     "gain": np.float64(1),
 }
+_ABSENT_ITEMS = {name: value.item() for name, value in ABSENT.items()}
 """The numeric columns, each with the value of a row that has none."""
 PLAYBACK = ("silence_before", "silence_after", "speed", "gain")
 """The columns that only the clips of `Parts` have, in the order of `Part`'s fields."""
@@ -133,7 +135,7 @@ class Table:
 
     def pick(self, name: str, rows: Sequence[int]) -> list[Any]:
         if name not in self.numbers:
-            return [ABSENT[name].item()] * len(rows)
+            return [_ABSENT_ITEMS[name]] * len(rows)
         values = self.numbers[name].data  # NumPy's own indexing may release the GIL.
         return [values[row] for row in rows]
 
@@ -171,6 +173,8 @@ class Table:
         return replace(self, numbers=numbers, parts=parts)
 
     def pick_ids(self, rows: Sequence[int], paths: list[str], offsets: list[float]) -> list[str]:
+        if self.ids is None and "id_folders" not in self.numbers and "offset" not in self.numbers:
+            return list(map(file_stem, paths))
         folders = self.pick("id_folders", rows)
         if self.ids is None:
             return list(map(default_id, paths, offsets, folders))
