@@ -287,8 +287,8 @@ def test_a_file_list_with_speakers_opens_without_pyarrow(tmp_path):
     assert "pyarrow" not in modules
 
 
-@pytest.mark.filterwarnings("ignore:.*the audio is not at")
 def test_an_id_is_the_name_without_its_last_suffix():
     names = {"a.b/c": "c", "/d.e.wav": "d.e", "x/.f": ".f", "é/語.wav": "語", "g.": "g", "h": "h"}
-    corpus = Corpus.from_records([{"path": path, "text": "a"} for path in names])
+    with pytest.warns(FastioWarning, match="the audio is not at"):
+        corpus = Corpus.from_records([{"path": path, "text": "a"} for path in names])
     assert corpus.rows(range(len(names))).ids == corpus.ids == list(names.values())

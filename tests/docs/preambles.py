@@ -12,6 +12,7 @@ import torch
 
 import fastio
 from tests.audio.signals import voice
+from tests.integrations.small_vits import SMALL
 from tests.storage.layouts import add
 
 CLIPS = 24
@@ -157,18 +158,5 @@ def _write_coqui_config():
     corpus = BaseDatasetConfig("ljspeech", path="LJSpeech-1.1", meta_file_train="metadata.csv")
     config = VitsConfig(datasets=[corpus], output_path="vits", text_cleaner="basic_cleaners")
     config.update({"epochs": 1, "max_audio_len": 11500, "run_eval": False, "test_delay_epochs": 1})
-    config.model_args.update(
-        {
-            "hidden_channels": 16,
-            "hidden_channels_ffn_text_encoder": 16,
-            "num_layers_text_encoder": 1,
-            "num_layers_posterior_encoder": 1,
-            "num_layers_flow": 1,
-            "upsample_initial_channel_decoder": 32,
-            "resblock_kernel_sizes_decoder": [3],
-            "resblock_dilation_sizes_decoder": [[1, 3, 5]],
-            "periods_multi_period_discriminator": [],
-            "spec_segment_size": 8,
-        }
-    )
+    config.model_args.update(SMALL)
     config.save_json("config.json")
