@@ -39,7 +39,7 @@ def _rows(path: Path, layout: Layout, options: Options) -> Iterator[Row]:
             warn(f"{place(path, number)}: took {line[:60]!r} for a title, and skipped it")
     rows: Iterator[Row]
     if layout.separator in ONE_ROW_A_LINE + " ":
-        rows = ((n, split_line(line, layout.separator, layout.width)) for n, line in lines)
+        rows = _line_rows(path, lines, layout)
     else:
         rows = _csv_rows(path, lines, layout)
     for number, cells in rows:
@@ -55,23 +55,44 @@ def _rows(path: Path, layout: Layout, options: Options) -> Iterator[Row]:
             yield number, cells
 
 
+def _line_rows(path: Path, lines: Iterator[tuple[int, str]], layout: Layout) -> Iterator[Row]:
+    """One row a line, unless a line stops short of its cells inside a quoted one."""
+    for number, line in lines:
+        cells = split_line(line, layout.separator, layout.width)
+        if len(cells) < layout.width and _opens_a_quote(cells) and layout.separator != " ":
+            short, cells = cells, _quoted_row(path, number, line, lines, layout)
+            if len(cells) != layout.width or any(layout.separator in cell for cell in cells):
+                raise _wrong_width(path, (number, short), layout)
+        yield number, cells
+
+
+def _opens_a_quote(cells: list[str]) -> bool:
+    return bool(cells) and cells[-1].startswith('"') and cells[-1].count('"') % 2 == 1
+
+
 def _csv_rows(path: Path, lines: Iterator[tuple[int, str]], layout: Layout) -> Iterator[Row]:
     for number, line in lines:
-        if '"' not in line:
+        if '"' in line:
+            yield number, _quoted_row(path, number, line, lines, layout)
+        else:
             yield number, line.split(layout.separator)
-            continue
-        # A quoted cell may hold line ends, so the parser draws further lines as it needs them.
-        continued = (text + "\n" for _, text in chain([(number, line)], lines))
-        reader = csv.reader(
-            continued, delimiter=layout.separator, strict=True, skipinitialspace=layout.padded
-        )
-        try:
-            cells = next(reader)
-        except csv.Error as error:
-            raise _open_quote(path, number, str(error)) from None
-        if reader.line_num > 1 and any(map(_NAMES_AUDIO.search, cells)):
-            raise _open_quote(path, number, "it runs on into the next row")
-        yield number, cells
+
+
+def _quoted_row(
+    path: Path, number: int, line: str, rest: Iterator[tuple[int, str]], layout: Layout
+) -> list[str]:
+    """A quoted cell may hold line ends, so the parser draws further lines as it needs them."""
+    continued = (text + "\n" for _, text in chain([(number, line)], rest))
+    reader = csv.reader(
+        continued, delimiter=layout.separator, strict=True, skipinitialspace=layout.padded
+    )
+    try:
+        cells = next(reader)
+    except csv.Error as error:
+        raise _open_quote(path, number, str(error)) from None
+    if reader.line_num > 1 and any(map(_NAMES_AUDIO.search, cells)):
+        raise _open_quote(path, number, "it runs on into the next row")
+    return cells
 
 
 def _open_quote(path: Path, line: int, detail: str) -> CorpusError:
@@ -109,9 +130,7 @@ def read_chunks(
     while batch := list(islice(rows, CHUNK_ROWS)):
         for row in batch:
             if (missing := layout.width - len(row[1])) > 0:
-                # The rest of a cell with a line break in it must not pass for a row.
-                breaks_off = row[1][-1].startswith('"') and row[1][-1].count('"') % 2
-                if len(row[1]) < needed_cells or breaks_off:
+                if len(row[1]) < needed_cells:
                     raise _wrong_width(path, row, layout)
                 row[1].extend([None] * missing)
         lines, cells = zip(*batch, strict=True)

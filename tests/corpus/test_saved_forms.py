@@ -225,5 +225,7 @@ def test_tabs_and_line_breaks_in_the_quoted_cells_of_a_tab_table(root):
     table = "client_id\tpath\tsentence\tlocale\tsegment\nann\tc0.wav\t{}\ten\t\n"
     [row] = Corpus(write(root / "all.tsv", table.format('"One\ttwo"')))
     assert (row.text, row.language) == ("One\ttwo", "en")
-    with pytest.raises(CorpusError, match="line 2: expected 5 cells"):
-        Corpus(write(root / "all.tsv", table.format('"One\ntwo"')))
+    [row] = Corpus(write(root / "all.tsv", table.format('"One\ntwo"')))
+    assert (row.text, row.language) == ("One\ntwo", "en")
+    with pytest.raises(CorpusError, match=r"line 2: .* runs on into the next row"):
+        Corpus(write(root / "all.tsv", table.format('"One\nbob\tc1.wav\ttwo"')))
