@@ -14,7 +14,7 @@ import soundfile
 import fastio
 from fastio.bench.generated import write_corpus
 
-BUSY_EPOCHS = 21
+SLEEPING_RUNS, BUSY_EPOCHS = 5, 21
 VITS = {"features": {"spec": "vits-linear", "mel": "vits-mel"}, "audio": True}
 
 
@@ -33,12 +33,17 @@ def waiting(epochs: list[tuple[float, float]]) -> float:
 
 
 def short_epochs(name: str, dataset: fastio.SpeechDataset) -> None:
-    loader = fastio.Loader(dataset, batch_size=128, shuffle=True, seed=0)
-    epochs = [run(loader, lambda: time.sleep(0.05)) for _ in range(30)]
-    loader.close()
+    early, late = [], []
+    for seed in range(SLEEPING_RUNS):
+        loader = fastio.Loader(dataset, batch_size=128, shuffle=True, seed=seed)
+        epochs = [run(loader, lambda: time.sleep(0.05)) for _ in range(30)]
+        loader.close()
+        early.append(waiting(epochs[1:]))
+        late.append(waiting(epochs[10:]))
     print(
-        f"{name}, batches of 128, a 50 ms sleep: {waiting(epochs[1:]):.2%} waiting after the "
-        f"first epoch, {waiting(epochs[10:]):.2%} after the tenth"
+        f"{name}, batches of 128, a 50 ms sleep: {statistics.median(early):.2%} waiting after the "
+        f"first epoch ({min(early):.2%} to {max(early):.2%}), {statistics.median(late):.2%} after "
+        "the tenth"
     )
 
 

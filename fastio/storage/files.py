@@ -12,8 +12,8 @@ from fastio.storage import remote
 class ChangedError(OSError):
     def __init__(self, *_: object) -> None:
         super().__init__(
-            "it has changed since it was indexed; open the corpus again, after running "
-            "`fastio index` again if that built the index"
+            "it has changed since it was indexed (on a disk, chmod or a new link counts too); "
+            "open the corpus again, after running `fastio index` again if that built the index"
         )
 
 
