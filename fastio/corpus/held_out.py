@@ -102,8 +102,8 @@ def _lists_beside(path: str) -> list[str]:
 def _folders_beside(steps: list[str], place: int) -> list[str]:
     """`train_sp/text` for `dev/text`, if no other folder may be meant."""
     above = glob.escape("/".join(steps[:place]))
-    names = map(os.path.basename, glob.glob(f"{above}/*"))
-    names = (name for name in names if _TRAINING.search(name) and not _HELD_OUT.search(name))
+    beside = map(os.path.basename, glob.glob(f"{above}/*"))
+    names = (name for name in beside if _TRAINING.search(name) and not _HELD_OUT.search(name))
     paths = ("/".join([*steps[:place], name, *steps[place + 1 :]]) for name in names)
     is_alike = os.path.isdir if os.path.isdir("/".join(steps)) else os.path.isfile
     found = [path for path in paths if is_alike(path)]

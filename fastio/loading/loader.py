@@ -177,9 +177,11 @@ class Loader(DataLoader[Any]):
         if (self._backend or shapes.given()) and not is_batched:
             raise SettingError("a back end and shaping are for batches, but batch_size is None")
         newer_options: dict[str, Any] = {} if in_order else {"in_order": False}  # torch 2.6 on
-        loaded = speech and (speech.batched_dataset() if is_batched else speech.unbatched_dataset())
+        loaded = dataset
+        if speech is not None:
+            loaded = speech.batched_dataset() if is_batched else speech.unbatched_dataset()
         super().__init__(
-            loaded if speech else dataset,
+            loaded,
             batch_size if planned is None else 1,
             shuffle if planned is None else None,
             sampler,

@@ -59,7 +59,7 @@ class SpeechView:
         self._copies: list[int] | None = None
         self._groups: dict[int, Groups] = {}
         self._spares: dict[int, Spares] = {}
-        self._sampled: Rows | None = None
+        self._sampled: Rows = np.empty(0, np.int64)
 
     @classmethod
     def of(cls, dataset: Any) -> "SpeechView | None":

@@ -59,7 +59,8 @@ class Sources:
 
     def fetch(self, parts: Sequence[Part]) -> list[Part]:
         """The same parts with sources that can be opened, or that have a `failure`."""
-        if not self.requests and Deferred not in {type(part[0]) for part in parts}:
+        kinds: set[type] = {type(part[0]) for part in parts}
+        if not self.requests and Deferred not in kinds:
             return list(parts)
         return self._reader.fetch(parts)
 
