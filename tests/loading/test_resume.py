@@ -43,6 +43,24 @@ def test_a_version_1_state_resumes_as_when_it_was_saved(name):
     assert list(loader.batch_sampler) == SAVED[name]["rest"]
 
 
+@pytest.mark.filterwarnings("ignore:.*(the audio is not at|have no transcript)")
+def test_a_version_1_state_with_untranscribed_rows_resumes_as_the_changelog_says(tmp_path):
+    def loader_of(source):
+        dataset = fastio.SpeechDataset(source, tokenizer=fastio.Characters(), sample_rate=16000)
+        return fastio.Loader(dataset, max_batch_seconds=12, shuffle=True)
+
+    lines = [f"/a/{n}.wav,{'ab' * (n % 5)},{1 + n / 4},{'aab'[n % 3]}" for n in range(20)]
+    (path := tmp_path / "train.csv").write_text("\n".join(["path,text,duration,speaker", *lines]))
+    saved = SAVED["untranscribed"]
+    with pytest.raises(SettingError, match="rows was 20 and is 16"):
+        loader_of(path).load_state_dict(saved["state"])
+
+    keys = ("id", "path", "text", "offset", "duration", "speaker", "language", "channel")
+    records = [{key: getattr(row, key) for key in keys} for row in fastio.Corpus(path)]
+    (loader := loader_of(fastio.Corpus.from_records(records))).load_state_dict(saved["state"])
+    assert list(loader.batch_sampler) == saved["rest"]
+
+
 @pytest.mark.parametrize("workers", [{"num_workers": 0}, {"num_workers": 2}, {"threads": True}])
 def test_a_foreign_dataset_resumes_from_every_step(workers):
     def make(**options):
