@@ -1,6 +1,7 @@
 """Builds planned batches in torch's worker processes, and on into the next epoch."""
 
 import os
+import signal
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -22,6 +23,18 @@ class _CollateWithFacts:
 
     def __call__(self, items: Any) -> Built:
         return Built(self.collate_fn(items), getattr(items, "facts", None))
+
+
+@dataclass(frozen=True)
+class _IgnoreCtrlC:
+    """A terminal sends it to workers too, but the loop may catch it and go on."""
+
+    worker_init_fn: Callable[[int], None] | None
+
+    def __call__(self, worker: int) -> None:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        if self.worker_init_fn is not None:
+            self.worker_init_fn(worker)
 
 
 class _Feed:
@@ -51,7 +64,7 @@ class _WorkerGroup:
         self._process = os.getpid()
         self.results: Iterator[Built] | None = None
         self._feed = feed
-        self._is_late = False
+        self._may_be_stuck = False
         self._loader = DataLoader(batch_sampler=feed, **options)
 
     def __del__(self, getpid: Callable[[], int] = os.getpid) -> None:
@@ -59,7 +72,6 @@ class _WorkerGroup:
             self._inherited.append(vars(self))
 
     def is_usable(self) -> bool:
-        """Ctrl-C in a terminal ends workers, also those that wait for the next epoch."""
         return self._process == os.getpid() and all(each.is_alive() for each in self._workers())
 
     def take(self) -> Built | Failed:
@@ -67,14 +79,15 @@ class _WorkerGroup:
         built = next_or_failure(self.results)
         assert built is not None
         # torch's timeout has no class of its own. A worker's error starts with "Caught".
-        self._is_late = isinstance(built, Failed) and str(built.errors[0]).startswith(_TIMED_OUT)
-        if self._is_late:
+        is_late = isinstance(built, Failed) and str(built.errors[0]).startswith(_TIMED_OUT)
+        self._may_be_stuck = is_late or (isinstance(built, Failed) and built.is_interrupt)
+        if is_late:
             del built  # A cycle through its traceback would keep the workers alive.
             return Failed(BatchTimeoutError(self._loader.timeout))
         return built
 
     def leave_pass(self) -> None:
-        if self._is_late and self._process == os.getpid():
+        if self._may_be_stuck and self._process == os.getpid():
             for worker in self._workers():  # torch would wait five seconds for each stuck one.
                 worker.terminate()
                 worker.join(1)
@@ -98,7 +111,11 @@ class ProcessPrefetcher:
         self, options: Mapping[str, Any], gpu: Gpu | None, *, crosses_epochs: bool
     ) -> None:
         """`options` are DataLoader's, but for those that choose the batches."""
-        self._options = {**options, "collate_fn": _CollateWithFacts(options["collate_fn"])}
+        self._options = {
+            **options,
+            "collate_fn": _CollateWithFacts(options["collate_fn"]),
+            "worker_init_fn": _IgnoreCtrlC(options["worker_init_fn"]),
+        }
         self._gpu, self._crosses_epochs = gpu, crosses_epochs
         self._watch = SettingsWatch(options["dataset"], options["collate_fn"])
         self._parked: _WorkerGroup | None = None
@@ -125,7 +142,7 @@ class ProcessPrefetcher:
                 while isinstance(built := group.take(), Failed) and built.is_timeout:
                     yield built
                 if isinstance(built, Failed) and built.is_interrupt:
-                    raise built.errors.pop()  # From a terminal, it has ended the workers too.
+                    raise built.errors.pop()  # It may have left torch's iterator in any state.
                 has_failed |= isinstance(built, Failed)
                 if step + 1 == len(plan) and self._crosses_epochs and not has_failed:
                     # Before the last batch is handed over, as trainers do not ask for another.

@@ -104,7 +104,7 @@ def test_a_program_that_forks_is_interrupted_and_exits(records, tmp_path):
             print("between epochs")
             time.sleep(100)
         except KeyboardInterrupt:
-            time.sleep(0.5)
+            pass
         print([row for batch in loader for row in batch["index"].tolist()])
         for batch in fastio.Loader(dataset, 4, num_workers=2, transform=stall):
             pass
@@ -123,6 +123,24 @@ def test_a_program_that_forks_is_interrupted_and_exits(records, tmp_path):
         assert not any(map(is_running, workers))
         errors = process.stderr.read()
     assert errors.count("Traceback") == 1 and errors.endswith("KeyboardInterrupt\n"), errors
+
+
+def test_workers_outlive_a_ctrl_c_that_the_loop_catches():
+    program = """
+        import time, fastio
+        for batch in fastio.Loader(range(12), lengths=[1] * 12, num_workers=1, threads=False):
+            try:
+                print(batch.item())
+                time.sleep(100 * (batch.item() == 2))
+            except KeyboardInterrupt:
+                pass
+    """
+    with running(program) as process:
+        for row in range(12):
+            expect(process, row)
+            if row == 2:
+                press_ctrl_c(process)
+        assert process.wait(HANG_SECONDS) == 0
 
 
 def test_a_read_that_never_returns_holds_up_neither_close_nor_ctrl_c(tmp_path):
