@@ -1,25 +1,22 @@
 import gc
 import os
 import tempfile
-import threading
 import time
 
 import pytest
 
 from fastio.storage import blocks, stores, transport
 from tests.cache.conftest import *  # noqa: F403
+from tests.loading.helpers import loader_threads
 from tests.storage.object_server import ObjectServer, settings_for
 
 
 def wait_for_readers(earlier_threads):
     """Reads of the next epoch must end before the server does, or they fail during other tests."""
     deadline = time.monotonic() + 5  # A failed test's traceback keeps its idle threads for good.
-    while time.monotonic() < deadline:
-        threads = [t for t in set(threading.enumerate()) - earlier_threads if "fastio" in t.name]
-        if not threads:
-            return
+    while (threads := loader_threads() - earlier_threads) and time.monotonic() < deadline:
         gc.collect()  # The threads end when their Loader and dataset are dropped.
-        threads[0].join(0.2)
+        threads.pop().join(0.2)
 
 
 @pytest.fixture
@@ -38,7 +35,7 @@ def server(tmp_path, monkeypatch):
         # it would open another with the machine's own settings.
         stores._opened.cache_clear()
         transport._pools.cache_clear()
-        earlier = set(threading.enumerate())
+        earlier = loader_threads()
         yield running
         wait_for_readers(earlier)
 
