@@ -16,6 +16,7 @@ dataset = fastio.SpeechDataset(source, limits=fastio.Limits(max_window_bytes=4 <
 loader = fastio.Loader(dataset, max_batch_seconds=6, shuffle=True)
 if (checkpoint := folder / "state.json").exists():
     loader.load_state_dict(json.loads(checkpoint.read_text()))
+dist.barrier()  # Every rank must read the checkpoint before rank 0 writes the next one.
 with open(folder / f"rows-{dist.get_world_size()}-{dist.get_rank()}", "w", buffering=1) as log:
     for step, batch in enumerate(loader, 1):
         print(*batch["ids"], file=log)
