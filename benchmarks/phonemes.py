@@ -16,7 +16,7 @@ import warnings
 from pathlib import Path
 
 import fastio
-from fastio._system import usable_cores
+from fastio._util.system import usable_cores
 from fastio.errors import FastioWarning
 from fastio.text.espeak import installation, pool
 from fastio.text.espeak.voices import Voices

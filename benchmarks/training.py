@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 import fastio
-from fastio._system import usable_cores
+from fastio._util.system import usable_cores
 from fastio.bench.baseline import StftDataset, choose_task, make_loader, pad_items
 
 ROWS, BATCH_SIZE, ROUNDS = 800, 16, 3

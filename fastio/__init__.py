@@ -13,11 +13,12 @@ if TYPE_CHECKING:
     from fastio.batching import BucketSampler
     from fastio.cache.options import Cache
     from fastio.corpus import Corpus
+    from fastio.dataset import Reference, SpeechDataset, collate
     from fastio.diagnose.budget import find_budget
     from fastio.diagnose.recording import monitor
     from fastio.features import Features
     from fastio.features.prosody import Energy, Pitch
-    from fastio.loading import Loader, Reference, SpeechDataset, collate
+    from fastio.loader import Loader
     from fastio.precomputing.cached import cached
     from fastio.precomputing.precompute import precompute
     from fastio.text import Characters, Phonemes, SentencePiece
@@ -29,14 +30,14 @@ _MODULE_OF_NAME: dict[str, str] = {
     "Corpus": "fastio.corpus",
     "Energy": "fastio.features.prosody",
     "Features": "fastio.features",
-    "Loader": "fastio.loading",
+    "Loader": "fastio.loader",
     "Phonemes": "fastio.text",
     "Pitch": "fastio.features.prosody",
-    "Reference": "fastio.loading",
+    "Reference": "fastio.dataset",
     "SentencePiece": "fastio.text",
-    "SpeechDataset": "fastio.loading",
+    "SpeechDataset": "fastio.dataset",
     "cached": "fastio.precomputing.cached",
-    "collate": "fastio.loading",
+    "collate": "fastio.dataset",
     "find_budget": "fastio.diagnose.budget",
     "load": "fastio.audio.load",
     "monitor": "fastio.diagnose.recording",
@@ -88,7 +89,7 @@ def _open_precomputed(source: Any) -> Any:
 
     if not is_cache_folder(source):
         return None
-    from fastio.loading.precomputed import open_table
+    from fastio.dataset.precomputed import open_table
 
     return open_table(source)
 

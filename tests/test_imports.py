@@ -37,8 +37,8 @@ def imported_parts():
 def test_imports_flow_one_way():
     parts = imported_parts()
     order = list(TopologicalSorter(parts).static_order())  # It raises with any cycle.
-    assert order.index("audio") < order.index("corpus") < order.index("loading")
+    assert order.index("audio") < order.index("corpus") < order.index("dataset")
     assert {part for part in parts if "integrations" in parts[part]} <= {"__init__", "cli"}
     assert not parts["batching"] & {"audio", "corpus", "features"}
     assert "cache" not in parts["corpus"]
-    assert not parts["cache"] & {"corpus", "pipeline", "loading", "precomputing"}
+    assert not parts["cache"] & {"corpus", "pipeline", "dataset", "precomputing"}

@@ -18,7 +18,7 @@ from loaders import Entrant, entrants
 from measuring import LoaderProcess
 from workloads import WORKLOADS, Batches, prepare
 
-from fastio._system import usable_cores
+from fastio._util.system import usable_cores
 
 
 def check_same_work(shapes: dict[str, list[list[int]]], most_frames_off: float) -> None:

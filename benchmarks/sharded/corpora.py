@@ -13,12 +13,12 @@ import numpy as np
 import soundfile
 
 import fastio
-from fastio.corpus.index import opening
-from fastio.corpus.inputs import Inputs
-from fastio.corpus.labels import Labels
-from fastio.corpus.strings import Strings
-from fastio.corpus.table import Root, Table
-from fastio.loading import stored_tokens
+from fastio.corpus.discover.inputs import Inputs
+from fastio.corpus.store import opening
+from fastio.corpus.table.labels import Labels
+from fastio.corpus.table.strings import Strings
+from fastio.corpus.table.table import Root, Table
+from fastio.dataset import stored_tokens
 from fastio.storage.shards import Shard
 from tests.audio.signals import voice
 from tests.storage.layouts import add

@@ -8,7 +8,7 @@ import soxr
 import torch
 from torch.utils.data import DataLoader
 
-from fastio._system import usable_cores
+from fastio._util.system import usable_cores
 from sharded.corpora import RATE, SHARDS
 
 _BATCH_SIZE = 32

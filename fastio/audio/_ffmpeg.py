@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastio import _core
-from fastio._system import import_optional
+from fastio._util.system import import_optional
 from fastio.audio._bytes import ClipBytes
 from fastio.audio._fork_gate import without_forks
 from fastio.errors import AudioError, MissingDependencyError

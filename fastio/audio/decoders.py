@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from fastio import _core
-from fastio._system import user_cache_folder
+from fastio._util.system import user_cache_folder
 
 OPUS_ADVICE = (
     "libopus was not found, so soundfile decodes Opus, at about a third of the speed; "

@@ -8,7 +8,7 @@ from numba import carray  # type: ignore[attr-defined]
 from numba.extending import register_jitable
 from numpy.typing import NDArray
 
-from fastio._jit import callback, kernel
+from fastio._util.jit import callback, kernel
 from fastio.augment.draws import bits, fraction
 
 Values = NDArray[np.float32]

@@ -10,14 +10,14 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from fastio._progress import progress_bar
-from fastio._system import usable_cores
+from fastio._util.progress import progress_bar
+from fastio._util.system import usable_cores
 from fastio.audio.decode import decode
 from fastio.audio.part import Part
 from fastio.augment.base import check_count, check_number
 from fastio.augment.levels import MAX_DB
 from fastio.corpus import Corpus
-from fastio.corpus.strings import Strings
+from fastio.corpus.table.strings import Strings
 from fastio.errors import AudioError, SettingError
 from fastio.limits import Limits
 from fastio.storage import user_cache

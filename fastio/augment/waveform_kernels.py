@@ -12,7 +12,7 @@ from numba import carray  # type: ignore[attr-defined]
 from numba.extending import register_jitable
 from numpy.typing import NDArray
 
-from fastio._jit import callback, kernel
+from fastio._util.jit import callback, kernel
 from fastio.augment.draws import bits
 
 Samples = NDArray[np.float32]

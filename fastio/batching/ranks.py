@@ -7,7 +7,7 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
-from fastio._system import allowed_cores, quota_cores
+from fastio._util.system import allowed_cores, quota_cores
 from fastio.batching.settings import checked_integer
 from fastio.errors import SettingError
 

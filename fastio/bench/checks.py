@@ -6,8 +6,9 @@ import torch
 
 from fastio.bench.baseline import Task
 from fastio.bench.steps import Clock
-from fastio.loading import Loader, SpeechDataset
-from fastio.loading.backends import BackendName
+from fastio.dataset import SpeechDataset
+from fastio.loader import Loader
+from fastio.loader.device.backends import BackendName
 
 STALLS = ("none", "copies", "steps")
 """Which stream is held up while the host runs on. Memory that is reused too early then shows."""

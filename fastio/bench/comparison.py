@@ -9,14 +9,15 @@ import numpy as np
 import torch
 
 from fastio import _core
-from fastio._system import usable_cores
+from fastio._util.system import usable_cores
 from fastio.batching import BucketSampler
 from fastio.bench.baseline import Clip, StftDataset, choose_task, make_loader
 from fastio.corpus import Corpus
+from fastio.dataset import SpeechDataset
+from fastio.dataset.arguments import first_clips_rate
 from fastio.errors import FastioError, SettingError
 from fastio.limits import Limits
-from fastio.loading import Loader, SpeechDataset
-from fastio.loading.arguments import first_clips_rate
+from fastio.loader import Loader
 from fastio.storage.sources import fetch_one
 
 # Two float32 transforms differ by about 1e-4 in the logarithm of quiet bins.

@@ -10,15 +10,17 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader
 
-from fastio._system import usable_cores
+from fastio._util.system import usable_cores
 from fastio.bench import checks
 from fastio.bench.baseline import StftDataset, Task, choose_task, pad_items
 from fastio.bench.comparison import Workload
 from fastio.bench.steps import Clock, CudaClock, run_steps
 from fastio.corpus import Corpus
+from fastio.dataset import SpeechDataset
 from fastio.errors import MissingDependencyError, SettingError
-from fastio.loading import Loader, SpeechDataset, devices, gpu
-from fastio.loading.backends import BACKENDS
+from fastio.loader import Loader
+from fastio.loader.device import devices, gpu
+from fastio.loader.device.backends import BACKENDS
 
 _MAX_BASELINE_WORKERS = 16
 _SPARE_STEPS = 64

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from fastio.loading.gpu import copy_stream
+from fastio.loader.device.gpu import copy_stream
 
 _WARM_UP_STEPS = 3
 _MAX_SECONDS = 12.0

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastio import _core
-from fastio._progress import progress_bar
-from fastio._threads import DaemonExecutor
+from fastio._util.progress import progress_bar
+from fastio._util.threads import DaemonExecutor
 from fastio.audio.part import Part
 from fastio.errors import AudioError
 from fastio.storage import remote

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastio import _core
-from fastio._atomic import replacing
+from fastio._util.atomic import replacing
 from fastio.cache.options import absolute_folder
 from fastio.errors import CacheError
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fastio._progress import progress_bar
+from fastio._util.progress import progress_bar
 from fastio.cache import layout
 from fastio.cache.catalogue import SKIPPED, read_catalogue
 from fastio.cache.keys import ANY_STAMP, Keys

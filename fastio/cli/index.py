@@ -32,9 +32,9 @@ def index(
     import numpy as np
 
     from fastio.corpus import Corpus
-    from fastio.corpus.index.building import build_index
-    from fastio.corpus.index.opening import is_index_folder
     from fastio.corpus.reading import Reading
+    from fastio.corpus.store.building import build_index
+    from fastio.corpus.store.opening import is_index_folder
     from fastio.storage.remote import is_url
 
     if is_url(str(out).replace(":/", "://", 1)):  # A path has lost the second slash.
@@ -54,7 +54,7 @@ def index(
         phonemes, tokenizer, corpus, phonemized=phonemized, on_unknown=on_unknown
     )
     if chosen is not None:
-        from fastio.loading.stored_tokens import stored_tokens
+        from fastio.dataset.stored_tokens import stored_tokens
 
         stored_tokens(corpus, chosen, "raise")
     seconds = corpus.durations

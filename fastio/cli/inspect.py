@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from fastio._escaping import printable
-from fastio._system import usable_cores
+from fastio._util.system import usable_cores
 from fastio.cli import corpus_flags as flags
 from fastio.cli import tokenizer_flags as tokens
 from fastio.cli.messages import message_of

@@ -12,19 +12,19 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fastio import _hooks
-from fastio.corpus.arrays import load_array
-from fastio.corpus.durations import measure_durations, stored_seconds
-from fastio.corpus.extras import Extra
 from fastio.corpus.formats.records import Records
-from fastio.corpus.index import opening as index
-from fastio.corpus.index.tables import stored_fingerprint
-from fastio.corpus.joining import joined
-from fastio.corpus.provenance import EXTRA
+from fastio.corpus.interpret.roles import find_column
 from fastio.corpus.reading import Reading
-from fastio.corpus.roles import find_column
-from fastio.corpus.strings import Indices
-from fastio.corpus.table import Rows, Table
-from fastio.corpus.utterance import Utterance
+from fastio.corpus.store import opening as index
+from fastio.corpus.store.durations import measure_durations, stored_seconds
+from fastio.corpus.store.tables import stored_fingerprint
+from fastio.corpus.table.arrays import load_array
+from fastio.corpus.table.extras import Extra
+from fastio.corpus.table.joining import joined
+from fastio.corpus.table.provenance import EXTRA
+from fastio.corpus.table.strings import Indices
+from fastio.corpus.table.table import Rows, Table
+from fastio.corpus.table.utterance import Utterance
 from fastio.errors import SettingError
 from fastio.limits import DEFAULT_LIMITS, Limits
 

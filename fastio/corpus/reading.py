@@ -10,16 +10,16 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any
 
-from fastio.corpus.building import build_table
-from fastio.corpus.chunks import Options
-from fastio.corpus.held_out import numbered_like_training
-from fastio.corpus.index.opening import through_index
-from fastio.corpus.inputs import Inputs
-from fastio.corpus.mirroring import Mirror, mirroring
-from fastio.corpus.roles import check_column_map
-from fastio.corpus.shard_lists import scan_sharded_manifests
-from fastio.corpus.sources import read_source
-from fastio.corpus.table import Numberings, Table
+from fastio.corpus.discover.held_out import numbered_like_training
+from fastio.corpus.discover.inputs import Inputs
+from fastio.corpus.discover.mirroring import Mirror, mirroring
+from fastio.corpus.discover.shard_lists import scan_sharded_manifests
+from fastio.corpus.discover.sources import read_source
+from fastio.corpus.interpret.building import build_table
+from fastio.corpus.interpret.roles import check_column_map
+from fastio.corpus.parse.chunks import Options
+from fastio.corpus.store.opening import through_index
+from fastio.corpus.table.table import Numberings, Table
 from fastio.errors import CorpusError, SettingError
 from fastio.limits import DEFAULT_LIMITS, Limits
 from fastio.storage.remote import is_url

@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from fastio._system import control_groups
+from fastio._util.system import control_groups
 
 _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fastio._system import import_optional, usable_cores
+from fastio._util.system import import_optional, usable_cores
 from fastio.errors import SettingError
 from fastio.features import tables
 from fastio.features.description import Features

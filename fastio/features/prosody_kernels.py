@@ -7,7 +7,7 @@ import numpy as np
 from numba import carray  # type: ignore[attr-defined]
 from numpy.typing import NDArray
 
-from fastio._jit import callback, kernel
+from fastio._util.jit import callback, kernel
 
 Samples = NDArray[np.float32]
 Settings = NDArray[np.float64]

@@ -8,9 +8,10 @@ from typing import Any
 from fastio.augment import OnFeatures, SpecAugment, TrimSilence
 from fastio.augment.chain import as_transforms
 from fastio.corpus import Corpus
+from fastio.dataset import SpeechDataset
 from fastio.errors import SettingError
-from fastio.loading import Loader, SpeechDataset
-from fastio.loading.sampling import PlanOptions
+from fastio.loader import Loader
+from fastio.loader.sampling import PlanOptions
 
 ORDER_OPTIONS = frozenset({"balance", "bucket", "drop_last", "shuffle", "weights"})
 """These apply to training only."""

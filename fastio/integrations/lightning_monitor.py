@@ -5,7 +5,7 @@ import os
 import weakref
 from typing import TYPE_CHECKING, Any
 
-from fastio._system import import_optional
+from fastio._util.system import import_optional
 from fastio.diagnose.recording.recorder import EpochRecorder, Sizes
 from fastio.diagnose.recording.session import Session
 from fastio.diagnose.verdicts import Verdict

@@ -10,8 +10,8 @@ from torch.utils.data import IterableDataset
 from fastio.cache.options import Cache, absolute_folder
 from fastio.cache.stores import Stores
 from fastio.cache.uses import record_use
+from fastio.dataset.speech_view import SpeechView
 from fastio.errors import SettingError
-from fastio.loading.speech_view import SpeechView
 from fastio.precomputing.cached_speech import cache_speech
 from fastio.precomputing.request import CacheRequest
 from fastio.precomputing.row_outputs import RowOutputs

@@ -13,15 +13,15 @@ from torch.utils.data import ConcatDataset, Subset
 from fastio.augment.draws import Draws
 from fastio.cache.layout import Settings
 from fastio.cache.uses import Use
+from fastio.dataset import SpeechDataset
+from fastio.dataset.clip_source import ClipSource
+from fastio.dataset.dataset import checked_rows, keeps_labels
+from fastio.dataset.items import Item
+from fastio.dataset.mixing import joint_outputs
+from fastio.dataset.randomness import Request
+from fastio.dataset.references import Groups, crop_keys
+from fastio.dataset.speech_view import SpeechView
 from fastio.errors import CacheError, SettingError
-from fastio.loading import SpeechDataset
-from fastio.loading.clip_source import ClipSource
-from fastio.loading.dataset import checked_rows, keeps_labels
-from fastio.loading.items import Item
-from fastio.loading.mixing import joint_outputs
-from fastio.loading.randomness import Request
-from fastio.loading.references import Groups, crop_keys
-from fastio.loading.speech_view import SpeechView
 from fastio.pipeline.outputs import REFERENCE, ShapeOptions
 from fastio.precomputing.clip_items import ClipItems
 from fastio.precomputing.item_parts import base_key, joined, only

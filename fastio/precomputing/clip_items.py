@@ -17,10 +17,10 @@ from fastio.cache import layout
 from fastio.cache.contents import describe_features
 from fastio.cache.keys import ANY_STAMP, KEY_WORDS, STAMP, UNREACHABLE, Keys
 from fastio.cache.layout import Settings
-from fastio.loading import SpeechDataset
-from fastio.loading.clip_source import ClipSource
-from fastio.loading.items import Item
-from fastio.loading.row_cache import name_rows, stamp_rows
+from fastio.dataset import SpeechDataset
+from fastio.dataset.clip_source import ClipSource
+from fastio.dataset.items import Item
+from fastio.dataset.row_cache import name_rows, stamp_rows
 from fastio.pipeline import Padding
 from fastio.precomputing.item_bytes import decode_item, encode_item
 from fastio.precomputing.item_parts import base_key, joined, length_of, only, without

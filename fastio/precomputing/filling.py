@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fastio._ray import cluster
+from fastio._util.ray import cluster
 from fastio.cache import layout
+from fastio.dataset import SpeechDataset
+from fastio.dataset.row_cache import RowCache
 from fastio.errors import CacheError, FastioError, SettingError
-from fastio.loading import SpeechDataset
-from fastio.loading.row_cache import RowCache
 from fastio.precomputing.stored_outputs import CacheFiller
 
 RowNumbers = NDArray[np.int64]

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from fastio.dataset.items import Item
 from fastio.errors import SettingError
-from fastio.loading.items import Item
 from fastio.pipeline import Padding
 
 _SIZE = struct.Struct("<Q")

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from fastio.dataset.items import Item
 from fastio.errors import SettingError
-from fastio.loading.items import Item
 
 
 def base_key(key: Any) -> Any:

@@ -11,8 +11,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from fastio._progress import progress_bar
-from fastio._system import usable_cores
+from fastio._util.progress import progress_bar
+from fastio._util.system import usable_cores
 from fastio.cache import layout
 from fastio.cache.catalogue import SKIPPED, write_catalogue
 from fastio.cache.contents import REVISION
@@ -20,10 +20,10 @@ from fastio.cache.keys import CHANGED, Keys
 from fastio.cache.options import Cache, StoreChoice, absolute_folder
 from fastio.cache.sizes import size_text
 from fastio.corpus import Corpus
-from fastio.corpus.table_arrays import pack_corpus
+from fastio.corpus.store.table_arrays import pack_corpus
+from fastio.dataset import SpeechDataset
 from fastio.errors import AudioError, CacheError, CorpusError, FastioError, SettingError
 from fastio.features.native import front_end_of
-from fastio.loading import SpeechDataset
 from fastio.precomputing.filling import Outcomes, RowNumbers, cache_of, fill_on_ray, fill_on_threads
 from fastio.precomputing.replacing import refuse_other_corpus
 from fastio.precomputing.stored_outputs import describe_outputs

@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 from fastio.cache import layout
 from fastio.cache.catalogue import read_catalogue
 from fastio.corpus import Corpus
-from fastio.corpus.table import Root, Table
-from fastio.corpus.table_arrays import unpack_table
+from fastio.corpus.store.table_arrays import unpack_table
+from fastio.corpus.table.table import Root, Table
+from fastio.dataset import SpeechDataset
 from fastio.errors import CacheError
-from fastio.loading import SpeechDataset
 from fastio.storage.remote import shown
 
 

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch.utils.data import DataLoader
 
-from fastio._progress import progress_bar
+from fastio._util.progress import progress_bar
 from fastio.batching.ranks import resolve_ranks
 from fastio.cache import layout
 from fastio.cache.layout import Settings

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import torch
 
+from fastio.dataset.collation import collate
+from fastio.dataset.items import Item
 from fastio.errors import SettingError
-from fastio.loading.collation import collate
-from fastio.loading.items import Item
 from fastio.pipeline import Padding
 from fastio.precomputing.item_parts import base_key, only
 from fastio.precomputing.read_keys import WatchedBatch

@@ -3,8 +3,8 @@
 from typing import Any
 
 from fastio.cache.contents import describe_features
+from fastio.dataset.clip_source import ClipSource
 from fastio.errors import FastioError, SettingError
-from fastio.loading.clip_source import ClipSource
 from fastio.pipeline import Outputs, Pipeline, Recipe
 
 

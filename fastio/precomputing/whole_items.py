@@ -14,8 +14,8 @@ from fastio.cache.keys import KEY_WORDS, STAMP, Keys
 from fastio.cache.layout import Settings
 from fastio.cache.stores import Stores
 from fastio.cache.uses import Use
+from fastio.dataset.speech_view import SpeechView
 from fastio.errors import SettingError
-from fastio.loading.speech_view import SpeechView
 from fastio.precomputing.clip_items import clip_keys, clip_names
 from fastio.precomputing.item_bytes import decode_item, encode_item
 from fastio.precomputing.item_parts import joined, length_of, without

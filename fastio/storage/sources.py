@@ -12,7 +12,7 @@ from functools import partial
 from numbers import Integral
 from typing import Any
 
-from fastio._threads import DaemonExecutor
+from fastio._util.threads import DaemonExecutor
 from fastio.audio.part import Part
 from fastio.audio.source import AudioSource, describe
 from fastio.errors import AudioError, SettingError

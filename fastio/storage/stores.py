@@ -12,7 +12,7 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from urllib.parse import quote, unquote, urlencode
 
-from fastio._system import import_optional
+from fastio._util.system import import_optional
 from fastio.storage import transport
 from fastio.storage.transport import Address, RemoteError, StatusError
 

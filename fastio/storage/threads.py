@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import TypeVar
 
-from fastio._threads import DaemonExecutor
+from fastio._util.threads import DaemonExecutor
 
 T = TypeVar("T")
 Item = TypeVar("Item")

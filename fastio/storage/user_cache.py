@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from fastio._atomic import replacing
-from fastio._system import user_cache_folder
+from fastio._util.atomic import replacing
+from fastio._util.system import user_cache_folder
 from fastio.errors import FastioWarning
 
 _DIGEST_BYTES = 16

@@ -9,7 +9,7 @@ from functools import partial
 from itertools import chain
 from typing import NamedTuple
 
-from fastio._threads import DaemonExecutor
+from fastio._util.threads import DaemonExecutor
 from fastio.storage.blocks import Block, Blocks
 from fastio.storage.fetched import Deferred, Source
 from fastio.storage.shards import BLOCK_BYTES, Extent, Shard

@@ -25,7 +25,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fastio._atomic import replacing
+from fastio._util.atomic import replacing
 from fastio.errors import FastioWarning
 
 _MAGIC = b"FIOTOKEN"

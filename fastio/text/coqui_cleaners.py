@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Callable
 
-from fastio._system import import_optional
+from fastio._util.system import import_optional
 from fastio.text import english
 
 _CURRENCIES = {**english.CURRENCIES, "£": ("pound sterling", "pounds sterling", "penny", "pence")}

@@ -4,7 +4,7 @@ import re
 from functools import cache
 from typing import Any
 
-from fastio._system import import_optional
+from fastio._util.system import import_optional
 
 DIGIT = re.compile("[0-9]")
 # The unit and its hundredth, each in the singular and plural.

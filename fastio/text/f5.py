@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from fastio._system import import_optional
+from fastio._util.system import import_optional
 
 _PURPOSE = "F5-TTS's tokenizer"
 _PLAIN_MARKS = str.maketrans(";“”‘’", ",\"\"''")

@@ -10,8 +10,8 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Literal
 
-from fastio._progress import ProgressBar
-from fastio._system import user_cache_folder
+from fastio._util.progress import ProgressBar
+from fastio._util.system import user_cache_folder
 from fastio.errors import FastioWarning, SettingError, TextError
 from fastio.text.base import ROWS_PER_CHUNK, Encode, tags_of, why_not_text
 from fastio.text.cleaners import Cleaner, CleanerChoice

@@ -9,7 +9,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from fastio._atomic import replacing
+from fastio._util.atomic import replacing
 from fastio.errors import SettingError
 
 _FORMAT = "fastio-tokenizer"

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fastio._system import import_optional, usable_cores
+from fastio._util.system import import_optional, usable_cores
 from fastio.errors import SettingError
 from fastio.text.base import Tokenizer
 from fastio.text.identity import digest

@@ -5,7 +5,7 @@ from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from typing import Any, Literal, NamedTuple
 
-from fastio._progress import ProgressBar
+from fastio._util.progress import ProgressBar
 from fastio.errors import FastioWarning, TextError
 from fastio.text.base import ROWS_PER_CHUNK, Encode, Tokenizer, tags_of, why_not_text
 from fastio.text.foreign import ForeignTokenizer

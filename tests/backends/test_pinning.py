@@ -8,8 +8,8 @@ import torch
 from torch.utils.data import ConcatDataset
 
 import fastio
-from fastio.loading import gpu as gpu_calls
-from fastio.loading.pinning import PinnedMemory
+from fastio.loader.device import gpu as gpu_calls
+from fastio.loader.device.pinning import PinnedMemory
 from tests.backends.helpers import assert_close_batches
 from tests.backends.simulated_gpu import SimulatedGpu
 from tests.loading.helpers import (

@@ -12,7 +12,7 @@ from torch.nn.utils.rnn import pack_sequence
 
 import fastio
 from fastio import augment
-from fastio.loading.transfer import OneAhead
+from fastio.loader.device.transfer import OneAhead
 from tests.backends.helpers import PRESETS
 from tests.loading.helpers import dataset_of
 

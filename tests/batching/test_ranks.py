@@ -9,7 +9,8 @@ import numpy as np
 import psutil
 import pytest
 
-from fastio import BucketSampler, _system
+from fastio import BucketSampler
+from fastio._util import system as _system
 from fastio.batching.ranks import cores_per_rank, local_world_size, resolve_ranks
 from fastio.errors import SettingError
 from tests.batching.measures import on_ranks, rows_of, speech_like

@@ -14,7 +14,7 @@ from torch.utils.data import DataLoader
 from typer.testing import CliRunner
 
 import fastio
-from fastio import _progress
+from fastio._util import progress as _progress
 from fastio.cache import upkeep
 from fastio.cli import app
 from fastio.errors import AudioError, CacheError, FastioError, FastioWarning, SettingError

@@ -11,8 +11,8 @@ import torch
 
 import fastio
 from fastio.cache import upkeep
+from fastio.dataset.row_cache import name_rows
 from fastio.errors import FastioWarning
-from fastio.loading.row_cache import name_rows
 from tests.cache.helpers import entries_of
 from tests.cache.test_cached import assert_identical, every_type
 

@@ -10,7 +10,7 @@ from fastio.bench.comparison import describe, largest_difference
 from fastio.bench.steps import Clock, run_steps
 from fastio.cli import main
 from fastio.errors import FastioError
-from fastio.loading.backends import Backend
+from fastio.loader.device.backends import Backend
 from tests.loading.helpers import write_clips
 
 

@@ -3,7 +3,8 @@ import os
 import numpy as np
 import pytest
 
-from fastio import Corpus, Limits, _progress
+from fastio import Corpus, Limits
+from fastio._util import progress as _progress
 from fastio.audio import probe
 from fastio.errors import FastioWarning
 from tests.corpus.helpers import write, write_clip

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from fastio import Corpus, SpeechDataset, precompute
-from fastio.corpus.index import columns, opening
+from fastio.corpus.store import columns, opening
 from fastio.errors import SettingError
 from tests.corpus.helpers import RATE, samples, write_clip, write_lines
 

@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fastio import Corpus, Limits
-from fastio.corpus.chunks import Options
-from fastio.corpus.text import read_blocks
+from fastio.corpus.parse.chunks import Options
+from fastio.corpus.parse.text import read_blocks
 from fastio.errors import CorpusError, FastioWarning
 from tests.corpus.helpers import write, write_clip, write_lines
 

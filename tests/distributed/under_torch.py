@@ -9,7 +9,7 @@ import torch
 import torch.distributed
 
 from fastio.errors import SettingError
-from fastio.loading import agreement
+from fastio.loader import agreement
 from tests.distributed.job import digest
 from tests.loading.helpers import rows_of
 

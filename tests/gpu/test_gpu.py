@@ -11,7 +11,7 @@ import torch
 from torch.nn.utils.rnn import pack_padded_sequence
 
 import fastio
-from fastio.loading.gpu import copy_stream
+from fastio.loader.device.gpu import copy_stream
 from tests.backends import helpers
 from tests.diagnose.test_gpu_timing import slow_batches
 from tests.loading.helpers import dataset_of

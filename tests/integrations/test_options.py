@@ -6,10 +6,10 @@ from torch.utils.data import Subset
 
 import fastio
 from fastio import augment
+from fastio.dataset.speech_view import SpeechView
 from fastio.errors import SettingError
 from fastio.integrations._options import in_stage_order, split_options
 from fastio.integrations.hf.speech import ModelInputs
-from fastio.loading.speech_view import SpeechView
 from tests.loading.helpers import dataset_of, write_clips
 
 GAIN, MASKS, DITHER = augment.Gain(), augment.SpecAugment(), augment.Dither(std=0.5)

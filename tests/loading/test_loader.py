@@ -6,8 +6,8 @@ import torch
 from torch.utils.data import ConcatDataset, DataLoader, DistributedSampler, RandomSampler, Subset
 
 import fastio
+from fastio.dataset import randomness
 from fastio.errors import SettingError
-from fastio.loading import randomness
 from tests.loading.helpers import assert_same_batches, dataset_of, rows_of, vits_dataset
 
 

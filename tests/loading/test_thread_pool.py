@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import fastio
-from fastio.loading.thread_pool import ThreadPool
+from fastio.loader.thread_pool import ThreadPool
 
 PATIENCE_SECONDS = 30
 
@@ -49,7 +49,7 @@ def test_shutting_down_cancels_what_has_not_started(pool):
 
 
 def test_a_loader_calls_its_reserve_before_it_waits(monkeypatch):
-    monkeypatch.setattr("fastio.loading.prefetch.usable_cores", lambda: 2)
+    monkeypatch.setattr("fastio.loader.prefetch.usable_cores", lambda: 2)
     built = [threading.Event() for _ in range(20)]
 
     class StuckUntilTheNextRow:

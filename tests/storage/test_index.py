@@ -14,10 +14,10 @@ from typer.testing import CliRunner
 import fastio
 from fastio.cli import app
 from fastio.corpus import reading
-from fastio.corpus.index import columns, file, opening
-from fastio.corpus.index.columns import StringColumn
+from fastio.corpus.store import columns, file, opening
+from fastio.corpus.store.columns import StringColumn
+from fastio.dataset import stored_tokens
 from fastio.errors import CorpusError, FastioError, SettingError, TextError
-from fastio.loading import stored_tokens
 from tests.cache.test_ray import run_on_ray
 from tests.storage import layouts
 from tests.storage.test_shards import assert_rows

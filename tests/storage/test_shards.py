@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import fastio
-from fastio.corpus import scanning
+from fastio.corpus.store import scanning
 from fastio.errors import AudioError, CorpusError, FastioWarning
 from fastio.storage import user_cache
 from tests.loading.helpers import eventually

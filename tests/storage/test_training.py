@@ -18,7 +18,7 @@ from torch.utils.data import ConcatDataset, DataLoader, Subset
 import fastio
 from fastio.batching.window_planner import WindowPlanner
 from fastio.errors import AudioError
-from fastio.loading import sampling
+from fastio.loader import sampling
 from fastio.storage import transport
 from tests.storage import layouts
 

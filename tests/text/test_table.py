@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import fastio
-from fastio import _progress
+from fastio._util import progress as _progress
 from fastio.errors import FastioWarning, SettingError, TextError
 from fastio.text import table as table_module
 from tests.text.samples import rows_of, tokenize

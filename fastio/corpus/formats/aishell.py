@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from fastio.corpus.chunks import Chunk, Options, Record, chunk_records
-from fastio.corpus.files import audio_by_stem, list_folder
+from fastio.corpus.discover.files import audio_by_stem, list_folder
+from fastio.corpus.discover.splits import mixed_splits
 from fastio.corpus.notices import warn_left_out
-from fastio.corpus.splits import mixed_splits
-from fastio.corpus.text import place, read_keyed_lines
+from fastio.corpus.parse.chunks import Chunk, Options, Record, chunk_records
+from fastio.corpus.parse.text import place, read_keyed_lines
 from fastio.errors import CorpusError
 
 _TRANSCRIPT = "transcript/aishell_transcript_v0.8.txt"

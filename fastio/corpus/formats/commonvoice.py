@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from fastio.corpus import delimited, roles
-from fastio.corpus.cells import read_numbers
-from fastio.corpus.chunks import Chunk, Options
-from fastio.corpus.files import is_audio_name
+from fastio.corpus.discover.files import is_audio_name
+from fastio.corpus.interpret import roles
+from fastio.corpus.interpret.cells import read_numbers
+from fastio.corpus.parse import delimited
+from fastio.corpus.parse.chunks import Chunk, Options
 from fastio.errors import CorpusError
 
 

@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from fastio.corpus import json_files
-from fastio.corpus.chunks import Chunk, Options, Record
+from fastio.corpus.discover.packed_audio import PackedAudio, archives_of, chunk_packed
 from fastio.corpus.formats import nemo
-from fastio.corpus.packed_audio import PackedAudio, archives_of, chunk_packed
+from fastio.corpus.parse import json_files
+from fastio.corpus.parse.chunks import Chunk, Options, Record
 from fastio.errors import CorpusError
 
 

@@ -8,13 +8,13 @@ from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
-from fastio.corpus import delimited
-from fastio.corpus.cells import bad_cell, parse_number
-from fastio.corpus.chunks import Chunk, Options
-from fastio.corpus.files import is_audio_name
-from fastio.corpus.layout import Layout, is_filler, split_line
-from fastio.corpus.provenance import shortened
-from fastio.corpus.text import read_head, read_lines
+from fastio.corpus.discover.files import is_audio_name
+from fastio.corpus.interpret.cells import bad_cell, parse_number
+from fastio.corpus.parse import delimited
+from fastio.corpus.parse.chunks import Chunk, Options
+from fastio.corpus.parse.layout import Layout, is_filler, split_line
+from fastio.corpus.parse.text import read_head, read_lines
+from fastio.corpus.table.provenance import shortened
 from fastio.errors import CorpusError
 
 _SLICE = re.compile(r"(.+):(\d{1,18}):(\d{1,18})", re.ASCII)

@@ -7,17 +7,17 @@ from collections.abc import Iterator
 from itertools import product
 from pathlib import Path
 
-from fastio.corpus import delimited
-from fastio.corpus.cells import bad_cell, parse_number
-from fastio.corpus.chunks import Chunk, Options
-from fastio.corpus.files import USUAL_SUFFIXES, is_audio_name
+from fastio.corpus.discover.files import USUAL_SUFFIXES, is_audio_name
+from fastio.corpus.discover.locating import search_folders, spread
 from fastio.corpus.formats import fairseq
-from fastio.corpus.labels import AS_STATED, by_appearance
-from fastio.corpus.layout import Layout, find_layout
-from fastio.corpus.list_layouts import Reading, check_later_rows, choose_reading
-from fastio.corpus.locating import search_folders, spread
-from fastio.corpus.provenance import shortened
-from fastio.corpus.roles import ROLES
+from fastio.corpus.interpret.cells import bad_cell, parse_number
+from fastio.corpus.interpret.list_layouts import Reading, check_later_rows, choose_reading
+from fastio.corpus.interpret.roles import ROLES
+from fastio.corpus.parse import delimited
+from fastio.corpus.parse.chunks import Chunk, Options
+from fastio.corpus.parse.layout import Layout, find_layout
+from fastio.corpus.table.labels import AS_STATED, by_appearance
+from fastio.corpus.table.provenance import shortened
 from fastio.errors import CorpusError
 
 AUDIO_FOLDERS = ("wavs", "wav", "audio", "clips", "flac", "mp3")

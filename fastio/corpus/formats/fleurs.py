@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from fastio.corpus.chunks import Chunk, Options, Record, chunk_records
-from fastio.corpus.text import place, read_lines
+from fastio.corpus.parse.chunks import Chunk, Options, Record, chunk_records
+from fastio.corpus.parse.text import place, read_lines
 from fastio.errors import CorpusError
 
 _LINE = re.compile(r"(\d+)\t([^\t]+\.wav)\t([^\t]*)\t([^\t]*)\t[^\t]*\t(\d+)\t([A-Za-z]+)\s*")

@@ -9,10 +9,11 @@ from typing import Any
 
 from fastio.audio.probe import probe
 from fastio.audio.source import AudioSource
-from fastio.corpus import embedded, json_files, roles
-from fastio.corpus.chunks import Chunk, Options, Record, chunk_records
-from fastio.corpus.files import is_audio_name, stem, walk
-from fastio.corpus.text import place, read_document, read_lines
+from fastio.corpus.discover.files import is_audio_name, stem, walk
+from fastio.corpus.interpret import roles
+from fastio.corpus.parse import embedded, json_files
+from fastio.corpus.parse.chunks import Chunk, Options, Record, chunk_records
+from fastio.corpus.parse.text import place, read_document, read_lines
 from fastio.errors import AudioError, CorpusError
 
 _SUFFIXES = (".txt", ".lab", ".json")

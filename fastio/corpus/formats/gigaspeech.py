@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from fastio.corpus.chunks import Chunk, Options, Record, chunk_records
-from fastio.corpus.json_stream import read_list
+from fastio.corpus.parse.chunks import Chunk, Options, Record, chunk_records
+from fastio.corpus.parse.json_stream import read_list
 from fastio.errors import CorpusError
 
 _NAMES = ("GigaSpeech.json", "WenetSpeech.json")

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from fastio.audio.source import AudioSource
-from fastio.corpus import arrow as pa
-from fastio.corpus import embedded
-from fastio.corpus.chunks import CHUNK_ROWS, Chunk, Options, present
 from fastio.corpus.formats.hf_features import apply_features
+from fastio.corpus.parse import embedded
+from fastio.corpus.parse.chunks import CHUNK_ROWS, Chunk, Options, present
+from fastio.corpus.table import arrow as pa
 from fastio.errors import CorpusError
 
 NAME = "the dataset"

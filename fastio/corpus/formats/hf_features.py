@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import json
 
-from fastio.corpus import arrow as pa
-from fastio.corpus import roles
-from fastio.corpus.cells import bad_cell
-from fastio.corpus.chunks import Chunk, Options, as_list
+from fastio.corpus.interpret import roles
+from fastio.corpus.interpret.cells import bad_cell
+from fastio.corpus.parse.chunks import Chunk, Options, as_list
+from fastio.corpus.table import arrow as pa
 
 
 def apply_features(chunk: Chunk, schema: pa.Schema, options: Options) -> None:

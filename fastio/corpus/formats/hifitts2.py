@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from fastio.corpus.chunks import Chunk, Options
 from fastio.corpus.formats import nemo
+from fastio.corpus.parse.chunks import Chunk, Options
 
 _NAME = re.compile(r"manifest_(?:\w+_)?(\d\dkhz)\.json")
 

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from fastio.corpus.cells import parse_number
-from fastio.corpus.chunks import Chunk, Options, Record
-from fastio.corpus.commands import checked_command, chunk_files_and_commands
-from fastio.corpus.files import is_audio_name, list_folder
-from fastio.corpus.roles import recognise
-from fastio.corpus.text import place, read_head, read_keyed_lines
+from fastio.corpus.discover.files import is_audio_name, list_folder
+from fastio.corpus.interpret.cells import parse_number
+from fastio.corpus.interpret.commands import checked_command, chunk_files_and_commands
+from fastio.corpus.interpret.roles import recognise
+from fastio.corpus.parse.chunks import Chunk, Options, Record
+from fastio.corpus.parse.text import place, read_head, read_keyed_lines
 from fastio.errors import CorpusError
 
 _LIST_OF_COLUMN = {"text": "text", "speaker": "utt2spk", "language": "utt2lang"}

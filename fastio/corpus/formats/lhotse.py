@@ -6,10 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from fastio.corpus import json_files
-from fastio.corpus.chunks import Chunk, Options, Record
-from fastio.corpus.commands import chunk_files_and_commands
-from fastio.corpus.files import list_folder
+from fastio.corpus.discover.files import list_folder
 from fastio.corpus.formats.lhotse_audio import (
     Entry,
     Track,
@@ -18,7 +15,10 @@ from fastio.corpus.formats.lhotse_audio import (
     seconds,
     tracks_of,
 )
-from fastio.corpus.text import read_head
+from fastio.corpus.interpret.commands import chunk_files_and_commands
+from fastio.corpus.parse import json_files
+from fastio.corpus.parse.chunks import Chunk, Options, Record
+from fastio.corpus.parse.text import read_head
 from fastio.errors import CorpusError
 
 _OVERHANG_SECONDS = 0.05

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from fastio.audio.resample import resampled_length
-from fastio.corpus.cells import parse_number
-from fastio.corpus.chunks import Options
-from fastio.corpus.commands import Command, checked_command
+from fastio.corpus.interpret.cells import parse_number
+from fastio.corpus.interpret.commands import Command, checked_command
+from fastio.corpus.parse.chunks import Options
 from fastio.errors import CorpusError
 
 Entry = Mapping[str, Any]

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from fastio.corpus.chunks import Chunk, Options, Record, chunk_records
-from fastio.corpus.files import is_audio_name, list_folder, walk
-from fastio.corpus.text import place, read_keyed_lines, read_text
+from fastio.corpus.discover.files import is_audio_name, list_folder, walk
+from fastio.corpus.parse.chunks import Chunk, Options, Record, chunk_records
+from fastio.corpus.parse.text import place, read_keyed_lines, read_text
 from fastio.errors import CorpusError
 
 _CHAPTER_SUFFIXES = (".trans.txt", ".trans.tsv")

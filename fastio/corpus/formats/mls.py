@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from itertools import chain, repeat
 from pathlib import Path
 
-from fastio.corpus.cells import parse_number
-from fastio.corpus.chunks import Chunk, Options, Record, chunk_records
-from fastio.corpus.files import is_audio_name, stem, walk
-from fastio.corpus.text import place, read_lines
+from fastio.corpus.discover.files import is_audio_name, stem, walk
+from fastio.corpus.interpret.cells import parse_number
+from fastio.corpus.parse.chunks import Chunk, Options, Record, chunk_records
+from fastio.corpus.parse.text import place, read_lines
 from fastio.errors import CorpusError
 
 _LINE = re.compile(r"((\d+)_(\d+)_\d+)(?:\s+([^\t]*))?")

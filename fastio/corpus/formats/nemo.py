@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from fastio.corpus import json_files, roles
-from fastio.corpus.chunks import Chunk, Options
 from fastio.corpus.formats.nemo_tarred import TarredSet
-from fastio.corpus.row_fields import read_named_fields
+from fastio.corpus.interpret import roles
+from fastio.corpus.interpret.row_fields import read_named_fields
+from fastio.corpus.parse import json_files
+from fastio.corpus.parse.chunks import Chunk, Options
 
 _FUNASR = {"id": "key", "path": "source", "text": "target"}
 

@@ -6,13 +6,15 @@ import re
 from collections import OrderedDict
 from pathlib import Path
 
-from fastio.corpus import roles, scanning, tar_index
-from fastio.corpus.cells import parse_number, read_numbers, read_strings
-from fastio.corpus.chunks import Chunk, Options, as_list
-from fastio.corpus.files import list_folder
-from fastio.corpus.ids import default_id
-from fastio.corpus.row_fields import drop_skipped_rows
-from fastio.corpus.tar_index import Member
+from fastio.corpus.discover.files import list_folder
+from fastio.corpus.interpret import roles
+from fastio.corpus.interpret.cells import parse_number, read_numbers, read_strings
+from fastio.corpus.interpret.row_fields import drop_skipped_rows
+from fastio.corpus.parse import tar_index
+from fastio.corpus.parse.chunks import Chunk, Options, as_list
+from fastio.corpus.parse.tar_index import Member
+from fastio.corpus.store import scanning
+from fastio.corpus.table.ids import default_id
 from fastio.errors import CorpusError
 from fastio.storage import files, remote
 from fastio.storage.shards import Shard

@@ -17,11 +17,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from fastio.audio.source import AudioSource
-from fastio.corpus import embedded, roles, scanning
-from fastio.corpus.chunks import CHUNK_ROWS, Chunk, Options, as_list, present
 from fastio.corpus.formats.hf_features import apply_features
-from fastio.corpus.parquet_shard import CLIPS_AT_ONCE, GROUP_SHIFT, ParquetShard
-from fastio.corpus.scanning import Scan
+from fastio.corpus.interpret import roles
+from fastio.corpus.parse import embedded
+from fastio.corpus.parse.chunks import CHUNK_ROWS, Chunk, Options, as_list, present
+from fastio.corpus.parse.parquet_shard import CLIPS_AT_ONCE, GROUP_SHIFT, ParquetShard
+from fastio.corpus.store import scanning
+from fastio.corpus.store.scanning import Scan
 from fastio.errors import CorpusError
 from fastio.storage import files, remote
 from fastio.storage.fetched import Deferred

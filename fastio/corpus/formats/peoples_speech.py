@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from fastio.corpus import json_files
-from fastio.corpus.chunks import Chunk, Options, Record
-from fastio.corpus.files import stem
-from fastio.corpus.packed_audio import PackedAudio, chunk_packed
-from fastio.corpus.text import place, read_lines
+from fastio.corpus.discover.files import stem
+from fastio.corpus.discover.packed_audio import PackedAudio, chunk_packed
+from fastio.corpus.parse import json_files
+from fastio.corpus.parse.chunks import Chunk, Options, Record
+from fastio.corpus.parse.text import place, read_lines
 from fastio.errors import CorpusError
 
 

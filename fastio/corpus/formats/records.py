@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fastio.corpus.chunks import Chunk, Options, Record, chunk_records
-from fastio.corpus.row_fields import read_named_fields
+from fastio.corpus.interpret.row_fields import read_named_fields
+from fastio.corpus.parse.chunks import Chunk, Options, Record, chunk_records
 from fastio.errors import CorpusError
 
 

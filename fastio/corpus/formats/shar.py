@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from itertools import zip_longest
 from pathlib import Path
 
-from fastio.corpus import json_files, tar_index
-from fastio.corpus.chunks import Chunk, Options, Record, chunk_records
-from fastio.corpus.files import list_folder
+from fastio.corpus.discover.files import list_folder
 from fastio.corpus.formats import lhotse
-from fastio.corpus.tar_index import Member
+from fastio.corpus.parse import json_files, tar_index
+from fastio.corpus.parse.chunks import Chunk, Options, Record, chunk_records
+from fastio.corpus.parse.tar_index import Member
 from fastio.errors import CorpusError
 
 NAME = re.compile(r"cuts(\.\d+)?\.jsonl(\.gz)?")

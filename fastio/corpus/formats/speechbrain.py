@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from fastio.corpus import delimited, json_files, roles
-from fastio.corpus.cells import read_numbers, read_strings
-from fastio.corpus.chunks import Chunk, Options, as_list
-from fastio.corpus.text import read_head
+from fastio.corpus.interpret import roles
+from fastio.corpus.interpret.cells import read_numbers, read_strings
+from fastio.corpus.parse import delimited, json_files
+from fastio.corpus.parse.chunks import Chunk, Options, as_list
+from fastio.corpus.parse.text import read_head
 
 _PLACEHOLDER = re.compile(r"^(\$\w+|\$?\{\w+\})[/\\]+")
 _LEGACY_SPAN = re.compile(r"\b(start|stop):(\S+)")

@@ -6,9 +6,9 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from fastio.corpus.chunks import Chunk, Options, Record, chunk_records
-from fastio.corpus.files import AUDIO_SUFFIXES, is_audio_name
-from fastio.corpus.text import place, read_lines
+from fastio.corpus.discover.files import AUDIO_SUFFIXES, is_audio_name
+from fastio.corpus.parse.chunks import Chunk, Options, Record, chunk_records
+from fastio.corpus.parse.text import place, read_lines
 from fastio.errors import CorpusError
 
 _LINE = re.compile(r"(\S+)\s+(\S+)\s+(\S+)\s+([\d.]+)\s+([\d.]+)(?:\s+<([^>\s]*)>)?(?:\s+(.*))?")

@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from fastio.corpus import delimited, roles
-from fastio.corpus.chunks import Chunk, Options
 from fastio.corpus.formats import fairseq
 from fastio.corpus.formats.filelist import AUDIO_FOLDERS, add_suffixes
-from fastio.corpus.labels import AS_STATED
-from fastio.corpus.row_fields import drop_skipped_rows, path_by_cells, read_text_files
+from fastio.corpus.interpret import roles
+from fastio.corpus.interpret.row_fields import drop_skipped_rows, path_by_cells, read_text_files
+from fastio.corpus.parse import delimited
+from fastio.corpus.parse.chunks import Chunk, Options
+from fastio.corpus.table.labels import AS_STATED
 
 
 def read(path: Path, options: Options) -> Iterator[Chunk]:

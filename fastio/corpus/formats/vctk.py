@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from fastio.corpus.chunks import Chunk, Options, Record, chunk_records
-from fastio.corpus.files import is_audio_name, list_folder, walk
+from fastio.corpus.discover.files import is_audio_name, list_folder, walk
+from fastio.corpus.discover.splits import mixed_splits
 from fastio.corpus.notices import warn_left_out
-from fastio.corpus.splits import mixed_splits
-from fastio.corpus.text import read_text
+from fastio.corpus.parse.chunks import Chunk, Options, Record, chunk_records
+from fastio.corpus.parse.text import read_text
 from fastio.errors import CorpusError
 
 

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from fastio.corpus import roles
-from fastio.corpus.chunks import Chunk, Options, Record, chunk_records
-from fastio.corpus.text import place, read_lines
+from fastio.corpus.interpret import roles
+from fastio.corpus.parse.chunks import Chunk, Options, Record, chunk_records
+from fastio.corpus.parse.text import place, read_lines
 from fastio.errors import CorpusError
 
 _SESSIONS = {"id_", "session_id", "vad", "split", "original_text", "normed_text"}

@@ -7,13 +7,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from fastio.corpus import embedded, json_files, tar_index
-from fastio.corpus.arrays import name_in_shard
-from fastio.corpus.chunks import Chunk, Options, Record, chunk_records
-from fastio.corpus.files import is_audio_name
+from fastio.corpus.discover.files import is_audio_name
 from fastio.corpus.notices import warn_left_out
-from fastio.corpus.tar_index import Member
-from fastio.corpus.text import decode
+from fastio.corpus.parse import embedded, json_files, tar_index
+from fastio.corpus.parse.chunks import Chunk, Options, Record, chunk_records
+from fastio.corpus.parse.tar_index import Member
+from fastio.corpus.parse.text import decode
+from fastio.corpus.table.arrays import name_in_shard
 from fastio.errors import CorpusError
 from fastio.storage.fetched import Deferred
 from fastio.storage.shards import Shard

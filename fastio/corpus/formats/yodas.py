@@ -9,12 +9,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from fastio.corpus import json_files
-from fastio.corpus.cells import parse_number
-from fastio.corpus.chunks import Chunk, Options, Record
-from fastio.corpus.files import list_folder
-from fastio.corpus.packed_audio import PackedAudio, archives_of, chunk_packed
-from fastio.corpus.text import place, read_keyed_lines
+from fastio.corpus.discover.files import list_folder
+from fastio.corpus.discover.packed_audio import PackedAudio, archives_of, chunk_packed
+from fastio.corpus.interpret.cells import parse_number
+from fastio.corpus.parse import json_files
+from fastio.corpus.parse.chunks import Chunk, Options, Record
+from fastio.corpus.parse.text import place, read_keyed_lines
 from fastio.errors import CorpusError
 
 _TEXTS = re.compile(r"\d{8}\.(json|txt)")

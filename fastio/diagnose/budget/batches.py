@@ -5,9 +5,10 @@ from dataclasses import fields
 from typing import Any
 
 from fastio.augment import Speed
-from fastio.loading import Loader, collate
-from fastio.loading.sampling import PlanOptions
-from fastio.loading.speech_view import SpeechView
+from fastio.dataset import collate
+from fastio.dataset.speech_view import SpeechView
+from fastio.loader import Loader
+from fastio.loader.sampling import PlanOptions
 
 # These decide which rows meet and who builds them, not what a batch of given rows holds.
 _NOT_FOR_TRIALS = frozenset(

@@ -8,6 +8,7 @@ import numpy as np
 
 from fastio.batching.ordering import Floats
 from fastio.batching.ranks import resolve_ranks
+from fastio.dataset.speech_view import SpeechView
 from fastio.diagnose.budget.batches import TrialBatches
 from fastio.diagnose.budget.fitting import NAMES
 from fastio.diagnose.budget.protection import protecting
@@ -15,8 +16,8 @@ from fastio.diagnose.budget.search import Search
 from fastio.diagnose.budget.trials import Runner, Trial, reset_peaks
 from fastio.diagnose.wording import aligned, duration, memory
 from fastio.errors import FastioWarning, SettingError
-from fastio.loading import Loader, gpu
-from fastio.loading.speech_view import SpeechView
+from fastio.loader import Loader
+from fastio.loader.device import gpu
 from fastio.pipeline.outputs import ShapeOptions
 
 

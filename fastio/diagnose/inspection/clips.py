@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fastio._progress import progress_bar
+from fastio._util.progress import progress_bar
 from fastio.audio.decode import ALL_CHANNELS, CHANNEL_MEAN, decode
 from fastio.audio.part import Part
 from fastio.audio.probe import probe

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from itertools import islice
 from typing import Any
 
-from fastio.corpus.provenance import shortened
+from fastio.corpus.table.provenance import shortened
 from fastio.diagnose.wording import aligned, counted, duration
 from fastio.text.messages import name_symbol
 

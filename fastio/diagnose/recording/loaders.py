@@ -15,7 +15,7 @@ def describe_loader(loader: Any) -> dict[str, Any]:
     dataset = getattr(loader, "dataset", None)
     return {
         "loader": type(loader).__name__,
-        "is_fastio": _is_instance(loader, "fastio.loading", "Loader"),
+        "is_fastio": _is_instance(loader, "fastio.loader", "Loader"),
         "is_dataloader": _is_instance(loader, "torch.utils.data", "DataLoader"),
         "dataset": None if dataset is None else type(dataset).__name__,
         "dataset_rows": length_of(dataset),
@@ -58,7 +58,7 @@ def _remedies_in_use(loader: Any, sampler: Any, dataset: Any) -> dict[str, bool]
 
 
 def _lacks_libopus(dataset: Any) -> bool:
-    if not _is_instance(dataset, "fastio.loading", "SpeechDataset"):
+    if not _is_instance(dataset, "fastio.dataset", "SpeechDataset"):
         return False
     from fastio.audio.decoders import libopus_version
 

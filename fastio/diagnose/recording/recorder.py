@@ -10,7 +10,7 @@ from pathlib import Path
 from time import perf_counter
 from typing import Any
 
-from fastio._system import usable_cores
+from fastio._util.system import usable_cores
 from fastio.batching.ranks import local_world_size, resolve_ranks
 from fastio.diagnose.host import OwnUsage, WorkerUsage, host_memory
 from fastio.diagnose.log import LogWriter, check_writable, path_of_rank

@@ -22,7 +22,7 @@ from fastio.integrations.coqui.datasets import (
     samples_of,
 )
 from fastio.integrations.coqui.resuming import Progress
-from fastio.loading import Loader
+from fastio.loader import Loader
 
 _logger = logging.getLogger("fastio")
 

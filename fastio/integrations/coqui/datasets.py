@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from fastio._system import import_optional
+from fastio._util.system import import_optional
 from fastio.corpus import Corpus
+from fastio.dataset import SpeechDataset
 from fastio.errors import CorpusError, FastioWarning, SettingError
 from fastio.features import Features
 from fastio.integrations._options import Options, SplitOptions
-from fastio.loading import SpeechDataset
 from fastio.text import Characters, Phonemes
 
 _logger = logging.getLogger("fastio")

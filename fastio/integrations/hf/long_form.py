@@ -13,8 +13,8 @@ import numpy as np
 import torch
 
 from fastio.corpus import Corpus
+from fastio.dataset import collate
 from fastio.errors import SettingError
-from fastio.loading import collate
 
 COLUMNS = ("timed_tokens", "earlier_tokens", "timed_seconds")
 

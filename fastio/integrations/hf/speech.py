@@ -9,13 +9,13 @@ import numpy as np
 import torch
 
 from fastio.corpus import Corpus
+from fastio.dataset import SpeechDataset, collate
+from fastio.dataset.collation import Finisher
+from fastio.dataset.speech_view import SpeechView
 from fastio.errors import SettingError
 from fastio.features import Features
 from fastio.integrations.hf.long_form import COLUMNS, DrawnLabels, LongForm
 from fastio.integrations.hf.whisper import WhisperLabels, is_whisper
-from fastio.loading import SpeechDataset, collate
-from fastio.loading.collation import Finisher
-from fastio.loading.speech_view import SpeechView
 
 IGNORED_LABEL = -100
 

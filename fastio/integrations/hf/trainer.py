@@ -9,6 +9,9 @@ import numpy as np
 import torch
 from torch.utils.data import IterableDataset
 
+from fastio.dataset import collate
+from fastio.dataset.collation import Finisher
+from fastio.dataset.speech_view import SpeechView
 from fastio.diagnose.recording import monitor
 from fastio.errors import SettingError
 from fastio.integrations._accelerate import allow_unequal_gathers, as_running_loader
@@ -17,9 +20,7 @@ from fastio.integrations._versions import require_hooks
 from fastio.integrations.hf.budget import find_trainer_budget
 from fastio.integrations.hf.evaluation import Evaluation, WholeBatches
 from fastio.integrations.hf.speech import IGNORED_LABEL, ModelInputs, OwnCollator, drawn_labels
-from fastio.loading import Loader, collate
-from fastio.loading.collation import Finisher
-from fastio.loading.speech_view import SpeechView
+from fastio.loader import Loader
 
 _ORDER_OPTIONS = ORDER_OPTIONS | {"uneven"}
 

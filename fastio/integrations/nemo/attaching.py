@@ -15,7 +15,7 @@ from fastio.integrations._versions import require_hooks
 from fastio.integrations.nemo.datasets import Data, read_data
 from fastio.integrations.nemo.resuming import TrainingLoader
 from fastio.integrations.nemo.sections import SOURCE_KEYS, Section, read_sections
-from fastio.loading import Loader
+from fastio.loader import Loader
 
 Folder = str | os.PathLike[str]
 

@@ -10,6 +10,7 @@ from torch.utils.data import ConcatDataset, Subset
 
 from fastio.augment import Dither, Speed
 from fastio.corpus import Corpus
+from fastio.dataset import SpeechDataset
 from fastio.errors import SettingError
 from fastio.integrations._options import Options, SplitOptions, in_stage_order
 from fastio.integrations.nemo import augmenting
@@ -18,7 +19,6 @@ from fastio.integrations.nemo.manifests import joined_corpora
 from fastio.integrations.nemo.planning import RowFacts, plan_rows
 from fastio.integrations.nemo.sections import Section
 from fastio.integrations.nemo.sources import Source, read_sources
-from fastio.loading import SpeechDataset
 
 _SOURCE_COLUMN = "nemo_source"
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from fastio.corpus import Corpus
-from fastio.corpus.strings import Strings
+from fastio.corpus.table.strings import Strings
 from fastio.errors import CorpusError, SettingError
 from fastio.features import Features
 from fastio.integrations.nemo.sections import Section

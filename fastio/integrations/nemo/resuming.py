@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from fastio.errors import SettingError
-from fastio.loading import Loader
+from fastio.loader import Loader
 
 _logger = logging.getLogger("fastio")
 

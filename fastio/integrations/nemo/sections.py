@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from fastio._system import import_optional
+from fastio._util.system import import_optional
 from fastio.errors import SettingError
 
 _logger = logging.getLogger("fastio")

@@ -16,7 +16,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fastio._system import usable_cores
+from fastio._util.system import usable_cores
 from fastio.errors import SettingError
 from fastio.text.espeak.installation import Installation
 from fastio.text.espeak.modes import Style

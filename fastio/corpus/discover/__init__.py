@@ -1,0 +1,1 @@
+"""Finds a source's manifests, shards and audio."""

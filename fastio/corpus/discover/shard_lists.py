@@ -1,0 +1,58 @@
+"""Finds a source's shards without reading its rows, so that their scans can be shared out."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from fastio.corpus.discover.files import walk
+from fastio.corpus.discover.sources import expand
+from fastio.corpus.formats import nemo_tarred, shar
+from fastio.corpus.parse import tar_index
+from fastio.corpus.parse.chunks import Options
+from fastio.corpus.store import scanning
+from fastio.corpus.store.scanning import SHARD_SUFFIXES, Scan
+from fastio.errors import CorpusError
+
+
+def scans_of_source(source: Any, options: Options) -> list[Scan]:
+    """Those that can be told from names alone. Reading the source makes any others."""
+    paths = list(dict.fromkeys(s for path in _paths(source) for s in _shards(path, options)))
+    tables = [path for path in paths if path.suffix.lower() == ".parquet"]
+    scans = tar_index.scans_of([p for p in paths if p.suffix.lower() != ".parquet"], options)
+    if tables:
+        from fastio.corpus.formats import parquet
+
+        scans += parquet.scans_of(tables, options)
+    return scans
+
+
+def scan_sharded_manifests(source: Any, options: Options) -> None:
+    """NeMo's reader sees one manifest at a time, and would scan their tar files in turn."""
+    tars = [tar for path in _paths(source) if (tar := nemo_tarred.own_tar(path, options))]
+    with suppress(CorpusError):  # The reader finds other names, or reports the fault.
+        scanning.finish(tar_index.scans_of(tars, options))
+
+
+def _paths(source: Any) -> Iterator[Path]:
+    for item in source if isinstance(source, list | tuple) else [source]:
+        if isinstance(item, str | os.PathLike):
+            yield from expand(os.fspath(item))
+
+
+def _shards(path: Path, options: Options) -> list[Path]:
+    if path.is_dir():
+        names = (prefix + name for prefix, files, *_ in walk(path) for name in files)
+        return [path / name for name in names if name.lower().endswith(SHARD_SUFFIXES)]
+    if path.name.lower().endswith(SHARD_SUFFIXES):
+        return [path]
+    if shar.NAME.fullmatch(path.name):
+        return [shar.tar_of(path, options)]
+    if tar := nemo_tarred.own_tar(path, options):
+        return [tar]
+    if "tarred" in path.name:
+        folder = nemo_tarred.tar_folder(path, options)
+        with suppress(CorpusError):  # A web server lists nothing.
+            return [folder / n for n in options.inputs.names_in(folder) if n.endswith(".tar")]
+    return []

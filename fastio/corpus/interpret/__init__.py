@@ -1,0 +1,1 @@
+"""Gives cells their meaning, and joins them into a table."""

@@ -1,0 +1,353 @@
+"""Checks the chunks that a reader gives and joins them into a table."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastio.corpus.discover.locating import (
+    Origin,
+    as_prefix,
+    clean_paths,
+    locate,
+    located,
+    origins_of,
+    spread,
+)
+from fastio.corpus.discover.mirroring import Mirror
+from fastio.corpus.interpret import roles as column_roles
+from fastio.corpus.interpret import spans
+from fastio.corpus.interpret.cells import absent, bad_cell, read_labels, read_numbers, read_strings
+from fastio.corpus.interpret.row_fields import drop_skipped_rows, unpack_audio_objects
+from fastio.corpus.notices import warn
+from fastio.corpus.parse.chunks import Chunk, Options, as_list, check_optional_keys
+from fastio.corpus.store.durations import spans_in_seconds
+from fastio.corpus.table.extras import GrowingExtra
+from fastio.corpus.table.ids import default_id, folders_needed
+from fastio.corpus.table.labels import Labels, Numbering, place_names
+from fastio.corpus.table.provenance import EXTRA, ColumnUse, Provenance, shortened
+from fastio.corpus.table.strings import GrowingStrings, Strings
+from fastio.corpus.table.table import ABSENT, PLAYBACK, Numberings, Parts, Root, Table
+from fastio.errors import CorpusError, SettingError
+from fastio.storage.remote import shown
+
+_KINDS_OF_LABEL = ("speaker", "language")
+
+
+def build_table(
+    chunks: Iterable[Chunk], name: str, options: Options, numberings: Numberings, mirror: Mirror
+) -> Table:
+    """`name` is the source, for messages; `numberings` are the speaker and language maps."""
+    builder = _Builder(options)
+    for chunk in chunks:
+        builder.add(chunk)
+    table = builder.finish(name, numberings, mirror)
+    builder.check_transcripts(name)
+    return _with_distinct_ids(_noting_missing_audio(table, name, options))
+
+
+class _GrowingNumbers:
+    """Takes no memory for as long as every row has the `absent` value."""
+
+    def __init__(self, absent: np.generic) -> None:
+        self._absent = absent
+        self._data = bytearray()
+
+    def extend(self, first_row: int, values: NDArray[Any]) -> None:
+        if not (np.isnan(values) if np.isnan(self._absent) else values == self._absent).all():
+            self._pad_to(first_row)
+            self._data += values.astype(self._absent.dtype).data
+
+    def _pad_to(self, count: int) -> None:
+        self._data += np.full(count - len(self._data) // self._absent.itemsize, self._absent).data
+
+    def finish(self, count: int) -> NDArray[Any] | None:
+        if not self._data:
+            return None
+        self._pad_to(count)
+        return np.frombuffer(self._data, self._absent.dtype)
+
+
+class _Builder:
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._count = 0
+        self._strings: dict[str, GrowingStrings] = defaultdict(GrowingStrings)
+        self._numbers = {name: _GrowingNumbers(value) for name, value in ABSENT.items()}
+        self._origins: dict[Root | Origin, int] = {}
+        self._label_places = {kind: {"": 0} for kind in _KINDS_OF_LABEL}
+        self._labels = {kind: _GrowingNumbers(np.int32(0)) for kind in _KINDS_OF_LABEL}
+        self._numberings: dict[str, list[Numbering | None]] = defaultdict(list)
+        self._extras: dict[str, GrowingExtra] = defaultdict(GrowingExtra)
+        self._uses: dict[tuple[str, str], str] = {}
+        self._sample_rates: set[int] = set()
+        self._clips: _Builder | None = None
+        self._part_counts = _GrowingNumbers(np.int64(0))
+        self._rows_with_text = 0
+        self._skipped_rows = 0
+
+    def add(self, chunk: Chunk) -> None:
+        unpack_audio_objects(chunk, self._options)
+        drop_skipped_rows(chunk, self._options)
+        self._skipped_rows += len(chunk.skipped_paths)
+        if not len(chunk):
+            return
+        roles = column_roles.assign(chunk.columns, chunk.roles, self._options.columns)
+        self._add_labels(chunk, roles)
+        self._add_audio(chunk, roles)
+        self._add_other_columns(chunk, roles)
+        self._count += len(chunk)
+
+    def _add_labels(self, chunk: Chunk, roles: Mapping[str, str]) -> None:
+        for kind, places in self._label_places.items():
+            if kind in roles:
+                names, positions = read_labels(chunk, roles[kind])
+                found = place_names((name.strip() for name in names), places)
+                self._labels[kind].extend(self._count, found[positions])
+                if chunk.numberings.get(kind) not in self._numberings[kind]:
+                    self._numberings[kind].append(chunk.numberings.get(kind))
+
+    def _add_audio(self, chunk: Chunk, roles: dict[str, str]) -> None:
+        paths, origins, positions = self._with_origins(self._read_paths(chunk, roles), chunk)
+        numbers = np.array([self._origins.setdefault(each, len(self._origins)) for each in origins])
+        self._numbers["root"].extend(self._count, numbers[positions])
+        self._add_strings("path", paths)
+        named = (
+            spans.span_columns(chunk, roles, self._options) if chunk.spans_may_be_origins else {}
+        )
+        if named:
+            files = located(paths, origins, positions, self._options.audio_root)
+            roles.pop("offset", None)
+            roles.pop("end", None)
+            roles.update(
+                named if spans.picks_from_files(chunk, named, files, self._options) else {}
+            )
+        if chunk.spans_may_be_origins:
+            roles.update(spans.end_of_offset(chunk, roles, self._options))
+            if not self._count:
+                spans.refuse_unnamed_spans(chunk, roles, self._options)
+        offsets, durations, in_samples = spans.read_spans(chunk, roles)
+        self._numbers["offset"].extend(self._count, offsets)
+        self._numbers["duration"].extend(self._count, durations)
+        if "seconds" in roles:
+            whole = np.array(chunk.columns[roles["seconds"]], np.float64)
+            rest = np.maximum(whole - np.nan_to_num(offsets), 0)
+            is_needed = np.isnan(durations) & (not in_samples)
+            self._numbers["seconds"].extend(self._count, np.where(is_needed, rest, np.nan))
+        if in_samples:
+            self._numbers["in_samples"].extend(self._count, np.ones(len(chunk)))
+        if "channel" in roles:
+            self._add_channels(chunk, roles["channel"])
+        for name in ("start_byte", "size_bytes", "in_samples", "first_channel", *PLAYBACK):
+            if name in roles and not (in_samples and name == "in_samples"):
+                values = [ABSENT[name] if v is None else v for v in chunk.columns[roles[name]]]
+                self._numbers[name].extend(self._count, np.array(values))
+        if "parts" in roles:
+            self._add_parts(chunk, as_list(chunk.columns[roles["parts"]]))
+        if chunk.sample_rate is not None:
+            self._sample_rates.add(chunk.sample_rate)
+
+    def _add_parts(self, chunk: Chunk, cells: list[Any]) -> None:
+        counts = np.array([len(cell or ()) for cell in cells])
+        if not (clips := [clip for cell in cells for clip in cell or ()]):
+            return
+        self._part_counts.extend(self._count, counts)
+        rows = np.repeat(np.arange(len(cells)), counts)
+        names = {name: name for clip in clips for name in clip}
+        self._clips = self._clips or _Builder(replace(self._options, columns={}))
+        self._clips.add(
+            replace(
+                chunk,
+                columns={name: [clip.get(name) for clip in clips] for name in names},
+                place=lambda clip: chunk.place(int(rows[clip])),
+                roles=names,
+                spans_may_be_origins=False,
+                skipped_paths=[],
+            )
+        )
+
+    def _add_other_columns(self, chunk: Chunk, roles: Mapping[str, str]) -> None:
+        lacks_text = np.ones(len(chunk), bool)
+        if "text" in roles:
+            self._add_strings("text", texts := read_strings(chunk, roles["text"]))
+            # Only a format with types can tell an empty transcript from an unfilled cell.
+            lacks_text = absent(chunk, roles["text"]) if chunk.typed else np.diff(texts.bounds) == 0
+        self._numbers["lacks_text"].extend(self._count, lacks_text)
+        self._rows_with_text += len(chunk) - int(lacks_text.sum())
+        if "id" in roles:
+            self._add_strings("id", read_strings(chunk, roles["id"]))
+        for name, cells in chunk.columns.items():
+            if name[:1] == "<":
+                continue
+            uses = [role for role in roles if roles[role] == name] or [EXTRA]
+            for role in uses:
+                if (name, role) not in self._uses:
+                    filled = (cell for cell in as_list(cells[:32]) if _is_shown(cell))
+                    self._uses[name, role] = shortened(shown(str(next(filled, ""))))
+            if uses == [EXTRA]:
+                self._extras[name].extend(self._count, cells, typed=chunk.typed)
+        check_optional_keys(
+            len(self._extras) - len(chunk.columns), chunk.place, self._options.limits
+        )
+
+    def _add_strings(self, role: str, strings: Strings) -> None:
+        self._strings[role].pad_to(self._count)
+        self._strings[role].extend(strings)
+
+    def _read_paths(self, chunk: Chunk, roles: Mapping[str, str]) -> Strings:
+        if "path" not in roles:
+            raise CorpusError(
+                f"{chunk.place(0)}: no column names the audio file among "
+                f"{_listed(chunk.columns)}; say which does with columns={{'path': NAME}}"
+            )
+        paths = read_strings(chunk, roles["path"])
+        if (empty := np.flatnonzero(np.diff(paths.bounds) == 0)).size:
+            raise CorpusError(f"{chunk.place(int(empty[0]))}: {roles['path']!r} names no audio")
+        if (null := paths.data.find(0)) >= 0:
+            row = int(np.searchsorted(paths.bounds, null, "right")) - 1
+            raise bad_cell(chunk, roles["path"], row, "which no file can be called")
+        return paths
+
+    def _with_origins(
+        self, paths: Strings, chunk: Chunk
+    ) -> tuple[Strings, Sequence[Root | Origin], NDArray[np.int32]]:
+        if "<shard>" in chunk.columns:
+            places: dict[Any, int] = {}
+            positions = place_names(chunk.columns["<shard>"], places)
+            prefixes = [shard.folder_and_name[0] if shard else "" for shard in places]
+            folders = [str(chunk.folder)] * len(places)
+            return paths, list(map(Root, prefixes, folders, places)), positions
+        if chunk.fetcher is not None or chunk.exact_paths:
+            is_whole = chunk.fetcher is not None or os.path.isabs(paths[0])
+            root = Root(
+                "" if is_whole else as_prefix(chunk.folder), str(chunk.folder), chunk.fetcher
+            )
+            return paths, [root], np.zeros(len(paths), np.int32)
+        paths = clean_paths(paths)
+        return paths, *origins_of(paths, chunk.folder, chunk.subfolders, self._options.audio_root)
+
+    def _add_channels(self, chunk: Chunk, name: str) -> None:
+        channels = read_numbers(chunk, name, "channel")
+        limit = self._options.limits.max_channels
+        if (wrong := np.flatnonzero((channels % 1 > 0) | (channels >= limit))).size:
+            problem = f"but must be a whole number below Limits.max_channels={limit}"
+            raise bad_cell(chunk, name, int(wrong[0]), problem)
+        self._numbers["channel"].extend(self._count, np.nan_to_num(channels, nan=-1))
+
+    def finish(self, name: str, numberings: Numberings, mirror: Mirror) -> Table:
+        count = self._count
+        if not count:
+            marked = f" but {self._skipped_rows} marked to be skipped" if self._skipped_rows else ""
+            raise CorpusError(f"{name} has no rows{marked}")
+        self._check_columns(name)
+        finished = {name: column.finish(count) for name, column in self._numbers.items()}
+        paths, roots, finished["root"] = locate(
+            self._strings["path"].finish(count),
+            list(self._origins),
+            finished["root"],
+            self._options.audio_root,
+        )
+        labels = {kind: self._finish_labels(kind, numberings.get(kind)) for kind in _KINDS_OF_LABEL}
+        for kind, column in labels.items():
+            if column is None and numberings.get(kind) is not None:
+                raise SettingError(f"{kind}_map was given, but {name} names no {kind}s")
+        uses = tuple(ColumnUse(*use, mirror.restore(sample)) for use, sample in self._uses.items())
+        table = Table(
+            paths=paths,
+            texts=self._strings["text"].finish(count),
+            ids=self._strings["id"].finish(count) if "id" in self._strings else None,
+            numbers={name: values for name, values in finished.items() if values is not None},
+            roots=roots,
+            speakers=labels["speaker"],
+            languages=labels["language"],
+            extras={name: extra.finish(count) for name, extra in self._extras.items()},
+            parts=self._finish_parts(name, mirror),
+            sample_rate=next(iter(self._sample_rates)) if len(self._sample_rates) == 1 else None,
+            provenance=Provenance(uses, self._skipped_rows),
+        )
+        table = mirror.with_urls(table)
+        if "in_samples" in table.numbers:
+            table = spans_in_seconds(table, self._options.limits)
+        return table
+
+    def _finish_parts(self, name: str, mirror: Mirror) -> Parts | None:
+        counts = self._part_counts.finish(self._count)
+        if self._clips is None or counts is None:
+            return None
+        return Parts(self._clips.finish(name, {}, mirror), np.append(0, np.cumsum(counts)))
+
+    def _check_columns(self, name: str) -> None:
+        names = dict.fromkeys(column for column, _ in self._uses)
+        for role, column in self._options.columns.items():
+            if column is not None and not column_roles.find_column(column, names):
+                raise CorpusError(
+                    f"{name} has no column {column!r} for the {role}, only {_listed(names)}"
+                )
+
+    def check_transcripts(self, name: str) -> None:
+        if 0 < self._rows_with_text < self._count:
+            missing = self._count - self._rows_with_text
+            warn(f"{name}: {missing} of {self._count} rows have no transcript")
+        worded = [
+            column
+            for (column, role), sample in self._uses.items()
+            if role == EXTRA and any(map(str.isalpha, sample))
+        ]
+        if not self._rows_with_text and worded and "text" not in self._options.columns:
+            warn(
+                f"{name}: no transcripts found. If one of {_listed(worded)} holds them, "
+                "pass columns={'text': NAME}; if none does, columns={'text': None}"
+            )
+
+    def _finish_labels(self, kind: str, chosen: Mapping[str, int] | None) -> Labels | None:
+        if (positions := self._labels[kind].finish(self._count)) is None:
+            return None
+        # Sources that number in different ways are numbered afresh.
+        usual = self._numberings[kind][0] if len(self._numberings[kind]) == 1 else None
+        return Labels.numbered(kind, list(self._label_places[kind]), positions, chosen, usual)
+
+
+def _is_shown(cell: Any) -> bool:
+    return cell is not None and not (isinstance(cell, str) and not cell)
+
+
+def _with_distinct_ids(table: Table) -> Table:
+    unnamed = np.ones(len(table), bool) if table.ids is None else np.diff(table.ids.bounds) == 0
+    if not unnamed.any():
+        return table
+    offsets = table.column("offset")
+    if len({root.prefix for root in table.roots} - {""}) <= 1:
+        if (folders := folders_needed(table.paths, offsets, unnamed)) is None:
+            return table
+        return replace(table, numbers={**table.numbers, "id_folders": folders})
+    # Files of several manifests may differ only in their prefixes, which default ids do not see.
+    paths = Strings.of(table.whole_paths())
+    if (folders := folders_needed(paths, offsets, unnamed)) is None:
+        return table
+    stated = table.ids or Strings.blank(len(table))
+    parts = zip(stated, paths, offsets.tolist(), folders.tolist(), strict=True)
+    ids = (name or default_id(path, offset, count) for name, path, offset, count in parts)
+    return replace(table, ids=Strings.of(ids))
+
+
+def _noting_missing_audio(table: Table, name: str, options: Options) -> Table:
+    """The text alone is of use, so a manifest without its audio opens."""
+    if any(root.fetcher for root in table.roots):
+        return table
+    paths = list(map(table.path, spread(range(len(table)))))
+    if any("://" in path or os.path.isfile(path) for path in paths):
+        return table
+    searched = f" or under {options.audio_root}" if options.audio_root else ""
+    warn(
+        f"{name}: the audio is not at paths such as {paths[0]!r}{searched}; pass "
+        "Corpus(..., audio_root=FOLDER) with the folder that holds it"
+    )
+    return replace(table, provenance=replace(table.provenance, audio_is_missing=True))
+
+
+def _listed(names: Iterable[str]) -> str:
+    return ", ".join(map(repr, names))

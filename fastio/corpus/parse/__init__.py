@@ -1,0 +1,1 @@
+"""Turns the bytes of manifests and shards into chunks of cells."""

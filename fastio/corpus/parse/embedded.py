@@ -1,0 +1,161 @@
+"""Audio held in the cells of an Arrow table, as Parquet files and `datasets` objects have it."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fastio.audio.probe import probe
+from fastio.corpus.interpret import roles
+from fastio.corpus.interpret.cells import parse_number
+from fastio.corpus.parse.chunks import Chunk, Options, as_list
+from fastio.corpus.table import arrow as pa
+from fastio.corpus.table.ids import default_id
+from fastio.errors import AudioError, CorpusError, MissingDependencyError, SettingError
+from fastio.storage.sources import Source, fetch_one
+
+_CLIPS_PROBED = 4
+_SPAN_SLACK_SECONDS = 0.1
+
+
+def audio_column(schema: pa.Schema, source: str, options: Options) -> str | None:
+    """The column that embeds the audio, or None if the rows name files."""
+    found = [field.name for field in schema if _holds_audio(field.type)]
+    if (chosen := options.columns.get("path")) is not None:
+        return roles.find_column(chosen, found)
+    if len(found) > 1 and "audio" not in found:
+        raise CorpusError(
+            f"{source}: the columns {', '.join(map(repr, found))} may all be audio; choose one "
+            "with columns={'path': NAME}"
+        )
+    return "audio" if "audio" in found else next(iter(found), None)
+
+
+def other_columns(schema: pa.Schema) -> list[str]:
+    return [field.name for field in schema if not _holds_audio(field.type)]
+
+
+def _holds_audio(kind: pa.DataType) -> bool:
+    if pa.types.is_struct(kind):
+        names = {field.name for field in kind}
+        return "bytes" in names or {"array", "sampling_rate"} <= names
+    return str(kind) in ("binary", "large_binary", "binary_view")
+
+
+def file_names(cells: pa.Array) -> list[str | None]:
+    """The name that came with each cell's audio."""
+    if pa.types.is_struct(cells.type) and (index := cells.type.get_field_index("path")) >= 0:
+        names: list[str | None] = cells.flatten()[index].to_pylist()
+        return names
+    return [None] * len(cells)
+
+
+def encoded_audio(cell: Any) -> bytes | None:
+    """The bytes of an audio file; None if the cell has only a path, or nothing."""
+    if not isinstance(cell, dict):
+        return bytes(cell) if cell else None
+    if cell.get("bytes") or cell.get("array") is None:
+        return cell.get("bytes") or None
+    import soundfile
+
+    file = io.BytesIO()
+    try:
+        samples = np.asarray(cell["array"])
+        if samples.dtype.kind != "f" and samples.size:
+            return b""  # Integers come with no scale. This fails the row alone, like a bad file.
+        soundfile.write(file, samples.T, int(cell["sampling_rate"]), "FLOAT", format="WAV")
+    except (TypeError, ValueError, soundfile.LibsndfileError):
+        return b""
+    return file.getvalue()
+
+
+def ids_of(names: Iterable[str | None], source: str) -> list[str]:
+    """The stems of the files that were embedded, unless some are missing or equal."""
+    stems = [default_id(name.replace("\\", "/"), 0.0) if name else "" for name in names]
+    if all(stems) and len(set(stems)) == len(stems):
+        return stems
+    return [f"{source}-{row}" for row in range(len(stems))]
+
+
+def chunk_of(batch: pa.RecordBatch, place: Callable[[int], str], folder: Path) -> Chunk:
+    columns = {
+        name: cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells
+        for name, cells in zip(batch.schema.names, batch.columns, strict=True)
+    }
+    return Chunk(columns, place, folder)
+
+
+def attach_audio(chunk: Chunk, column: str, paths: list[Any], ids: list[str]) -> None:
+    chunk.roles = roles.recognise_for_whole_clips(chunk.columns) | {"path": column}
+    chunk.columns[column] = paths
+    if "id" not in chunk.roles:
+        chunk.add("id", ids)
+
+
+def span_fields(schema: pa.Schema, column: str) -> dict[str, str]:
+    """The fields of the audio's own object that say which of its samples a row has, by role."""
+    kind = schema.field(column).type
+    found = roles.recognise(field.name for field in kind) if pa.types.is_struct(kind) else {}
+    crops = "offset" in found or "end" in found
+    wanted = ("offset", "end", "duration", "channel") if crops else ("channel",)
+    return {role: name for role, name in found.items() if role in wanted}
+
+
+def attach_span(chunk: Chunk, cells: pa.ChunkedArray, fields: dict[str, str]) -> None:
+    values = dict(zip((field.name for field in cells.type), cells.flatten(), strict=True))
+    for role, name in fields.items():
+        chunk.add(role, values[name].to_pylist())
+
+
+def refuse_unused_spans(chunk: Chunk, source_of: Callable[[int], Source], options: Options) -> None:
+    """A span or channel beside embedded audio mostly tells where the clip was cut from.
+
+    The headers of a few clips show whether it may instead pick a part of them.
+    """
+    used = roles.assign(chunk.columns, chunk.roles, options.columns)
+    named = roles.recognise(name for name in chunk.columns if name[:1] != "<")
+    unused: dict[str, str] = {
+        role: named[role]
+        for role in ("offset", "end", "channel")
+        if role in named and role not in used and role not in options.columns
+    }
+    if not unused:
+        return
+    columns: dict[str, str | None] = {"duration": named.get("duration"), **unused}
+    fits, picks = True, None
+    for row in range(0, len(chunk), max(1, len(chunk) // _CLIPS_PROBED)):
+        try:
+            clip = probe(fetch_one(source_of(row)), limits=options.limits)
+        except (AudioError, MissingDependencyError):  # Loading the row raises it again.
+            continue
+        start, end, duration, channel = (
+            parse_number(as_list(chunk.columns[name][row : row + 1])[0]) if name else np.nan
+            for name in map(columns.get, ("offset", "end", "duration", "channel"))
+        )
+        if np.isnan(end):
+            end = clip.seconds if np.isnan(start + duration) else start + duration
+        start = 0.0 if np.isnan(start) else start
+        fits = fits and start < end <= clip.seconds + _SPAN_SLACK_SECONDS
+        if end - start < clip.seconds - _SPAN_SLACK_SECONDS or (
+            clip.channels > 1 and channel < clip.channels
+        ):
+            picks = row
+    if fits and picks is not None:
+        raise CorpusError(
+            f"{chunk.place(picks)}: {' and '.join(map(repr, unused.values()))} may pick a part of "
+            f"the embedded audio, or tell where it was cut from. Pass columns={unused} for that "
+            f"part, or columns={dict.fromkeys(unused)} for all of it"
+        )
+
+
+def refuse_audio_root(source: str, options: Options) -> None:
+    if options.audio_root is not None:
+        raise SettingError(f"{source} embeds its audio, so audio_root cannot apply; leave it out")
+
+
+def place_of_row(source: str, first: int, row: int) -> str:
+    return f"{source}, row {first + row}"

@@ -1,0 +1,91 @@
+"""`fastio index`: builds an index in a folder of the user's choice, on one machine or many."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from fastio._util.progress import progress_bar
+from fastio._util.ray import cluster
+from fastio.corpus.discover.inputs import Inputs
+from fastio.corpus.discover.shard_lists import scans_of_source
+from fastio.corpus.reading import Reading
+from fastio.corpus.store import opening, scanning, tables
+from fastio.corpus.store.scanning import Scan
+from fastio.corpus.table.table import Table
+from fastio.errors import CorpusError, FastioError, SettingError
+from fastio.storage import remote, user_cache
+
+
+def build_index(
+    reading: Reading, out: Path, *, shard: tuple[int, int] | None = None, ray: str | None = None
+) -> int:
+    """Gives the number of shards that other parts have yet to scan. At 0, the index is written."""
+    if shard and not 0 <= shard[0] < shard[1]:
+        raise SettingError(f"--shard I/N needs I from 0 to N - 1, got {shard[0]}/{shard[1]}")
+    given = reading.source if isinstance(reading.source, list) else [reading.source]
+    _refuse_secret(next(filter(remote.has_secret, map(str, given)), None))  # Before any scan.
+    out = out.expanduser().absolute()
+    folder, path = out / "scans", out / opening.FILE_NAME
+    folder.mkdir(parents=True, exist_ok=True)
+    if shard or ray:
+        with reading.mirrored(Inputs(scans_folder=folder)) as (source, options, _):
+            scans = scans_of_source(source, options)
+        own = scans[shard[0] :: shard[1]] if shard else scans
+        _scan_on_ray(own, ray) if ray else scanning.finish(own)
+        if missing := sum(not scan.path.exists() for scan in scans):
+            return missing
+    with user_cache.locked(path):  # Several parts may finish together.
+        table = reading.table(inputs := Inputs(scans_folder=folder))
+        _refuse_unfit(table, inputs)
+        opening.save(path, opening.with_seconds(table, reading.options.limits), inputs)
+    return 0
+
+
+def _refuse_secret(url: str | None) -> None:
+    if url:
+        raise CorpusError(
+            f"{remote.shown(url)} has a password or a query, which may be secret and so is not "
+            "written to an index; use s3://, gs:// or hf://, or give the URL to SpeechDataset"
+        )
+
+
+def _refuse_unfit(table: Table, inputs: Inputs) -> None:
+    _refuse_secret(opening.secret_url(table, inputs))
+    if not tables.can_store(table):
+        raise CorpusError("an index cannot hold commands; store their audio with fastio precompute")
+    if table.provenance.audio_is_missing:
+        raise CorpusError("an index holds where the audio is, so give that with --audio-root")
+    for place in (place for place, version in inputs.versions.items() if version is None):
+        raise CorpusError(
+            f"{remote.shown(place)}: the server gives neither ETag nor Last-Modified, so an index "
+            "could not tell when it changes; turn one of them on, or download the manifest"
+        )
+
+
+def _scan_on_ray(scans: Sequence[Scan], address: str) -> None:
+    """The results come back, so the nodes need to reach the shards but not the index's folder."""
+    missing = [scan for scan in scans if not scan.path.exists()]
+    with (
+        cluster(address, "indexing") as ray,
+        progress_bar("Scanning shards", len(missing)) as advance,
+    ):
+        task = ray.remote(_make)
+        waiting = {task.remote(scan): scan for scan in missing}
+        try:
+            while waiting:
+                [finished], _ = ray.wait(list(waiting))
+                scan = waiting.pop(finished)
+                if isinstance(result := ray.get(finished), FastioError):
+                    raise result
+                user_cache.write_checked(scan.path, result)
+                advance(1)
+        finally:
+            for unfinished in waiting:
+                ray.cancel(unfinished)
+
+
+def _make(scan: Scan) -> bytes | FastioError:
+    """An error is returned, since Ray would bury a raised one in its own traceback."""
+    try:
+        return scan.made()
+    except FastioError as error:
+        return error

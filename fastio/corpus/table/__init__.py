@@ -1,0 +1,1 @@
+"""The columns that hold a corpus's rows."""

@@ -1,0 +1,272 @@
+"""`ClipSource`."""
+
+import copy
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from itertools import repeat
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from torch.utils.data import get_worker_info
+
+from fastio.audio.part import Part
+from fastio.augment.trimming import trimmed
+from fastio.cache.options import CacheArgument
+from fastio.corpus import Corpus
+from fastio.corpus.store import opening
+from fastio.corpus.table import placement
+from fastio.dataset.arguments import first_clips_rate, refuse_long_clips
+from fastio.dataset.references import (
+    Groups,
+    Numbers,
+    Reference,
+    crop_keys,
+    named_files,
+    reference_outputs,
+)
+from fastio.dataset.row_cache import RowCache
+from fastio.dataset.skipping import SkipLog
+from fastio.dataset.tokens import Rows, Tokens
+from fastio.errors import AudioError, CorpusError, FastioError, SettingError, TextError
+from fastio.limits import Limits
+from fastio.pipeline import Clips, Outputs, Pipeline, Recipe
+from fastio.pipeline.outputs import UNKNOWN_RATE
+from fastio.storage.sources import Source, Sources
+
+_SAMPLED_ROWS = 8
+
+
+def open_sources(corpus: Corpus, read_ahead: int | None, limits: Limits) -> Sources:
+    rows = corpus.rows(range(0, len(corpus), -(-len(corpus) // _SAMPLED_ROWS)))
+    return Sources(read_ahead, [parts[0].source for parts in rows.parts], limits)
+
+
+@dataclass(eq=False)
+class ClipSource:
+    """The inside of a `SpeechDataset`: it turns row numbers into `Clips`.
+
+    Thread-safe and fork-safe.
+    """
+
+    corpus: Corpus
+    declared: Outputs
+    """As the arguments give them, so that knowing them opens no file. See `outputs`."""
+    sources: Sources
+    limits: Limits
+    cache: RowCache | None = None
+    tokens: Tokens | None = None
+    skip_log: SkipLog | None = None
+    """Without one, a bad row is an error."""
+    references: "ClipSource | None" = None
+    reference_rows: Groups | Numbers | None = None
+    """The groups that references are drawn from, or each row's own among `references`."""
+    is_rate_chosen: bool = True
+    unreadable: Mapping[Part, str] = field(default_factory=dict)
+    """The cause for each part that `TrimSilence` could not measure."""
+    _recipe: Recipe | None = field(default=None, init=False)
+    _pipeline: Pipeline | None = field(default=None, init=False)
+
+    @property
+    def recipe(self) -> Recipe:
+        # Without a lock, which a fork could inherit held; a race only builds a spare one.
+        if self._recipe is None:
+            outputs = self.declared
+            if outputs.rates == (UNKNOWN_RATE,):
+                outputs = outputs.at_rate(first_clips_rate(self.corpus, self.limits))
+            cache = self.cache.serving(outputs) if self.cache else None
+            self._recipe = Recipe(
+                outputs,
+                self.sources,
+                cache,
+                self.limits,
+                warns_of_resampling=not self.is_rate_chosen,
+            )
+        return self._recipe
+
+    @property
+    def outputs(self) -> Outputs:
+        """With the first clip's rate, if no other was chosen."""
+        return self.recipe.outputs
+
+    @property
+    def pipeline(self) -> Pipeline:
+        self._pipeline = self._pipeline or Pipeline(self.outputs)
+        return self._pipeline
+
+    def with_references(
+        self, reference: Reference, cache: CacheArgument, read_ahead: int | None
+    ) -> "ClipSource":
+        """`cache` and `read_ahead` are the dataset's, for reference files of their own."""
+        if not isinstance(reference, Reference):
+            raise SettingError(f"reference must be a fastio.Reference, got {reference!r}")
+        own, limits = self.outputs, self.limits
+        outputs = reference_outputs(reference, own)
+        rows: Groups | Numbers
+        if reference.column is None:
+            references = replace(self, declared=outputs, tokens=None, is_rate_chosen=True)
+            rows = Groups.of(self.corpus, reference.by)
+        else:
+            files, rows = named_files(self.corpus, reference.column, limits)
+            unreadable: Mapping[Part, str] = {}
+            if trim := outputs.chain.trim:
+                files, unreadable = trimmed(files, trim, outputs.rates[0], limits)
+            sources, kept = open_sources(files, read_ahead, limits), RowCache.open(files, cache)
+            references = ClipSource(files, outputs, sources, limits, kept, unreadable=unreadable)
+        if not outputs.segment:
+            refuse_long_clips(references.corpus, outputs.features, 1)
+        declared = replace(own, reference=outputs)
+        return replace(self, declared=declared, references=references, reference_rows=rows)
+
+    def prepare(self) -> None:
+        """Does now what workers that are forked later should share, or a wrong setting fails."""
+        self.declared.chain.load_kernels()
+        for source in filter(None, (self, self.references)):
+            if source.cache or source.declared.tracks:
+                _ = source.recipe
+
+    def padded_seconds(self, rows: Rows | None = None) -> NDArray[np.float64]:
+        """The most that each row, or each of `rows`, takes up in a batch, without its reference."""
+        outputs, count = self.declared, len(self.corpus if rows is None else rows)
+        if outputs.fixed_seconds:
+            return np.full(count, outputs.fixed_seconds)
+        longest = outputs.segment.samples / self.outputs.rates[0] if outputs.segment else np.inf
+        if outputs.segment and outputs.segment.is_filled:
+            return np.full(count, longest)
+        durations = self.corpus.durations if rows is None else self.corpus.durations_of(rows)
+        if outputs.segment or outputs.chain.longest_stretch != 1:
+            durations = np.minimum(durations * outputs.chain.longest_stretch, longest)
+        # Unreadable rows go among typical ones, where each takes one row from a batch.
+        is_known = np.isfinite(durations)
+        if is_known.all():
+            return durations
+        return np.where(
+            is_known, durations, np.median(durations[is_known]) if is_known.any() else 1
+        )
+
+    def without_features(self) -> "ClipSource":
+        """A twin for a back end that computes the features itself."""
+        return replace(self, declared=self.outputs.without_features())
+
+    def clips(
+        self,
+        rows: list[int],
+        random_keys: list[int],
+        groups: Groups | None = None,
+        redraws: Sequence[int] = (),
+    ) -> Clips:
+        """`groups` stand in for those that references are drawn from. See `Groups.pick`."""
+        listed, count = self.corpus.rows(rows), len(rows)
+        errors: list[FastioError | None] = [None] * count
+        extras: list[dict[str, Any] | None] = [None] * count
+        if self.declared.extras or self.unreadable or (self.tokens and self.tokens.errors):
+            for position, row in enumerate(rows):
+                try:
+                    if self.unreadable and (
+                        cause := self.unreadable.get(listed.parts[position][0])
+                    ):
+                        raise AudioError(cause)
+                    if self.tokens and row in self.tokens.errors:
+                        raise TextError(self.tokens.errors[row])
+                    extras[position] = self.read_extras(row)
+                except (AudioError, CorpusError, TextError) as error:
+                    errors[position] = copy.copy(error)  # Without its traceback, and so this frame.
+        return Clips(
+            [self.recipe] * count,
+            listed.parts,
+            self.cache.keys_of(rows) if self.cache else [None] * count,
+            random_keys,
+            errors,
+            rows,
+            listed.ids,
+            listed.texts,
+            listed.speaker_numbers or [-1] * count,
+            listed.language_numbers or [-1] * count,
+            [*self.tokens.of_rows(rows)] if self.tokens else [None] * count,
+            extras,
+            self._reference_clips(rows, random_keys, groups, redraws) if self.references else None,
+        )
+
+    def read_extras(self, row: int) -> dict[str, Any]:
+        """The row's extra values. Raises a CorpusError if it lacks one."""
+        values = {name: self.corpus.extra_values(name, [row])[0] for name in self.declared.extras}
+        for name, value in values.items():
+            if value is None:
+                raise CorpusError(f"{self.corpus[row].path}: its row has no value for {name!r}")
+        return values
+
+    def settle(self, loads: int, failures: Mapping[int, FastioError], *, counted: bool) -> None:
+        """Logs the bad ones among so many rows, or raises the first. `failures` are by row."""
+        if self.skip_log:
+            return self.skip_log.record(loads, failures, counted=counted)
+        for error in failures.values():
+            raise copy.copy(error)  # The original would be in a cycle that keeps the workers alive.
+
+    def announce(self, rows: list[int]) -> None:
+        """Starts fetching those of the rows that are far away and not cached."""
+        self.sources.announce(self._uncached_parts(rows))
+
+    def expect(self, windows: Sequence[tuple[Hashable, Callable[[], Rows]]] | None) -> None:
+        """Has shards fetched in blocks: for a batch's windows, or else for a small corpus."""
+        if windows is None or not self.fetches_blocks:
+            return
+        for number, (key, rows) in enumerate(windows):
+            sources = partial(self._sources_to_fetch, rows)
+            if number:
+                self.sources.expect_next(key, sources)
+            else:
+                self.sources.expect(key, sources, start=True)
+        # Each worker process would fetch all of it.
+        if not windows and self._fits_a_window and get_worker_info() is None:
+            everything = partial(self._sources_to_fetch, partial(np.arange, len(self.corpus)))
+            self.sources.expect("all", everything, start=False)
+
+    @cached_property
+    def fetches_blocks(self) -> bool:
+        return placement.fetches_blocks(self.corpus.table)
+
+    @cached_property
+    def _fits_a_window(self) -> bool:
+        if len(self.corpus) > opening.MIN_ROWS:
+            return False
+        places = placement.places_of(self.corpus.table, np.arange(len(self.corpus)))
+        return int(places.size_bytes[places.is_fetched].sum()) <= self.limits.max_window_bytes
+
+    def _sources_to_fetch(self, rows: Callable[[], Rows]) -> list[Source]:
+        return [part.source for part in self._uncached_parts(rows().tolist())]
+
+    def _uncached_parts(self, rows: list[int]) -> list[Part]:
+        if rows and self.cache and (served := self.recipe.cache):
+            if served.is_only_source:
+                return []
+            if not self.cache.has_rows(served.settings, rows).all():
+                self.cache.stores.refresh()  # Another rank may have stored them.
+            is_cached = self.cache.has_rows(served.settings, rows).tolist()
+            rows = [row for row, cached in zip(rows, is_cached, strict=True) if not cached]
+        return [part for parts in self.corpus.table.pick_parts(rows) for part in parts]
+
+    def release_buffers(self) -> None:
+        """Frees spare memory, stops reading ahead, and flushes the cache to its disk."""
+        if self._pipeline:
+            self._pipeline.release_buffers()
+        for source in filter(None, (self, self.references)):
+            source.sources.close()
+            if source.cache:
+                source.cache.stores.finish_writing()
+
+    def _reference_clips(
+        self,
+        rows: Sequence[int],
+        random_keys: list[int],
+        groups: Groups | None,
+        redraws: Sequence[int],
+    ) -> Clips:
+        chosen = groups or self.reference_rows
+        assert self.references is not None and chosen is not None
+        if isinstance(chosen, np.ndarray):
+            files = self.references.clips(list(map(chosen.item, rows)), crop_keys(random_keys))
+            return files._replace(rows=[-1] * len(rows))
+        counts = redraws if redraws and self.skip_log else repeat(0)
+        picks = list(map(chosen.pick, rows, random_keys, counts))
+        return self.references.clips(picks, crop_keys(random_keys))

@@ -1,0 +1,162 @@
+"""Items to a padded batch."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Number
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import default_collate, default_convert
+
+from fastio import _core
+from fastio.dataset.items import Item, SpeechItems
+from fastio.errors import SettingError
+from fastio.pipeline import Batch, Padding
+
+_IGNORED_LABEL = -100
+
+
+def collate(items: Sequence[Any], *, pad_values: Mapping[str, float] | None = None) -> Any:
+    """Makes a batch of a `SpeechDataset`'s items, or of any arrays, tuples or dicts of them.
+
+    Arrays and lists of numbers are padded at their ends: with `pad_values[key]`, else as their
+    dataset says, else with -100 for `labels` and 0 for the rest. Dicts gain no keys.
+    """
+    pad_values = pad_values or {}
+    if not items:
+        raise SettingError("collate needs at least one item")
+    built = items.batch if isinstance(items, SpeechItems) and items.is_untouched else None
+    keys = built.values if built else items[0]
+    for key in pad_values:
+        if not isinstance(keys, Mapping) or key not in keys:
+            raise SettingError(f"pad_values names {key!r}, which the items do not have")
+    return _repadded(built, pad_values) if built else _collate_values(items, pad_values, None)
+
+
+@dataclass(frozen=True)
+class Finisher:
+    """A Loader's `collate_fn`. Its options live here so that a trainer's rebuild keeps them."""
+
+    collate_fn: Callable[..., Any]
+    pad_values: Mapping[str, float] | None
+    transform: Callable[[Any], Any] | None
+
+    def __call__(self, items: Any) -> Any:
+        options = {"pad_values": self.pad_values} if self.pad_values else {}
+        batch = self.collate_fn(items, **options)
+        return self.transform(batch) if self.transform is not None else batch
+
+
+def finishing(
+    collate_fn: Callable[..., Any] | None,
+    pad_values: Mapping[str, float] | None,
+    transform: Callable[[Any], Any] | None,
+    *,
+    is_batched: bool,
+    pads: bool,
+) -> Callable[[Any], Any] | None:
+    """The `collate_fn` of a Loader with these options. `pads` makes `collate` the default."""
+    if transform is not None and not callable(transform):
+        raise SettingError(f"transform must be a function of a batch, got {transform!r}")
+    if isinstance(collate_fn, Finisher) and collate_fn == Finisher(
+        collate_fn.collate_fn, pad_values, transform
+    ):
+        return collate_fn  # Lightning has read all three from a Loader, to build another.
+    if collate_fn is None and is_batched and (pads or pad_values):
+        collate_fn = collate
+    if pad_values and collate_fn is not collate:
+        raise SettingError("pad_values is for fastio.collate; another collate_fn does its own")
+    if not pad_values and transform is None:
+        return collate_fn
+    default_fn = default_collate if is_batched else default_convert
+    return Finisher(collate_fn or default_fn, pad_values, transform)
+
+
+def _repadded(batch: Batch, pad_values: Mapping[str, float]) -> dict[str, Any]:
+    for key, value in pad_values.items():
+        if key not in batch.paddings:
+            raise SettingError(f"pad_values names {key!r}, which is not padded")
+        tensor, axis = batch.values[key], batch.paddings[key].axis
+        if not tensor.is_floating_point() and value != int(value):
+            raise SettingError(f"{key!r} holds integers, so it cannot be padded with {value!r}")
+        if tensor.dtype in (torch.float16, torch.bfloat16):  # By their bits, which NumPy can hold.
+            value = torch.tensor(value, dtype=tensor.dtype).view(torch.int16).item()
+            tensor = tensor.view(torch.int16)
+        values = tensor.numpy()
+        if values.dtype in (np.float32, np.int16, np.int64) and values.size:
+            unit = values.strides[axis] // values.itemsize
+            lines = values.reshape(len(values), -1, values.shape[axis] * unit)
+            _core.fill_padding(lines, batch.extents[key], unit, values.dtype.type(value))
+        else:
+            for row, extent in zip(values, batch.extents[key], strict=True):
+                np.moveaxis(row, axis, 0)[extent:] = value
+    return dict(batch.values)
+
+
+def _collate_values(values: Sequence[Any], pad_values: Mapping[str, float], key: Any) -> Any:
+    first = values[0]
+    if isinstance(first, Mapping):
+        return _collate_dicts(values, pad_values)
+    if all(map(_is_array, values)):
+        value = pad_values.get(key, _IGNORED_LABEL if key == "labels" else 0)
+        return _pad_arrays(values, Padding(value=value), key)
+    if isinstance(first, tuple):
+        columns = [_collate_values(c, pad_values, key) for c in zip(*values, strict=True)]
+        return type(first)(*columns) if hasattr(first, "_fields") else columns
+    if isinstance(first, Number | np.number | np.bool_ | np.ndarray | torch.Tensor):
+        return default_collate(list(values))
+    return list(values)
+
+
+def _collate_dicts(items: Sequence[Any], pad_values: Mapping[str, float]) -> dict[str, Any]:
+    first = items[0]
+    for item in items:
+        if item.keys() != first.keys():
+            raise SettingError(f"items differ in their keys: {list(first)} and {list(item)}")
+    paddings = first.paddings if all(isinstance(item, Item) for item in items) else {}
+    batch = {}
+    for key in first:
+        values = [item[key] for item in items]
+        if key in paddings:
+            padding = paddings[key]._replace(value=pad_values.get(key, paddings[key].value))
+            batch[key] = _pad_arrays(values, padding, key)
+        else:
+            batch[key] = _collate_values(values, pad_values, key)
+    for key in paddings.keys() & first.keys():
+        batch[f"{key}_lens"] = torch.tensor([_length(item, key) for item in items])
+    return batch
+
+
+def _length(item: Item, key: str) -> int:
+    size = int(np.shape(item[key])[item.paddings[key].axis])
+    return int(item.get(f"{key}_lens", size)) if size == item.extents[key] else size
+
+
+def _is_array(value: Any) -> bool:
+    if isinstance(value, list):
+        return not value or isinstance(value[0], Number | np.number) or _is_array(value[0])
+    if isinstance(value, np.ndarray):
+        return value.ndim > 0 and value.dtype.kind in "biufc"
+    return isinstance(value, torch.Tensor) and value.ndim > 0
+
+
+def _pad_arrays(values: Sequence[Any], padding: Padding, key: Any) -> torch.Tensor:
+    """Stacks arrays, padding each axis to the longest."""
+    tensors = [v if isinstance(v, torch.Tensor) else torch.tensor(v) for v in values]
+    # An empty list has no type of its own.
+    like = next((tensor for tensor in tensors if tensor.numel()), tensors[0])
+    for tensor in tensors:
+        if tensor.ndim != like.ndim:
+            raise SettingError(f"{key!r} has shapes {list(like.shape)} and {list(tensor.shape)}")
+    dtype = like.dtype
+    for tensor in tensors:
+        dtype = torch.promote_types(dtype, tensor.dtype) if tensor.numel() else dtype
+    if not (dtype.is_floating_point or dtype.is_complex) and padding.value % 1:
+        raise SettingError(f"{key!r} holds integers, so it cannot be padded with {padding.value!r}")
+    shape = [max(sizes) for sizes in zip(*(tensor.shape for tensor in tensors), strict=True)]
+    shape[padding.axis] += -shape[padding.axis] % padding.multiple
+    batch = like.new_full((len(tensors), *shape), padding.value, dtype=dtype)
+    for row, tensor in zip(batch, tensors, strict=True):
+        row[tuple(slice(size) for size in tensor.shape)] = tensor
+    return batch

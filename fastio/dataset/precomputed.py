@@ -1,0 +1,148 @@
+"""A folder that `precompute` wrote, as a corpus with its own stores."""
+
+import os
+import struct
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastio.audio.source import AudioSource
+from fastio.cache import layout
+from fastio.cache.catalogue import SKIPPED, Arrays, read_catalogue
+from fastio.cache.contents import Contents, audio_settings, feature_settings
+from fastio.cache.keys import Keys
+from fastio.cache.layout import Settings
+from fastio.cache.options import absolute_folder
+from fastio.cache.stores import Stores
+from fastio.corpus import Corpus
+from fastio.corpus.notices import warn
+from fastio.corpus.store.table_arrays import unpack_table
+from fastio.corpus.table.table import Root, Table
+from fastio.errors import CacheError, SettingError
+from fastio.features import Features
+from fastio.features.native import group_by_spectrum
+from fastio.text.identity import identity_of_file
+
+
+class Catalogue:
+    """A precomputed folder. It is also the fetcher of the corpus that it gives."""
+
+    def __init__(self, folder: Path, header: dict[str, Any], arrays: Arrays) -> None:
+        self.folder = folder
+        self.header = header
+        self.stores = Stores(folder, create=False)
+        self.keys: Keys = arrays["keys"]
+        self.token_ids = arrays.get("token_ids")
+        self.token_spans = arrays.get("token_spans")
+        self.sample_rate: int = header["sample_rate"]
+
+    @property
+    def features(self) -> dict[str, Features]:
+        return {key: Features(**fields) for key, fields in self.header["features"]}
+
+    @property
+    def tokenizer_identity(self) -> str | None:
+        """Early catalogues have only the saved tokenizer beside them."""
+        return self.header.get("tokenizer") or identity_of_file(self.folder / layout.TOKENIZER)
+
+    @property
+    def shared_settings(self) -> Settings:
+        """The transforms that were applied before anything was stored."""
+        return {"transforms": self.header["transforms"]} if "transforms" in self.header else {}
+
+    def contents(self, outputs: Mapping[str, Features], sample_rate: int) -> Contents:
+        """How the stores that are here serve these outputs."""
+        held, revision = self.header["stores"], self.header["revision"]
+        shared = self.shared_settings
+        stored: dict[str, Settings] = {}
+        for group in group_by_spectrum(outputs):
+            wanted = {
+                key: {**feature_settings(outputs[key], self.header["float16"], revision), **shared}
+                for key in group
+            }
+            if all(layout.store_name(each) in held for each in wanted.values()):
+                stored |= wanted
+        if stored and len(stored) == len(outputs):
+            return Contents(None, stored)
+        audio = self._audio_settings(sample_rate)
+        if layout.store_name(audio) not in held:
+            lacking = next((key for key in outputs if key not in stored), "audio")
+            raise SettingError(
+                f"{self.folder} has neither {lacking!r} as asked for, nor audio at {sample_rate} "
+                "Hz to compute it from. `fastio cache info` lists what it has; `fastio precompute` "
+                "with --audio keeps the waveform"
+            )
+        return Contents(audio, stored)
+
+    def fetch(self, path: str, position: int) -> AudioSource:
+        """The row's waveform as a WAV, for readers other than a dataset of this folder alone."""
+        rate = self._fullest_rate
+        store = self.stores[self._audio_settings(rate)]
+        try:
+            samples = store.read_waveform(self.keys[position].tolist())
+        except CacheError as error:
+            return AudioSource(f"the cached audio of {path} ({error})", data=b"")
+        if samples is None:
+            return AudioSource(f"the audio of {path} (not kept in {self.folder})", data=b"")
+        size = samples.nbytes
+        header = struct.pack(
+            "<4sI8sIHHIIHH4sI",
+            *(b"RIFF", 36 + size, b"WAVEfmt ", 16, 3, 1, rate, 4 * rate, 4, 32, b"data", size),
+        )
+        return AudioSource(path, data=header + samples.tobytes())
+
+    @cached_property
+    def _fullest_rate(self) -> int:
+        """The highest at which audio is kept, so that a reader at any rate loses no band."""
+        waveforms, held = self.header["audio"], self.header["stores"]
+        rates = {each.sample_rate for each in self.features.values()} | {self.sample_rate}
+        rates.update(waveforms.values() if isinstance(waveforms, Mapping) else ())
+        kept = (rate for rate in rates if layout.store_name(self._audio_settings(rate)) in held)
+        return max(kept, default=self.sample_rate)
+
+    def _audio_settings(self, sample_rate: int) -> Settings:
+        return {**audio_settings(sample_rate, self.header["revision"]), **self.shared_settings}
+
+
+def open_table(source: str | os.PathLike[str]) -> Table:
+    """The rows of a precomputed folder, without those that were skipped."""
+    folder = absolute_folder(source)
+    header, arrays = read_catalogue(folder)
+    catalogue = Catalogue(folder, header, arrays)
+    table = unpack_table(header, arrays, Root("", str(folder), catalogue))
+
+    stores = [catalogue.stores.named(name) for name in header["stores"]]
+    lengths = [store.lengths(catalogue.keys) for store in stores]
+    is_whole = np.all(np.array(lengths) >= 0, axis=0)
+    is_skipped = ~is_whole & (catalogue.stores[SKIPPED].lengths(catalogue.keys) >= 0)
+    if (missing := np.flatnonzero(~is_whole & ~is_skipped)).size:
+        raise CacheError(
+            f"{folder} lacks {len(missing)} of its {len(table)} rows, first "
+            f"{table.path(int(missing[0]))}: a shard has not run yet, or files are damaged or "
+            "gone. `fastio precompute` computes just those rows"
+        )
+    if is_skipped.any():
+        warn(
+            f"{folder} leaves out {is_skipped.sum()} of {len(table)} rows that could not be "
+            "computed; `fastio cache info` lists them"
+        )
+    stated = table.numbers["duration"]
+    durations = np.where(np.isnan(stated), lengths[0] / catalogue.sample_rate, stated)
+    numbers = {**table.numbers, "duration": durations}
+    return replace(table, numbers=numbers).take(np.flatnonzero(is_whole))
+
+
+def precomputed_rows(corpus: Corpus) -> tuple[Catalogue, NDArray[np.int64]] | None:
+    """The folder that all of a corpus's rows come from, and their numbers there."""
+    table = corpus.table
+    if table.parts is not None:  # Rows that were joined afterwards are not the folder's rows.
+        return None
+    first, *others = (root.fetcher for root in table.roots)
+    if isinstance(first, Catalogue) and all(other is first for other in others):
+        return first, table.column("start_byte")
+    return None

@@ -1,0 +1,117 @@
+"""`balance=`: row weights that give each speaker, language or source its share of an epoch."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from torch.utils.data import ConcatDataset, Subset
+
+from fastio.corpus.table.labels import place_names
+from fastio.dataset.speech_view import SpeechView
+from fastio.errors import SettingError
+
+Shares = float | Mapping[Any, float] | Sequence[float]
+Balance = str | Mapping[str, Shares]
+
+
+@dataclass(frozen=True)
+class GroupWeights:
+    """Takes four bytes a row."""
+
+    of_group: NDArray[np.float64]
+    groups: NDArray[np.int32]
+
+    def take(self, rows: NDArray[np.int64]) -> NDArray[np.float64]:
+        return self.of_group[self.groups[rows]]
+
+
+def balanced_weights(dataset: Any, speech: SpeechView | None, balance: Balance) -> GroupWeights:
+    by_column = {balance: 0.0} if isinstance(balance, str) else balance
+    if not isinstance(by_column, Mapping) or len(by_column) != 1:
+        raise SettingError(
+            "balance is one column's name, such as 'speaker', or {column: shares}; "
+            f"got {balance!r}. For anything else, pass weights"
+        )
+    [(column, shares)] = by_column.items()
+    names, groups = _groups(dataset, speech, column)
+    sizes = np.bincount(groups, minlength=len(names)).tolist()
+    counts = {name: size for name, size in zip(names, sizes, strict=True) if size}
+    if not all(name is None or isinstance(name, str | Real) for name in counts):
+        raise _not_groups(column)
+    share_of = _shares(column, shares, counts)
+    weights = [share_of[name] / counts[name] if name in counts else 0 for name in names]
+    return GroupWeights(np.array(weights, np.float64), groups)
+
+
+def _groups(
+    dataset: Any, speech: SpeechView | None, column: str
+) -> tuple[list[Any], NDArray[np.int32]]:
+    """The groups, and each row's place among them."""
+    has_column = speech and all(column in part.corpus.extra_columns for part in speech.parts)
+    if column == "source" and not has_column:
+        sources = _sources(dataset)
+        return list(range(sources.max(initial=0) + 1)), sources
+    if speech is None:
+        raise SettingError(f"only a SpeechDataset has a {column!r} to balance by; pass weights")
+    places: dict[Any, int] = {}
+    columns = []
+    for corpus in (part.corpus for part in speech.parts):
+        if column not in ("speaker", "language"):
+            try:
+                columns.append(place_names(corpus.extra_values(column, range(len(corpus))), places))
+            except TypeError:
+                raise _not_groups(column) from None
+        elif labels := corpus.table.speakers if column == "speaker" else corpus.table.languages:
+            columns.append(place_names(labels.names, places)[np.asarray(labels.positions)])
+        else:
+            raise SettingError(f"cannot balance by {column}: {corpus!r} names none")
+    groups = np.concatenate(columns)
+    return list(places), groups if speech.numbers is None else groups[speech.numbers]
+
+
+def _not_groups(column: str) -> SettingError:
+    return SettingError(f"cannot balance by {column!r}, which holds more than names or numbers")
+
+
+def _sources(dataset: Any) -> NDArray[np.int32]:
+    if isinstance(dataset, Subset):
+        return _sources(dataset.dataset)[np.asarray(dataset.indices, np.int64)]
+    if not isinstance(dataset, ConcatDataset):
+        raise SettingError(
+            "balancing by source needs a ConcatDataset, whose members are the sources, or a "
+            "corpus with a column named 'source'"
+        )
+    sizes = np.diff([0, *dataset.cumulative_sizes])
+    return np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
+
+
+def _shares(column: str, shares: Any, counts: Mapping[Any, int]) -> Mapping[Any, float]:
+    if _is_share(shares):
+        if shares > 1:
+            raise SettingError(f"an exponent for {column!r} must be 0 to 1, got {shares!r}")
+        # Rounded, as `pow` differs between platforms and saved states hold a digest of the weights.
+        return {group: float(f"{count**shares:.6g}") for group, count in counts.items()}
+    if isinstance(shares, list | tuple):
+        shares = dict(enumerate(shares))
+    if not isinstance(shares, Mapping) or not all(map(_is_share, shares.values())):
+        raise SettingError(
+            f"the shares of {column!r} are an exponent, or a dict of numbers that are not "
+            f"negative; got {shares!r}"
+        )
+    if missing := [group for group in counts if group not in shares]:
+        raise SettingError(
+            f"balance gives no share to the {column} {missing[0]!r}; 0 leaves it out"
+        )
+    if unknown := [group for group in shares if shares[group] and group not in counts]:
+        raise SettingError(
+            f"balance gives a share to the {column} {unknown[0]!r}, which has no row"
+        )
+    return shares
+
+
+def _is_share(value: Any) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool) and 0 <= float(value) < math.inf
