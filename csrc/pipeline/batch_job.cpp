@@ -63,9 +63,9 @@ void fill_group(Clip& clip, size_t branch, size_t first, FrameRow* frames, const
                 Worker& worker) {
   const Output* const group = &clip.recipe.branches[branch].outputs[first];
   const int heads = group->group_size();
-  Take& take = clip.takes[branch];
-  const Entry** const entries = take.entries.empty() ? nullptr : &take.entries[first];
-  if (take.is_cached && std::count(entries, entries + heads, nullptr) == 0) {
+  ClipAtRate& at_rate = clip.at_rates[branch];
+  const Entry** const entries = at_rate.entries.empty() ? nullptr : &at_rate.entries[first];
+  if (at_rate.is_cached && std::count(entries, entries + heads, nullptr) == 0) {
     const Stopwatch stopwatch(worker.seconds.read);
     for (int head = 0; head < heads; ++head) {
       read_frames(*group[head].store, *entries[head], frames[head]);
@@ -75,16 +75,16 @@ void fill_group(Clip& clip, size_t branch, size_t first, FrameRow* frames, const
   if (!samples) samples = clip.samples(branch, worker);
   {
     const Stopwatch stopwatch(worker.seconds.features);
-    compute(*group, samples, take.output_samples, frames);
+    compute(*group, samples, at_rate.output_samples, frames);
   }
   if (!group->store) return;
   const Stopwatch stopwatch(worker.seconds.write);
-  const std::optional<SourceKey> key = clip.key_to_store(take);
+  const std::optional<SourceKey> key = clip.key_to_store(at_rate);
   for (int head = 0; head < heads; ++head) {
     // Rounded in the batch too, so that the first epoch equals the later ones.
     const bool is_half = group[head].stores_float16 && round_to_float16(frames[head]);
     if (!key || entries[head]) continue;
-    write_frames(*group[head].store, *key, take.output_samples, frames[head], is_half);
+    write_frames(*group[head].store, *key, at_rate.output_samples, frames[head], is_half);
     entries[head] = group[head].store->find(*key);
   }
 }
@@ -144,7 +144,7 @@ std::vector<size_t> BatchJob::measure(const std::vector<size_t>& kept) {
         BuiltOutput& built = outputs.emplace_back();
         int64_t longest = 0;
         for (size_t row : kept) {
-          const int64_t samples = clips[first_clip + row].takes[branch].output_samples;
+          const int64_t samples = clips[first_clip + row].at_rates[branch].output_samples;
           built.lengths.push_back(output.front_end->sounding_frame_count(samples));
           built.extents.push_back(output.front_end->frame_count(samples));
           longest = std::max(longest, samples);
@@ -204,8 +204,8 @@ bool BatchJob::fill_row(size_t row, int64_t position, Worker& worker) {
     std::string damage;
     const bool is_good = attempt(index, [&] {
       try {
-        for (size_t branch = 0; branch < clip.takes.size(); ++branch) {
-          fill_take(clip, branch, slot, position, worker);
+        for (size_t branch = 0; branch < clip.at_rates.size(); ++branch) {
+          fill_branch(clip, branch, slot, position, worker);
           slot += clip.recipe.branches[branch].outputs.size();
         }
       } catch (const DamageError& error) {
@@ -222,11 +222,11 @@ bool BatchJob::fill_row(size_t row, int64_t position, Worker& worker) {
   return true;
 }
 
-void BatchJob::fill_take(Clip& clip, size_t branch, size_t first_slot, int64_t position,
-                         Worker& worker) {
+void BatchJob::fill_branch(Clip& clip, size_t branch, size_t first_slot, int64_t position,
+                           Worker& worker) {
   const std::vector<Output>& wanted = clip.recipe.branches[branch].outputs;
-  const Take& take = clip.takes[branch];
-  const float* samples = take.is_cached ? nullptr : clip.samples(branch, worker);
+  const ClipAtRate& at_rate = clip.at_rates[branch];
+  const float* samples = at_rate.is_cached ? nullptr : clip.samples(branch, worker);
   for (size_t first = 0; first < wanted.size(); first += wanted[first].group_size()) {
     const int heads = wanted[first].group_size();
     const Slot* const slots = &slots_[first_slot + first];
@@ -255,7 +255,7 @@ void BatchJob::fill_take(Clip& clip, size_t branch, size_t first_slot, int64_t p
     }
     fill_group(clip, branch, first, frames, samples, worker);
 
-    for (const auto& [output, step] : take.feature_steps) {
+    for (const auto& [output, step] : at_rate.feature_steps) {
       if (output < first || output >= first + heads) continue;
       const Stopwatch stopwatch(worker.seconds.augment);
       FrameRow sounding = frames[output - first];

@@ -66,7 +66,7 @@ class BatchJob {
   bool fill_alone(const std::vector<size_t>& kept);
   bool fill_shared(const std::vector<size_t>& kept);
   bool fill_row(size_t row, int64_t position, Worker& worker);
-  void fill_take(Clip& clip, size_t branch, size_t first_slot, int64_t position, Worker& worker);
+  void fill_branch(Clip& clip, size_t branch, size_t first_slot, int64_t position, Worker& worker);
 
   const std::vector<Slot> slots_;
   RowQueue& queue_;

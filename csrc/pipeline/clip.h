@@ -11,7 +11,7 @@
 namespace fastio {
 
 // The clip in one branch of its recipe.
-struct Take {
+struct ClipAtRate {
   // They outlive the job.
   std::vector<const WaveformStep*> steps_before_cut, steps_after_cut;
   std::vector<std::pair<size_t, const FeatureStep*>> feature_steps;  // each with its output
@@ -29,7 +29,7 @@ struct Take {
 
 class Clip {
  public:
-  explicit Clip(const Recipe& recipe) : recipe(recipe), takes(recipe.branches.size()) {}
+  explicit Clip(const Recipe& recipe) : recipe(recipe), at_rates(recipe.branches.size()) {}
 
   // Returns whether the stores can serve the clip without its parts. What is computed is stored
   // under this key.
@@ -40,14 +40,14 @@ class Clip {
   void set_parts(std::vector<Part> parts, std::vector<std::string> files);
   // Reads the headers and works out every length. Throws ClipError.
   void open(Worker& worker);
-  // The take's output_samples, valid until the worker's buffers are used again.
+  // The output_samples at one rate, valid until the worker's buffers are used again.
   const float* samples(size_t branch, Worker& worker);
-  // What a result of this take is stored under; none if its files are no longer those examined.
-  std::optional<SourceKey> key_to_store(const Take& take) const;
+  // What a result at this rate is stored under; none if its files are no longer those examined.
+  std::optional<SourceKey> key_to_store(const ClipAtRate& at_rate) const;
   void close();
 
   const Recipe& recipe;
-  std::vector<Take> takes;
+  std::vector<ClipAtRate> at_rates;
   double cut_place = 0.5;  // in [0, 1), among the segment's possible starts
 
  private:

@@ -46,7 +46,7 @@ struct Host {
   bool (*allocate)(Handle, size_t slot, size_t bytes, void** out);
 
   template <typename Function, typename... Arguments>
-  void call(Function Host::*function, Arguments... arguments) const {
+  void call(Function Host::* function, Arguments... arguments) const {
     // Python ends a thread that wants the GIL at exit by unwinding its stack. That would abort the
     // process in the first frame that catches everything, so the thread stops here instead.
     struct Parking {

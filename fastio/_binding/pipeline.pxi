@@ -45,7 +45,7 @@ cdef extern from "pipeline/batch_job.h" namespace "fastio" nogil:
     cdef cppclass PartReader:
         int decoded_rate()
 
-    cdef cppclass Take:
+    cdef cppclass ClipAtRate:
         vector[WaveformStepPointer] steps_before_cut, steps_after_cut
         vector[pair[size_t, FeatureStepPointer]] feature_steps
         vector[PartReader] readers
@@ -57,7 +57,7 @@ cdef extern from "pipeline/batch_job.h" namespace "fastio" nogil:
         void forget_key()
         cbool is_cached()
         void set_parts(vector[Part], vector[string]) except +raise_python_error
-        vector[Take] takes
+        vector[ClipAtRate] at_rates
         double cut_place
 
     cdef enum class ValueType:
@@ -208,16 +208,16 @@ cdef class BatchJob:
         self.clip(clip).set_parts(move(native_parts), move(paths))
 
     def add_waveform_step(self, size_t clip, size_t branch, WaveformStep step, cbool is_after_cut):
-        cdef Take* take = &self.clip(clip).takes.at(branch)
+        cdef ClipAtRate* at_rate = &self.clip(clip).at_rates.at(branch)
         self.borrowed.append(step)
         if is_after_cut:
-            take.steps_after_cut.push_back(step.native.get())
+            at_rate.steps_after_cut.push_back(step.native.get())
         else:
-            take.steps_before_cut.push_back(step.native.get())
+            at_rate.steps_before_cut.push_back(step.native.get())
 
     def add_feature_step(self, size_t clip, size_t branch, size_t output, FeatureStep step):
         self.borrowed.append(step)
-        self.clip(clip).takes.at(branch).feature_steps.push_back(
+        self.clip(clip).at_rates.at(branch).feature_steps.push_back(
             pair[size_t, FeatureStepPointer](output, &step.native)
         )
 
@@ -256,19 +256,19 @@ cdef class BatchJob:
 
     def sample_counts(self, clips):
         """The samples that each clip's outputs are of, at its recipe's first rate."""
-        return [self.clip(clip).takes.at(0).output_samples for clip in clips]
+        return [self.clip(clip).at_rates.at(0).output_samples for clip in clips]
 
     def cut(self, size_t clip):
         """Where the segment starts, and the length of what it was cut from."""
-        cdef Take* take = &self.clip(clip).takes.at(0)
-        return take.cut.first, take.uncut_samples
+        cdef ClipAtRate* at_rate = &self.clip(clip).at_rates.at(0)
+        return at_rate.cut.first, at_rate.uncut_samples
 
     def other_decoded_rate(self, size_t clip, int sample_rate):
         """The first rate of the clip's parts that is not this one."""
-        cdef Take* take = &self.clip(clip).takes.at(0)
-        for part in range(take.readers.size()):
-            if take.readers[part].decoded_rate() != sample_rate:
-                return take.readers[part].decoded_rate()
+        cdef ClipAtRate* at_rate = &self.clip(clip).at_rates.at(0)
+        for part in range(at_rate.readers.size()):
+            if at_rate.readers[part].decoded_rate() != sample_rate:
+                return at_rate.readers[part].decoded_rate()
         return None
 
     def stage_seconds(self):

@@ -28,11 +28,16 @@ class Clips(NamedTuple):
     tokens: list[memoryview | None]
     extras: list[dict[str, Any] | None]
     references: "Clips | None" = None
+    members: list[int] | None = None
+    """Each row's dataset among those of a `ConcatDataset`. None stands for 0."""
 
     @classmethod
     def concatenate(cls, pieces: Sequence["Clips"], order: Sequence[int]) -> "Clips":
-        """Row `i` of the result is number `order[i]` of the pieces' rows, laid end to end."""
-        *columns, references = zip(*pieces, strict=True)
+        """Row `i` of the result is number `order[i]` of the pieces' rows, laid end to end.
+
+        The caller sets `members` of the result.
+        """
+        *columns, references, _ = zip(*pieces, strict=True)
         joined = (list(chain.from_iterable(column)) for column in columns)
         ordered: list[Any] = [[column[position] for position in order] for column in joined]
         ordered.append(references[0] and cls.concatenate(references, order))

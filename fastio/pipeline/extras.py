@@ -11,20 +11,24 @@ from fastio.errors import FastioError, SettingError
 from fastio.pipeline.batch import Padding
 
 
-class Column(NamedTuple):
+class StackedColumn(NamedTuple):
     values: Any
     padding: Padding | None = None
     """Only arrays have this and their lengths."""
     lengths: Sequence[int] = ()
 
 
-def stack_column(name: str, cells: Sequence[Any], time_axis: int, paths: Sequence[str]) -> Column:
+def stack_column(
+    name: str, cells: Sequence[Any], time_axis: int, paths: Sequence[str]
+) -> StackedColumn:
     values = [v.item() if isinstance(v, np.ndarray) and not v.ndim else v for v in cells]
     if all(isinstance(value, Real) for value in values):
         is_whole = all(isinstance(value, Integral) for value in values)
-        return Column(torch.from_numpy(np.array(values, np.int64 if is_whole else np.float64)))
+        return StackedColumn(
+            torch.from_numpy(np.array(values, np.int64 if is_whole else np.float64))
+        )
     if not any(isinstance(value, np.ndarray) for value in values):
-        return Column(values)
+        return StackedColumn(values)
 
     arrays = [np.asarray(value) for value in values]
     dimensions = max(array.ndim for array in arrays)
@@ -44,4 +48,4 @@ def stack_column(name: str, cells: Sequence[Any], time_axis: int, paths: Sequenc
     padded = np.zeros([len(arrays), *shape], np.result_type(*types))
     for row, array in zip(padded, arrays, strict=True):
         row[tuple(map(slice, array.shape))] = array
-    return Column(torch.from_numpy(padded), Padding(axis - dimensions), lengths)
+    return StackedColumn(torch.from_numpy(padded), Padding(axis - dimensions), lengths)

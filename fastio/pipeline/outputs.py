@@ -78,8 +78,8 @@ class Outputs:
     """The columns that are cut with the segment, and the samples in a frame of each."""
     reference: "Outputs | None" = None
     shape: ShapeOptions = field(default_factory=ShapeOptions)
-    made_elsewhere: tuple[Features, ...] = ()
-    """Front ends that are not run here, but whose bounds on a clip's length hold."""
+    device_features: tuple[Features, ...] = ()
+    """Front ends that a device runs later, if at all. Their bounds on a clip's length hold here."""
 
     def __post_init__(self) -> None:
         taken = {*_UNPADDED_KEYS, *[f"{REFERENCE}index"] * bool(self.reference)}
@@ -107,7 +107,7 @@ class Outputs:
     @property
     def fixed_seconds(self) -> float:
         """The length that a front end such as Whisper's pads every clip to, or 0."""
-        front_ends = [*self.features.values(), *self.made_elsewhere]
+        front_ends = [*self.features.values(), *self.device_features]
         return max(((each.fixed_length or 0) / each.sample_rate for each in front_ends), default=0)
 
     def front_ends_at(self, rate: int) -> dict[str, Features]:
@@ -148,7 +148,7 @@ class Outputs:
             {key: each for key, each in self.features.items() if key in kept},
             tracks={key: each for key, each in self.tracks.items() if key in kept},
             chain=replace(self.chain, on_features=()),
-            made_elsewhere=tuple(self.features.values()),
+            device_features=tuple(self.features.values()),
         )
 
     def without_features(self) -> "Outputs":
@@ -158,7 +158,7 @@ class Outputs:
             features={},
             waveforms={WAVEFORM: self.rates[0]},
             chain=replace(self.chain, on_features=()),
-            made_elsewhere=tuple(self.features.values()),
+            device_features=tuple(self.features.values()),
         )
 
     def shaped(self, shape: ShapeOptions) -> "Outputs":
@@ -167,7 +167,7 @@ class Outputs:
             raise SettingError("pad_to_tokens needs a dataset with a tokenizer")
         if shape.pad_to_seconds and self.fixed_seconds:
             raise SettingError("pad_to_seconds is of no use, since these features have one width")
-        if shape.feature_dtype and not (self.features or self.made_elsewhere):
+        if shape.feature_dtype and not (self.features or self.device_features):
             raise SettingError("feature_dtype is for features, but the dataset has none")
         for key, each in self.features.items() if shape.feature_dtype == torch.float16 else ():
             if each.n_fft and each.power == 2 and not (each.log or each.normalize):

@@ -46,6 +46,7 @@ class Pipeline:
             self._sections.append((REFERENCE, outputs.reference))
         self._queue = _core.RowQueue(_MIN_SHARED_BYTES)
         self._fixed_seconds = outputs.fixed_seconds
+        self._samples_multiple = shape.samples_multiple(outputs.rates[0])
         self._paddings: dict[str, Padding] = {}
         self._slots: dict[str, tuple[_core.BufferPool | None, str, int]] = {}
         for prefix, section in self._sections:
@@ -104,7 +105,7 @@ class Pipeline:
         rate = self.outputs.rates[0]
         for first in range(0, len(host.recipes), count) if kept else ():
             samples = job.sample_counts([first + row for row in kept] if first else kept)
-            longest = max(samples) + -max(samples) % self.outputs.shape.samples_multiple(rate)
+            longest = max(samples) + -max(samples) % self._samples_multiple
             facts.padded_seconds += len(kept) * max(longest / rate, self._fixed_seconds)
             if not first:
                 facts.audio_seconds = sum(samples) / rate

@@ -121,7 +121,7 @@ class Recipe:
 
             table, numbers = (each.tolist() for each in track.measure.kernel_inputs(track.like))
             native.add_track(front_end_of(track.like), settings(key), native_track, table, numbers)
-        for features in self.outputs.made_elsewhere:
+        for features in self.outputs.device_features:
             if features.sample_rate == rate:
                 native.require_lengths_of(front_end_of(features))
 

@@ -48,7 +48,7 @@ std::vector<BuiltOutput> build(const Setup& setup, int first_clip,
   for (int number = first_clip; number < kClips; ++number) {
     Clip& clip = job.clips.emplace_back(setup.recipe);
     if (!clip.look_up({{{uint64_t(number), 1}, 1}})) clip.set_parts({part_of(setup, number)}, {});
-    clip.takes[0].steps_before_cut = steps;
+    clip.at_rates[0].steps_before_cut = steps;
   }
   job.run();
   return job.outputs;
