@@ -4,9 +4,13 @@ Messages quote users' paths and text, so they are escaped here, as is all that f
 """
 
 import logging
+import os
 import sys
+from typing import Literal
 
-from fastio._escaping import printable
+from fastio._escaping import printable, without_secrets
+
+Kind = Literal["missing", "denied", "damaged", "changed", "no_room", "outage", "other"]
 
 _WORKER_TRACEBACK = "\nOriginal Traceback (most recent call last):\n"
 
@@ -36,7 +40,22 @@ class _Escaped(Exception):
 
 
 class FastioError(_Escaped):
-    """Base of every error that bad input causes."""
+    """Base of every error that bad input causes. Code reads the fields, never the message.
+
+    Attributes:
+        path: The file or URL at fault, which starts the message; None if none was named.
+        kind: What is wrong with it.
+        cause: The message without the path.
+    """
+
+    def __init__(
+        self, *lines: object, path: str | os.PathLike[str] | None = None, kind: Kind = "other"
+    ) -> None:
+        named = lines if path is None else (f"{os.fspath(path)}: {lines[0]}", *lines[1:])
+        super().__init__(*named)
+        self.path = None if path is None else without_secrets(os.fspath(path))
+        self.kind: Kind = kind
+        self.cause = str(self) if path is None else "\n".join(map(printable, map(str, lines)))
 
 
 class SettingError(FastioError, ValueError):
@@ -57,6 +76,17 @@ class TextError(FastioError):
 
 class CacheError(FastioError):
     """A cache cannot be read or written. The message names the file and the remedy."""
+
+
+class StorageError(FastioError):
+    """The storage fails, not a row: credentials have expired, or `TMPDIR` is full.
+
+    It ends a run even under `on_error="skip"`, and nothing is remembered of it.
+    """
+
+
+class OutageError(StorageError):
+    """A store has not answered for `FASTIO_MAX_OUTAGE_SECONDS`."""
 
 
 class MissingDependencyError(FastioError, ImportError):

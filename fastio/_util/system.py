@@ -1,4 +1,4 @@
-"""What the machine offers: cores, a cache folder and optional packages."""
+"""What the machine offers: cores, memory, a cache folder and optional packages."""
 
 import importlib
 import math
@@ -37,6 +37,21 @@ def quota_cores() -> int | None:
                 if quota.isdigit():  # No quota reads "max" or "-1".
                     quotas.append(math.ceil(int(quota) / int(period)))
     return min(quotas, default=None)
+
+
+def usable_memory_bytes() -> int:
+    """Containers and Slurm jobs often see much more than their limit."""
+    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return min([installed, *(limit_bytes for _, limit_bytes in memory_limits())])
+
+
+def memory_limits() -> Iterator[tuple[Path, int]]:
+    """Each control group that limits this process's memory, with its limit in bytes."""
+    for folder in control_groups("memory"):
+        for name in ("memory.max", "memory.limit_in_bytes"):
+            with suppress(OSError, ValueError):  # Without a limit it says "max", or nearly 2^63.
+                if (limit_bytes := int((folder / name).read_text())) < 1 << 60:
+                    yield folder, limit_bytes
 
 
 def control_groups(controller: str) -> Iterator[Path]:

@@ -1,18 +1,22 @@
-"""An executor for work that may never return, such as a read from a stalled mount."""
+"""The one executor and the one parallel map. Neither hangs on a read from a stalled mount."""
 
 import atexit
 import os
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterable
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Executor, Future
 from contextlib import suppress
+from contextvars import copy_context
 from functools import partial
+from itertools import islice
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+Item = TypeVar("Item")
 
 _IDLE_SECONDS = 1.0
 _BUSY_SHARE = 0.05
@@ -55,6 +59,26 @@ class DaemonExecutor(Executor):
         self._workers.stop(cancel=cancel_futures)
         if wait:
             _join(self._workers.threads)
+
+
+def ordered_map(
+    function: Callable[[Item], T], items: Iterable[Item], threads: int, name: str, *, ahead: int = 0
+) -> Generator[T, None, None]:
+    """`map` on threads called `fastio-NAME`, which see the caller's context variables.
+
+    Items are taken on the caller's thread, at most `ahead` (by default twice the threads) before
+    their results are. Leaving the loop cancels those that have not begun, and waits for the rest.
+    """
+    executor = DaemonExecutor(threads, f"fastio-{name}")
+    futures = (executor.submit(copy_context().run, function, item) for item in items)
+    try:
+        pending = deque(islice(futures, ahead or 2 * threads))
+        while pending:
+            result = pending.popleft().result()
+            pending.extend(islice(futures, 1))
+            yield result
+    finally:
+        executor.shutdown(cancel_futures=True)
 
 
 def run_into(future: Future[T], task: Callable[[], T]) -> None:

@@ -3,7 +3,6 @@
 import hashlib
 import math
 import os
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -12,6 +11,7 @@ from numpy.typing import NDArray
 
 from fastio._util.progress import progress_bar
 from fastio._util.system import usable_cores
+from fastio._util.threads import ordered_map
 from fastio.audio.decode import decode
 from fastio.audio.part import Part
 from fastio.augment.base import check_count, check_number
@@ -96,17 +96,16 @@ def _spans(
                 found[row], unreadable[listed[row - first]] = (0, 0, math.nan, False), str(error)
         return len(rows.ids)
 
-    pool = ThreadPoolExecutor(2 * usable_cores(), "fastio-trim")
+    firsts = range(0, len(corpus), _TASK_ROWS)
     try:
         with progress_bar("Finding silence", len(corpus)) as advance:
-            for count in pool.map(fill, range(0, len(corpus), _TASK_ROWS)):
+            for count in ordered_map(fill, firsts, 2 * usable_cores(), "trim"):
                 advance(count)
     finally:
-        pool.shutdown(cancel_futures=True)
         spans = np.concatenate([known, found[found["key"] != 0]])
-        _, firsts = np.unique(spans["key"], return_index=True)
-        if len(firsts) > len(known):
-            user_cache.write_checked(path, spans[firsts].tobytes())
+        _, kept = np.unique(spans["key"], return_index=True)
+        if len(kept) > len(known):
+            user_cache.write_checked(path, spans[kept].tobytes())
     return found, unreadable
 
 

@@ -52,7 +52,8 @@ def refuse_idle_options(
     keeps_features = any(key in each.outputs for each in contents for key in outputs)
     if not keeps_features and (options.float16 or options.store == "features"):
         asked = "store='features'" if options.store == "features" else "float16"
-        remedy = "; pass store='features' too" * any(each.n_fft for each in outputs.values())
+        has_spectra = any(each.n_fft for each in outputs.values())
+        remedy = "; pass store='features' too" if has_spectra else ""
         raise SettingError(f"{asked} is for features, but this cache keeps only audio{remedy}")
 
 

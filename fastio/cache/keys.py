@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from fastio import _core
 from fastio._util.progress import progress_bar
-from fastio._util.threads import DaemonExecutor
+from fastio._util.threads import ordered_map
 from fastio.audio.part import Part
 from fastio.errors import AudioError
 from fastio.storage import remote
@@ -58,16 +58,14 @@ def stamp_clips(
     states = np.empty((count, 2), np.uint64)
     waiting: dict[int, list[State | str]] = {}
     first = 0
-    with (
-        progress_bar("Checking sources", count) as advance,
-        DaemonExecutor(_THREADS, "fastio-stamps") as pool,
-    ):
+    with progress_bar("Checking sources", count) as advance:
         for clips in steps:
             places = dict.fromkeys(location(part.source) for clip in clips for part in clip)
             paths = [place for place in places if place and not remote.is_url(place)]
             size = min(len(paths) // _THREADS + 1, _MAX_TASK_FILES)
             tasks = [paths[start : start + size] for start in range(0, len(paths), size)]
-            of_path = dict(zip(paths, chain(*pool.map(_file_states, tasks)), strict=True))
+            of_tasks = ordered_map(_file_states, tasks, _THREADS, "stamps")
+            of_path = dict(zip(paths, chain(*of_tasks), strict=True))
             for row, clip in enumerate(clips, first):
                 found = [_state_or_url(part.source, of_path) for part in clip]
                 if any(isinstance(each, str) for each in found):
@@ -93,7 +91,8 @@ def stamp_versions(versions: Sequence[str | None]) -> int:
 
 def _describe(part: Part, id_: str) -> str:
     source, offset, crop, channel = part[:4]
-    id_ *= location(source) is None
+    if location(source) is not None:
+        id_ = ""
     text = f"{source[0]}\0{source[1]}\0{source[2]}\0{offset!r}\0{crop!r}\0{channel}\0{id_}"
     return text if part[5:] == _AS_RECORDED else "\0".join([text, *map(repr, part[5:])])
 

@@ -1,20 +1,18 @@
 """The open stores of one cache, on disk or in memory."""
 
-import os
 import time
 import warnings
 from collections.abc import Iterable
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from fastio import _core
+from fastio._util.system import usable_memory_bytes
 from fastio.batching.ranks import local_world_size
 from fastio.cache import layout
 from fastio.cache.layout import Settings
 from fastio.errors import CacheError, FastioWarning
 
-_MEMORY_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 # Looking for other writers' entries may take a tenth of the time once it is slower than this.
 _QUICK_REFRESH_SECONDS = 0.02
 _SMALLEST_ARENA = 4096
@@ -113,18 +111,9 @@ class Stores:
         if self.folder:
             return layout.open_store(self.folder, name)
         if self._arena is None:
-            max_bytes = int(self._max_bytes or _memory_bytes() // 4 // local_world_size())
+            max_bytes = int(self._max_bytes or usable_memory_bytes() // 4 // local_world_size())
             try:
                 self._arena = _core.Arena(max_bytes)
             except MemoryError:
                 raise CacheError(f"cannot set aside {max_bytes} bytes; lower max_bytes") from None
         return _core.Store.in_memory(self._arena)
-
-
-def _memory_bytes() -> int:
-    """Containers often see much more than their limit."""
-    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
-    for path in _MEMORY_LIMITS:
-        with suppress(OSError, ValueError):
-            limits.append(int(Path(path).read_text()))
-    return min(limits)

@@ -1,6 +1,5 @@
 """Describes, verifies and prunes a cache folder."""
 
-import errno
 import fcntl
 import os
 import time
@@ -12,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from fastio import _core
 from fastio._util.progress import progress_bar
 from fastio.cache import layout
 from fastio.cache.catalogue import SKIPPED, read_catalogue
@@ -23,8 +23,6 @@ from fastio.errors import CacheError
 _HEADER_BYTES = 8
 _STEP_ENTRIES = 256
 _ABANDONED_AFTER_SECONDS = 3600
-# Other causes, such as a mount that dropped, may pass, so nothing is deleted for them.
-_LASTING_DAMAGE = ("checksum", "cut off", os.strerror(errno.ENOENT))
 
 
 class _StoreFiles:
@@ -66,6 +64,19 @@ class _StoreFiles:
                 damage |= self.store.check(step)
                 advance(len(step))
         return damage
+
+    def is_lost(self, number: int) -> bool:
+        """Whether an entry's bytes are gone or wrong. A mount that has dropped may come back."""
+        entry = self.entries[number]
+        try:
+            with open(self.paths(self.shard_names[entry["shard"]])[1], "rb") as file:
+                start, size = int(entry["start_byte"]), int(entry["size_bytes"])
+                if start + size > os.fstat(file.fileno()).st_size:
+                    return True
+                file.seek(start)
+                return bool(_core.crc32c(file.read(size)) != entry["payload_checksum"])
+        except OSError as error:
+            return isinstance(error, FileNotFoundError)
 
     def _is_idle(self, name: str) -> bool:
         index, shard = self.paths(name)
@@ -119,7 +130,7 @@ def _describe_corpus(folder: Path) -> dict[str, Any]:
     causes, _ = skipped.read(keys, np.flatnonzero(~is_whole).tolist())
     audio = header["audio"]
     outputs = [key for key, _ in header["features"]]
-    outputs += audio if isinstance(audio, dict) else ["audio"] * audio
+    outputs += audio if isinstance(audio, dict) else ["audio"] if audio else []
     return {
         "rows": int(is_whole.sum()),
         "missing_rows": causes.count(None),
@@ -203,8 +214,8 @@ def _entries_to_keep(
     if needed is None and only_needed:
         return is_kept
     damage = files.damaged_entries("Reading")
-    for cause in damage.values():
-        if not cause.endswith(_LASTING_DAMAGE):
+    for number, cause in damage.items():
+        if not files.is_lost(number):
             raise CacheError(f"cannot read {cause}")
     wanted = {(key[:2].tobytes(), int(key[2])) for key in ([] if needed is None else needed)}
     names, stamps = entries["name"].tolist(), entries["stamp"].tolist()

@@ -55,7 +55,7 @@ def verify(folder: Folder) -> None:
     from fastio.cache import upkeep
 
     entries, faults = upkeep.verify(folder)
-    print(f"{entries:,} entries read" + ", all sound" * (not faults))
+    print(f"{entries:,} entries read" + ("" if faults else ", all sound"))
     if faults:
         list_causes("Faults", faults, more="")
         print("`fastio cache prune` drops what is damaged; the next run computes it again.")

@@ -205,7 +205,7 @@ class ClipSource:
 
     def announce(self, rows: list[int]) -> None:
         """Starts fetching those of the rows that are far away and not cached."""
-        self.sources.announce(self._uncached_parts(rows))
+        self.sources.prefetch_files(self._uncached_parts(rows))
 
     def expect(self, windows: Sequence[tuple[Hashable, Callable[[], Rows]]] | None) -> None:
         """Has shards fetched in blocks: for a batch's windows, or else for a small corpus."""

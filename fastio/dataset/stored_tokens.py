@@ -10,7 +10,7 @@ import numpy as np
 
 from fastio._util.progress import progress_bar
 from fastio.corpus import Corpus
-from fastio.corpus.store.columns import Column, Selection, StringColumn
+from fastio.corpus.store.columns import MappedArray, MappedStrings, Selection
 from fastio.corpus.store.file import VERSION, DamagedIndexError, IndexFile, writing
 from fastio.corpus.store.tables import whole_table
 from fastio.corpus.table.table import Table
@@ -29,7 +29,7 @@ _SAMPLED_ROWS = 32
 
 def stored_tokens(corpus: Corpus, tokenizer: Any, on_error: OnError) -> Tokens | None:
     """None if the corpus has no index, or if its tokens cannot be kept."""
-    if not isinstance(texts := corpus.table.texts, StringColumn):
+    if not isinstance(texts := corpus.table.texts, MappedStrings):
         return None
     index, selection = texts.content.file, texts.selection
     table = whole_table(corpus.table)
@@ -51,9 +51,9 @@ def stored_tokens(corpus: Corpus, tokenizer: Any, on_error: OnError) -> Tokens |
         raise TextError(errors[min(errors)])
     ids, bounds = file.contents["ids"], file.contents["bounds"]
     firsts = bounds | {"count": len(table)}
-    flat: Any = Column(file, ids, Selection())
-    starts: Any = Column(file, firsts, selection)
-    stops: Any = Column(file, firsts | {"start": bounds["start"] + 8}, selection)
+    flat: Any = MappedArray(file, ids, Selection())
+    starts: Any = MappedArray(file, firsts, selection)
+    stops: Any = MappedArray(file, firsts | {"start": bounds["start"] + 8}, selection)
     return Tokens(flat, starts, stops, file.contents["pad_id"], errors, identity_of(tokenizer))
 
 
@@ -83,7 +83,7 @@ def _write(path: Path, table: Table, tokenizer: Any, strict: Selection | None) -
             advance(len(rows))
 
     def pieces(name: str) -> Iterator[Any]:
-        return (Column(step, step.contents[name], Selection())[:] for step in steps)
+        return (MappedArray(step, step.contents[name], Selection())[:] for step in steps)
 
     def bounds() -> Iterator[Any]:
         yield (ends := np.zeros(1, np.int64))

@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from fastio._util.system import control_groups
+from fastio._util.system import memory_limits
 
 _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 
@@ -110,13 +110,7 @@ def reset_peak_resident_bytes() -> None:
 
 @cache
 def _limited_groups() -> list[tuple[Path, int]]:
-    limited = []
-    for folder in control_groups("memory"):
-        for name in ("memory.max", "memory.limit_in_bytes"):
-            with suppress(OSError, ValueError):  # Without a limit it says "max", or nearly 2^63.
-                if (limit_bytes := int((folder / name).read_text())) < 1 << 60:
-                    limited.append((folder, limit_bytes))
-    return limited
+    return list(memory_limits())
 
 
 def _named_numbers(path: Path) -> dict[str, int]:

@@ -1,16 +1,14 @@
 """Computes rows into a dataset's cache, on threads or as Ray tasks."""
 
 import math
-from collections import deque
-from collections.abc import Generator
-from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import islice
+from collections.abc import Generator, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fastio._util.ray import cluster
+from fastio._util.threads import ordered_map
 from fastio.cache import layout
 from fastio.dataset import SpeechDataset
 from fastio.dataset.row_cache import RowCache
@@ -40,24 +38,21 @@ def fill_on_threads(dataset: SpeechDataset, rows: RowNumbers, threads: int) -> O
     source = dataset.clip_source
     fill = CacheFiller(source).fill
     stores = cache_of(dataset).stores
-    chunks = (rows[at : at + _CHUNK_ROWS].tolist() for at in range(0, len(rows), _CHUNK_ROWS))
-    depth = 4 * threads + 2 * source.sources.requests // _CHUNK_ROWS
-    pending: deque[tuple[int, Future[dict[int, FastioError]]]] = deque()
-    pool = ThreadPoolExecutor(threads, "fastio-precompute")
-    try:
-        while True:
-            for chunk in islice(chunks, depth - len(pending)):
-                if source.sources.requests:
-                    source.announce(chunk)
-                pending.append((len(chunk), pool.submit(fill, chunk)))
-            if not pending:
-                return
-            count, future = pending.popleft()
-            failures = future.result()
-            stores.require_written()
-            yield Outcome(count, failures)
-    finally:
-        pool.shutdown(cancel_futures=True)
+
+    def chunks() -> Iterator[list[int]]:
+        for start in range(0, len(rows), _CHUNK_ROWS):
+            chunk = rows[start : start + _CHUNK_ROWS].tolist()
+            if source.sources.requests:
+                source.announce(chunk)
+            yield chunk
+
+    def outcome_of(chunk: list[int]) -> Outcome:
+        return Outcome(len(chunk), fill(chunk))
+
+    ahead = 4 * threads + 2 * source.sources.requests // _CHUNK_ROWS
+    for outcome in ordered_map(outcome_of, chunks(), threads, "precompute", ahead=ahead):
+        stores.require_written()
+        yield outcome
 
 
 def fill_on_ray(dataset: SpeechDataset, rows: RowNumbers, threads: int, address: str) -> Outcomes:

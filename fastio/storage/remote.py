@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 from urllib.parse import quote
 
+from fastio._util.threads import ordered_map
 from fastio.storage.stores import store_of
-from fastio.storage.threads import map_on_threads
 from fastio.storage.transport import MAX_CONNECTIONS, RemoteError, StatusError
 
 if TYPE_CHECKING:
@@ -139,7 +139,7 @@ def list_tree(url: str, *, recursive: bool = True) -> dict[str, State]:
 def versions(urls: Iterable[str], *, may_list: bool = True) -> Iterator[dict[str, str | None]]:
     """In parts, each URL's `State.version`; None also if the object is out of reach."""
     groups = _group_for_listing(urls) if may_list else [[url] for url in urls]
-    return map_on_threads(_versions_in_folder, groups, DEFAULT_REQUESTS)
+    return ordered_map(_versions_in_folder, groups, DEFAULT_REQUESTS, "requests")
 
 
 def _group_for_listing(urls: Iterable[str]) -> list[list[str]]:

@@ -45,7 +45,7 @@ class Sources:
         limits: Limits = DEFAULT_LIMITS,
     ) -> None:
         if read_ahead is None:
-            read_ahead = remote.DEFAULT_REQUESTS * _are_far_away(samples)
+            read_ahead = remote.DEFAULT_REQUESTS if _are_far_away(samples) else 0
         if not (isinstance(read_ahead, Integral) and 0 <= read_ahead <= remote.MAX_CONNECTIONS):
             raise SettingError(
                 f"read_ahead must be 0 to {remote.MAX_CONNECTIONS} requests, got {read_ahead!r}"
@@ -64,10 +64,10 @@ class Sources:
             return list(parts)
         return self._reader.fetch(parts)
 
-    def announce(self, parts: Sequence[Part]) -> None:
+    def prefetch_files(self, parts: Sequence[Part]) -> None:
         """Starts on parts that `fetch` will soon be asked for."""
         if self.requests:
-            self._reader.announce(parts)
+            self._reader.prefetch_files(parts)
 
     def expect(
         self, key: Hashable, sources: Callable[[], Iterable[Source]], *, start: bool
@@ -100,7 +100,7 @@ class Sources:
 class _Request:
     future: Future[Part | None]
     started: float
-    announcements: int = 0
+    waiting_batches: int = 0
     size_bytes: int = 0
 
 
@@ -113,33 +113,33 @@ class _Reader:
         self._blocks = Blocks(2 * limits.max_window_bytes)
         self.windows = Windows(self._blocks)
         self._lock = threading.Lock()
-        self._announced: OrderedDict[Part, _Request] = OrderedDict()
+        self._prefetched: OrderedDict[Part, _Request] = OrderedDict()
         self._held_bytes = 0
 
-    def announce(self, parts: Sequence[Part]) -> None:
+    def prefetch_files(self, parts: Sequence[Part]) -> None:
         assert self._threads is not None
         now = time.monotonic()
         with self._lock:
             # Rows that have waited so long belong to batches that will never be built.
-            while self._announced:
-                oldest, request = next(iter(self._announced.items()))
+            while self._prefetched:
+                oldest, request = next(iter(self._prefetched.items()))
                 if request.started > now - _ABANDONED_SECONDS:
                     break
                 self._drop(oldest).future.cancel()
             for part, share in self._outside_windows(parts):
-                if part not in self._announced:
+                if part not in self._prefetched:
                     future = self._threads.submit(self._read_ahead, part, share)
-                    self._announced[part] = _Request(future, now)
-                self._announced[part].announcements += 1
+                    self._prefetched[part] = _Request(future, now)
+                self._prefetched[part].waiting_batches += 1
 
     def fetch(self, parts: Sequence[Part]) -> list[Part]:
         futures: dict[Part, Future[Part | None]] = {}
         with self._lock:
-            for part in parts if self._announced else ():
-                if request := self._announced.get(part):
+            for part in parts if self._prefetched else ():
+                if request := self._prefetched.get(part):
                     futures[part] = request.future
-                    request.announcements -= 1
-                    if not request.announcements:
+                    request.waiting_batches -= 1
+                    if not request.waiting_batches:
                         self._drop(part)
             rest = [part for part in parts if part not in futures] if futures else parts
             for part, share in self._outside_windows(rest):
@@ -153,12 +153,12 @@ class _Reader:
 
     def close(self) -> None:
         with self._lock:
-            for part in list(self._announced):
+            for part in list(self._prefetched):
                 self._drop(part).future.cancel()
         self.windows.close()
 
     def _drop(self, part: Part) -> _Request:
-        request = self._announced.pop(part)
+        request = self._prefetched.pop(part)
         self._held_bytes -= request.size_bytes
         return request
 
@@ -172,11 +172,11 @@ class _Reader:
 
     def _read_ahead(self, part: Part, share: Share | None) -> Part | None:
         """None leaves the part until it is asked for."""
-        if self._held_bytes > self._limits.max_window_bytes and part in self._announced:
+        if self._held_bytes > self._limits.max_window_bytes and part in self._prefetched:
             return None
         fetched = self._read(part, share)
         with self._lock:
-            if (request := self._announced.get(part)) and not request.size_bytes:
+            if (request := self._prefetched.get(part)) and not request.size_bytes:
                 request.size_bytes = len(fetched.source.data or b"") or part.source.size_bytes
                 self._held_bytes += request.size_bytes
         return fetched

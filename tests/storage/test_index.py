@@ -1,5 +1,7 @@
 """The index: built once, shared, checked, and never stale. Its thresholds are lowered here."""
 
+import dataclasses
+import hashlib
 import json
 import os
 import pickle
@@ -14,8 +16,8 @@ from typer.testing import CliRunner
 import fastio
 from fastio.cli import app
 from fastio.corpus import reading
-from fastio.corpus.store import columns, file, opening
-from fastio.corpus.store.columns import StringColumn
+from fastio.corpus.store import columns, file, opening, schema
+from fastio.corpus.store.columns import MappedStrings
 from fastio.dataset import stored_tokens
 from fastio.errors import CorpusError, FastioError, SettingError, TextError
 from tests.cache.test_ray import run_on_ray
@@ -24,6 +26,7 @@ from tests.storage.test_shards import assert_rows
 
 ROWS = 3000
 FIXTURE = Path(__file__).parent / "fixtures" / "index-v1"
+EVERY_KIND = FIXTURE.with_name("index-v1-every-kind")
 
 
 @pytest.fixture(autouse=True)
@@ -83,7 +86,7 @@ def assert_same(corpus, plain):
 
 def test_an_indexed_corpus_is_the_same_corpus(manifest, monkeypatch, reads):
     plain, _, corpus = (unindexed(manifest, monkeypatch), *map(fastio.Corpus, [manifest] * 2))
-    assert len(reads) == 2 and isinstance(corpus.table.texts, StringColumn)
+    assert len(reads) == 2 and isinstance(corpus.table.texts, MappedStrings)
     assert corpus.fingerprint() == plain.fingerprint()
     for change in [
         lambda c: c,
@@ -99,7 +102,7 @@ def test_an_indexed_corpus_is_the_same_corpus(manifest, monkeypatch, reads):
         lambda c: pickle.loads(pickle.dumps(c[100:])),
     ]:
         assert_same(change(corpus), change(plain))
-    assert isinstance(corpus[5:].table.texts, StringColumn)
+    assert isinstance(corpus[5:].table.texts, MappedStrings)
     assert corpus[5:].fingerprint() not in (corpus.fingerprint(), corpus[6:].fingerprint())
 
 
@@ -297,3 +300,49 @@ def test_an_index_with_many_speakers_is_precomputed_and_inspected(manifest, tmp_
     assert (stored.speakers, stored.speaker_map) == (corpus.speakers, corpus.speaker_map)
     inspected = CliRunner().invoke(app, ["inspect", str(manifest), "--json"])
     assert json.loads(inspected.stdout)["speaker_map"] == corpus.speaker_map
+
+
+@pytest.mark.parametrize("copied_rows", [0, 100])
+def test_every_kind_of_column_and_location_of_version_1_opens(server, monkeypatch, copied_rows):
+    """The release that wrote the index also wrote `expected.json`. The last two rows are local."""
+    monkeypatch.setattr(columns, "MAX_COPIED_ROWS", copied_rows)
+    for path in shutil.copytree(EVERY_KIND / "bucket", server.root / "bucket").rglob("*"):
+        os.utime(path, ns=(10**18, 10**18))  # The server's ETag.
+    expected = json.loads((EVERY_KIND / "expected.json").read_bytes())
+    corpus = fastio.Corpus(EVERY_KIND / "index")
+    dataset, rows = fastio.SpeechDataset(corpus, sample_rate=8000), range(len(corpus))
+    clips = (dataset[row]["audio"].numpy().tobytes() for row in rows[:-2])
+    found = {
+        "repr": repr(corpus),
+        "fingerprint": corpus.table.fingerprint(),
+        "paths": [row.path for row in corpus],
+        "durations": corpus.durations.tolist(),
+        "extras": {name: corpus.extra_values(name, rows) for name in corpus.extra_columns},
+        "audio": [hashlib.sha256(clip).hexdigest()[:16] for clip in clips],
+    }
+    found |= {name: getattr(corpus, name) for name in expected if name not in found}
+    assert json.loads(json.dumps(found, default=np.ndarray.tolist)) == expected
+    assert corpus.fingerprint() == expected["fingerprint"]
+
+
+def test_the_schema_writes_what_version_1_holds(tmp_path):
+    stored = file.IndexFile(EVERY_KIND / "index" / opening.FILE_NAME, is_disposable=False)
+    table = schema.read_table(stored.contents["table"], stored, columns.Selection())
+    with file.writing(tmp_path / "copy") as writer:
+        assert schema.write_table(table, writer) == stored.contents["table"]
+    # A field that the schema does not know would be lost without a word.
+    for kind, described in [
+        (table, stored.contents["table"]),
+        (table.provenance, stored.contents["table"]["provenance"]),
+        (table.speakers, stored.contents["table"]["speakers"]),
+        (table.parts, stored.contents["table"]["parts"]),
+    ]:
+        assert len(dataclasses.fields(kind)) == len(described) - 1
+
+
+def test_rows_that_were_changed_in_place_are_selected_anew(manifest):
+    corpus, rows = fastio.Corpus(manifest), np.arange(100)
+    first = corpus.select(rows)
+    rows += 100
+    assert corpus.select(rows).ids == [f"u{n}" for n in range(100, 200)]
+    assert first.select(rows[::-1] - 100).ids[0] == "u99" and first.ids[0] == "u0"

@@ -46,12 +46,12 @@ def shard(server):
     return content
 
 
-def test_rows_announced_far_ahead_are_fetched_once(server):
+def test_rows_prefetched_far_ahead_are_fetched_once(server):
     for number in range(900):
         (server.root / str(number)).write_text(str(number))
     parts = [Part(AudioSource(f"{server.url}/{number}")) for number in range(900)]
     sources = Sources(None, [parts[0].source])
-    sources.announce(parts)
+    sources.prefetch_files(parts)
     for start in range(0, 900, 100):
         fetched = sources.fetch(parts[start : start + 100])
         assert [int(content_of(part)) for part in fetched] == list(range(start, start + 100))
@@ -61,7 +61,7 @@ def test_rows_announced_far_ahead_are_fetched_once(server):
 def test_as_many_requests_run_as_were_asked_for(server):
     server.failures = {str(number): ["stall"] for number in range(256)}
     sources = Sources(256)
-    sources.announce([Part(AudioSource(f"{server.url}/{name}")) for name in server.failures])
+    sources.prefetch_files([Part(AudioSource(f"{server.url}/{name}")) for name in server.failures])
     assert eventually(lambda: server.downloads == 256)
 
 
@@ -76,7 +76,7 @@ def test_a_window_is_read_in_a_few_requests_and_dropped_two_later(server, shard,
     for start in range(0, 120, 30):
         window = rows[start : start + 30][::-1]
         sources.expect(start, lambda window=window: [part.source for part in window], start=True)
-        sources.announce(window)
+        sources.prefetch_files(window)
         fetched = b"".join(map(content_of, sources.fetch(window)[::-1]))
         assert fetched == shard[start * ROW_BYTES :][: 30 * ROW_BYTES]
         assert spilled_bytes() <= 60 * ROW_BYTES
@@ -172,12 +172,12 @@ def test_network_mounts_are_read_ahead(tmp_path, monkeypatch, system, requests):
     assert Sources(None, [AudioSource(str(tmp_path / "a.wav"))]).requests == requests
 
 
-@pytest.mark.parametrize("is_announced", [False, True])
-def test_neighbours_in_a_batch_share_a_request(server, shard, is_announced):
+@pytest.mark.parametrize("is_prefetched", [False, True])
+def test_neighbours_in_a_batch_share_a_request(server, shard, is_prefetched):
     rows, sources = rows_of(f"{server.url}/a.tar", 120), Sources(8)
     batch = [*rows[:20], rows[22]]
-    if is_announced:
-        sources.announce(batch)
+    if is_prefetched:
+        sources.prefetch_files(batch)
     fetched = b"".join(map(content_of, sources.fetch(batch)))
     assert fetched == shard[: 20 * ROW_BYTES] + shard[22 * ROW_BYTES : 23 * ROW_BYTES]
     assert (server.downloads, server.sent_bytes) == (2, 21 * ROW_BYTES)

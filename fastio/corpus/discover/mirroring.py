@@ -13,6 +13,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from fastio._escaping import without_secrets
+from fastio._util.threads import ordered_map
 from fastio.corpus import notices
 from fastio.corpus.discover import patterns
 from fastio.corpus.discover.inputs import Inputs
@@ -23,7 +24,6 @@ from fastio.corpus.table.strings import Strings
 from fastio.corpus.table.table import Root, Table
 from fastio.errors import CorpusError
 from fastio.storage import remote
-from fastio.storage.threads import map_on_threads
 
 _MANIFEST_SUFFIXES = ("", ".csv", ".gz", ".json", ".jsonl", ".lab", ".list", ".scp", ".tsv", ".txt")
 _TAR_LINE = re.compile(rb"[^|\t,{\r\n]+\.(tar|tar\.gz|tgz)(\?\S*)?\s*$")
@@ -95,7 +95,7 @@ class Mirror:
             with _naming(item):
                 found += self._expand(item) if is_remote else [item]
         downloads, self._downloads = self._downloads, {}
-        versions = map_on_threads(_download, downloads.items(), remote.DEFAULT_REQUESTS)
+        versions = ordered_map(_download, downloads.items(), remote.DEFAULT_REQUESTS, "requests")
         self.inputs.versions |= zip(downloads.values(), versions, strict=True)
         return found
 

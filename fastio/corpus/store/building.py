@@ -8,7 +8,7 @@ from fastio._util.ray import cluster
 from fastio.corpus.discover.inputs import Inputs
 from fastio.corpus.discover.shard_lists import scans_of_source
 from fastio.corpus.reading import Reading
-from fastio.corpus.store import opening, scanning, tables
+from fastio.corpus.store import opening, scanning, schema
 from fastio.corpus.store.scanning import Scan
 from fastio.corpus.table.table import Table
 from fastio.errors import CorpusError, FastioError, SettingError
@@ -50,7 +50,7 @@ def _refuse_secret(url: str | None) -> None:
 
 def _refuse_unfit(table: Table, inputs: Inputs) -> None:
     _refuse_secret(opening.secret_url(table, inputs))
-    if not tables.can_store(table):
+    if not schema.can_store(table):
         raise CorpusError("an index cannot hold commands; store their audio with fastio precompute")
     if table.provenance.audio_is_missing:
         raise CorpusError("an index holds where the audio is, so give that with --audio-root")

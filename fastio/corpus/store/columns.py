@@ -29,24 +29,26 @@ class Selection:
     def __init__(self, rows: NDArray[np.uint32] | None = None) -> None:
         self.rows = rows
         """None is all of them."""
-        self._latest: tuple[weakref.ref[Indices], weakref.ref[Selection]] | None = None
+        self._latest: weakref.ref[Selection] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Selection, (self.rows,)
 
     def take(self, rows: Indices) -> "Selection":
-        if self._latest and self._latest[0]() is rows and (known := self._latest[1]()):
-            return known
-        taken = Selection(rows.astype(np.uint32) if self.rows is None else self.rows[rows])
-        self._latest = weakref.ref(rows), weakref.ref(taken)
-        return taken
+        """Each column of a table asks for the same rows, and they get the same object."""
+        chosen = rows.astype(np.uint32) if self.rows is None else self.rows[rows]
+        known = self._latest and self._latest()
+        if not (known and known.rows is not None and np.array_equal(known.rows, chosen)):
+            known = Selection(chosen)
+            self._latest = weakref.ref(known)
+        return known
 
     @cached_property
     def digest(self) -> str:
         return "" if self.rows is None else sha256(self.rows.data).hexdigest()
 
 
-class Column(NDArrayOperatorsMixin):
+class MappedArray(NDArrayOperatorsMixin):
     """Stands in for a one-dimensional array."""
 
     ndim = 1
@@ -60,7 +62,7 @@ class Column(NDArrayOperatorsMixin):
         self._rows = None if selection.rows is None else selection.rows.data
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Column, (self.file, self.place, self.selection)
+        return MappedArray, (self.file, self.place, self.selection)
 
     def __len__(self) -> int:
         return len(self._all if self._rows is None else self._rows)
@@ -83,7 +85,7 @@ class Column(NDArrayOperatorsMixin):
         if (key := np.asarray(key)).dtype == bool:
             key = np.flatnonzero(key)
         if len(key) > MAX_COPIED_ROWS:
-            return Column(self.file, self.place, self.selection.take(key))
+            return MappedArray(self.file, self.place, self.selection.take(key))
         return self.take(key)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
@@ -97,7 +99,7 @@ class Column(NDArrayOperatorsMixin):
         return self._all.astype(dtype or self.dtype, copy=bool(copy))
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        arrays = (np.asarray(each) if isinstance(each, Column) else each for each in inputs)
+        arrays = (np.asarray(each) if isinstance(each, MappedArray) else each for each in inputs)
         return getattr(ufunc, method)(*arrays, **options)
 
     def __getattr__(self, name: str) -> Any:
@@ -110,13 +112,19 @@ class Column(NDArrayOperatorsMixin):
         return self.at(rows if self.selection.rows is None else self.selection.rows[rows])
 
     @property
-    def data(self) -> "Column":
+    def data(self) -> "MappedArray":
         """Callers take an array's memoryview in order to index it by row."""
         return self
 
     @property
     def shape(self) -> tuple[int]:
         return (len(self),)
+
+    def to_bytes(self) -> bytes:
+        """All the file's rows, whatever the selection."""
+        stop = self._start + self._all.nbytes
+        self.file.check(self._start, stop)
+        return self.file.data[self._start : stop]
 
     def at(self, rows: NDArray[np.integer[Any]]) -> NDArray[Any]:
         """The values of these rows of the file, whatever the selection."""
@@ -140,21 +148,21 @@ class Column(NDArrayOperatorsMixin):
         return values
 
 
-class StringColumn(Strings):
+class MappedStrings(Strings):
     """Stands in for `Strings`."""
 
-    def __init__(self, content: Column, limits: Column, selection: Selection) -> None:
+    def __init__(self, content: MappedArray, limits: MappedArray, selection: Selection) -> None:
         rows = None if selection.rows is None else selection.rows.data
         vars(self).update(content=content, limits=limits, selection=selection, _rows=rows)
 
-    content: Column
-    limits: Column
+    content: MappedArray
+    limits: MappedArray
     """The `bounds` of all the file's rows."""
     selection: Selection
     _rows: memoryview | None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return StringColumn, (self.content, self.limits, self.selection)
+        return MappedStrings, (self.content, self.limits, self.selection)
 
     def __len__(self) -> int:
         return len(self.limits) - 1 if self._rows is None else len(self._rows)
@@ -183,7 +191,7 @@ class StringColumn(Strings):
 
     def take(self, rows: Indices) -> Strings:
         if len(rows) > MAX_COPIED_ROWS:
-            return StringColumn(self.content, self.limits, self.selection.take(rows))
+            return MappedStrings(self.content, self.limits, self.selection.take(rows))
         return self.copy(rows)
 
     def copy(self, rows: Indices) -> Strings:
@@ -200,7 +208,7 @@ class StringColumn(Strings):
         return self.copy(np.arange(len(self)))
 
 
-class NumberingColumn(Mapping[str, int]):
+class MappedNumbering(Mapping[str, int]):
     """Stands in for the dict that numbers millions of speakers. `order` sorts the `names`."""
 
     def __init__(self, names: Strings, numbers: Any, order: Any) -> None:

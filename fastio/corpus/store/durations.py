@@ -5,7 +5,6 @@ import math
 import os
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -14,7 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastio._util.progress import progress_bar
-from fastio.corpus.store.columns import Column
+from fastio._util.threads import ordered_map
+from fastio.corpus.store.columns import MappedArray
 from fastio.corpus.table.labels import place_names
 from fastio.corpus.table.table import Table
 from fastio.errors import AudioError, CorpusError, MissingDependencyError
@@ -42,12 +42,12 @@ def measure_durations(table: Table, limits: Limits) -> NDArray[np.float64]:
     return durations
 
 
-def stored_seconds(table: Table) -> Column | None:
+def stored_seconds(table: Table) -> MappedArray | None:
     """The column of an index that has every row's seconds, if there is one."""
     stated, measured = table.numbers.get("duration"), table.numbers.get("seconds")
-    if isinstance(measured, Column) and isinstance(stated, Column | None):
+    if isinstance(measured, MappedArray) and isinstance(stated, MappedArray | None):
         return measured
-    return stated if isinstance(stated, Column) and stated.place["is_complete"] else None
+    return stated if isinstance(stated, MappedArray) and stated.place["is_complete"] else None
 
 
 def spans_in_seconds(table: Table, limits: Limits) -> Table:
@@ -95,15 +95,13 @@ def _through_cache(
     measure = partial(_measure, table, known, keys, _keys_of_urls(table, rows), limits)
     found = np.zeros(len(rows), _ENTRY)
     done = 0
-    pool = ThreadPoolExecutor(_THREADS, "fastio-durations")
     try:
-        for entries in pool.map(measure, tasks):
+        for entries in ordered_map(measure, tasks, _THREADS, "durations"):
             found[done : done + len(entries)] = entries
             done += len(entries)
             advance(len(entries))
     finally:
         # Also after Ctrl-C, so that the next start goes on from here.
-        pool.shutdown(cancel_futures=True)
         new = found[found["key"] != 0]
         if not np.isin(new["key"], known["key"]).all():
             _save(cache, np.concatenate([new, _load(cache)]))

@@ -17,7 +17,7 @@ from fastio.corpus.discover.files import walk
 from fastio.corpus.discover.inputs import Inputs
 from fastio.corpus.discover.patterns import expand_ranges
 from fastio.corpus.notices import warn
-from fastio.corpus.store import tables
+from fastio.corpus.store import schema, tables
 from fastio.corpus.store.durations import measure_durations
 from fastio.corpus.store.file import VERSION, DamagedIndexError, IndexFile, writing
 from fastio.corpus.table.table import Table
@@ -60,7 +60,7 @@ def save(path: Path, table: Table, inputs: Inputs, listings: Any = None) -> None
             "inputs": inputs.versions,
             "listings": listings,
             "fingerprint": table.fingerprint(),
-            "table": tables.store(table, writer),
+            "table": schema.write_table(table, writer),
         }
 
 
@@ -111,7 +111,7 @@ def _build(path: Path, names: list[str], read: Callable[[Inputs], Table], limits
     started_ns, small = time.time_ns(), path.with_suffix(".small")
     table = read(inputs := Inputs())
     is_checkable = len(inputs.versions) <= _MAX_INPUTS and all(inputs.versions.values())
-    is_wanted = len(table) > MIN_ROWS and is_checkable and tables.can_store(table)
+    is_wanted = len(table) > MIN_ROWS and is_checkable and schema.can_store(table)
     if not is_wanted or secret_url(table, inputs):
         with suppress(OSError):
             small.touch()

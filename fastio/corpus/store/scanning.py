@@ -17,11 +17,11 @@ from pathlib import Path
 
 from fastio._util.progress import progress_bar
 from fastio._util.system import usable_cores
+from fastio._util.threads import ordered_map
 from fastio.audio.source import AudioSource
 from fastio.errors import AudioError, CorpusError, FastioError, MissingDependencyError
 from fastio.limits import Limits
 from fastio.storage import files, remote, user_cache
-from fastio.storage.threads import map_on_threads
 
 SHARD_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".parquet")
 
@@ -73,7 +73,7 @@ class Scan:
 def results(scans: Sequence[Scan]) -> Iterator[bytes]:
     """In order."""
     with _helpers(scans), progress_bar("Scanning shards", len(scans)) as advance:
-        for result in map_on_threads(Scan.result, scans, _THREADS):
+        for result in ordered_map(Scan.result, scans, _THREADS, "scans"):
             assert result is not None
             advance(1)
             yield result
@@ -120,4 +120,4 @@ def help_scanning() -> None:
             with suppress(FastioError):
                 scan.result(wait=False)
 
-    list(map_on_threads(attempt, scans, _THREADS))
+    list(ordered_map(attempt, scans, _THREADS, "scans"))

@@ -3,9 +3,7 @@
 import math
 import os
 import threading
-from collections import deque
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 from functools import partial
 from typing import NamedTuple
 
@@ -13,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastio._util.progress import progress_bar
+from fastio._util.threads import ordered_map
 from fastio.audio.decode import ALL_CHANNELS, CHANNEL_MEAN, decode
 from fastio.audio.part import Part
 from fastio.audio.probe import probe
@@ -20,7 +19,7 @@ from fastio.audio.resample import resample
 from fastio.audio.source import AudioSource
 from fastio.corpus import Corpus
 from fastio.diagnose.inspection.statistics import FeatureStatistics, Moments
-from fastio.errors import FastioError
+from fastio.errors import FastioError, StorageError
 from fastio.limits import Limits
 from fastio.storage.sources import Deferred, fetch_one
 
@@ -69,27 +68,14 @@ def measure_clips(
     """`statistics` gains the features of every readable row."""
     measurer = _Measurer(corpus, limits, statistics)
     rows = range(len(corpus))
-    pending: deque[tuple[int, Future[list[Moments]]]] = deque()
-    pool = ThreadPoolExecutor(threads, "fastio-inspect")
-
-    def finish_oldest() -> int:
-        count, task = pending.popleft()
-        for moments in task.result():  # In order, so that the threads change no sum.
-            assert statistics is not None
-            statistics.add(moments)
-        return count
-
-    try:
-        with progress_bar("Decoding", len(rows)) as advance:
-            for start in rows[::_ROWS_PER_TASK]:
-                some = rows[start : start + _ROWS_PER_TASK]
-                pending.append((len(some), pool.submit(measurer.measure, some)))
-                if len(pending) > 4 * threads:
-                    advance(finish_oldest())
-            while pending:
-                advance(finish_oldest())
-    finally:
-        pool.shutdown(cancel_futures=True)
+    tasks = [rows[start : start + _ROWS_PER_TASK] for start in rows[::_ROWS_PER_TASK]]
+    results = ordered_map(measurer.measure, tasks, threads, "inspect", ahead=4 * threads)
+    with progress_bar("Decoding", len(rows)) as advance, closing(results):
+        for task, result in zip(tasks, results, strict=True):
+            for moments in result:  # In order, so that the threads change no sum.
+                assert statistics is not None
+                statistics.add(moments)
+            advance(len(task))
     return measurer.clips
 
 
@@ -111,6 +97,8 @@ class _Measurer:
                 if self._statistics:
                     moments.append(self._moments(self._statistics, parts, sounds))
                 self.clips.measures[row] = _measures(parts, sounds)
+            except StorageError:
+                raise
             except FastioError as error:
                 cause = str(error).removeprefix(f"{self._corpus[row].path}: ")
                 self.clips.measures["seconds"][row] = math.nan
