@@ -3,7 +3,6 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from fastio import _hooks
 from fastio.errors import FastioError
 from fastio.integrations import _patches
 from fastio.limits import Limits
@@ -84,15 +83,4 @@ def __dir__() -> list[str]:
     return sorted(__all__)
 
 
-def _open_precomputed(source: Any) -> Any:
-    from fastio.cache.layout import is_cache_folder
-
-    if not is_cache_folder(source):
-        return None
-    from fastio.dataset.precomputed import open_table
-
-    return open_table(source)
-
-
-_hooks.TABLE_OPENERS.append(_open_precomputed)
 _patches.install()

@@ -40,5 +40,4 @@ def test_imports_flow_one_way():
     assert order.index("audio") < order.index("corpus") < order.index("dataset")
     assert {part for part in parts if "integrations" in parts[part]} <= {"__init__", "cli"}
     assert not parts["batching"] & {"audio", "corpus", "features"}
-    assert "cache" not in parts["corpus"]
     assert not parts["cache"] & {"corpus", "pipeline", "dataset", "precomputing"}

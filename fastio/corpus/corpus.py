@@ -5,22 +5,21 @@ import hashlib
 import operator
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from typing import Any, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fastio import _hooks
+from fastio.cache.layout import is_cache_folder
+from fastio.corpus.editing import with_column
 from fastio.corpus.formats.records import Records
 from fastio.corpus.interpret.roles import find_column
+from fastio.corpus.joining import joined
 from fastio.corpus.reading import Reading
 from fastio.corpus.store import opening as index
 from fastio.corpus.store.durations import measure_durations, stored_seconds
 from fastio.corpus.store.tables import stored_fingerprint
 from fastio.corpus.table.arrays import load_array
-from fastio.corpus.table.extras import Extra
-from fastio.corpus.table.joining import joined
 from fastio.corpus.table.provenance import EXTRA
 from fastio.corpus.table.strings import Indices
 from fastio.corpus.table.table import Rows, Table
@@ -77,13 +76,15 @@ class Corpus:
     ) -> None:
         numberings = {"speaker": speaker_map, "language": language_map}
         is_index = index.is_index_folder(source)
-        stored = index.open_folder(source) if is_index else _hooks.open_stored_table(source)
-        if stored is not None:
-            if format or audio_root or columns or encoding or subset or channel is not None:
+        if is_index or is_cache_folder(source):
+            given = {"format": format, "audio_root": audio_root, "columns": columns or None}
+            given |= {"subset": subset, "channel": channel, "encoding": encoding}
+            if unusable := [name for name, value in given.items() if value is not None]:
                 raise SettingError(
-                    f"{source} is {'an index' if is_index else 'a cache'}, so format, audio_root, "
-                    "columns, subset, channel and encoding cannot apply"
+                    f"{source} is {'an index' if is_index else 'a cache'}, so "
+                    f"{' and '.join(unusable)} cannot apply"
                 )
+            stored = index.open_folder(source) if is_index else _precomputed_table(source)
             self._table: Table = stored.renumbered(numberings, str(source))
         else:
             reading = Reading.checked(
@@ -235,12 +236,14 @@ class Corpus:
         return derived
 
     def with_column(self, name: str, values: Iterable[Any]) -> "Corpus":
-        """A copy with an extra column of numbers, strings, arrays or paths of `.npy` files."""
+        """A copy with a column of numbers, strings, arrays or paths of `.npy` files.
+
+        "text", "speaker", "language" and "id" replace the rows' own; any other name is an extra.
+        """
         cells = list(values)
         if len(cells) != len(self):
             raise SettingError(f"{len(cells)} values for {name!r}, but {len(self)} rows")
-        table = replace(self._table, extras={**self._table.extras, name: Extra.of(cells)})
-        return self.with_table(table, self._durations)
+        return self.with_table(with_column(self._table, name, cells), self._durations)
 
     def select(self, indices: ArrayLike) -> "Corpus":
         """These rows, in this order."""
@@ -281,7 +284,9 @@ class Corpus:
                 f"cannot hold out {held_out!r} of {len(self)} rows; give a count or a fraction "
                 "that leaves rows in both parts"
             )
-        ids = (name for ids in self._table.ids_in_steps() for name in ids)
+        # Without suffixes, the two sides of a call draw the same number.
+        steps = self._table.without_numbers("id_suffixes").ids_in_steps()
+        ids = (name for ids in steps for name in ids)
         digests = (hashlib.blake2b(os.fsencode(f"{seed}\0{name}")).digest()[:8] for name in ids)
         draws = np.fromiter(digests, "S8", len(self))
         held = np.zeros(len(self), bool)
@@ -335,3 +340,9 @@ class Corpus:
             wrong = lowest if lowest < -count else highest
             raise IndexError(f"row {wrong} is outside a corpus of {count} rows")
         return [index % count for index in indices] if lowest < 0 else indices
+
+
+def _precomputed_table(folder: Any) -> Table:
+    from fastio.corpus.store.catalogue import open_table  # It imports features and tokenizers.
+
+    return open_table(folder)

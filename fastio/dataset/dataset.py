@@ -16,10 +16,10 @@ from fastio.augment.chain import Chain, Transform
 from fastio.augment.trimming import trimmed
 from fastio.cache.options import CacheArgument
 from fastio.corpus import Corpus
+from fastio.corpus.store.catalogue import precomputed_rows
 from fastio.dataset import arguments
 from fastio.dataset.clip_source import ClipSource, open_sources
 from fastio.dataset.items import Item, SpeechItems
-from fastio.dataset.precomputed import precomputed_rows
 from fastio.dataset.randomness import Request, drawing_from, spares_among
 from fastio.dataset.references import Reference
 from fastio.dataset.row_cache import RowCache
@@ -122,7 +122,7 @@ class SpeechDataset(Dataset[Item]):
 
         corpus = _opened(source, limits, corpus_options)
         header: Mapping[str, Any] = {}
-        if precomputed := precomputed_rows(corpus):
+        if precomputed := precomputed_rows(corpus.table):
             catalogue = precomputed[0]
             if features is None:
                 named, header = catalogue.features, catalogue.header
@@ -278,6 +278,8 @@ def _opened(source: Any, limits: Limits, options: Mapping[str, Any]) -> Corpus:
         raise TypeError(f"SpeechDataset got an unexpected keyword argument {name!r}")
     if not isinstance(source, Corpus):
         return Corpus(source, limits=limits, **options)
-    for name in (name for name, value in options.items() if value):
+    for name in (
+        name for name, value in options.items() if value is not None and value is not False
+    ):
         raise SettingError(f"the source is a Corpus already, so pass {name}= where that is opened")
     return source

@@ -12,8 +12,8 @@ from fastio.cache.layout import Settings
 from fastio.cache.options import Cache, CacheArgument, absolute_folder
 from fastio.cache.stores import Stores
 from fastio.corpus import Corpus
+from fastio.corpus.store.catalogue import Catalogue, precomputed_rows
 from fastio.corpus.table.table import Rows
-from fastio.dataset.precomputed import Catalogue, precomputed_rows
 from fastio.errors import SettingError
 from fastio.features import Features
 from fastio.pipeline import Outputs
@@ -52,7 +52,7 @@ class RowCache:
 
     @classmethod
     def open(cls, corpus: Corpus, cache: CacheArgument) -> "RowCache | None":
-        if precomputed := precomputed_rows(corpus):
+        if precomputed := precomputed_rows(corpus.table):
             catalogue, rows = precomputed
             if cache is not None:
                 raise SettingError(f"{catalogue.folder} is a cache already; leave out cache=")

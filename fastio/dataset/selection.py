@@ -8,12 +8,13 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from fastio.cache.layout import TOKENIZER
 from fastio.corpus import Corpus
-from fastio.dataset.precomputed import precomputed_rows
+from fastio.corpus.store.catalogue import precomputed_rows
 from fastio.dataset.stored_tokens import stored_tokens
 from fastio.dataset.tokens import Rows, Tokens, refuse_without_transcripts
 from fastio.errors import SettingError
-from fastio.text.identity import identity_of
+from fastio.text.identity import identity_of, identity_of_file
 from fastio.text.table import tokenize_corpus
 
 _logger = logging.getLogger("fastio")
@@ -97,11 +98,14 @@ def _measure(name: str, corpus: Corpus, tokens: Tokens | None, rows: Rows) -> ND
 
 
 def _precomputed_tokens(corpus: Corpus) -> Tokens | None:
-    if precomputed := precomputed_rows(corpus):
+    if precomputed := precomputed_rows(corpus.table):
         catalogue, rows = precomputed
         if catalogue.token_ids is not None and catalogue.token_spans is not None:
             pad_id = catalogue.header["pad_id"]
-            spans, identity = catalogue.token_spans[rows], catalogue.tokenizer_identity
+            # Early catalogues have only the saved tokenizer beside them.
+            identity = catalogue.header.get("tokenizer")
+            identity = identity or identity_of_file(catalogue.folder / TOKENIZER)
+            spans = catalogue.token_spans[rows]
             starts, stops = np.ascontiguousarray(spans.T)
             return Tokens(catalogue.token_ids, starts, stops, pad_id, {}, identity)
     return None

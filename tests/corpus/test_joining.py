@@ -126,7 +126,7 @@ def test_an_indexed_corpus(records, tmp_path, monkeypatch, cache):
     monkeypatch.setattr(opening, "MIN_ROWS", 1)
     monkeypatch.setattr(columns, "MAX_COPIED_ROWS", 1)
     corpus = Corpus(path)
-    assert isinstance(corpus.table.texts, columns.StringColumn)
+    assert isinstance(corpus.table.texts, columns.MappedStrings)
     assert [(row, row.parts) for row in corpus.joined(3, by=["speaker", "book"])] == expected
 
 
@@ -147,3 +147,16 @@ def test_bad_settings(records, options, message):
 def test_hindi_fills_whispers_window(data):
     corpus = Corpus(data / "commonvoice/hi").joined(30, by="language")
     assert 0.9 * 30 < corpus.durations.mean() <= corpus.durations.max() <= 30
+
+
+@pytest.mark.parametrize(
+    ("lengths", "gap_seconds"),
+    [([3.55, 5.331, 6.471, 6.286, 8.362], 0), ([3.937, 5.421, 6.871, 3.418, 9.953], 0.1)],
+)
+def test_a_full_row_lasts_no_longer_than_the_limit(tmp_path, lengths, gap_seconds):
+    """In floating point, these add up to a little over 30."""
+    paths = [write_clip(tmp_path / f"{n}.wav", each) for n, each in enumerate(lengths)]
+    corpus = Corpus.from_records({"path": path, "text": "a"} for path in paths)
+    corpus = corpus.joined(30, gap_seconds=gap_seconds, keep_order=True)
+    assert corpus.durations.tolist() == [30]
+    assert SpeechDataset(corpus, features="whisper")[0]["features"].shape == (80, 3000)

@@ -9,6 +9,7 @@ from typer.testing import CliRunner
 
 from fastio import FastioError, Loader, monitor
 from fastio.cli import app
+from fastio.diagnose.page.charts import escape
 from tests.diagnose.loops import steps, write_log
 
 MARKUP = "<img src=x onerror=alert(1)>&amp;[red]\x1b[2J"
@@ -107,3 +108,7 @@ def test_few_large_bucketed_batches_are_told_to_shrink_and_evaluation_is_passed_
     [advice] = [each["advice"] for each in verdict["findings"] if each["kind"] == "padding"]
     assert "smaller batch_size or a budget" in advice
     assert "similar lengths" not in advice
+
+
+def test_controls_and_reordering_marks_are_written_out():
+    assert escape("<b>\x1b[2J\u202eab\udcff") == r"&lt;b&gt;\x1b[2J\u202eab\udcff"

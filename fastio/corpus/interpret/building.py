@@ -27,11 +27,11 @@ from fastio.corpus.notices import warn
 from fastio.corpus.parse.chunks import Chunk, Options, as_list, check_optional_keys
 from fastio.corpus.store.durations import spans_in_seconds
 from fastio.corpus.table.extras import GrowingExtra
-from fastio.corpus.table.ids import default_id, folders_needed
+from fastio.corpus.table.ids import default_id, folders_needed, has_repeats, suffixes_needed
 from fastio.corpus.table.labels import Labels, Numbering, place_names
 from fastio.corpus.table.provenance import EXTRA, ColumnUse, Provenance, shortened
 from fastio.corpus.table.strings import GrowingStrings, Strings
-from fastio.corpus.table.table import ABSENT, PLAYBACK, Numberings, Parts, Root, Table
+from fastio.corpus.table.table import ABSENT, ID_SUFFIXES, PLAYBACK, Numberings, Parts, Root, Table
 from fastio.errors import CorpusError, SettingError
 from fastio.storage.remote import shown
 
@@ -320,14 +320,19 @@ def _with_distinct_ids(table: Table) -> Table:
     if not unnamed.any():
         return table
     offsets = table.column("offset")
-    if len({root.prefix for root in table.roots} - {""}) <= 1:
-        if (folders := folders_needed(table.paths, offsets, unnamed)) is None:
-            return table
-        return replace(table, numbers={**table.numbers, "id_folders": folders})
+    if not has_repeats(table.paths, offsets):
+        return table
     # Files of several manifests may differ only in their prefixes, which default ids do not see.
-    paths = Strings.of(table.whole_paths())
+    has_prefixes = len({root.prefix for root in table.roots} - {""}) > 1
+    paths = Strings.of(table.whole_paths()) if has_prefixes else table.paths
+    columns = {name: table.column(name) for name in ID_SUFFIXES}
+    columns["duration"] = np.where(np.isnan(offsets), np.nan, columns["duration"])
+    if (suffixes := suffixes_needed(paths, offsets, columns.values()) * unnamed).any():
+        table = replace(table, numbers={**table.numbers, "id_suffixes": suffixes})
     if (folders := folders_needed(paths, offsets, unnamed)) is None:
         return table
+    if not has_prefixes:
+        return replace(table, numbers={**table.numbers, "id_folders": folders})
     stated = table.ids or Strings.blank(len(table))
     parts = zip(stated, paths, offsets.tolist(), folders.tolist(), strict=True)
     ids = (name or default_id(path, offset, count) for name, path, offset, count in parts)

@@ -33,7 +33,7 @@ _TABLE_KEYS = {
 }
 _NUMBERS = {
     *("root", "offset", "duration", "seconds", "channel", "start_byte", "size_bytes"),
-    *("first_channel", "lacks_text", "id_folders"),
+    *("first_channel", "lacks_text", "id_folders", "id_suffixes"),
     *("silence_before", "silence_after", "speed", "gain"),
 }
 _SHARD_TYPES: dict[type, str] = {Shard: "tar", GzipShard: "tar.gz", ParquetShard: "parquet"}

@@ -1,12 +1,11 @@
 """A corpus's table as named arrays and JSON, and back: the rows of a precomputed folder."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastio.corpus.corpus import Corpus
 from fastio.corpus.table.extras import Extra
 from fastio.corpus.table.labels import Labels
 from fastio.corpus.table.strings import Strings
@@ -14,10 +13,13 @@ from fastio.corpus.table.table import Root, Table
 from fastio.corpus.table.utterance import STORED_PARTS
 from fastio.storage.remote import shown
 
+if TYPE_CHECKING:
+    from fastio.corpus.corpus import Corpus
+
 Arrays = dict[str, NDArray[Any]]
 
 
-def pack_corpus(corpus: Corpus) -> tuple[dict[str, Any], Arrays]:
+def pack_corpus(corpus: "Corpus") -> tuple[dict[str, Any], Arrays]:
     if corpus.table.parts is not None:
         corpus = corpus.with_column(STORED_PARTS, [list(map(list, row.parts)) for row in corpus])
     table = corpus.table

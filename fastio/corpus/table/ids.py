@@ -4,6 +4,8 @@ Such ids are derived whenever they are needed, since storing them would add much
 """
 
 import sys
+from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,16 +27,30 @@ def default_id(path: str, offset: float, folders: int = 0) -> str:
     return f"{stem}@{offset:.3f}" if offset > 0 else stem
 
 
+def has_repeats(paths: Strings, offsets: NDArray[np.float64]) -> bool:
+    """Whether two rows have the same `default_id`."""
+    hashes = _hash_ids(paths, offsets, 0)
+    hashes.sort()
+    return bool((hashes[1:] == hashes[:-1]).any())
+
+
+def suffixes_needed(
+    paths: Strings, offsets: NDArray[np.float64], columns: Iterable[NDArray[Any]]
+) -> NDArray[np.uint8]:
+    """A bit for each column that sets a row apart from others of its file that start with it."""
+    groups = _hash_ids(paths, offsets, _ALL_FOLDERS)
+    needed = np.zeros(len(paths), np.uint8)
+    for bit, column in enumerate(columns):
+        values = np.nan_to_num(column.astype(np.float64), nan=-1).view(np.uint64)
+        needed |= _shared_between_files(groups.copy(), values).view(np.uint8) << bit
+        groups = (groups ^ (groups >> np.uint64(29))) * _ODD_MULTIPLIER ^ values
+    return needed
+
+
 def folders_needed(
     paths: Strings, offsets: NDArray[np.float64], wanted: NDArray[np.bool_]
 ) -> NDArray[np.uint8] | None:
     """The fewest folders that set each wanted row apart from other files; None if none need any."""
-    hashes = _hash_ids(paths, offsets, 0)
-    hashes.sort()
-    if not (hashes[1:] == hashes[:-1]).any():
-        return None
-    del hashes
-
     # Rows of one file share their id, so a row is settled once all with its id are of its file.
     files = _hash_ids(paths, offsets, _ALL_FOLDERS)
     needed = np.zeros(len(paths), np.uint8)

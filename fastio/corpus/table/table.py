@@ -38,6 +38,7 @@ ABSENT: dict[str, np.generic] = {
     "first_channel": np.uint8(0),  # 1 where the format means channel 0 by no channel.
     "lacks_text": np.uint8(0),  # 1 where the transcript is absent, as opposed to empty.
     "id_folders": np.uint8(0),
+    "id_suffixes": np.uint8(0),  # A bit for each of `ID_SUFFIXES` that the row's id ends in.
     "in_samples": np.int32(0),  # Only until the table is built.
     "silence_before": np.float64(0),
     "silence_after": np.float64(0),
@@ -48,6 +49,9 @@ _ABSENT_ITEMS = {name: value.item() for name, value in ABSENT.items()}
 """The numeric columns, each with the value of a row that has none."""
 PLAYBACK = ("silence_before", "silence_after", "speed", "gain")
 """The columns that only the clips of `Parts` have, in the order of `Part`'s fields."""
+
+ID_SUFFIXES = {"start_byte": "#{}", "channel": "#ch{}", "duration": "+{:.3f}"}
+"""What sets apart rows of one file that start together, such as the two sides of a call."""
 
 _STEP_ROWS = 8192
 _FOLDERS_SHOWN = 3
@@ -173,6 +177,18 @@ class Table:
         return replace(self, numbers=numbers, parts=parts)
 
     def pick_ids(self, rows: Sequence[int], paths: list[str], offsets: list[float]) -> list[str]:
+        ids = self._ids_without_suffixes(rows, paths, offsets)
+        if "id_suffixes" in self.numbers:
+            masks = self.pick("id_suffixes", rows)
+            for bit, (name, form) in enumerate(ID_SUFFIXES.items()):
+                for place, value in enumerate(self.pick(name, rows)):
+                    if masks[place] >> bit & 1 and value >= 0:
+                        ids[place] += form.format(value)
+        return ids
+
+    def _ids_without_suffixes(
+        self, rows: Sequence[int], paths: list[str], offsets: list[float]
+    ) -> list[str]:
         if self.ids is None and "id_folders" not in self.numbers and "offset" not in self.numbers:
             return list(map(file_stem, paths))
         folders = self.pick("id_folders", rows)
@@ -246,6 +262,10 @@ class Table:
             parts=self.parts and self.parts.take(rows),
         )
 
+    def without_numbers(self, *names: str) -> "Table":
+        kept = {name: values for name, values in self.numbers.items() if name not in names}
+        return replace(self, numbers=kept)
+
     def ids_in_steps(self) -> Iterator[list[str]]:
         for start in range(0, len(self), _STEP_ROWS):
             rows = range(start, min(start + _STEP_ROWS, len(self)))
@@ -254,7 +274,7 @@ class Table:
     def fingerprint(self) -> str:
         """Saved states hold it, so it must not change."""
         digest = hashlib.sha256()
-        for ids in self.ids_in_steps():
+        for ids in self.without_numbers("id_suffixes").ids_in_steps():
             digest.update("\0".join([*ids, ""]).encode("utf-8", "surrogateescape"))
         offsets = self.column("offset")
         crops = np.where(np.isnan(offsets), np.nan, self.column("duration"))

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastio._escaping import printable
 from fastio.diagnose.runs import Floats
 
 _WIDTH, _HEIGHT = 520, 210
@@ -23,8 +24,8 @@ class Axis(NamedTuple):
 
 
 def escape(text: object) -> str:
-    """Also for file names that are not UTF-8."""
-    return html.escape(str(text).encode(errors="backslashreplace").decode())
+    """Also for controls, marks that reorder a line, and file names that are not UTF-8."""
+    return html.escape(printable(str(text)))
 
 
 def stacked_areas(title: str, edges: Floats, series: Mapping[str, Floats], y: Axis) -> str:

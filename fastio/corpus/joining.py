@@ -20,6 +20,9 @@ from fastio.limits import Limits
 
 Seconds = NDArray[np.float64]
 
+_TICKS_PER_SECOND = 7_056_000_000
+"""A sample at any usual rate is a whole number of these, so their sums are exact."""
+
 
 def joined(
     table: Table,
@@ -134,7 +137,7 @@ def _codes(extra: Extra) -> Indices:
 def _rows_of(table: Table, starts: Indices, seconds: Seconds, gap_seconds: float) -> Table:
     """`table` has the clips in the order in which they play, and `starts` each row's first."""
     ids = [name for some in table.ids_in_steps() for name in some]
-    table = replace(table, ids=Strings.of(ids))
+    table = replace(table, ids=Strings.of(ids)).without_numbers("id_suffixes")
     gaps = np.full(len(table), gap_seconds)
     gaps[starts] = 0
     parts = _clips_of(table, seconds, gaps)
@@ -142,11 +145,12 @@ def _rows_of(table: Table, starts: Indices, seconds: Seconds, gap_seconds: float
     texts = list(table.texts)
     rows = table.take(starts)
     numbers = {name: v for name, v in rows.numbers.items() if name not in ("offset", "seconds")}
+    ticks = np.add.reduceat(np.rint((seconds + gaps) * _TICKS_PER_SECOND), starts)
     return replace(
         rows,
         ids=Strings.of("+".join(ids[span]) for span in spans),
         texts=Strings.of(" ".join(filter(None, texts[span])) for span in spans),
-        numbers=numbers | {"duration": np.add.reduceat(seconds + gaps, starts)},
+        numbers=numbers | {"duration": ticks / _TICKS_PER_SECOND},
         speakers=table.speakers and _shared_labels(table.speakers, starts),
         languages=table.languages and _shared_labels(table.languages, starts),
         extras={name: _shared_extra(extra, starts) for name, extra in table.extras.items()},

@@ -1,5 +1,6 @@
 """A folder that `precompute` wrote, as a corpus with its own stores."""
 
+import copy
 import os
 import struct
 from collections.abc import Mapping
@@ -19,14 +20,12 @@ from fastio.cache.keys import Keys
 from fastio.cache.layout import Settings
 from fastio.cache.options import absolute_folder
 from fastio.cache.stores import Stores
-from fastio.corpus import Corpus
 from fastio.corpus.notices import warn
 from fastio.corpus.store.table_arrays import unpack_table
 from fastio.corpus.table.table import Root, Table
 from fastio.errors import CacheError, SettingError
 from fastio.features import Features
 from fastio.features.native import group_by_spectrum
-from fastio.text.identity import identity_of_file
 
 
 class Catalogue:
@@ -44,11 +43,6 @@ class Catalogue:
     @property
     def features(self) -> dict[str, Features]:
         return {key: Features(**fields) for key, fields in self.header["features"]}
-
-    @property
-    def tokenizer_identity(self) -> str | None:
-        """Early catalogues have only the saved tokenizer beside them."""
-        return self.header.get("tokenizer") or identity_of_file(self.folder / layout.TOKENIZER)
 
     @property
     def shared_settings(self) -> Settings:
@@ -137,12 +131,25 @@ def open_table(source: str | os.PathLike[str]) -> Table:
     return replace(table, numbers=numbers).take(np.flatnonzero(is_whole))
 
 
-def precomputed_rows(corpus: Corpus) -> tuple[Catalogue, NDArray[np.int64]] | None:
-    """The folder that all of a corpus's rows come from, and their numbers there."""
-    table = corpus.table
+def precomputed_rows(table: Table) -> tuple[Catalogue, NDArray[np.int64]] | None:
+    """The folder that all of a table's rows come from, and their numbers there."""
     if table.parts is not None:  # Rows that were joined afterwards are not the folder's rows.
         return None
     first, *others = (root.fetcher for root in table.roots)
     if isinstance(first, Catalogue) and all(other is first for other in others):
         return first, table.column("start_byte")
     return None
+
+
+def without_stored_tokens(table: Table) -> Table:
+    """For rows whose texts or languages are no longer those that were tokenized."""
+    bare = {
+        r.fetcher: copy.copy(r.fetcher) for r in table.roots if isinstance(r.fetcher, Catalogue)
+    }
+    for catalogue in bare.values():
+        catalogue.token_ids = catalogue.token_spans = None
+    roots = (
+        root._replace(fetcher=bare[root.fetcher]) if isinstance(root.fetcher, Catalogue) else root
+        for root in table.roots
+    )
+    return replace(table, roots=tuple(roots))
