@@ -3,8 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from fastio._util import first_use
 from fastio.errors import FastioError
-from fastio.integrations import _patches
 from fastio.limits import Limits
 
 if TYPE_CHECKING:
@@ -83,4 +83,10 @@ def __dir__() -> list[str]:
     return sorted(__all__)
 
 
-_patches.install()
+def _wrap_trainers() -> None:
+    from fastio.integrations._patches import install
+
+    install()
+
+
+first_use.LISTENERS.append(_wrap_trainers)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from fastio._util.first_use import announce_use
 from fastio.batching.epoch import EpochPlan
 from fastio.batching.planner import EpochPlanner, Planner
 from fastio.batching.ranks import check_ranks, has_process_group, resolve_ranks
@@ -66,6 +67,7 @@ class Cursor:
         rank: int | None,
         world_size: int | None,
     ) -> None:
+        announce_use()
         check_ranks(rank, world_size)
         self.planner = planner
         self.given_ranks = (rank, world_size)
@@ -91,6 +93,7 @@ class Cursor:
         return {**vars(self), **dict.fromkeys(dropped)}
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
+        announce_use()  # This may be a new process.
         vars(self).update(attributes)
         self.make_locks()
 

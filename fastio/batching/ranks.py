@@ -18,6 +18,13 @@ _LAUNCHER_VARIABLES = (
     ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
     ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
 )
+_LOCAL_SIZE_VARIABLES = (
+    "LOCAL_WORLD_SIZE",
+    "LOCAL_SIZE",
+    "OMPI_COMM_WORLD_LOCAL_SIZE",
+    "MV2_COMM_WORLD_LOCAL_SIZE",
+    "MPI_LOCALNRANKS",
+)
 _SHELLS = ("bash", "sh", "zsh", "fish", "csh", "tcsh", "interactive")
 _seen_group = threading.Event()
 
@@ -48,6 +55,12 @@ def resolve_ranks(rank: int | None = None, world_size: int | None = None) -> tup
     return int(rank), int(world_size)
 
 
+def job_size() -> int:
+    """How many processes the job has. A launcher may say that before it says which this is."""
+    group, launcher = _from_process_group(), _launcher()
+    return group[1] if group else launcher[2] if launcher else 1
+
+
 def has_process_group() -> bool:
     return _from_process_group() is not None
 
@@ -59,11 +72,14 @@ def has_left_process_group() -> bool:
 
 def local_world_size() -> int:
     """Ranks that share this machine's cores. If the launcher does not say, all are taken to."""
-    for name in ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"):
+    for name in _LOCAL_SIZE_VARIABLES:
         if size := _variable(name):
             return size
-    world_size = resolve_ranks()[1]
-    return -(-world_size // (_variable("SLURM_STEP_NUM_NODES") or 1))
+    size = -(-job_size() // (_variable("SLURM_STEP_NUM_NODES") or 1))
+    # A launcher that names only the node starts a rank for each of its GPUs, and hides none.
+    if size > 1 and _variable("NODE_RANK") is not None and (torch := sys.modules.get("torch")):
+        return min(size, int(torch.cuda.device_count()) or size)
+    return size
 
 
 def cores_per_rank() -> int:
@@ -104,22 +120,29 @@ def _from_process_group() -> tuple[int, int] | None:
     return None
 
 
-def _from_launcher() -> tuple[int, int] | None:
+def _launcher() -> tuple[str, str, int] | None:
+    """The names of the innermost launcher's variables, and its world size."""
     for rank_name, size_name in _LAUNCHER_VARIABLES:
-        if (size := _variable(size_name)) is None:
-            continue
-        if rank_name == "SLURM_PROCID" and _is_in_slurm_shell():
-            continue
-        rank = 0 if size == 1 else _variable(rank_name)
-        if rank is None and not _variable("NODE_RANK"):
-            rank = _variable("LOCAL_RANK")  # Lightning's own launcher sets no RANK
-        if rank is None or rank >= size:
-            raise SettingError(
-                f"the environment has {size_name}={size} but no {rank_name} below it; start the "
-                "process group first, or pass rank and world_size (world_size=1 for all the data)"
-            )
-        return rank, size
+        size = _variable(size_name)
+        if size is not None and not (rank_name == "SLURM_PROCID" and _is_in_slurm_shell()):
+            return rank_name, size_name, size
     return None
+
+
+def _from_launcher() -> tuple[int, int] | None:
+    if (launcher := _launcher()) is None:
+        return None
+    rank_name, size_name, size = launcher
+    rank = 0 if size == 1 else _variable(rank_name)
+    if rank is None and not (node := _variable("NODE_RANK")):
+        # Some launchers set no RANK. The process that will start the others has no LOCAL_RANK.
+        rank = node if _variable("LOCAL_RANK") is None else _variable("LOCAL_RANK")
+    if rank is None or rank >= size:
+        raise SettingError(
+            f"the environment has {size_name}={size} but no {rank_name} below it; start the "
+            "process group first, or pass rank and world_size (world_size=1 for all the data)"
+        )
+    return rank, size
 
 
 def _variable(name: str) -> int | None:

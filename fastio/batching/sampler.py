@@ -106,20 +106,6 @@ class BucketSampler:
         sampler.cursor = Cursor(planner, seed, rank, world_size)
         return sampler
 
-    def __getattr__(self, name: str) -> Any:
-        """Has Lightning keep this sampler when it rebuilds a stock DataLoader to shard it.
-
-        Lightning makes a batch sampler anew from the arguments that it finds under these names,
-        with `explicit_cls` as the class. It warns if it cannot turn `drop_last` off to predict.
-        """
-        if name in ("__pl_saved_args", "__pl_saved_arg_names"):
-            return ()
-        if name == "__pl_saved_kwargs":
-            return {"explicit_cls": lambda **replaced: self}
-        if name == "__pl_saved_default_kwargs":
-            return dict.fromkeys(["sampler", *["drop_last"] * (not self.settings.drop_last)])
-        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
-
     @property
     def rank(self) -> int:
         return self.cursor.ranks()[0]

@@ -2,9 +2,10 @@
 
 That wrapper would shard the batches a second time, and lose the Loader's threads and state. So the
 Loader is returned as it is. It then owes Accelerate device placement and the end-of-loader signal,
-and must make gathers work on batches of unequal sizes. `_patches` installs the three wrappers.
+and must make gathers work on batches of unequal sizes. `_patches` installs the wrappers.
 """
 
+import math
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -14,8 +15,18 @@ from typing import Any
 import torch
 
 from fastio.batching import BucketSampler, EpochPlan
+from fastio.diagnose.recording.monitoring import monitored_like, unmonitored
 from fastio.errors import FastioWarning, SettingError
+from fastio.integrations._loaders import is_planned, shard_as
 from fastio.integrations._versions import require_hooks
+
+
+def prepare(original: Callable[..., Any], accelerator: Any, *objects: Any, **options: Any) -> Any:
+    """The original prepares only instances of DataLoader, and a monitor is none."""
+    prepared = original(accelerator, *map(unmonitored, objects), **options)
+    if len(objects) == 1:
+        return monitored_like(objects[0], prepared)
+    return tuple(map(monitored_like, objects, prepared))
 
 
 def prepare_data_loader(
@@ -26,13 +37,17 @@ def prepare_data_loader(
     *args: Any,
     **kwargs: Any,
 ) -> Any:
-    planner: Any = getattr(data_loader, "batch_sampler", None)
-    if not _is_planned(data_loader):
-        _refuse_second_sharding(planner, accelerator.num_processes)
-        return original(accelerator, data_loader, device_placement, *args, **kwargs)
+    if not is_planned(data_loader):
+        sampler = getattr(data_loader, "batch_sampler", None)
+        _refuse_second_sharding(sampler, accelerator.num_processes)
+        loader = original(accelerator, unmonitored(data_loader), device_placement, *args, **kwargs)
+        return monitored_like(data_loader, loader)
 
     require_hooks("accelerate", accelerator, "_dataloaders", "_schedulers")
-    _refuse_other_sharding(accelerator, planner)
+    for name in ("split_batches", "dispatch_batches"):
+        if getattr(accelerator, name) and accelerator.num_processes > 1:
+            raise SettingError(f"a Loader that plans its batches shards them itself; unset {name}")
+    shard_by_replica(accelerator, data_loader)
     was_measured = data_loader.length_was_read and data_loader.observer is None
     data_loader.observer = AccelerateLink(accelerator, was_measured=was_measured)
     data_loader.use_stateful_dataloader = accelerator.use_stateful_dataloader
@@ -49,9 +64,9 @@ def skip_first_batches(
     original: Callable[..., Any], dataloader: Any, num_batches: int = 0, **kwargs: Any
 ) -> Any:
     """The original makes a stock DataLoader, whose epoch its callers may fail to set."""
-    if _is_planned(dataloader):
+    if is_planned(dataloader):
         return dataloader.after_steps(num_batches)
-    return original(dataloader, num_batches, **kwargs)
+    return monitored_like(dataloader, original(unmonitored(dataloader), num_batches, **kwargs))
 
 
 def shard_batch_sampler(
@@ -88,7 +103,8 @@ class AccelerateLink:
     def running(self, plan: EpochPlan, world_size: int) -> Iterator[None]:
         self.end_of_dataloader = False
         # Repeats are one-row batches of the highest ranks, so they end what is gathered last.
-        self.remainder = world_size - plan.repeated_rows if plan.repeated_rows else 0
+        kept = (world_size - plan.repeated_rows) * processes_per_replica(self._accelerator)
+        self.remainder = kept if plan.repeated_rows else 0
         schedulers = self._schedulers_to_slow()
         for scheduler in schedulers:
             scheduler.split_batches = True  # One step for each update.
@@ -123,22 +139,19 @@ def allow_unequal_gathers(accelerator: Any) -> None:
         accelerator.gather = partial(_gather, accelerator.gather)
 
 
-def _refuse_other_sharding(accelerator: Any, planner: BucketSampler) -> None:
-    for name in ("split_batches", "dispatch_batches"):
-        if getattr(accelerator, name) and accelerator.num_processes > 1:
-            raise SettingError(f"a Loader that plans its batches shards them itself; unset {name}")
-    layout = getattr(accelerator, "parallelism_config", None)
-    if layout and layout.non_data_parallel_size > 1 and planner.world_size == layout.total_size:
-        raise SettingError(
-            "some of these processes share their batches, so pass the data-parallel rank and "
-            "world_size to the Loader"
-        )
+def processes_per_replica(accelerator: Any) -> int:
+    """How many neighbouring processes need the same batches: tensor and context parallelism."""
+    if deepspeed := getattr(accelerator.state, "deepspeed_plugin", None):
+        return int(deepspeed.deepspeed_config.get("tensor_parallel", {}).get("autotp_size") or 1)
+    # Accelerate 1.3 has neither kind.
+    if (mesh := getattr(accelerator, "_prepare_device_mesh", lambda: None)()) is None:
+        return 1
+    return math.prod(mesh[name].size() for name in ("tp", "cp") if name in mesh.mesh_dim_names)
 
 
-def _is_planned(loader: Any) -> bool:
-    """Whether it is a Loader that plans its batches, or a monitor around one."""
-    planner = getattr(loader, "batch_sampler", None)
-    return isinstance(planner, BucketSampler) and hasattr(loader, "after_steps")
+def shard_by_replica(accelerator: Any, loader: Any) -> None:
+    size, processes = processes_per_replica(accelerator), accelerator.num_processes
+    shard_as(loader, accelerator.process_index // size, processes // size, processes=processes)
 
 
 def _refuse_second_sharding(batch_sampler: Any, processes: int) -> None:

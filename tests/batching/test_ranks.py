@@ -9,7 +9,7 @@ import numpy as np
 import psutil
 import pytest
 
-from fastio import BucketSampler
+from fastio import BucketSampler, Loader
 from fastio._util import system as _system
 from fastio.batching.ranks import cores_per_rank, local_world_size, resolve_ranks
 from fastio.errors import SettingError
@@ -114,6 +114,9 @@ def test_rows_repeat_only_if_no_packing_avoids_it(case):
         ("", (0, 1), 1),
         ("RANK=5 WORLD_SIZE=8 LOCAL_WORLD_SIZE=4", (5, 8), 4),
         ("LOCAL_RANK=1 NODE_RANK=0 WORLD_SIZE=2", (1, 2), 2),
+        ("NODE_RANK=0 WORLD_SIZE=2", (0, 2), 2),
+        ("RANK=9 WORLD_SIZE=64 LOCAL_SIZE=8", (9, 64), 8),
+        ("RANK=9 WORLD_SIZE=64 MPI_LOCALNRANKS=4", (9, 64), 4),
         ("OMPI_COMM_WORLD_RANK=2 OMPI_COMM_WORLD_SIZE=4 OMPI_COMM_WORLD_LOCAL_SIZE=2", (2, 4), 2),
         ("SLURM_PROCID=3 SLURM_STEP_NUM_TASKS=6 SLURM_STEP_NUM_NODES=2", (3, 6), 3),
         ("SLURM_PROCID=0 SLURM_NTASKS=6", (0, 1), 1),
@@ -245,3 +248,18 @@ def test_an_unclear_environment_is_refused(launch_with, variables):
     launch_with(variables)
     with pytest.raises(SettingError, match="WORLD_SIZE="):
         resolve_ranks()
+
+
+@pytest.mark.parametrize("variables", ["NODE_RANK=1", "NODE_RANK=1 LOCAL_RANK=3"])
+def test_a_loader_is_made_before_a_later_node_knows_its_ranks(launch_with, monkeypatch, variables):
+    launch_with(f"WORLD_SIZE=16 {variables}")
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 8)
+    options = {"lengths": range(32), "batch_size": 2, "threads": True}
+    loader = Loader(range(32), **options)
+    assert local_world_size() == 8
+    with pytest.raises(SettingError, match="pass rank and world_size"):
+        list(loader)
+    assert len(list(Loader(range(32), **options, rank=11, world_size=16))) == 1
+    assert len(list(Loader(range(32), **options, world_size=1))) == 16
+    launch_with("RANK=11")
+    assert len(list(loader)) == 1

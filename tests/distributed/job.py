@@ -55,6 +55,12 @@ class Job:
         }
 
 
+def tensor_parallel_mesh(job):
+    from torch.distributed.device_mesh import init_device_mesh
+
+    return init_device_mesh("cpu", (job.world_size,), mesh_dim_names=("tp",))
+
+
 def digest(batch):
     tensors = (value.numpy().tobytes() for value in batch.values() if torch.is_tensor(value))
     return hashlib.sha256(b"".join(tensors)).hexdigest()[:16]

@@ -142,3 +142,27 @@ def test_evaluate_gives_the_same_metrics_as_on_one_rank(seen):
         torch.set_num_threads(threads)
     assert [rows for rows, _, _ in alone] == [[101] * 3, [101] * 3, [1] * 3]
     assert all(rank == alone for rank in seen("transformers.evaluate"))
+
+
+def test_a_monitored_loader_is_sharded(seen):
+    planned, stock = zip(*seen("accelerate.monitored"), strict=True)
+    assert flat(planned) == ALL_ROWS
+    for shares in (stock, *zip(*seen("lightning.monitored"), strict=True)):
+        assert flat(shares) == list(range(96))
+
+
+def test_the_ranks_of_one_replica_get_the_same_batches_under_lightning(seen):
+    first, *others = seen("lightning.tensor_parallel")
+    assert all(other == first for other in others)
+    assert [flat([batches]) for batches in first] == [ALL_ROWS] * 2
+
+
+def test_the_ranks_of_one_replica_get_the_same_batches_under_accelerate(seen):
+    ranks, trainers = (seen(f"{name}.tensor_parallel") for name in ("accelerate", "transformers"))
+    if ranks[0] is None:
+        pytest.skip("this release of Accelerate has no tensor parallelism")
+    assert all(rank == ranks[0] for rank in ranks)
+    assert all(rank == trainers[0] for rank in trainers)
+    assert flat([ranks[0]["rows"]]) == flat([ranks[0]["stock"]]) == ALL_ROWS
+    assert "remove rank and world_size" in ranks[0]["refusal"]
+    assert (flat([trainers[0]["rows"]]), trainers[0]["evaluated"]) == (ALL_ROWS, [21] * 3)

@@ -6,7 +6,7 @@ from torch.utils.data import DataLoader
 
 import fastio
 from fastio.errors import SettingError
-from tests.distributed.job import ROWS
+from tests.distributed.job import ROWS, tensor_parallel_mesh
 from tests.loading.helpers import rows_of
 
 
@@ -113,3 +113,28 @@ def run_refusals(job):
         except SettingError as error:
             messages.append(str(error))
     return messages
+
+
+def run_monitored(job):
+    accelerator, seen = Accelerator(cpu=True), []
+    for loader in (job.loader(), DataLoader([{"index": row} for row in range(96)], 8)):
+        steps = []
+        loader = fastio.monitor(loader, callback=lambda scalars, step, to=steps: to.append(step))
+        _, loader = accelerator.prepare(torch.nn.Linear(1, 1), loader)
+        seen.append(rows_of(loader))
+        assert steps[-1] == len(seen[-1])
+    return seen
+
+
+def run_tensor_parallel(job):
+    """All ranks hold one replica. Accelerate makes such a mesh only on GPUs."""
+    if not hasattr(Accelerator, "_prepare_device_mesh"):
+        return None
+    accelerator, mesh = Accelerator(cpu=True), tensor_parallel_mesh(job)
+    accelerator._prepare_device_mesh = lambda: mesh
+    stock = rows_of(accelerator.prepare(DataLoader([{"index": row} for row in range(ROWS)], 8)))
+    try:
+        accelerator.prepare(job.loader(rank=job.rank, world_size=job.world_size))
+    except SettingError as error:
+        refusal = str(error)
+    return {"stock": stock, "rows": rows_of(accelerator.prepare(job.loader())), "refusal": refusal}

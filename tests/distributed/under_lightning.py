@@ -134,3 +134,26 @@ def run_stock_loader(job):
     fabric.launch()
     wrapped = fabric.setup_dataloaders(make())
     return {"lightning": [*model.epochs.values()], "fabric": [rows_of(wrapped), rows_of(wrapped)]}
+
+
+def run_monitored(job):
+    stock = DataLoader([{"index": row} for row in range(96)], 8)
+    model, log = Recorder(), job.folder / "monitored.jsonl"
+    trainer(job).fit(model, fastio.monitor(stock, log=log))
+    fabric = lightning.Fabric(accelerator="cpu", devices=job.world_size)
+    fabric.launch()
+    return [model.epochs[0], rows_of(fabric.setup_dataloaders(fastio.monitor(stock, log=log)))]
+
+
+def run_tensor_parallel(job):
+    class Model(Recorder):
+        def configure_model(self):
+            pass
+
+    sizes = {"data_parallel_size": 1, "tensor_parallel_size": job.world_size}
+    model, strategy = Model(), lightning.pytorch.strategies.ModelParallelStrategy(**sizes)
+    trainer(job, strategy=strategy).fit(model, job.loader(), job.loader(shuffle=False))
+    strategy = lightning.fabric.strategies.ModelParallelStrategy(lambda model, _: model, **sizes)
+    fabric = lightning.Fabric(accelerator="cpu", devices=job.world_size, strategy=strategy)
+    fabric.launch()
+    return [model.epochs[0], rows_of(fabric.setup_dataloaders(job.loader()))]

@@ -8,7 +8,7 @@ from transformers import Trainer, TrainingArguments, Wav2Vec2Config, Wav2Vec2For
 
 import fastio
 from fastio.integrations.hf import TrainerMixin
-from tests.distributed.job import digest
+from tests.distributed.job import digest, tensor_parallel_mesh
 
 
 class Recording(Trainer):
@@ -96,3 +96,19 @@ def run_evaluate(job):
         metrics = trainer.evaluate(speech(job, rows))
         seen.append([metrics[f"eval_{name}"] for name in ("rows", "bytes", "loss")])
     return seen
+
+
+def run_tensor_parallel(job):
+    args = arguments(job, "parallel", num_train_epochs=1, include_for_metrics=["loss"])
+    trainer = FastTrainer(tiny_model(), args, None, speech(job, 16), compute_metrics=fingerprints)
+    if not hasattr(trainer.accelerator, "_prepare_device_mesh"):
+        return None
+    mesh = tensor_parallel_mesh(job)
+    trainer.accelerator._prepare_device_mesh = lambda: mesh
+    trainer.train()
+    rows = trainer.evaluate(speech(job, 21))["eval_rows"]
+    plain = Recording(torch.nn.Linear(1, 1), args, train_dataset=job.dataset())
+    plain.accelerator._prepare_device_mesh = lambda: mesh
+    plain.get_train_dataloader = job.loader
+    plain.train()
+    return {"digests": trainer.digests, "evaluated": rows, "rows": plain.epochs[0]}

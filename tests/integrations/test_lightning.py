@@ -1,9 +1,11 @@
 from types import SimpleNamespace
 
 import pytest
+import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
 
 import fastio
+from fastio.errors import SettingError
 from tests.distributed.under_lightning import Recorder, trainer
 from tests.loading.helpers import dataset_of, write_clips
 
@@ -44,3 +46,66 @@ def test_a_run_goes_on_from_an_epochs_end(trained, after_validation):
     options = {"saving": {"save_on_train_epoch_end": not after_validation}, "validates": True}
     whole = trained("whole", **options)
     assert trained("rest", "whole/step=3.ckpt", **options) == whole[3:]
+
+
+def rows_trained(folder, rank, world_size, start=None, *, saves=None, loaders=1, **options):
+    """One rank's rows in each epoch. The Loader is made in the hook, after the loop is restored."""
+
+    class Model(Recorder):
+        def train_dataloader(self):
+            items = [{"index": row} for row in range(24)]
+            place = {"rank": rank, "world_size": world_size, "seed": 0}
+            made = [
+                fastio.Loader(items, 2, shuffle=True, lengths=range(24), **place)
+                for _ in range(loaders)
+            ]
+            return made if loaders > 1 else made[0]
+
+        def training_step(self, batch):
+            return super().training_step(batch[0] if loaders > 1 else batch)
+
+    saver = ModelCheckpoint(folder / str(saves), "{step}", save_top_k=-1, every_n_train_steps=1)
+    model, job = Model(), SimpleNamespace(world_size=1, folder=folder)
+    saving = {"callbacks": saver, "enable_checkpointing": True} if saves else {}
+    trainer(job, **saving, **options).fit(model, ckpt_path=start and folder / start)
+    return model.epochs
+
+
+def rows_in(shares, epoch, steps=None):
+    return [row for share in shares for batch in share.get(epoch, [])[:steps] for row in batch]
+
+
+@pytest.mark.parametrize(("before", "after"), [(1, 2), (3, 1), (2, 3)])
+def test_a_run_on_another_world_size_gives_each_row_once(tmp_path, before, after):
+    first = [rows_trained(tmp_path, rank, before, saves=f"a{rank}") for rank in range(before)]
+    for step in (1, 6 // before, 12 // before - 1, 12 // before):
+        start = f"a0/step={step}.ckpt"
+        rest = [rows_trained(tmp_path, rank, after, start) for rank in range(after)]
+        assert sorted(rows_in(first, 0, step) + rows_in(rest, 0)) == list(range(24)), step
+        assert sorted(rows_in(rest, 1)) == list(range(24)), step
+
+
+def test_a_run_on_another_world_size_is_resumed_again(tmp_path):
+    rows_trained(tmp_path, 0, 1, saves="a")
+    second = rows_trained(tmp_path, 0, 2, "a/step=6.ckpt", saves="b")
+    assert rows_trained(tmp_path, 0, 2, "b/step=7.ckpt") == {0: second[0][1:], 1: second[1]}
+
+
+def test_several_loaders_are_refused_another_world_size_within_an_epoch(tmp_path):
+    rows_trained(tmp_path, 0, 1, saves="a", loaders=2)
+    with pytest.raises(SettingError, match="resume on 1, or from the end of an epoch"):
+        rows_trained(tmp_path, 0, 2, "a/step=6.ckpt", loaders=2)
+    assert len(rows_trained(tmp_path, 0, 2, "a/step=12.ckpt", loaders=2)[1]) == 6
+
+
+def test_a_monitored_loader_is_saved_and_resumed(tmp_path):
+    def trained(start=None):
+        torch.manual_seed(bool(start))
+        loader = fastio.Loader([{"index": row} for row in range(8)], 2, True, lengths=range(8))
+        saver = ModelCheckpoint(tmp_path, "{step}", save_top_k=-1, every_n_train_steps=1)
+        model, job = Recorder(), SimpleNamespace(world_size=1, folder=tmp_path)
+        fit = trainer(job, callbacks=saver, enable_checkpointing=True).fit
+        fit(model, fastio.monitor(loader, log=tmp_path / "run.jsonl"), ckpt_path=start)
+        return model.digests
+
+    assert trained()[3:] == trained(tmp_path / "step=3.ckpt")

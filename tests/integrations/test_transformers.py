@@ -60,6 +60,46 @@ def test_a_trainer_without_the_mixin_goes_on_in_the_right_epoch(job):
     assert trained()[5:] == trained(str(job.folder / "plain" / "checkpoint-5"))
 
 
+def rows_trained(job, start=None, *, options=None, **plan):
+    saving = {"save_strategy": "no" if start else "steps", "save_steps": 2, "save_only_model": True}
+    args = arguments(job, "sizes", **saving, **options or {})
+    plan = {"batch_size": 2, "seed": 0, "lengths": range(16), **plan}
+    loader = fastio.Loader([{"index": row} for row in range(16)], shuffle=True, **plan)
+    trainer = Recording(torch.nn.Linear(1, 1), args, train_dataset=loader.dataset)
+    trainer.get_train_dataloader = lambda: loader
+    trainer.train(start and str(job.folder / "sizes" / f"checkpoint-{start}"))
+    return [rows for epoch in trainer.epochs.values() for rows in epoch]
+
+
+def test_a_checkpoint_from_within_an_epoch_is_refused_other_batches(job):
+    whole, two_ranks = rows_trained(job), {"rank": 0, "world_size": 2}
+    for step, change, cause in [
+        (4, two_ranks, "world_size"),  # The Trainer would take the epoch for finished.
+        (2, {**two_ranks, "batch_size": 1}, "world_size, batch_size"),  # As many steps as before.
+        (2, {"lengths": range(16, 0, -1)}, "lengths"),
+        (2, {"options": {"gradient_accumulation_steps": 2}}, "its steps differ"),
+        (8, {"batch_size": 3}, "batch_size"),  # It would skip into an epoch that has not begun.
+    ]:
+        with pytest.raises(SettingError, match=f"{cause}.*ignore_data_skip=True"):
+            rows_trained(job, step, **change)
+    assert rows_trained(job, 2, seed=1) == whole[2:]
+    afresh = rows_trained(job, 2, batch_size=4, options={"ignore_data_skip": True})
+    assert sorted(row for rows in afresh[:4] for row in rows) == list(range(16))
+    assert rows_trained(job, 8, **two_ranks, batch_size=1)  # From an epoch's end.
+
+
+def test_a_checkpoint_without_fastios_record_is_checked_by_its_epoch(job):
+    whole = rows_trained(job)
+    path = job.folder / "sizes" / "checkpoint-4" / "trainer_state.json"
+    state = json.loads(path.read_text())
+    record = state["stateful_callbacks"].pop("fastio")
+    assert {*record} == {"version", "seed", "world_size", "fingerprint"}
+    path.write_text(json.dumps(state))
+    assert rows_trained(job, 4) == whole[4:]
+    with pytest.raises(SettingError, match=r"from epoch 0\.5 and the Trainer would go on at 1 "):
+        rows_trained(job, 4, rank=0, world_size=2)
+
+
 def test_the_largest_batch_is_found_on_the_trainers_own_step(job):
     model, args = tiny_model(), arguments(job, "budget", dataloader_drop_last=True)
     before = {name: value.clone() for name, value in model.state_dict().items()}

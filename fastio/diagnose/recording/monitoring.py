@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any, Generic, TypeVar
 
+from fastio._util.first_use import announce_use
 from fastio.diagnose.recording.recorder import EpochRecorder, Sizes
 from fastio.diagnose.recording.scalars import Callback
 from fastio.diagnose.recording.session import Session
@@ -56,7 +57,21 @@ def monitor(
         memory_limit_bytes=memory_limit_bytes,
         reset_peak_memory=reset_peak_memory,
     )
+    announce_use()
     return Monitor(loader, session)
+
+
+def unmonitored(value: Any) -> Any:
+    """The loader inside a monitor, or else the value itself."""
+    return unmonitored(value._loader) if isinstance(value, Monitor) else value
+
+
+def monitored_like(given: Any, loader: Any) -> Any:
+    """`loader`, which a trainer has made out of `given`, in the monitor that `given` may be."""
+    if not isinstance(given, Monitor):
+        return loader
+    inner = monitored_like(given._loader, loader)
+    return given if inner is given._loader else Monitor(inner, given._session, owner=given)
 
 
 class Monitor(Generic[T]):
@@ -68,6 +83,10 @@ class Monitor(Generic[T]):
     def __init__(self, loader: Iterable[T], session: Session, *, owner: object = None) -> None:
         """The session ends with the monitor, or else with the `owner` that it keeps alive."""
         vars(self).update(_loader=loader, _session=session, _owner=owner)
+        # From Python 3.12, the check of a protocol passes over `__getattr__`.
+        for name in ("state_dict", "load_state_dict"):
+            if hasattr(loader, name):
+                vars(self)[name] = getattr(loader, name)
         if owner is None:
             weakref.finalize(self, session.finish)
 

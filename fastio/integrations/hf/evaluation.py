@@ -12,9 +12,13 @@ class WholeBatches:
     """One process's batches, dealt out in turn and never split.
 
     A rank that the last step leaves without a batch repeats one, since every step gathers.
+    `is_copy` says that another process of this replica reports the same batches.
     """
 
-    def __init__(self, planner: BucketSampler, rank: int, world_size: int) -> None:
+    def __init__(
+        self, planner: BucketSampler, rank: int, world_size: int, *, is_copy: bool
+    ) -> None:
+        self._is_copy = is_copy
         self._plan = planner.plan(0)
         steps = -(-len(self._plan) // world_size)
         self._numbers = range(rank, steps * world_size, world_size)
@@ -26,7 +30,7 @@ class WholeBatches:
         return (self._plan[min(number, len(self._plan) - 1)] for number in self._numbers)
 
     def is_repeat(self, step: int) -> bool:
-        return self._numbers[step] >= len(self._plan)
+        return self._is_copy or self._numbers[step] >= len(self._plan)
 
 
 class Evaluation:

@@ -14,7 +14,11 @@ from fastio.dataset.collation import Finisher
 from fastio.dataset.speech_view import SpeechView
 from fastio.diagnose.recording import monitor
 from fastio.errors import SettingError
-from fastio.integrations._accelerate import allow_unequal_gathers, as_running_loader
+from fastio.integrations._accelerate import (
+    allow_unequal_gathers,
+    as_running_loader,
+    processes_per_replica,
+)
 from fastio.integrations._options import ORDER_OPTIONS, PLANNING, has_budget, refuse_device_backend
 from fastio.integrations._versions import require_hooks
 from fastio.integrations.hf.budget import find_trainer_budget
@@ -175,12 +179,15 @@ class TrainerMixin:
         return outputs
 
     def _evaluation_loader(self, options: dict[str, Any]) -> Loader:
-        rank = options.pop("rank", self.args.process_index)
-        world_size = options.pop("world_size", self.args.world_size)
+        size = processes_per_replica(self.accelerator)
+        replica, place = divmod(self.args.process_index, size)
+        rank = options.pop("rank", replica)
+        world_size = options.pop("world_size", self.args.world_size // size)
         planner: Any = Loader(**options, bucket=False, world_size=1).batch_sampler
         options = {name: value for name, value in options.items() if name not in PLANNING}
         options.setdefault("device", self.accelerator.device)
-        return Loader(**options, batch_sampler=WholeBatches(planner, rank, world_size))
+        batches = WholeBatches(planner, rank, world_size, is_copy=place > 0)
+        return Loader(**options, batch_sampler=batches)
 
     def _worker_options(self, *, is_speech: bool) -> dict[str, Any]:
         args = self.args
@@ -233,6 +240,7 @@ def _require_hooks() -> None:
         "transformers",
         trainer.Trainer,
         "_get_dataloader",
+        "set_initial_training_values",
         "_get_collator_with_removed_columns",
         "_remove_unused_columns",
         "_set_signature_columns_if_needed",
