@@ -47,7 +47,8 @@ def test_a_full_page_stands_alone_and_keeps_text_as_text(tmp_path):
     assert "\x1b" not in outcome.output
     page = Page(tmp_path / f"{MARKUP}.html")
     assert not {"img", "script", "link", "a"} & set(page.tags)
-    assert {MARKUP, f"{MARKUP}.jsonl", f"{MARKUP}\\udcff"} <= set(page.texts)
+    shown = MARKUP.replace("\x1b", r"\x1b")
+    assert {shown, f"{shown}.jsonl", f"{shown}\\udcff"} <= set(page.texts)
     assert page.charts == [
         "Time per step",
         "Epochs",
