@@ -25,15 +25,15 @@ struct Libopus {
 };
 
 constexpr int kSetGainRequest = 4034, kAllocationFailed = -7;
+constexpr int kMaxPacketMilliseconds = 120;
 
 // Neither this nor the library is ever released, since a reader may still hold it.
 std::atomic<const Libopus*> libopus;
 
 class OpusReader final : public AudioReader {
  public:
-  OpusReader(const Libopus& library, ByteSource bytes, int64_t start, const AudioLimits& limits,
-             int wanted_rate)
-      : library_(library), file_(std::move(bytes), start, limits, wanted_rate) {}
+  OpusReader(ByteSource bytes, int64_t start, const AudioLimits& limits, int wanted_rate)
+      : file_(std::move(bytes), start, limits, wanted_rate) {}
 
   AudioInfo info() const override { return file_.info(); }
   bool follows_wanted_rate() const override { return file_.follows_wanted_rate(); }
@@ -52,34 +52,15 @@ class OpusReader final : public AudioReader {
  private:
   void decode(const ogg::Piece& piece, int channel, float* out, int64_t out_stride) const {
     const ogg::Codec codec = ogg::codec_of(file_.read_headers(*piece.link));
-    const int channels = codec.channels;
-    int error = 0;
-    const std::unique_ptr<void, void (*)(void*)> decoder(
-        library_.create(info().sample_rate, channels, codec.streams, codec.stereo_streams,
-                        codec.mapping.data(), &error),
-        library_.destroy);
-    if (error == kAllocationFailed) throw std::bad_alloc();
-    if (!decoder) throw ClipError("the file is damaged: its Opus header is not valid");
-    library_.control(decoder.get(), kSetGainRequest, int32_t{codec.gain});
-
-    std::vector<float> interleaved;
-    file_.read_packets(piece, codec, [&](ogg::Packet packet, int64_t first, int count) {
-      const int64_t at = first - piece.first;
-      const int64_t begin = std::max<int64_t>(at, 0), end = std::min(at + count, piece.count);
-      const bool is_direct = channels == 1 && end - begin == count;
-      if (!is_direct) interleaved.resize(count * channels);
-      float* const target = is_direct ? out + at : interleaved.data();
-      const int32_t size = std::min<size_t>(packet.size(), INT32_MAX);
-      if (library_.decode(decoder.get(), packet.data(), size, target, count, 0) != count) {
-        throw ClipError("the file is damaged: an Opus packet is not valid");
-      }
-      if (is_direct || begin >= end) return;
-      pcm_kernels().select(target + (begin - at) * channels, end - begin, channels, channel,
-                           out + begin, out_stride);
+    OpusSpan packets(codec, info().sample_rate);
+    std::optional<int64_t> origin;
+    file_.read_packets(piece, codec, [&](ogg::Packet packet, int64_t first, int) {
+      if (!origin) origin = first;
+      packets.add(packet);
     });
+    packets.decode(piece.first - origin.value_or(0), piece.count, channel, out, out_stride);
   }
 
-  const Libopus& library_;
   ogg::OggFile file_;
 };
 
@@ -101,12 +82,50 @@ std::string use_libopus(const std::string& path) {
   return is_whole ? found.version() : "";
 }
 
+bool has_libopus() { return libopus != nullptr; }
+
+void OpusSpan::add(std::string_view packet) {
+  if (packet.empty()) return;
+  bytes_ += packet;
+  packet_ends_.push_back(bytes_.size());
+}
+
+void OpusSpan::decode(int64_t skip, int64_t count, int channel, float* out,
+                      int64_t out_stride) const {
+  const Libopus* const library = libopus;
+  if (!library) throw ClipError("libopus is no longer in use");
+  const int channels = head_.channels;
+  int error = 0;
+  const std::unique_ptr<void, void (*)(void*)> decoder(
+      library->create(sample_rate_, channels, head_.streams, head_.stereo_streams,
+                      head_.mapping.data(), &error),
+      library->destroy);
+  if (error == kAllocationFailed) throw std::bad_alloc();
+  if (!decoder) throw ClipError("the file is damaged: its Opus header is not valid");
+  library->control(decoder.get(), kSetGainRequest, int32_t{head_.gain});
+
+  const int most = sample_rate_ * kMaxPacketMilliseconds / 1000;
+  std::vector<float> interleaved(most * channels);
+  int64_t at = -skip;
+  for (size_t i = 0, start = 0; i < packet_ends_.size() && at < count; start = packet_ends_[i++]) {
+    const int32_t size = std::min<size_t>(packet_ends_[i] - start, INT32_MAX);
+    const int samples =
+        library->decode(decoder.get(), &bytes_[start], size, interleaved.data(), most, 0);
+    if (samples <= 0) throw ClipError("the file is damaged: an Opus packet is not valid");
+    const int64_t begin = std::max<int64_t>(at, 0), end = std::min(at + samples, count);
+    if (begin < end) {
+      pcm_kernels().select(&interleaved[(begin - at) * channels], end - begin, channels, channel,
+                           out + begin, out_stride);
+    }
+    at += samples;
+  }
+  if (skip < 0 || at < count) throw ClipError("the file is damaged: Opus packets are missing");
+}
+
 std::unique_ptr<AudioReader> open_opus(ByteSource& bytes, HeaderWindow& window, int64_t start,
                                        const AudioLimits& limits, int wanted_rate) {
-  const Libopus* const library = libopus;
-  if (!library || ogg::find_codec(bytes, window, start) != ogg::CodecKind::kOpus) return nullptr;
-  auto reader =
-      std::make_unique<OpusReader>(*library, std::move(bytes), start, limits, wanted_rate);
+  if (!libopus || ogg::find_codec(bytes, window, start) != ogg::CodecKind::kOpus) return nullptr;
+  auto reader = std::make_unique<OpusReader>(std::move(bytes), start, limits, wanted_rate);
   if (reader->info().samples == 0) throw ClipError("it changed while it was being read");
   return reader;
 }

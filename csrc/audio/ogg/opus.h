@@ -3,8 +3,10 @@
 
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "audio/bytes.h"
+#include "audio/ogg/codec.h"
 #include "audio/reader.h"
 
 namespace fastio {
@@ -12,6 +14,27 @@ namespace fastio {
 // Uses the library at `path`, a name as dlopen takes it, from now on. Returns its version, or
 // nothing if it cannot be loaded; then Opus has no native decoder.
 std::string use_libopus(const std::string& path);
+
+bool has_libopus();
+
+// The packets of one unbroken span of a stream, from any container. Needs has_libopus().
+class OpusSpan {
+ public:
+  // `sample_rate` is one of ogg::kOpusRates.
+  OpusSpan(const ogg::Codec& head, int sample_rate) : head_(head), sample_rate_(sample_rate) {}
+
+  // Copies the next packet. An empty one is ignored.
+  void add(std::string_view packet);
+  // Writes the `count` samples that follow the first `skip`, with the header's gain. `channel` is
+  // as for AudioReader::read; with kAllChannels, rows are `out_stride` apart.
+  void decode(int64_t skip, int64_t count, int channel, float* out, int64_t out_stride) const;
+
+ private:
+  ogg::Codec head_;
+  int sample_rate_;
+  std::string bytes_;
+  std::vector<size_t> packet_ends_;
+};
 
 // Null unless Ogg Opus begins at `start` and libopus is in use. Otherwise it takes `bytes`.
 std::unique_ptr<AudioReader> open_opus(ByteSource& bytes, HeaderWindow& window, int64_t start,
