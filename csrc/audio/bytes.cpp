@@ -77,7 +77,8 @@ ByteSource::ByteSource(ByteSource&& other) noexcept
       start_(other.start_),
       size_(other.size_),
       path_(std::move(other.path_)),
-      stamp_(other.stamp_) {}
+      stamp_(other.stamp_),
+      loaded_(std::move(other.loaded_)) {}
 
 ByteSource::~ByteSource() {
   if (descriptor_ >= 0) close(descriptor_);
@@ -97,6 +98,31 @@ void ByteSource::read(int64_t position, int64_t count, uint8_t* out) const {
   }
 }
 
+void ByteSource::load_if_under(int64_t max_bytes) {
+  if (data_ || size_ >= max_bytes) return;
+  loaded_.reset(new uint8_t[size_]);
+  read(0, size_, loaded_.get());
+  data_ = loaded_.get();
+  stamp_.reset();
+  close(std::exchange(descriptor_, -1));
+}
+
+ByteWindow::ByteWindow(const ByteSource& bytes, int64_t block_bytes)
+    : bytes_(bytes), block_bytes_(block_bytes) {
+  if ((held_ = reinterpret_cast<const char*>(bytes.data()))) end_ = bytes.size();
+}
+
+void ByteWindow::load(int64_t position, int64_t count) {
+  if (position < 0 || count < 0 || count > size() - position)
+    throw ClipError("the file is cut off");
+  const int64_t loaded = std::min(std::max(count, block_bytes_), size() - position);
+  begin_ = end_ = 0;
+  void* const buffer = buffer_.reserve(loaded);
+  bytes_.read(position, loaded, static_cast<uint8_t*>(buffer));
+  held_ = static_cast<const char*>(buffer);
+  begin_ = position, end_ = position + loaded;
+}
+
 const uint8_t* HeaderWindow::peek(const ByteSource& bytes, int64_t position, int count) {
   if (count > bytes.size() - position) return nullptr;
   if (position < begin_ || position + count > end_) {
@@ -107,15 +133,18 @@ const uint8_t* HeaderWindow::peek(const ByteSource& bytes, int64_t position, int
   return buffer_ + (position - begin_);
 }
 
+int64_t id3_tag_bytes(const uint8_t* header) {
+  constexpr int kHasFooter = 0x10;
+  int64_t size = 0;
+  for (int i = 6; i < kId3HeaderBytes; ++i) size = size << 7 | (header[i] & 0x7F);
+  return size + (header[5] & kHasFooter ? 2 : 1) * kId3HeaderBytes;
+}
+
 int64_t skip_id3_tags(const ByteSource& bytes, HeaderWindow& window) {
-  constexpr int kHeaderBytes = 10, kHasFooter = 0x10;
-  int64_t position = 0;
-  for (;;) {
-    const uint8_t* tag = window.peek(bytes, position, kHeaderBytes);
+  for (int64_t position = 0;;) {
+    const uint8_t* tag = window.peek(bytes, position, kId3HeaderBytes);
     if (!tag || std::memcmp(tag, "ID3", 3) != 0) return position;
-    int64_t size = 0;
-    for (int i = 6; i < kHeaderBytes; ++i) size = size << 7 | (tag[i] & 0x7F);
-    position += size + (tag[5] & kHasFooter ? 2 : 1) * kHeaderBytes;
+    position += id3_tag_bytes(tag);
   }
 }
 

@@ -9,7 +9,7 @@ enum class PcmType { kUnsigned, kSigned, kFloat, kALaw, kMuLaw };
 
 struct PcmEncoding {
   PcmType type;
-  int bytes;  // 1 for kUnsigned and the two laws, 2 to 8 for kSigned, 4 or 8 for kFloat
+  int bytes;  // 1 for kUnsigned and the two laws, up to 8 for kSigned, 4 or 8 for kFloat
   bool big_endian;
 };
 

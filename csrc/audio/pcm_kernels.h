@@ -49,6 +49,18 @@ void convert_signed(PcmEncoding encoding, const uint8_t* in, int64_t count, floa
       });
     }
   }
+  if (encoding.big_endian && bytes == 2) {
+    return convert_each<2>(in, count, out, [](const uint8_t* sample) {
+      uint16_t stored;
+      std::memcpy(&stored, sample, sizeof stored);
+      return static_cast<int16_t>(stored << 8 | stored >> 8) * 0x1p-15f;
+    });
+  }
+  if (encoding.big_endian && bytes == 3) {
+    return convert_each<3>(in, count, out, [](const uint8_t* sample) {
+      return static_cast<int32_t>(load_top_aligned<uint32_t>(sample, 3, true)) * 0x1p-31f;
+    });
+  }
   for (int64_t i = 0; i < count; ++i) {
     const auto value = load_top_aligned<uint64_t>(in + i * bytes, bytes, encoding.big_endian);
     out[i] = static_cast<int64_t>(value) * 0x1p-63f;

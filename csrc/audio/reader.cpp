@@ -9,7 +9,9 @@
 #include "audio/flac.h"
 #include "audio/mixdown.h"
 #include "audio/mp3/reader.h"
-#include "audio/ogg/opus.h"
+#include "audio/ogg/reader.h"
+#include "audio/pcm_reader.h"
+#include "audio/track/reader.h"
 #include "audio/wav.h"
 #include "error.h"
 
@@ -21,26 +23,54 @@ namespace {
                   "; if that is right, pass limits=fastio.Limits(" + name + "=...)");
 }
 
-std::unique_ptr<AudioReader> open_reader(const AudioSource& source, const AudioLimits& limits,
-                                         int wanted_rate) {
-  ByteSource bytes(source);
-  if (bytes.size() == 0) throw ClipError("the file is empty");
+// A source, opened as far as the start of its audio's header.
+struct OpenSource {
+  explicit OpenSource(const AudioSource& source) : name(source.path), bytes(source) {
+    constexpr char kLfsPointer[] = "version https://git-lfs";
+    if (bytes.size() == 0) throw ClipError("the file is empty");
+    start = skip_id3_tags(bytes, window);
+    if (starts_with(kLfsPointer)) {
+      throw ClipError("it is a Git LFS pointer, not the audio itself; run: git lfs pull");
+    }
+  }
+
+  bool starts_with(std::string_view text) {
+    const uint8_t* const found = window.peek(bytes, start, text.size());
+    return found && std::memcmp(found, text.data(), text.size()) == 0;
+  }
+
+  std::unique_ptr<AudioReader> open_reader(const AudioLimits& limits, int wanted_rate) {
+    if (auto reader = open_wav(bytes, window, start, limits)) return reader;
+    if (auto reader = open_flac(bytes, window, start, limits)) return reader;
+    if (starts_with("OggS")) return open_ogg(bytes, window, start, limits, wanted_rate);
+    for (const auto parse : {parse_sphere, parse_aiff, parse_au}) {
+      if (const auto layout = parse(bytes, window, start)) return open_pcm(bytes, *layout, limits);
+    }
+    // Before the formats that a few bits tell, which silence in mu-law can look like.
+    if (const auto layout = parse_g711(bytes, window, name))
+      return open_pcm(bytes, *layout, limits);
+    if (auto reader = open_track(bytes, window, start, limits, wanted_rate)) return reader;
+    return open_mp3(bytes, start, limits, wanted_rate);
+  }
+
+  const std::string& name;
+  ByteSource bytes;
   HeaderWindow window;
-  const int64_t start = skip_id3_tags(bytes, window);
-  if (auto reader = open_wav(bytes, window, start, limits)) return reader;
-  if (auto reader = open_flac(bytes, window, start, limits)) return reader;
-  if (auto reader = open_opus(bytes, window, start, limits, wanted_rate)) return reader;
-  // The search for MP3 frames reads 64 KiB, which is more than a segment of Vorbis takes.
-  const uint8_t* const magic = window.peek(bytes, start, 4);
-  if (magic && std::memcmp(magic, "OggS", 4) == 0) return nullptr;
-  return open_mp3(bytes, start, limits, wanted_rate);
-}
+  int64_t start;
+};
 
 }  // namespace
 
 std::unique_ptr<AudioReader> open_audio(const AudioSource& source, const AudioLimits& limits,
                                         int wanted_rate) {
-  return with_mixdown_check(open_reader(source, limits, wanted_rate));
+  return with_mixdown_check(OpenSource(source).open_reader(limits, wanted_rate));
+}
+
+std::optional<AudioInfo> probe_audio(const AudioSource& source, const AudioLimits& limits) {
+  OpenSource file(source);
+  if (const auto info = stated_track_info(file.bytes, file.window, file.start, limits)) return info;
+  const std::unique_ptr<AudioReader> reader = file.open_reader(limits, 0);
+  return reader ? std::optional(reader->info()) : std::nullopt;
 }
 
 SampleSpan select_span(const AudioInfo& info, double offset_seconds, double duration_seconds,

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 
 namespace fastio {
@@ -55,6 +56,10 @@ class AudioReader {
 // that rate and report it in info(), or leave out the bands that resampling would remove.
 std::unique_ptr<AudioReader> open_audio(const AudioSource& source, const AudioLimits& limits,
                                         int wanted_rate = 0);
+
+// As open_audio's info(), but where that would read all of a long file, the length is the header's,
+// which may be off by some milliseconds.
+std::optional<AudioInfo> probe_audio(const AudioSource& source, const AudioLimits& limits);
 
 // Manifests round their times, so a span may end this far past the recording (as in Kaldi).
 constexpr double kMaxOvershootSeconds = 0.5;

@@ -3,9 +3,8 @@
 #include <algorithm>
 #include <cstring>
 #include <optional>
-#include <vector>
 
-#include "audio/pcm.h"
+#include "audio/pcm_reader.h"
 #include "error.h"
 
 namespace fastio {
@@ -13,9 +12,6 @@ namespace {
 
 constexpr int kChunkHeaderBytes = 8;
 constexpr int kMaxChunksBeforeData = 4096;
-// Few system calls a clip, and still in the L2 cache when it is converted.
-constexpr int64_t kReadBytes = 128 << 10;
-constexpr int64_t kTileFloats = 4096;
 
 enum FormatTag { kPcm = 1, kIeeeFloat = 3, kALaw = 6, kMuLaw = 7, kExtensible = 0xFFFE };
 
@@ -23,58 +19,6 @@ struct WavFormat {
   int64_t sample_rate;
   int channels;
   std::optional<PcmEncoding> encoding;
-};
-
-class WavReader final : public AudioReader {
- public:
-  WavReader(ByteSource bytes, AudioInfo info, PcmEncoding encoding, int64_t data_start,
-            bool states_length)
-      : bytes_(std::move(bytes)),
-        info_(info),
-        encoding_(encoding),
-        data_start_(data_start),
-        states_length_(states_length) {}
-
-  AudioInfo info() const override { return info_; }
-  bool states_length() const override { return states_length_; }
-
-  void read(SampleSpan span, int channel, float* out) override {
-    check_channel(channel, info_.channels);
-    const int64_t stride = int64_t{encoding_.bytes} * info_.channels;
-    const int64_t samples_per_read = std::max<int64_t>(1, kReadBytes / stride);
-    thread_local std::vector<uint8_t> stored;
-    stored.resize(std::max(kReadBytes, stride));
-    for (int64_t done = 0; done < span.count; done += samples_per_read) {
-      const int64_t samples = std::min(samples_per_read, span.count - done);
-      bytes_.read(data_start_ + (span.first + done) * stride, samples * stride, stored.data());
-      convert(stored.data(), samples, channel, out + done, span.count);
-    }
-    if (encoding_.type == PcmType::kFloat) {
-      check_finite(out, span.count * (channel == kAllChannels ? info_.channels : 1));
-    }
-  }
-
- private:
-  void convert(const uint8_t* in, int64_t samples, int channel, float* out, int64_t out_stride) {
-    const PcmKernels& kernels = pcm_kernels();
-    const int64_t channels = info_.channels;
-    if (channels == 1) return kernels.convert(encoding_, in, samples, out);
-    thread_local std::vector<float> tile;
-    tile.resize(std::max(kTileFloats, channels));
-    const int64_t samples_per_tile = tile.size() / channels;
-    for (int64_t done = 0; done < samples; done += samples_per_tile) {
-      const int64_t count = std::min(samples_per_tile, samples - done);
-      const uint8_t* first = in + done * channels * encoding_.bytes;
-      kernels.convert(encoding_, first, count * channels, tile.data());
-      kernels.select(tile.data(), count, channels, channel, out + done, out_stride);
-    }
-  }
-
-  ByteSource bytes_;
-  AudioInfo info_;
-  PcmEncoding encoding_;
-  int64_t data_start_;
-  bool states_length_;
 };
 
 bool has_id(const uint8_t* bytes, const char* id) { return std::memcmp(bytes, id, 4) == 0; }
@@ -108,11 +52,10 @@ class WavParser {
     check_format(format_->sample_rate, format_->channels, limits);
     const int64_t data_bytes = stored_data_bytes();
     if (!format_->encoding) return nullptr;
-    const int64_t samples = data_bytes / (format_->encoding->bytes * format_->channels);
-    if (samples == 0) throw ClipError("it holds no samples");
-    const AudioInfo info{static_cast<int>(format_->sample_rate), format_->channels, samples};
-    return std::make_unique<WavReader>(std::move(bytes_), info, *format_->encoding, data_start_,
-                                       uint64_t(data_bytes) == claimed_bytes_);
+    return open_pcm(bytes_,
+                    {format_->sample_rate, format_->channels, *format_->encoding, data_start_,
+                     data_bytes, uint64_t(data_bytes) == claimed_bytes_},
+                    limits);
   }
 
  private:
@@ -177,11 +120,9 @@ class WavParser {
       const bool outgrown = is_placeholder(claimed_bytes_) && !riff_is_whole;
       return wrapped_at_4_gib || outgrown ? available : claimed_bytes_;
     }
-    // Some writers count the header into the data's size.
-    const bool counts_header = riff_is_whole && claimed_bytes_ <= uint64_t(bytes_.size());
-    if (is_placeholder(claimed_bytes_) || counts_header) return available;
-    throw ClipError("the file is cut off: its header promises " + std::to_string(claimed_bytes_) +
-                    " bytes of audio, but only " + std::to_string(available) + " follow");
+    // A cut would have made both sizes too large.
+    if (is_placeholder(claimed_bytes_) || riff_is_whole) return available;
+    fail_short_of(claimed_bytes_, available);
   }
 
   ByteSource& bytes_;

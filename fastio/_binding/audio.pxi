@@ -1,4 +1,5 @@
 from libc.limits cimport INT_MAX
+from libcpp.optional cimport optional
 
 
 cdef extern from "audio/reader.h" namespace "fastio" nogil:
@@ -32,6 +33,9 @@ cdef extern from "audio/reader.h" namespace "fastio" nogil:
 
     unique_ptr[AudioReader] native_open_audio "fastio::open_audio"(
         const AudioSource&, const AudioLimits&, int wanted_rate
+    ) except +raise_python_error
+    optional[AudioInfo] native_probe_audio "fastio::probe_audio"(
+        const AudioSource&, const AudioLimits&
     ) except +raise_python_error
     SampleSpan native_select_span "fastio::select_span"(
         const AudioInfo&, double offset, double duration, const AudioLimits&, double overshoot
@@ -84,6 +88,10 @@ cdef extern from "audio/ogg/file.h" namespace "fastio::ogg" nogil:
 
 cdef extern from "audio/ogg/opus.h" nogil:
     string native_use_libopus "fastio::use_libopus"(const string&) except +raise_python_error
+
+
+cdef extern from "audio/ffmpeg/library.h" nogil:
+    void set_ffmpeg_candidates "fastio::ffmpeg::set_candidates"(vector[string])
 
 
 cdef extern from "audio/seek_table.h" nogil:
@@ -169,6 +177,19 @@ def open_audio(source, limits, int wanted_rate=0):
     return audio
 
 
+def probe_audio(source, limits):
+    """The rate, the channels and the samples; None if no native decoder covers the clip."""
+    cdef AudioSource native_source
+    fill_source(native_source, source)
+    cdef AudioLimits native_limits = to_audio_limits(limits)
+    cdef optional[AudioInfo] info
+    with nogil:
+        info = native_probe_audio(native_source, native_limits)
+    if not info.has_value():
+        return None
+    return info.value().sample_rate, info.value().channels, info.value().samples
+
+
 cdef class OggFile:
     """An Ogg file whose packets a library decodes. Made by `open_ogg`; for one thread."""
 
@@ -208,6 +229,12 @@ def open_ogg(source, limits, int wanted_rate):
 def use_libopus(bytes path not None):
     """The version of the library at `path`, or "" if it cannot be loaded."""
     return native_use_libopus(path).decode(errors="replace")
+
+
+def use_ffmpeg(vector[string] paths):
+    """The first of these libraries that suits is loaded, once a clip needs it."""
+    with nogil:
+        set_ffmpeg_candidates(paths)
 
 
 def select_span(int rate, int64_t samples, double offset, double duration, limits, double overshoot):

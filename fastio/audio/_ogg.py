@@ -1,4 +1,4 @@
-"""Ogg Vorbis, and Opus where libopus is missing.
+"""Ogg Vorbis where PyAV is missing, and Ogg Opus where libopus is.
 
 libsndfile misplaces a seek into the last page and stops after the first of joined streams. So the
 native page reader finds the packets, and libsndfile only decodes them, as a stream of their own.

@@ -15,8 +15,6 @@ from fastio.audio.source import AudioSource, describe
 from fastio.errors import AudioError, MissingDependencyError
 from fastio.limits import Limits
 
-_LFS_POINTER = b"version https://git-lfs"
-
 
 class OpenClip(Protocol):
     sample_rate: int
@@ -28,23 +26,29 @@ class OpenClip(Protocol):
 
 
 @contextmanager
+def naming(source: AudioSource) -> Iterator[None]:
+    """Puts the clip's name to any failure inside the block."""
+    try:
+        yield
+    except MissingDependencyError as error:
+        raise MissingDependencyError(str(error), path=describe(source)) from None
+    except (AudioError, OSError) as error:
+        raise AudioError(str(error), path=describe(source)) from error.__cause__
+    except MemoryError:
+        raise AudioError("its samples do not fit in memory", path=describe(source)) from None
+
+
+@contextmanager
 def open_clip(source: AudioSource, limits: Limits, wanted_rate: int = 0) -> Iterator[OpenClip]:
     """Opens `source`, and puts its name to any failure inside the block.
 
     A caller that will resample to `wanted_rate` says so, since some decoders then do less work.
     """
     decoders.configure()
-    try:
-        with ExitStack() as cleanup:
-            if (native := _core.open_audio(source, limits, wanted_rate)) is not None:
-                cleanup.callback(native.close)
-            yield native or _open_with_library(source, limits, wanted_rate, cleanup)
-    except MissingDependencyError as error:
-        raise MissingDependencyError(f"{describe(source)}: {error}") from None
-    except (AudioError, OSError) as error:
-        raise AudioError(f"{describe(source)}: {error}") from error.__cause__
-    except MemoryError:
-        raise AudioError(f"{describe(source)}: its samples do not fit in memory") from None
+    with naming(source), ExitStack() as cleanup:
+        if (native := _core.open_audio(source, limits, wanted_rate)) is not None:
+            cleanup.callback(native.close)
+        yield native or _open_with_library(source, limits, wanted_rate, cleanup)
 
 
 def _open_with_library(
@@ -59,8 +63,6 @@ def _open_with_library(
         cleanup.callback(ogg.close)
         return OggClip(ogg)
     content = cleanup.enter_context(ClipBytes(source))
-    if content.read_at(0, len(_LFS_POINTER)) == _LFS_POINTER:
-        raise AudioError("it is a Git LFS pointer, not the audio itself; run: git lfs pull")
     require_stated_size(content)
     clip = open_with_sndfile(content, cleanup) or open_with_ffmpeg(content, limits, cleanup)
     _core.check_audio_format(clip.sample_rate, clip.channels, limits)

@@ -21,6 +21,7 @@ _SEEK_TABLE_MEMORY_BYTES = 64 << 20
 def configure() -> None:
     """Call before native decoding starts. It costs little unless the cache folder has changed."""
     libopus_version()
+    use_ffmpeg()
     _use_cache_folder(os.environ.get("FASTIO_CACHE_DIR"), os.environ.get("XDG_CACHE_HOME"))
 
 
@@ -35,13 +36,33 @@ def libopus_version() -> str | None:
 
 def libopus_candidates() -> Iterator[str]:
     """The copy in PyAV's wheel, which is faster than Debian's; then the system's and conda's."""
-    if (av := find_spec("av")) and av.origin:
-        package = Path(av.origin).parent
-        for folder in (package.with_name("av.libs"), package / ".dylibs"):
-            yield from map(str, sorted(folder.glob("libopus[-.]*")))
+    yield from _in_av_wheel("libopus")
     name = "libopus.0.dylib" if sys.platform == "darwin" else "libopus.so.0"
     yield name
     yield str(Path(sys.prefix, "lib", name))
+
+
+@cache
+def use_ffmpeg() -> None:
+    _core.use_ffmpeg([os.fsencode(path) for path in ffmpeg_candidates()])
+
+
+def ffmpeg_candidates() -> Iterator[str]:
+    """The FFmpeg that PyAV uses: in its wheel, or else whichever its own module links to."""
+    yield from _in_av_wheel("libavformat")
+    if package := _av_package():
+        yield from map(str, package.glob("_core.*so"))
+
+
+def _av_package() -> Path | None:
+    av = find_spec("av")  # Importing it would take a tenth of a second.
+    return Path(av.origin).parent if av and av.origin else None
+
+
+def _in_av_wheel(library: str) -> Iterator[str]:
+    if package := _av_package():
+        for folder in (package.with_name("av.libs"), package / ".dylibs"):
+            yield from map(str, sorted(folder.glob(f"{library}[-.]*")))
 
 
 @lru_cache(maxsize=1)

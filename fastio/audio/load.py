@@ -3,17 +3,18 @@
 import math
 import os
 from numbers import Integral
+from typing import BinaryIO
 
 import torch
 
 from fastio.audio.decode import ALL_CHANNELS, CHANNEL_MEAN, decode
-from fastio.audio.source import AudioSource
+from fastio.audio.source import source_of
 from fastio.errors import SettingError
 from fastio.limits import DEFAULT_LIMITS, Limits
 
 
 def load(
-    path: str | os.PathLike[str],
+    path: str | os.PathLike[str] | bytes | bytearray | memoryview | BinaryIO,
     *,
     sample_rate: int | None = None,
     offset: float = 0.0,
@@ -26,7 +27,8 @@ def load(
 
     Args:
         path: WAV, FLAC, MP3, Ogg, Opus or another format of libsndfile; with the `av` extra also
-            M4A, WebM and more.
+            M4A, WebM and more. It may also be a file's bytes, or a file that is open for reading
+            them, such as a `BytesIO`.
         sample_rate: Resample to this many hertz. By default the file's rate is kept.
         offset: Seconds to skip. An offset past the end is an error.
         duration: Read at most this many seconds.
@@ -51,7 +53,7 @@ def load(
     elif not mono:
         raise SettingError(f"channel={channel} picks one channel, but mono=False asks for all")
     samples, rate = decode(
-        AudioSource(os.fsdecode(path)),
+        source_of(path),
         sample_rate=sample_rate,
         offset=offset,
         duration=duration,

@@ -2,7 +2,9 @@
 
 from typing import NamedTuple
 
-from fastio.audio._open import open_clip
+from fastio import _core
+from fastio.audio import decoders
+from fastio.audio._open import naming, open_clip
 from fastio.audio.source import AudioSource
 from fastio.limits import DEFAULT_LIMITS, Limits
 
@@ -17,6 +19,11 @@ class AudioInfo(NamedTuple):
 
 def probe(source: AudioSource, *, limits: Limits = DEFAULT_LIMITS) -> AudioInfo:
     """Reads the headers of `source`, or raises an AudioError that names it and the cause."""
-    with open_clip(source, limits) as clip:
-        seconds = clip.samples / clip.sample_rate
-        return AudioInfo(clip.sample_rate, clip.channels, clip.samples, seconds)
+    decoders.configure()
+    with naming(source):
+        found = _core.probe_audio(source, limits)
+    if found is None:
+        with open_clip(source, limits) as clip:
+            found = clip.sample_rate, clip.channels, clip.samples
+    sample_rate, channels, samples = found
+    return AudioInfo(sample_rate, channels, samples, samples / sample_rate)

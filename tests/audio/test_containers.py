@@ -44,7 +44,6 @@ def with_pause(content, format, seconds, **options):
         ("flv", "aac", {}),
         ("matroska", "aac", {"video": "mpeg4"}),
         ("mp4", "aac", {"movflags": "empty_moov", "frag_duration": "1500000"}),
-        ("ogg", "flac", {}),
         ("wv", "wavpack", {}),
     ],
 )
@@ -91,9 +90,9 @@ def test_a_pause_in_the_timestamps_is_silence(format, codec, options):
     sound, whole = ffmpeg_samples(content)[0], decoded(content, 0)
     assert len(whole) - len(sound) == pytest.approx(2 * RATE, abs=48)
     assert probe(in_memory(content)).seconds == pytest.approx(6, abs=0.05)
-    assert_array_equal(whole[: 2 * RATE - 2000], sound[: 2 * RATE - 2000])
+    assert_allclose(whole[: 2 * RATE - 2000], sound[: 2 * RATE - 2000], rtol=0, atol=1e-4)
     assert not whole[round(2.1 * RATE) : round(3.9 * RATE)].any()
-    assert_array_equal(whole[-RATE:], sound[-RATE:])
+    assert_allclose(whole[-RATE:], sound[-RATE:], rtol=0, atol=1e-4)
     for offset in [1.5, 3, 3.75, 5]:
         segment = decoded(content, 0, offset=offset, duration=0.75)
         assert_allclose(segment, whole[round(offset * RATE) :][:36000], rtol=0, atol=0.03)

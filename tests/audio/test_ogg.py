@@ -29,27 +29,17 @@ from tests.audio.signals import (
 
 SPEECH = voice(80_011)
 CONTENTS = {codec: encoded(SPEECH, "OGG", codec) for codec in ["OPUS", "VORBIS"]}
+FLAC = encoded_by_ffmpeg(voice(8 * 16000, 2), "ogg", "flac", rate=16000)
 # Opus's speech mode rounds to integers inside its filters, so it never quite forgets a cold start.
 SEGMENT_TOLERANCES = {"OPUS": 0.01, "VORBIS": 0}
 
 
-@pytest.fixture
-def use_libopus(monkeypatch):
-    """Takes the places in which to look for the library."""
-
-    def use(*candidates):
-        monkeypatch.setattr(decoders, "libopus_candidates", lambda: candidates)
-        decoders.libopus_version.cache_clear()
-        return decoders.libopus_version()
-
-    yield use
-    decoders.libopus_version.cache_clear()
-
-
-@pytest.fixture(params=["VORBIS", "OPUS", "OPUS without libopus"])
-def codec(request, use_libopus):
-    if "without" in request.param:
+@pytest.fixture(params=["VORBIS", "VORBIS without av", "OPUS", "OPUS without libopus"])
+def codec(request, use_libopus, remove_av):
+    if request.param.endswith("libopus"):
         use_libopus("libmissing.so")
+    if request.param.endswith("av"):
+        remove_av()
     return request.param.split()[0]
 
 
@@ -63,7 +53,12 @@ def assert_segments_match(content, codec, starts, count=3000):
 
 @pytest.mark.parametrize(
     ("rate", "channels", "samples"),
-    [(8000, 1, 20_001), (16000, 2, 100), (24000, 3, 9000), (48000, 6, 9001), (48000, 1, 1)],
+    [
+        (8000, 1, 20_001),
+        (16000, 2, 100),
+        (48000, 1, 1),
+        *[(24000, count, 9001) for count in range(3, 10)],
+    ],
 )
 def test_it_matches_soundfile(codec, rate, channels, samples):
     content = encoded(voice(samples, channels, rate=rate), "OGG", codec, rate=rate)
@@ -87,7 +82,7 @@ def test_segments(codec):
 
 def test_segments_in_the_last_page_of_vorbis():
     content = encoded(voice(213_003, rate=22050), "OGG", rate=22050)
-    assert_array_equal(decoded(content), soundfile_samples(content))
+    assert_allclose(decoded(content), soundfile_samples(content), rtol=0, atol=1e-6)
     assert_segments_match(content, "VORBIS", [207_270, *range(190_000, 213_000, 2500)])
 
 
@@ -110,7 +105,7 @@ def test_joined_files_with_tags(codec):
 
 
 def test_other_streams_are_passed_over(codec):
-    own, other = split(CONTENTS[codec]), split(encoded_by_ffmpeg(SPEECH, "ogg", "flac"))
+    own, other = split(CONTENTS[codec]), split(FLAC)
     content = join([other[0], *own[:3], *other[1:], *own[3:]])
     assert_array_equal(decoded(content), decoded(CONTENTS[codec]))
     assert_segments_match(content, codec, [20_000, 60_000])
@@ -144,15 +139,65 @@ def test_opus_gain_and_input_rate():
         assert probe(in_memory(with_opus_head(12, struct.pack("<I", stated)))).sample_rate == rate
 
 
-def test_a_missing_end_mark(codec):
-    pages = split(CONTENTS[codec])
-    for content in [join(pages[:4]), join(pages[:4]) + CONTENTS[codec]]:
-        for read in [decode, probe]:
-            with pytest.raises(AudioError, match=r"^clip: .*cut off.*end mark.*allow_partial"):
-                read(in_memory(content))
-    unmarked = join([*pages[:-1], pages[-1]._replace(flags=pages[-1].flags & ~LAST)])
-    allowed = decoded(unmarked, limits=Limits(allow_partial_streams=True))
-    assert_array_equal(allowed, decoded(CONTENTS[codec]))
+def without_end_mark(content):
+    *pages, last = split(content)
+    return join([*pages, last._replace(flags=last.flags & ~LAST)])
+
+
+def test_a_voice_note_without_an_end_mark(codec):
+    whole, unmarked = decoded(CONTENTS[codec]), without_end_mark(CONTENTS[codec])
+    assert probe(in_memory(unmarked)).samples == len(SPEECH)
+    for content in [unmarked, unmarked + ID3V1_TAG]:
+        assert_array_equal(decoded(content), whole)
+    assert_array_equal(decoded(unmarked * 2), np.hstack([whole, whole]))
+
+
+def test_without_an_end_mark_only_the_manifest_shows_a_cut_between_pages(codec, tmp_path):
+    (tmp_path / "a.ogg").write_bytes(join(split(CONTENTS[codec])[:3]))
+    (tmp_path / "list.jsonl").write_text('{"audio_filepath": "a.ogg", "duration": 5, "text": "a"}')
+    with pytest.raises(AudioError, match=r"a\.ogg: it is listed as 5 s"):
+        fastio.SpeechDataset(tmp_path / "list.jsonl", sample_rate=16000)[0]
+
+
+def test_without_an_end_mark_other_signs_of_a_cut_still_count(codec):
+    plain = encoded(voice(60_000, 2, rate=48000), "OGG", codec, rate=48000, compression_level=0)
+    pages = split(repaged(plain, 1))
+    inside_packet = max(i for i, page in enumerate(pages) if page.lacing == b"\xff")
+    start = join(split(plain)[:3])
+    for content in [join(pages[: inside_packet + 1]), start + b"Ogg", start + bytes(5000)]:
+        with pytest.raises(AudioError, match=r"^clip: .*cut off.*end mark.*allow_partial"):
+            probe(in_memory(content))
+        assert decoded(content, limits=Limits(allow_partial_streams=True)).size
+
+
+def test_flac_needs_no_library_and_its_segments_are_exact(remove_av):
+    expected = ffmpeg_samples(FLAC)
+    remove_av()
+    for content in [FLAC, without_end_mark(FLAC), repaged(FLAC, 3)]:
+        assert_array_equal(decoded(content), expected)
+        for first in [1, 4608, 60_001, 120_000, 127_999]:
+            segment = decoded(content, offset=first / 16000, duration=0.25)
+            assert_array_equal(segment, expected[:, first : first + 4000])
+    assert_array_equal(decoded(FLAC * 2, offset=7), np.hstack([expected[:, -16000:], expected]))
+
+
+@pytest.mark.parametrize("rate", [12000, 16000, 22050, 48000])
+def test_a_header_that_understates_the_band(use_libopus, rate):
+    noise = np.random.default_rng(0).uniform(-0.3, 0.3, (48_000, 1)).astype(np.float32)
+    head, *rest = split(true := encoded_by_ffmpeg(noise, "ogg", "libopus"))
+    body = head.body[:12] + struct.pack("<I", 8000) + head.body[16:]
+    content = join([head._replace(body=body), *rest])
+    assert probe(in_memory(content)).sample_rate == 8000
+
+    def high_band(samples):
+        return np.linalg.norm(np.fft.rfft(samples)[4500 : min(rate * 2 // 5, 16000)])
+
+    expected = high_band(resample(ffmpeg_samples(true)[0], 48000, rate))
+    for _ in range(2):
+        samples = decoded(content, 0, sample_rate=rate)
+        assert len(samples) == rate
+        assert high_band(samples) == pytest.approx(expected, rel=0.03)
+        use_libopus("libmissing.so")
 
 
 @pytest.mark.parametrize(

@@ -117,7 +117,9 @@ def test_at_any_moment(tmp_path, kind):
         with open(path, "r+b", buffering=0) as file:
             while not is_over.wait(chance.uniform(0, 0.001)):
                 # An MP3 may lose its last frame unnoticed, as some encoders count one too many.
-                size = file.truncate(chance.integers(len(content) * 5 // 7))
+                size = chance.integers(len(content) * 5 // 7)
+                # An Ogg file that is cut between two pages is a valid shorter one.
+                size = file.truncate(size + content.startswith(b"OggS", size))
                 is_over.wait(chance.uniform(0, 0.0005))
                 os.pwrite(file.fileno(), content[size:], size)
 

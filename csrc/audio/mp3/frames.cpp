@@ -28,14 +28,12 @@ bool BlockReader::has_text(int64_t position, const char* text) {
 }
 
 int64_t BlockReader::skip_tags_and_padding(int64_t position) {
-  constexpr int kId3v2HeaderBytes = 10, kHasFooter = 0x10, kId3v1Bytes = 128, kApeHeaderBytes = 32;
+  constexpr int kId3v1Bytes = 128, kApeHeaderBytes = 32;
   for (const uint8_t* bytes; (bytes = peek(position, 1));) {
     if (*bytes == 0) {
       position += std::find_if(bytes, bytes + (end_ - position), [](int b) { return b; }) - bytes;
-    } else if (has_text(position, "ID3") && (bytes = peek(position, kId3v2HeaderBytes))) {
-      int64_t size = 0;
-      for (int i = 6; i < kId3v2HeaderBytes; ++i) size = size << 7 | (bytes[i] & 0x7F);
-      position += size + (bytes[5] & kHasFooter ? 2 : 1) * kId3v2HeaderBytes;
+    } else if (has_text(position, "ID3") && (bytes = peek(position, kId3HeaderBytes))) {
+      position += id3_tag_bytes(bytes);
     } else if (has_text(position, "TAG")) {
       position += kId3v1Bytes;
     } else if (has_text(position, "APETAGEX") && (bytes = peek(position, kApeHeaderBytes))) {

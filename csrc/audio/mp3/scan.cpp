@@ -150,6 +150,19 @@ void check_promise(const InfoTag& tag, int64_t frames, int64_t stream_bytes, boo
   }
 }
 
+// A broken download leaves zeros where the rest would be. Padding is far shorter.
+void check_zeros(BlockReader& blocks, int64_t end, int64_t stream_bytes) {
+  constexpr int64_t kAlwaysPaddingBytes = 1024, kNeverPaddingBytes = 64 << 10;
+  const int64_t most = std::clamp(stream_bytes / 4, kAlwaysPaddingBytes, kNeverPaddingBytes);
+  for (int64_t zeros = 0; zeros <= most; ++zeros) {
+    const uint8_t* const byte = blocks.peek(end + zeros, 1);
+    if (!byte || *byte) return;
+  }
+  throw ClipError("the file is cut off: from byte " + to_string(end) +
+                  " on, it holds zeros in place of MP3 frames; get it again, or re-encode it to "
+                  "accept the loss");
+}
+
 }  // namespace
 
 std::vector<int64_t> Stream::to_facts() const {
@@ -211,6 +224,7 @@ Scan scan_frames(BlockReader& blocks, int64_t first_frame_byte) {
     check_promise(*tag, stream.frames, stream_bytes, blocks.has_text(end, "\xFF"));
     stream.states_length = tag->frames > 0;
   }
+  if (!stream.states_length) check_zeros(blocks, end, stream_bytes);
   if (tag && tag->is_xing) {
     stream.first_sample = tag->delay_samples + kDecoderDelaySamples;
     const bool is_joined =

@@ -15,7 +15,7 @@ struct Stream {
   bool states_length;
 
   // As a seek table keeps them. Change the kind along with their meaning.
-  static constexpr const char* kTableKind = "mp3-1";
+  static constexpr const char* kTableKind = "mp3-2";
   std::vector<int64_t> to_facts() const;
   static Stream from_facts(const std::vector<int64_t>& facts);
 };

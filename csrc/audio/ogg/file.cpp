@@ -4,16 +4,11 @@
 #include <cstring>
 #include <utility>
 
+#include "audio/codec/decode.h"
 #include "error.h"
 
 namespace fastio::ogg {
 namespace {
-
-// Opus predicts each frame from those before, so an error from a cold start only fades. The 80 ms
-// that RFC 7845 asks for are enough for the ear, but not for features.
-constexpr int64_t kOpusWarmUpTicks = kOpusClockRate * 3 / 5;
-// Vorbis needs just the packet before, which is at most this long.
-constexpr int64_t kVorbisWarmUpTicks = 4096;
 
 [[noreturn]] void fail_changed() { throw ClipError("it changed while it was being read"); }
 
@@ -23,11 +18,9 @@ constexpr int64_t kVorbisWarmUpTicks = 4096;
                   "limits=fastio.Limits(allow_partial_streams=True)");
 }
 
-std::vector<uint8_t> read_if_short(const ByteSource& bytes) {
-  if (!bytes.stamp() || bytes.size() >= SeekTable::kMinKeptBytes) return {};
-  std::vector<uint8_t> content(bytes.size());
-  bytes.read(0, bytes.size(), content.data());
-  return content;
+ByteSource loaded_if_short(ByteSource bytes) {
+  bytes.load_if_under(SeekTable::kMinKeptBytes);
+  return bytes;
 }
 
 // The header of the same Opus stream with no delay to drop, to be decoded at `sample_rate`.
@@ -44,11 +37,12 @@ std::optional<CodecKind> find_codec(const ByteSource& bytes, HeaderWindow& windo
   const uint8_t* magic = window.peek(bytes, start, 4);
   if (!magic || std::memcmp(magic, "OggS", 4) != 0) return std::nullopt;
   PageReader pages(bytes, start, start);
-  std::optional<Codec> codec;
-  for (std::optional<Page> page; !codec && (page = pages.next()) && page->is_first;) {
-    codec = Codec::identify(*page);
+  CodecKind kind = CodecKind::kOther;
+  for (std::optional<Page> page; (page = pages.next()) && page->is_first;) {
+    if (const std::optional<Codec> codec = identify_codec(*page)) kind = codec->kind;
+    if (kind == CodecKind::kOpus || kind == CodecKind::kVorbis) break;
   }
-  return codec ? codec->kind : CodecKind::kOther;
+  return kind;
 }
 
 Codec codec_of(const std::vector<std::string>& headers) {
@@ -63,30 +57,26 @@ std::unique_ptr<OggFile> OggFile::open(const AudioSource& source, const AudioLim
   ByteSource bytes(source);
   HeaderWindow window;
   const int64_t start = skip_id3_tags(bytes, window);
-  if (!find_codec(bytes, window, start)) return nullptr;
-  auto file = std::make_unique<OggFile>(std::move(bytes), start, limits, wanted_rate);
+  const std::optional<CodecKind> kind = find_codec(bytes, window, start);
+  if (!kind) return nullptr;
+  auto file = std::make_unique<OggFile>(std::move(bytes), start, *kind, limits, wanted_rate);
   return file->contents_.codec == CodecKind::kOther ? nullptr : std::move(file);
 }
 
-OggFile::OggFile(ByteSource bytes, int64_t start, const AudioLimits& limits, int wanted_rate)
-    : short_clip_(read_if_short(bytes)),
-      bytes_(short_clip_.empty() ? std::move(bytes)
-                                 : ByteSource({"", 0, bytes.size(), short_clip_.data()})),
-      table_(bytes_, kTableKind, [&] { return scan_file(bytes_, start); }),
+OggFile::OggFile(ByteSource bytes, int64_t start, CodecKind kind, const AudioLimits& limits,
+                 int wanted_rate)
+    : bytes_(loaded_if_short(std::move(bytes))),
+      table_(bytes_, kTableKind, [&] { return scan_file(bytes_, start, kind); }),
       contents_(Contents::of_facts(table_.facts())) {
   if (!limits.allow_partial_streams) {
-    if (contents_.lacks_end) fail_partial("its Ogg stream has no end mark");
+    if (contents_.is_cut) fail_partial("its Ogg stream breaks off, with no end mark");
     if (contents_.lacks_start) fail_partial("its Ogg stream lacks its first pages");
   }
   if (contents_.codec == CodecKind::kOther) return;
   check_format(contents_.sample_rate, contents_.channels, limits);
   info_ = {int(contents_.sample_rate), contents_.channels, 0};
   if (contents_.codec == CodecKind::kOpus) {
-    // Only downwards: libopus's own upsampling leaves images that soxr's does not.
-    if (wanted_rate < info_.sample_rate &&
-        std::count(std::begin(kOpusRates), std::end(kOpusRates), wanted_rate)) {
-      info_.sample_rate = wanted_rate;
-    }
+    info_.sample_rate = opus_decoding_rate(info_.sample_rate, contents_.coded_rate, wanted_rate);
     clock_ticks_ = kOpusClockRate / info_.sample_rate;
   }
   for (const Link& link : contents_.links) info_.samples += samples_of(link);
@@ -133,8 +123,7 @@ std::vector<std::string> OggFile::read_headers(const Link& link) const {
 void OggFile::read_packets(const Piece& piece, Codec codec,
                            const std::function<void(Packet, int64_t, int)>& take) const {
   const Link& link = *piece.link;
-  const int64_t warm_up = codec.kind == CodecKind::kOpus ? kOpusWarmUpTicks : kVorbisWarmUpTicks;
-  const int64_t from = piece.first * clock_ticks_ - warm_up;
+  const int64_t from = piece.first * clock_ticks_ - codec.warm_up_ticks();
   const int64_t to = (piece.first + piece.count) * clock_ticks_;
   const SeekPoint point = table_.at_or_before(link.base + from);
   // Without a point in this link before `from`, reading starts at the link's headers.
@@ -166,10 +155,7 @@ std::vector<Excerpt> OggFile::excerpts(SampleSpan span) const {
     PageWriter writer;
     writer.add(is_opus ? excerpt_header(headers[0], info_.sample_rate) : headers[0], 0);
     writer.end_page();
-    // Empty tags: no vendor and no comments. Vorbis's end in a set bit.
-    writer.add(
-        is_opus ? Packet("OpusTags\0\0\0\0\0\0\0\0", 16) : Packet("\3vorbis\0\0\0\0\0\0\0\0\1", 16),
-        0);
+    writer.add(is_opus ? Packet("OpusTags\0\0\0\0\0\0\0\0", 16) : kEmptyVorbisTags, 0);
     if (!is_opus) writer.add(headers[2], 0);
     writer.end_page();
     std::optional<int64_t> origin;

@@ -1,4 +1,4 @@
-// An Ogg file of Opus or Vorbis: its length, and the packets that any span of it needs.
+// An Ogg file of Opus, Vorbis or FLAC: its length, and the packets that any span of it needs.
 #pragma once
 
 #include <functional>
@@ -19,7 +19,7 @@ struct Piece {
   int64_t count;
 };
 
-// A short stream of its own, for a library to decode from its start. The wanted samples follow
+// A short stream of its own, for libsndfile to decode from its start. The wanted samples follow
 // the first `skip`.
 struct Excerpt {
   std::string content;
@@ -29,10 +29,11 @@ struct Excerpt {
 
 class OggFile {
  public:
-  // Null if it is not Ogg, or is an undamaged Ogg file of another codec.
+  // For excerpts. Null if it is not Ogg, or is an undamaged Ogg file of another codec.
   static std::unique_ptr<OggFile> open(const AudioSource& source, const AudioLimits& limits,
                                        int wanted_rate);
-  OggFile(ByteSource bytes, int64_t start, const AudioLimits& limits, int wanted_rate);
+  OggFile(ByteSource bytes, int64_t start, CodecKind kind, const AudioLimits& limits,
+          int wanted_rate);
 
   AudioInfo info() const { return info_; }
   bool follows_wanted_rate() const { return info_.sample_rate != contents_.sample_rate; }
@@ -51,7 +52,6 @@ class OggFile {
  private:
   int64_t samples_of(const Link& link) const;
 
-  std::vector<uint8_t> short_clip_;  // all its bytes, which are then read from storage only once
   ByteSource bytes_;
   SeekTable table_;
   Contents contents_;
@@ -62,7 +62,7 @@ class OggFile {
 // The codec that read_headers() describes.
 Codec codec_of(const std::vector<std::string>& headers);
 
-// The codec of the first Opus or Vorbis stream, from the file's first pages; none if it is not Ogg.
+// Opus or Vorbis, whichever comes first in the file, or else FLAC; none if it is not Ogg.
 std::optional<CodecKind> find_codec(const ByteSource& bytes, HeaderWindow& window, int64_t start);
 
 }  // namespace fastio::ogg

@@ -6,7 +6,6 @@
 #include <atomic>
 #include <vector>
 
-#include "audio/ogg/file.h"
 #include "audio/pcm.h"
 #include "error.h"
 
@@ -29,40 +28,6 @@ constexpr int kMaxPacketMilliseconds = 120;
 
 // Neither this nor the library is ever released, since a reader may still hold it.
 std::atomic<const Libopus*> libopus;
-
-class OpusReader final : public AudioReader {
- public:
-  OpusReader(ByteSource bytes, int64_t start, const AudioLimits& limits, int wanted_rate)
-      : file_(std::move(bytes), start, limits, wanted_rate) {}
-
-  AudioInfo info() const override { return file_.info(); }
-  bool follows_wanted_rate() const override { return file_.follows_wanted_rate(); }
-  bool states_length() const override { return file_.has_end_mark(); }
-
-  void read(SampleSpan span, int channel, float* out) override {
-    check_channel(channel, info().channels);
-    int64_t done = 0;
-    for (const ogg::Piece& piece : file_.pieces(span)) {
-      decode(piece, channel, out + done, span.count);
-      done += piece.count;
-    }
-    check_finite(out, span.count * (channel == kAllChannels ? info().channels : 1));
-  }
-
- private:
-  void decode(const ogg::Piece& piece, int channel, float* out, int64_t out_stride) const {
-    const ogg::Codec codec = ogg::codec_of(file_.read_headers(*piece.link));
-    OpusSpan packets(codec, info().sample_rate);
-    std::optional<int64_t> origin;
-    file_.read_packets(piece, codec, [&](ogg::Packet packet, int64_t first, int) {
-      if (!origin) origin = first;
-      packets.add(packet);
-    });
-    packets.decode(piece.first - origin.value_or(0), piece.count, channel, out, out_stride);
-  }
-
-  ogg::OggFile file_;
-};
 
 }  // namespace
 
@@ -120,14 +85,6 @@ void OpusSpan::decode(int64_t skip, int64_t count, int channel, float* out,
     at += samples;
   }
   if (skip < 0 || at < count) throw ClipError("the file is damaged: Opus packets are missing");
-}
-
-std::unique_ptr<AudioReader> open_opus(ByteSource& bytes, HeaderWindow& window, int64_t start,
-                                       const AudioLimits& limits, int wanted_rate) {
-  if (!libopus || ogg::find_codec(bytes, window, start) != ogg::CodecKind::kOpus) return nullptr;
-  auto reader = std::make_unique<OpusReader>(std::move(bytes), start, limits, wanted_rate);
-  if (reader->info().samples == 0) throw ClipError("it changed while it was being read");
-  return reader;
 }
 
 }  // namespace fastio

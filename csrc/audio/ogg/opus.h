@@ -1,13 +1,11 @@
-// Ogg Opus, decoded by a libopus that is found at run time.
+// Opus, decoded by a libopus that is found at run time.
 #pragma once
 
 #include <memory>
 #include <string>
 #include <vector>
 
-#include "audio/bytes.h"
-#include "audio/ogg/codec.h"
-#include "audio/reader.h"
+#include "audio/codec/codec.h"
 
 namespace fastio {
 
@@ -20,8 +18,8 @@ bool has_libopus();
 // The packets of one unbroken span of a stream, from any container. Needs has_libopus().
 class OpusSpan {
  public:
-  // `sample_rate` is one of ogg::kOpusRates.
-  OpusSpan(const ogg::Codec& head, int sample_rate) : head_(head), sample_rate_(sample_rate) {}
+  // `sample_rate` is one of kOpusRates.
+  OpusSpan(const Codec& head, int sample_rate) : head_(head), sample_rate_(sample_rate) {}
 
   // Copies the next packet. An empty one is ignored.
   void add(std::string_view packet);
@@ -30,14 +28,10 @@ class OpusSpan {
   void decode(int64_t skip, int64_t count, int channel, float* out, int64_t out_stride) const;
 
  private:
-  ogg::Codec head_;
+  Codec head_;
   int sample_rate_;
   std::string bytes_;
   std::vector<size_t> packet_ends_;
 };
-
-// Null unless Ogg Opus begins at `start` and libopus is in use. Otherwise it takes `bytes`.
-std::unique_ptr<AudioReader> open_opus(ByteSource& bytes, HeaderWindow& window, int64_t start,
-                                       const AudioLimits& limits, int wanted_rate);
 
 }  // namespace fastio

@@ -101,6 +101,14 @@ std::optional<Page> PageReader::next() {
               start + kHeaderBytes};
 }
 
+std::optional<Codec> identify_codec(const Page& first) {
+  std::optional<Codec> codec;
+  PacketJoiner().add(first, [&](Packet packet, int64_t page_byte) {
+    if (page_byte >= 0) codec = Codec::identify(packet);
+  });
+  return codec;
+}
+
 void PageWriter::add(Packet packet, int64_t granule) {
   for (size_t done = 0; done <= packet.size(); done += 255) {
     if (lacing_.size() == kMaxSegments) end_page();

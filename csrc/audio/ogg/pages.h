@@ -8,10 +8,9 @@
 #include <vector>
 
 #include "audio/bytes.h"
+#include "audio/codec/codec.h"
 
 namespace fastio::ogg {
-
-using Packet = std::string_view;
 
 struct Page {
   int64_t byte;
@@ -34,6 +33,8 @@ class PageReader {
   // Valid until the next call. Tags and padding between pages are passed over; a page that is
   // incomplete or fails its checksum throws.
   std::optional<Page> next();
+  // After the page that next() gave.
+  int64_t position() const { return position_; }
 
  private:
   // `count` bytes from the present position, or null if the source ends before them.
@@ -78,10 +79,15 @@ class PacketJoiner {
     }
   }
 
+  bool is_inside_packet() const { return !unfinished_.empty(); }
+
  private:
   std::string unfinished_;
   int64_t unfinished_page_byte_ = -1;
 };
+
+// The codec of the stream that begins with this page; none if it is another.
+std::optional<Codec> identify_codec(const Page& first);
 
 // Makes one stream in memory.
 class PageWriter {

@@ -8,7 +8,7 @@
 namespace fastio::ogg {
 namespace {
 
-constexpr size_t kFileFacts = 5, kLinkFacts = 6;
+constexpr size_t kFileFacts = 7, kLinkFacts = 6;
 
 // Follows the audio stream of one link.
 class LinkCounter {
@@ -18,7 +18,9 @@ class LinkCounter {
 
   bool owns(const Page& page) const { return page.serial == link_.serial; }
   bool is_between_headers_and_audio() const { return packets_ == codec_.header_packets; }
+  bool is_inside_packet() const { return joiner_.is_inside_packet(); }
   int64_t position() const { return position_; }
+  int coded_rate() const { return codec_.coded_rate; }
 
   void add(const Page& page, std::vector<SeekPoint>& points) {
     const int64_t before = position_;
@@ -68,8 +70,10 @@ class LinkCounter {
 
 class Scanner {
  public:
-  Scan run(const ByteSource& bytes, int64_t start) {
-    PageReader pages(bytes, start, bytes.size());
+  Scanner(const ByteSource& bytes, CodecKind kind) : bytes_(bytes) { contents_.codec = kind; }
+
+  Scan run(int64_t start) {
+    PageReader pages(bytes_, start, bytes_.size());
     // The first pages of a link's streams come before all its other pages.
     bool is_in_first_pages = true;
     while (const std::optional<Page> page = pages.next()) {
@@ -78,8 +82,9 @@ class Scanner {
       page->is_first ? begin_stream(*page) : check_order(*page);
       streams_[page->serial] = {page->sequence + 1, page->is_last};
       if (audio_ && audio_->owns(*page)) audio_->add(*page, points_);
+      page_end_byte_ = pages.position();
     }
-    end_link(bytes.size());
+    end_link(bytes_.size());
     if (points_.empty()) points_.push_back({0, start});
     const int64_t clock =
         contents_.codec == CodecKind::kOpus ? kOpusClockRate : contents_.sample_rate;
@@ -95,17 +100,16 @@ class Scanner {
   void begin_stream(const Page& page) {
     if (streams_.count(page.serial)) fail_order(page);
     if (audio_) return;
-    const std::optional<Codec> codec = Codec::identify(page);
-    if (!codec) return;
+    const std::optional<Codec> codec = identify_codec(page);
+    if (!codec || codec->kind != contents_.codec) return;
     if (ended_links_ == 0) {
-      contents_.codec = codec->kind;
       contents_.sample_rate = codec->sample_rate;
       contents_.channels = codec->channels;
     }
     // Opus decodes at any of its rates, so its links need not agree on one.
     const bool suits_rate =
         codec->kind == CodecKind::kOpus || codec->sample_rate == contents_.sample_rate;
-    if (codec->kind != contents_.codec || codec->channels != contents_.channels || !suits_rate) {
+    if (codec->channels != contents_.channels || !suits_rate) {
       fail_change();
     }
     contents_.sample_rate = std::max(contents_.sample_rate, codec->sample_rate);
@@ -122,15 +126,28 @@ class Scanner {
   }
 
   void end_link(int64_t end_byte) {
-    for (const auto& [serial, stream] : streams_) contents_.lacks_end |= !stream.has_ended;
+    for (const auto& [serial, stream] : streams_) {
+      if (stream.has_ended) continue;
+      contents_.lacks_end = true;
+      contents_.is_cut |= (audio_ && audio_->is_inside_packet()) || has_remains(end_byte);
+    }
     streams_.clear();
     ++ended_links_;
     if (!audio_ && contents_.codec != CodecKind::kOther) fail_change();
     if (!audio_) return;
     if (const Link link = audio_->finish(end_byte); link.samples > 0)
       contents_.links.push_back(link);
+    contents_.coded_rate = std::max(contents_.coded_rate, audio_->coded_rate());
     base_ += audio_->position() + 1;
     audio_.reset();
+  }
+
+  // Whether anything but a tag follows the link's last page.
+  bool has_remains(int64_t end_byte) const {
+    if (end_byte - page_end_byte_ < 3) return end_byte > page_end_byte_;
+    ByteWindow file(bytes_, 0);
+    const std::string_view text = file.view(page_end_byte_, 3);
+    return text != "TAG" && text != "ID3" && text != "APE";
   }
 
   [[noreturn]] static void fail_order(const Page& page) {
@@ -142,7 +159,9 @@ class Scanner {
     throw ClipError("its codec, sample rate or channels change mid-stream; re-encode it");
   }
 
+  const ByteSource& bytes_;
   Contents contents_;
+  int64_t page_end_byte_ = 0;
   std::vector<SeekPoint> points_;
   std::map<uint32_t, Stream> streams_;
   std::optional<LinkCounter> audio_;
@@ -153,8 +172,8 @@ class Scanner {
 }  // namespace
 
 Contents Contents::of_facts(const std::vector<int64_t>& facts) {
-  Contents contents{CodecKind(facts.at(0)), facts.at(1),      int(facts.at(2)),
-                    facts.at(3) != 0,       facts.at(4) != 0, {}};
+  Contents contents{CodecKind(facts.at(0)), facts.at(1),      int(facts.at(2)), int(facts.at(3)),
+                    facts.at(4) != 0,       facts.at(5) != 0, facts.at(6) != 0, {}};
   for (size_t i = kFileFacts; i + kLinkFacts <= facts.size(); i += kLinkFacts) {
     const int64_t* link = &facts[i];
     contents.links.push_back({link[0], link[1], link[2], link[3], link[4], link[5]});
@@ -163,7 +182,8 @@ Contents Contents::of_facts(const std::vector<int64_t>& facts) {
 }
 
 std::vector<int64_t> Contents::facts() const {
-  std::vector<int64_t> facts{int64_t(codec), sample_rate, channels, lacks_start, lacks_end};
+  std::vector<int64_t> facts{int64_t(codec), sample_rate, coded_rate, channels,
+                             lacks_start,    lacks_end,   is_cut};
   for (const Link& link : links) {
     facts.insert(facts.end(), {link.header_byte, link.end_byte, link.serial, link.base, link.skip,
                                link.samples});
@@ -171,6 +191,8 @@ std::vector<int64_t> Contents::facts() const {
   return facts;
 }
 
-Scan scan_file(const ByteSource& bytes, int64_t start) { return Scanner().run(bytes, start); }
+Scan scan_file(const ByteSource& bytes, int64_t start, CodecKind kind) {
+  return Scanner(bytes, kind).run(start);
+}
 
 }  // namespace fastio::ogg

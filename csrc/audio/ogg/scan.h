@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "audio/ogg/codec.h"
+#include "audio/ogg/pages.h"
 #include "audio/seek_table.h"
 
 namespace fastio::ogg {
@@ -15,7 +15,7 @@ namespace fastio::ogg {
 struct Link {
   int64_t header_byte;
   int64_t end_byte;
-  int64_t serial;   // of its first Opus or Vorbis stream
+  int64_t serial;   // of its audio stream
   int64_t base;     // added to its positions in the seek table
   int64_t skip;     // the encoder's delay
   int64_t samples;  // without that and the padding at the end
@@ -26,9 +26,11 @@ struct Link {
 struct Contents {
   CodecKind codec = CodecKind::kOther;
   int64_t sample_rate = 0;
+  int coded_rate = 0;  // as in Codec
   int channels = 0;
   bool lacks_start = false;
-  bool lacks_end = false;
+  bool lacks_end = false;  // Many recorders never write the end mark.
+  bool is_cut = false;     // Without that mark, it also ends inside a packet or in what is no page.
   std::vector<Link> links;
 
   static Contents of_facts(const std::vector<int64_t>& facts);
@@ -36,8 +38,9 @@ struct Contents {
 };
 
 // Changes with the meaning of the facts or points.
-constexpr char kTableKind[] = "ogg-1";
+constexpr char kTableKind[] = "ogg-2";
 
-Scan scan_file(const ByteSource& bytes, int64_t start);
+// Follows the first stream of `kind` in each link.
+Scan scan_file(const ByteSource& bytes, int64_t start, CodecKind kind);
 
 }  // namespace fastio::ogg
