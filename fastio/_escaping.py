@@ -7,7 +7,7 @@ import re
 _ACTIVE = re.compile(
     "[\x00-\x1f\x7f-\x9f\ud800-\udfff\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]"
 )
-_LOGIN = re.compile(r"(https?://)[^/\s]*@")
+_LOGIN = re.compile(r"(https?://|://(?=[^/\s@]*:))[^/\s]*@")
 _QUERY = re.compile(r"""(https?://[^\s?]*)\?[^\s/]*=[^\s'"]*?(?=[:;,)]?(?:[\s'"]|$))""")
 
 

@@ -3,6 +3,7 @@
 Messages quote users' paths and text, so they are escaped here, as is all that fastio logs.
 """
 
+import errno
 import logging
 import os
 import sys
@@ -11,6 +12,8 @@ from typing import Literal
 from fastio._escaping import printable, without_secrets
 
 Kind = Literal["missing", "denied", "damaged", "changed", "no_room", "outage", "other"]
+
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 _WORKER_TRACEBACK = "\nOriginal Traceback (most recent call last):\n"
 
@@ -83,6 +86,13 @@ class StorageError(FastioError):
 
     It ends a run even under `on_error="skip"`, and nothing is remembered of it.
     """
+
+    @classmethod
+    def of_writing(
+        cls, folder: str | os.PathLike[str], error: OSError, remedy: str = ""
+    ) -> "StorageError":
+        kind: Kind = "no_room" if error.errno in NO_ROOM else "denied"
+        return cls(f"cannot write there ({error.strerror}){remedy}", path=folder, kind=kind)
 
 
 class OutageError(StorageError):

@@ -2,7 +2,8 @@
 
 import hashlib
 import math
-import os
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -20,12 +21,14 @@ from fastio.corpus import Corpus
 from fastio.corpus.table.strings import Strings
 from fastio.errors import AudioError, SettingError
 from fastio.limits import Limits
-from fastio.storage import user_cache
-from fastio.storage.sources import Sources, failure
+from fastio.storage.fetched import Source, location, name_of, versions_of_sources
+from fastio.storage.memo import Memo, row_keys
+from fastio.storage.sources import Sources, failure, fetch_one
+from fastio.storage.versions import version_of
 
 _TASK_ROWS = 8
-_SPAN = np.dtype([("key", "<u8"), ("start", "<f8"), ("seconds", "<f8"), ("is_cut", "?")])
-"""Version 1 of the cache file is an array of these, sorted by key. Key 0 is never stored."""
+_STEP_ROWS = 1 << 18
+_SPAN = [("start", "<f8"), ("seconds", "<f8"), ("is_cut", "?")]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,46 +79,45 @@ def _spans(
     corpus: Corpus, trim: TrimSilence, sample_rate: int | None, limits: Limits
 ) -> tuple[NDArray[np.void], dict[Part, str]]:
     folders = sorted({root.folder for root in corpus.table.roots})
-    path = user_cache.cache_path("trims-v1", repr((trim, sample_rate, folders)))
-    known = np.frombuffer(user_cache.read_checked(path) or b"", _SPAN)
-    known_keys = known["key"].copy()
+    memo = Memo.of("trims-v2", repr((trim, sample_rate, folders)))
     measure = partial(_measure, trim=trim, sample_rate=sample_rate, limits=limits)
-    found, sources = np.zeros(len(corpus), _SPAN), Sources(0, limits=limits)
+    sources = Sources(0, limits=limits)
     unreadable: dict[Part, str] = {}
 
-    def fill(first: int) -> int:
-        rows = corpus.rows(range(len(corpus))[first : first + _TASK_ROWS])
-        listed = [part for [part] in rows.parts]
-        for row, part in enumerate(sources.fetch(listed), first):
-            key = _key(part)
-            place = known_keys.searchsorted(np.uint64(key))
-            is_known = place < len(known) and known_keys.item(place) == key
-            try:
-                found[row] = known[place] if is_known else measure(key, part)
-            except AudioError as error:
-                found[row], unreadable[listed[row - first]] = (0, 0, math.nan, False), str(error)
-        return len(rows.ids)
+    def parts_of(rows: Sequence[int]) -> list[Part]:
+        return [part for [part] in corpus.table.pick_parts(rows)]
 
-    firsts = range(0, len(corpus), _TASK_ROWS)
-    try:
-        with progress_bar("Finding silence", len(corpus)) as advance:
-            for count in ordered_map(fill, firsts, 2 * usable_cores(), "trim"):
+    def fill(rows: list[int]) -> int:
+        listed = parts_of(rows)
+        for row, part, fetched in zip(rows, listed, sources.fetch(listed), strict=True):
+            try:
+                spans[row], is_known[row] = measure(fetched), True
+            except AudioError as error:
+                spans[row], unreadable[part] = (0, math.nan, False), str(error)
+        return len(rows)
+
+    every = range(len(corpus))
+    keys = np.empty((len(corpus), 2), np.uint64)
+    for first in every[::_STEP_ROWS]:
+        keys[first : first + _STEP_ROWS] = _keys(parts_of(every[first : first + _STEP_ROWS]))
+    with memo.rows(keys, _SPAN) as (found, is_known):
+        spans, new = found[[name for name, _ in _SPAN]], np.flatnonzero(~is_known)
+        tasks = (
+            new[first : first + _TASK_ROWS].tolist() for first in range(0, len(new), _TASK_ROWS)
+        )
+        with progress_bar("Finding silence", len(new)) as advance:
+            for count in ordered_map(fill, tasks, 2 * usable_cores(), "trim"):
                 advance(count)
-    finally:
-        spans = np.concatenate([known, found[found["key"] != 0]])
-        _, kept = np.unique(spans["key"], return_index=True)
-        if len(kept) > len(known):
-            user_cache.write_checked(path, spans[kept].tobytes())
-    return found, unreadable
+    return spans, unreadable
 
 
 def _measure(
-    key: int, part: Part, trim: TrimSilence, sample_rate: int | None, limits: Limits
-) -> tuple[int, float, float, bool]:
+    part: Part, trim: TrimSilence, sample_rate: int | None, limits: Limits
+) -> tuple[float, float, bool]:
     from fastio.augment.waveform_kernels import loud_span
 
-    if cause := failure(part.source):
-        raise AudioError(cause)
+    if error := failure(part.source):
+        raise error
     samples, rate = decode(
         part.source,
         sample_rate=sample_rate,
@@ -127,18 +129,23 @@ def _measure(
     first, end = loud_span(samples, trim.frame_length, trim.hop_length, float(trim.top_db))
     if first == end:  # Only the frame that is centred on the very end is loud.
         first = max(end - trim.hop_length, 0)
-    return key, first / rate, (end - first) / rate, end - first < len(samples)
+    return first / rate, (end - first) / rate, end - first < len(samples)
 
 
-def _key(part: Part) -> int:
-    """Changes when the row's audio does. 0 for a file that is missing."""
-    source = part.source
-    span = (*source[1:3], part.offset_seconds, part.crop_seconds)
-    digest = hashlib.blake2b(repr((span, part.channel)).encode(), digest_size=8)
-    try:
-        digest.update(
-            os.fsencode(user_cache.stamp(source.path)) if source.data is None else source.data
-        )
-    except OSError:
-        return 0
-    return int.from_bytes(digest.digest(), "little")
+def _keys(parts: list[Part]) -> NDArray[np.uint64]:
+    sources = [part.source for part in parts]
+    names = (f"{name_of(part.source)}\0{part[1:4]!r}" for part in parts)
+    versions = (
+        version or _version_of_produced(source)
+        for source, version in zip(sources, versions_of_sources(sources), strict=True)
+    )
+    return row_keys(zip(names, versions, strict=True))
+
+
+def _version_of_produced(source: Source) -> str | None:
+    """Audio that no file holds, such as a command's output, is known only by its bytes."""
+    if location(source) is None:
+        with suppress(AudioError):
+            path, _, _, data = fetch_one(source)
+            return version_of(path) if data is None else hashlib.sha256(data).hexdigest()
+    return None

@@ -14,6 +14,7 @@ from fastio.audio.part import Part
 from fastio.errors import AudioError
 from fastio.storage import remote
 from fastio.storage.sources import Source, fetch_one, location
+from fastio.storage.versions import versions_of
 
 Keys = NDArray[np.uint64]
 """For each row: the two halves of a name, a stamp, and the latest change time of its files in ns.
@@ -75,10 +76,8 @@ def stamp_clips(
                     advance(1)
             first += len(clips)
         urls = {each: None for found in waiting.values() for each in found if isinstance(each, str)}
-        versions: dict[str, str | None] = {}
-        for some in remote.versions(urls, may_list=may_list):
-            versions |= some
-            advance(len(some) * len(waiting) // len(urls))
+        versions = versions_of(urls, may_list=may_list)
+        advance(len(waiting))
     for row, found in waiting.items():
         states[row] = _joined(found, versions)
     return states

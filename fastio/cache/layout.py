@@ -1,6 +1,5 @@
 """The files of a cache folder. docs/cache-format.md specifies them."""
 
-import errno
 import hashlib
 import json
 import os
@@ -16,7 +15,7 @@ from numpy.typing import NDArray
 from fastio import _core
 from fastio._util.atomic import replacing
 from fastio.cache.options import absolute_folder
-from fastio.errors import CacheError
+from fastio.errors import NO_ROOM, CacheError, Kind
 
 VERSION = 1
 MARKER = "fastio-cache"
@@ -26,7 +25,6 @@ SETTINGS = "settings"
 HEADERS = {".shard": b"FIOSHRD1", ".index": b"FIOINDX1"}
 STORE_NAME = re.compile(r"[a-z]+-[0-9a-f]{32}")
 SHARD_NAME = re.compile(r"[0-9a-f]{32}\.(shard|index)")
-PARTIAL_NAME = re.compile(r"\.fastio-[0-9a-f]{32}\.partial")
 
 RECORD_FIELDS = [
     ("name", "V16"),
@@ -45,12 +43,6 @@ _ENTRY = np.dtype([*RECORD_FIELDS, ("shard", "<u4")])
 
 Settings = Mapping[str, Any]
 """Everything but the clip that decides a store's values, as JSON. Its `kind` is a word."""
-
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-
-
-class NoRoomError(CacheError):
-    """The disk is full, or the user's share of it."""
 
 
 def encode_settings(settings: Settings) -> bytes:
@@ -131,5 +123,5 @@ def committing(path: Path) -> Iterator[BinaryIO]:
         with replacing(path) as file:
             yield file
     except OSError as error:
-        kind = NoRoomError if error.errno in _NO_ROOM else CacheError
-        raise kind(f"cannot write {path}: {error.strerror}") from None
+        kind: Kind = "no_room" if error.errno in NO_ROOM else "other"
+        raise CacheError(f"cannot write {path}: {error.strerror}", kind=kind) from None

@@ -37,7 +37,9 @@ class Stores:
         if folder and create:
             try:
                 layout.make_cache(folder)
-            except layout.NoRoomError as error:
+            except CacheError as error:
+                if error.kind != "no_room":
+                    raise
                 self._failure = str(error)
 
     def __getstate__(self) -> dict[str, Any]:

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastio import _core
+from fastio._util.atomic import PARTIAL_NAME
 from fastio._util.progress import progress_bar
 from fastio.cache import layout
 from fastio.cache.catalogue import SKIPPED, read_catalogue
@@ -261,7 +262,7 @@ def _rewrite_shard(shard: _Shard, dry_run: bool) -> tuple[int, int]:
 def _remove_partial_files(folder: Path, dry_run: bool) -> int:
     size_bytes = 0
     for path in folder.iterdir():
-        if layout.PARTIAL_NAME.fullmatch(path.name) and _is_old(path):
+        if PARTIAL_NAME.fullmatch(path.name) and _is_old(path):
             size_bytes += _size(path)
             if not dry_run:
                 path.unlink(missing_ok=True)

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from fastio._util.atomic import locked
 from fastio._util.progress import progress_bar
 from fastio.corpus import Corpus
 from fastio.corpus.store.columns import MappedArray, MappedStrings, Selection
@@ -40,7 +41,7 @@ def stored_tokens(corpus: Corpus, tokenizer: Any, on_error: OnError) -> Tokens |
     places = [index.path.with_name(name), user_cache.cache_path(f"index-v{VERSION}", name)]
     if not (file := _first_whole(places)):
         path = places[not os.access(index.path.parent, os.W_OK)]
-        with user_cache.locked(path), suppress(OSError):
+        with locked(path), suppress(OSError):
             if not _first_whole(places):
                 _write(path, table, tokenizer, selection if on_error == "raise" else None)
                 _remove_those_of_earlier_indexes(index)

@@ -1,7 +1,7 @@
 """Fetched pieces of shards and recordings, in temporary files that last while they are held."""
 
+import copy
 import fcntl
-import functools
 import os
 import shutil
 import tempfile
@@ -15,10 +15,14 @@ from multiprocessing.util import Finalize
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from fastio.errors import NO_ROOM, StorageError
+
 RETRY_SECONDS = 10.0
 """For so long, a block's failure is the answer for all its rows."""
 
 _PREFIX = "fastio-blocks-"
+_folders: dict[int, str] = {}
+"""By process."""
 
 
 class Block:
@@ -27,34 +31,40 @@ class Block:
     def __init__(self, write: Callable[[BinaryIO], Any]) -> None:
         self._write = write
         self._lock = threading.Lock()
-        self._failure: tuple[float, OSError] | None = None
+        self._failure: tuple[float, Exception] | None = None
         self.path = ""
         self.size_bytes = 0
         self.details: Any = None
         """What `write` returned."""
 
     def load(self) -> "Block":
-        """Waits for another thread that is at it already. Raises an OSError."""
+        """Waits for another thread that is at it already. Raises an OSError or a StorageError."""
         with self._lock:
             if self._failure and time.monotonic() < self._failure[0] + RETRY_SECONDS:
-                raise type(self._failure[1])(*self._failure[1].args)
-            if not self.path:
+                raise copy.copy(self._failure[1])
+            if not os.path.exists(self.path):  # A cleaner of TMPDIR may have removed it.
                 try:
                     self._fill()
-                except OSError as error:
-                    self._failure = time.monotonic(), type(error)(*error.args)
+                except (OSError, StorageError) as error:
+                    # A copy has no traceback, which would keep its frames' objects alive.
+                    self._failure = time.monotonic(), copy.copy(error)
                     raise
         return self
 
     def _fill(self) -> None:
-        descriptor, path = tempfile.mkstemp(dir=_own_folder(os.getpid()))
-        remove = weakref.finalize(self, _remove, path, os.getpid())
+        remove = None
         try:
+            descriptor, path = tempfile.mkstemp(dir=own_folder())
+            remove = weakref.finalize(self, _remove, path, os.getpid())
             with open(descriptor, "wb") as file:
                 self.details = self._write(file)
                 self.size_bytes = file.tell()
-        except BaseException:
-            remove()
+        except BaseException as error:
+            if remove:
+                remove()
+            if isinstance(error, OSError) and (remove is None or error.errno in NO_ROOM):
+                remedy = "; set TMPDIR to a folder with room, or lower Limits.max_window_bytes"
+                raise StorageError.of_writing(tempfile.gettempdir(), error, remedy) from None
             raise
         self.path = path
 
@@ -99,9 +109,16 @@ def _remove(path: str, process: int) -> None:
             os.unlink(path)
 
 
-@functools.cache
-def _own_folder(process: int) -> str:
+def own_folder() -> str:
+    """This process's temporary folder, which is made again if it has been removed."""
+    if not os.path.isdir(path := _folders.get(os.getpid(), "")):
+        path = _folders[os.getpid()] = _new_folder()
+    return path
+
+
+def _new_folder() -> str:
     """It is locked while this process lives, so that a later one can clear up after a kill."""
+    os.makedirs(tempfile.gettempdir(), exist_ok=True)
     for folder in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
         with suppress(OSError), open(folder / "owner", "r+b") as owner:
             fcntl.flock(owner, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -1,11 +1,14 @@
 """A row's audio before and after it is fetched."""
 
+from collections.abc import Sequence
 from typing import NamedTuple, Protocol, TypeAlias
 
 from fastio.audio.source import AudioSource
+from fastio.errors import AudioError, Kind
 from fastio.storage.blocks import Block
-from fastio.storage.remote import RemoteFiles
+from fastio.storage.remote import RemoteFiles, shown
 from fastio.storage.shards import Shard
+from fastio.storage.versions import versions_of
 
 
 class Producer(Protocol):
@@ -38,8 +41,8 @@ class Fetched(AudioSource):
     """For messages."""
     version: str | None
     """Of the remote object that the bytes came from."""
-    error: str | None
-    """The whole message, if there are no bytes."""
+    error: AudioError | None
+    """Why there are no bytes."""
     _block: Block | None
 
     @classmethod
@@ -59,11 +62,17 @@ class Fetched(AudioSource):
     @classmethod
     def failed(cls, name: str, error: OSError) -> "Fetched":
         self = cls.of(name, data=b"")
-        self.error = f"{name}: {error.strerror or error}"
+        self.error = AudioError(error.strerror or error, path=name, kind=kind_of(error))
         return self
 
 
-def failure(source: AudioSource) -> str | None:
+def kind_of(error: OSError) -> Kind:
+    if isinstance(error, FileNotFoundError):
+        return "missing"
+    return "denied" if isinstance(error, PermissionError) else getattr(error, "kind", "other")
+
+
+def failure(source: AudioSource) -> AudioError | None:
     """Why a source could not be fetched, if it could not."""
     return source.error if isinstance(source, Fetched) else None
 
@@ -75,3 +84,22 @@ def location(source: Source) -> str | None:
     if isinstance(source.fetcher, Shard):
         return source.fetcher.location
     return source.fetcher.url(source.path) if isinstance(source.fetcher, RemoteFiles) else None
+
+
+def name_of(source: Source) -> str:
+    """Sets a row's audio apart from all other, and stays when a signature is renewed."""
+    return f"{shown(source.path)}\0{source.start_byte}\0{source.size_bytes}"
+
+
+def versions_of_sources(sources: Sequence[Source]) -> list[str | None]:
+    """That of each one's file or shard, without fetching any; None for a `Producer`'s audio."""
+    shards = [source[4] if isinstance(source, Deferred) else None for source in sources]
+    places = [
+        None if isinstance(shard, Shard) else location(source)
+        for source, shard in zip(sources, shards, strict=True)
+    ]
+    found = versions_of(filter(None, places))
+    return [
+        shard.version if isinstance(shard, Shard) else found.get(place or "")
+        for shard, place in zip(shards, places, strict=True)
+    ]

@@ -1,47 +1,43 @@
-"""Local files and URLs alike: their versions, and reading one that must not have changed."""
+"""Reads one version of a local file or a URL, and no other."""
 
 import io
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import BinaryIO
 
 from fastio.storage import remote
+from fastio.storage.versions import is_same, size_in, version_in
 
 
 class ChangedError(OSError):
+    kind = "changed"
+
     def __init__(self, *_: object) -> None:
         super().__init__(
-            "it has changed since it was indexed (on a disk, chmod or a new link counts too); "
-            "open the corpus again, after running `fastio index` again if that built the index"
+            "it has changed since it was indexed; open the corpus again, after running "
+            "`fastio index` again if that built the index"
         )
 
 
-def local_version(status: os.stat_result) -> str:
-    """The change time shows a replacement that has kept the size and the modification time."""
-    return f"{status.st_size}\0{status.st_mtime_ns}\0{status.st_ctime_ns}"
+def require_unchanged(path: str, version: str, status: os.stat_result) -> None:
+    if not is_same(path, version, version_in(status), trusts_samples=True):
+        raise ChangedError
 
 
-def size_in(version: str) -> int:
-    return int(version.partition("\0")[0])
-
-
-def versions(locations: Iterable[str]) -> dict[str, str | None]:
-    """For each path or URL, a text that changes when its file does; None if there is none."""
-    found: dict[str, str | None] = dict.fromkeys(locations)
-    for part in remote.versions(filter(remote.is_url, list(found))):
-        found |= part
-    for path in found:
-        if not remote.is_url(path) and os.path.isfile(path):
-            found[path] = local_version(os.stat(path))
-    return found
+def download_range(url: str, version: str, start: int, stop: int, file: BinaryIO) -> None:
+    position = file.tell()
+    for _ in range(2):
+        if is_same(url, version, remote.download(url, file, (start, stop)).version):
+            return
+        remote.forget_redirects()
+        file.truncate(file.seek(position))
+    raise ChangedError
 
 
 def read_range(url: str, version: str, start: int, stop: int) -> bytes:
-    data, state = remote.read_range(url, start, stop)
-    if state.version != version:
-        raise ChangedError
-    return data
+    download_range(url, version, start, stop, file := io.BytesIO())
+    return file.getvalue()
 
 
 @contextmanager
@@ -58,8 +54,7 @@ def opened(location: str, version: str, *, ahead_bytes: int) -> Iterator[BinaryI
         try:
             yield file
         finally:  # A change also explains any error in what was read.
-            if local_version(os.fstat(file.fileno())) != version:
-                raise ChangedError
+            require_unchanged(location, version, os.fstat(file.fileno()))
 
 
 class RangeFile(io.RawIOBase):

@@ -8,13 +8,14 @@ from typing import BinaryIO
 
 from fastio import _core
 from fastio.audio.part import Part
-from fastio.errors import AudioError
+from fastio.errors import AudioError, StorageError
 from fastio.limits import Limits
 from fastio.storage import files, remote
 from fastio.storage.blocks import Block, Blocks
 from fastio.storage.fetched import Fetched
 
 _PAGE_BYTES = 256 << 10
+_GZIP_MAGIC = b"\x1f\x8b"
 _SAMPLE_TYPES = {"PCM_16": "int16", "PCM_24": "int32", "PCM_32": "int32", "FLOAT": "float32"}
 
 
@@ -39,11 +40,12 @@ def fetch_segment(url: str, part: Part, blocks: Blocks, limits: Limits) -> Part:
 def _from_pages(url: str, part: Part, blocks: Blocks, limits: Limits) -> Part | None:
     head = blocks.load((url, 0), partial(_write_head, url))
     size_bytes, version = head.details
-    if size_bytes <= _PAGE_BYTES:
+    start = _content(head)[:4]
+    if size_bytes <= _PAGE_BYTES and not start.startswith(_GZIP_MAGIC):  # A Content-Encoding.
         return part._replace(source=_as_source(url, head))
-    if version is None or _content(head)[:4] not in (b"RIFF", b"RF64", b"fLaC"):
+    if version is None or start not in (b"RIFF", b"RF64", b"fLaC"):
         return None
-    failures: list[OSError] = []
+    failures: list[Exception] = []
 
     def read_page(start: int, stop: int) -> tuple[int, bytes]:
         first = start - start % _PAGE_BYTES
@@ -53,7 +55,7 @@ def _from_pages(url: str, part: Part, blocks: Blocks, limits: Limits) -> Part | 
                 return first, _content(
                     blocks.load((url, version, first), lambda to: to.write(read()))
                 )
-        except OSError as error:  # It could not pass through libsndfile.
+        except (OSError, StorageError) as error:  # It could not pass through libsndfile.
             failures.append(error)
         return first, bytes(_PAGE_BYTES) if failures else _content(head)
 
@@ -94,7 +96,7 @@ def _cut(file: files.RangeFile, part: Part, limits: Limits) -> bytes | None:
 
 
 def _write_head(url: str, output: BinaryIO) -> remote.State:
-    data, state = remote.read_range(url, 0, _PAGE_BYTES)
+    data, state = remote.read(url, (0, _PAGE_BYTES))
     output.write(data)
     return state
 

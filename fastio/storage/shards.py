@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import BinaryIO, ClassVar
 
 from fastio.storage import files, remote
+from fastio.storage.blocks import own_folder
 
 BLOCK_BYTES = 4 << 20
 """What one request takes, and the run of a shard that an epoch's plan keeps together."""
@@ -59,7 +60,7 @@ class Shard:
     ) -> dict[int, tuple[int, int]]:
         """Writes some rows of a packed extent, and gives each one's start and size there."""
         spans = {}
-        with tempfile.TemporaryFile() as whole:
+        with tempfile.TemporaryFile(dir=own_folder()) as whole:
             bounds = self.unpack(extent, whole)
             for position, size_bytes in sizes.items():
                 start, size = span_in(bounds, position - extent[0], size_bytes)
@@ -73,10 +74,8 @@ class Shard:
 
     def unpack(self, extent: Extent, output: BinaryIO) -> list[int] | None:
         """Writes an extent. Where positions are rows, gives the bounds of their bytes."""
-        if extent[0] == extent[1]:
-            return None
-        if remote.download_range(self.location, *extent, output).version != self.version:
-            raise files.ChangedError
+        if extent[0] < extent[1]:
+            files.download_range(self.location, self.version, *extent, output)
         return None
 
 

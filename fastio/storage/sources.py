@@ -15,11 +15,11 @@ from typing import Any
 from fastio._util.threads import DaemonExecutor
 from fastio.audio.part import Part
 from fastio.audio.source import AudioSource, describe
-from fastio.errors import AudioError, SettingError
+from fastio.errors import SettingError, StorageError
 from fastio.limits import DEFAULT_LIMITS, Limits
 from fastio.storage import files, mounts, remote
 from fastio.storage.blocks import Blocks
-from fastio.storage.fetched import Deferred, Fetched, Source, failure, location
+from fastio.storage.fetched import Deferred, Fetched, Source, failure, kind_of, location
 from fastio.storage.recordings import fetch_segment
 from fastio.storage.shards import Shard, span_in
 from fastio.storage.windows import Share, Windows
@@ -58,7 +58,10 @@ class Sources:
         return {**vars(self), "_readers": {}}
 
     def fetch(self, parts: Sequence[Part]) -> list[Part]:
-        """The same parts with sources that can be opened, or that have a `failure`."""
+        """The same parts with sources that can be opened, or that have a `failure`.
+
+        Raises a StorageError if the fault is not the rows', as after a long outage.
+        """
         kinds: set[type] = {type(part[0]) for part in parts}
         if not self.requests and Deferred not in kinds:
             return list(parts)
@@ -137,7 +140,8 @@ class _Reader:
         with self._lock:
             for part in parts if self._prefetched else ():
                 if request := self._prefetched.get(part):
-                    futures[part] = request.future
+                    if not _met_an_outage(request.future):
+                        futures[part] = request.future
                     request.waiting_batches -= 1
                     if not request.waiting_batches:
                         self._drop(part)
@@ -202,11 +206,13 @@ class _Reader:
             if self._threads and not is_segment:
                 plain = _in_memory(plain)
             if isinstance(shard, Shard) and shard not in (checked or ()):
-                if files.local_version(os.stat(place)) != shard.version:
-                    raise files.ChangedError
+                status = mounts.patiently(place, partial(os.stat, place))
+                files.require_unchanged(place, shard.version, status)
                 if checked is not None:
                     checked.add(shard)
         except OSError as error:
+            if isinstance(shard, Shard) and kind_of(error) == "denied":  # It was read before.
+                raise StorageError(error.strerror or error, path=place, kind="denied") from None
             plain = Fetched.failed(_name(source), error)
         return part._replace(source=plain)
 
@@ -240,8 +246,8 @@ _for_single_rows = Sources(0)
 def fetch_one(source: Source) -> AudioSource:
     """A whole clip, outside any dataset. Raises an AudioError if it cannot be fetched."""
     [part] = _for_single_rows.fetch([Part(source)])  # type: ignore[arg-type]
-    if cause := failure(part.source):
-        raise AudioError(cause)
+    if error := failure(part.source):
+        raise error
     return part.source
 
 
@@ -249,6 +255,11 @@ def _result(future: Future[Part | None] | None) -> Part | None:
     with suppress(CancelledError):  # Closing the reader cancels it.
         return future.result() if future else None
     return None
+
+
+def _met_an_outage(future: Future[Part | None]) -> bool:
+    """That may be over by now, as when the loop has been validating meanwhile."""
+    return future.done() and not future.cancelled() and isinstance(future.exception(), StorageError)
 
 
 def _name(source: Source) -> str:
@@ -259,14 +270,18 @@ def _name(source: Source) -> str:
 
 
 def _in_memory(source: AudioSource) -> AudioSource:
-    # After a failure the decoder opens the file itself, and reports the cause.
-    with suppress(OSError):
+    def read() -> AudioSource:
         size = source.size_bytes if source.size_bytes >= 0 else os.path.getsize(source.path)
         if source.data is None and 0 < size <= _MAX_FILE_BYTES:
             with open(source.path, "rb", buffering=0) as file:
                 data = os.pread(file.fileno(), size, source.start_byte)
             if len(data) == size:
                 return AudioSource(describe(source), data=data)
+        return source
+
+    # After a failure the decoder opens the file itself, and reports the cause.
+    with suppress(OSError):
+        return mounts.patiently(source.path, read)
     return source
 
 

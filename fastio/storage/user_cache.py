@@ -1,74 +1,70 @@
-"""Files in the user's cache folder. Any of them may vanish or be damaged, and is then made anew."""
+"""The user's cache folder, which holds only what can be made again, and drops what is unused."""
 
 import fcntl
 import hashlib
 import os
-import warnings
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+import re
+import time
+from contextlib import suppress
 from pathlib import Path
 
-from fastio._util.atomic import replacing
+from fastio._util.atomic import PARTIAL_NAME, locked
 from fastio._util.system import user_cache_folder
-from fastio.errors import FastioWarning
 
-_DIGEST_BYTES = 16
+MAX_UNUSED_SECONDS = 30 * 24 * 3600
+_DAY_SECONDS = 24 * 3600
+_SWEPT_MARK = "swept"
+# FASTIO_CACHE_DIR may be a folder that holds other things, so only these are ever removed.
+_OWN_FOLDER = re.compile(
+    r"(durations|fingerprints|index|seek-tables|shard-scans|trims)-v\d+|tokens"
+)
+_OWN_FILE = re.compile(rf"[0-9a-f]{{16,}}(\..+)?|{PARTIAL_NAME.pattern}")
 
 
-def stamp(path: str | Path) -> str:
-    """Changes whenever the file does."""
-    status = os.stat(path)
-    return f"{path}\0{status.st_size}\0{status.st_mtime_ns}"
-
-
-def cache_path(kind: str, key: str) -> Path:
+def cache_path(kind: str, name: str) -> Path:
     """`kind` ends in the version of its format, so that releases never misread each other."""
-    return user_cache_folder().absolute() / kind / _digest(os.fsencode(key)).hex()
+    digest = hashlib.blake2b(os.fsencode(name), digest_size=16)
+    return user_cache_folder().absolute() / kind / digest.hexdigest()
 
 
-def read_checked(path: Path) -> bytes | None:
-    """What `write_checked` wrote, or None."""
+def mark_used(path: Path) -> None:
+    """Sets the time of access, which many mounts do not."""
+    with suppress(OSError):
+        if (status := path.stat()).st_atime < time.time() - _DAY_SECONDS:
+            os.utime(path, ns=(time.time_ns(), status.st_mtime_ns))
+
+
+def remove_unless_in_use(path: Path) -> bool:
+    """A process holds a shared lock on each file that it has mapped."""
     try:
-        stored = path.read_bytes()
+        with open(path, "r+b") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            path.unlink()
     except OSError:
-        return None
-    data = stored[_DIGEST_BYTES:]
-    return data if stored[:_DIGEST_BYTES] == _digest(data) else None
+        return False
+    return True
 
 
-def write_checked(path: Path, data: bytes) -> None:
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(path) as file:
-            file.writelines([_digest(data), data])
-    except OSError as error:
-        warnings.warn(
-            f"cannot write to {path.parent} ({error.strerror}), so the next start will be as slow "
-            "as this one; set FASTIO_CACHE_DIR to a folder that can be written to",
-            FastioWarning,
-            stacklevel=2,
-        )
+def sweep_now_and_then() -> None:
+    """Called whenever the folder has grown. Once a day, it drops what has long been unused."""
+    root = user_cache_folder()
+    mark = root / _SWEPT_MARK
+    with suppress(OSError):
+        if mark.exists() and mark.stat().st_mtime > time.time() - _DAY_SECONDS:
+            return
+        with locked(mark, wait=False) as is_mine:
+            if is_mine:
+                mark.touch()
+                for folder in root.iterdir():
+                    if _OWN_FOLDER.fullmatch(folder.name):
+                        _sweep(folder)
 
 
-@contextmanager
-def locked(path: Path, *, wait: bool = True) -> Iterator[bool]:
-    """Lets one process at a time make `path`. Gives false if it would have had to wait.
-
-    Where nothing can be locked, each makes it for itself. A killed process frees its lock.
-    """
-    with ExitStack() as cleanup:
-        is_mine = True
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            lock = cleanup.enter_context(open(f"{path}.lock", "ab"))
-            fcntl.flock(lock, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-            cleanup.callback(fcntl.flock, lock, fcntl.LOCK_UN)  # A fork may hold a copy of it.
-        except BlockingIOError:
-            is_mine = False
-        except OSError:
-            pass
-        yield is_mine
-
-
-def _digest(data: bytes) -> bytes:
-    return hashlib.blake2b(data, digest_size=_DIGEST_BYTES).digest()
+def _sweep(top: Path) -> None:
+    for folder, _, names in os.walk(top):
+        for name in filter(_OWN_FILE.fullmatch, names):
+            path = Path(folder, name)
+            limit = _DAY_SECONDS if PARTIAL_NAME.fullmatch(name) else MAX_UNUSED_SECONDS
+            with suppress(OSError):
+                if max((status := path.stat()).st_atime, status.st_mtime) < time.time() - limit:
+                    remove_unless_in_use(path)

@@ -10,6 +10,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from fastio._util.threads import DaemonExecutor
+from fastio.errors import StorageError
 from fastio.storage.blocks import Block, Blocks
 from fastio.storage.fetched import Deferred, Source
 from fastio.storage.shards import BLOCK_BYTES, Extent, Shard
@@ -159,5 +160,5 @@ def _runs(shard: Shard, extents: list[Extent], max_gap_bytes: int) -> Iterator[l
 
 def _load(reference: weakref.ref[Block]) -> None:
     if block := reference():  # Otherwise its window has been dropped.
-        with suppress(OSError):  # Its rows will report it.
+        with suppress(OSError, StorageError):  # Its rows will report it.
             block.load()

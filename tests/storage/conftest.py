@@ -5,7 +5,8 @@ import time
 
 import pytest
 
-from fastio.storage import blocks, stores, transport
+from fastio.storage import blocks, retrying
+from fastio.storage.remote import stores, transport
 from tests.cache.conftest import *  # noqa: F403
 from tests.loading.helpers import loader_threads
 from tests.storage.object_server import ObjectServer, settings_for
@@ -22,7 +23,10 @@ def wait_for_readers(earlier_threads):
 @pytest.fixture
 def server(tmp_path, monkeypatch):
     """Serves `tmp_path`, for every scheme."""
-    monkeypatch.setattr(transport, "FIRST_PAUSE_SECONDS", 0.001)
+    monkeypatch.setattr(retrying, "FIRST_PAUSE_SECONDS", 0.001)
+    monkeypatch.setattr(retrying, "MAX_PAUSE_SECONDS", 0.05)
+    monkeypatch.setattr(retrying, "_troubles", {})
+    monkeypatch.setenv("FASTIO_MAX_OUTAGE_SECONDS", "20")
     for name in list(os.environ):
         if name.upper().startswith(("AWS_", "GOOGLE_", "FSSPEC_")) or name.lower().endswith(
             "_proxy"
@@ -33,7 +37,8 @@ def server(tmp_path, monkeypatch):
             monkeypatch.setenv(name, value)
         # Only while these settings hold: a thread that outlives its test must keep its store, or
         # it would open another with the machine's own settings.
-        stores._opened.cache_clear()
+        stores._opened.clear()
+        transport.forget_redirects()
         transport._pools.cache_clear()
         earlier = loader_threads()
         yield running
@@ -45,7 +50,7 @@ def spilled_bytes(tmp_path_factory, monkeypatch):
     """Gives the size of the blocks that are on the disk."""
     folder = tmp_path_factory.mktemp("blocks")
     monkeypatch.setattr(tempfile, "tempdir", str(folder))
-    blocks._own_folder.cache_clear()
+    blocks._folders.clear()
 
     def size(path):
         try:
@@ -54,4 +59,4 @@ def spilled_bytes(tmp_path_factory, monkeypatch):
             return 0
 
     yield lambda: sum(map(size, folder.glob("fastio-blocks-*/*")))
-    blocks._own_folder.cache_clear()
+    blocks._folders.clear()

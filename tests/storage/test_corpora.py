@@ -93,12 +93,12 @@ def test_urls_beside_files_in_forked_workers(server, local):
     ("statuses", "requests", "message"),
     [
         ([503, 429, 500], 4, None),
-        ([503] * 9, 4, "503.*after 4 attempts"),
+        ([503] * 9, 10, None),
         ([404], 1, "not found"),
         ([403], 1, "403"),
     ],
 )
-def test_retries_are_bounded(server, statuses, requests, message):
+def test_only_what_may_pass_is_asked_for_again(server, statuses, requests, message):
     dataset = fastio.SpeechDataset(f"{server.corpus}/train.csv", features="nemo")
     name = "bucket/corpus/clips/clip0-0.flac"
     server.failures[name] = list(statuses)
@@ -148,12 +148,12 @@ def test_a_files_name_is_requested_as_it_is(server, local, name, scheme):
     assert fastio.SpeechDataset(f"{root}/one.csv")[0]["audio"].tolist() == [0.25] * 1600
 
 
-def test_a_manifest_that_is_cut_at_a_line_end_is_an_error(server):
+def test_a_manifest_that_is_cut_at_a_line_end_is_asked_for_again(server):
     server.has_lengths = False
     assert len(fastio.Corpus(f"{server.corpus}/train.csv")) == 24
     server.failures["bucket/corpus/train.csv"] = ["reset"] * 4
-    with pytest.raises(CorpusError, match=r"train\.csv: the connection broke off"):
-        fastio.Corpus(f"{server.corpus}/train.csv")
+    assert len(fastio.Corpus(f"{server.corpus}/train.csv")) == 24
+    assert not server.failures["bucket/corpus/train.csv"]
 
 
 def test_a_server_without_validators_never_vouches_for_a_cache(server, local, folder):

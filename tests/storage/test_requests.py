@@ -5,8 +5,9 @@ import sys
 import fsspec
 import pytest
 
-from fastio.errors import MissingDependencyError
-from fastio.storage import remote, stores, transport
+from fastio.errors import MissingDependencyError, OutageError
+from fastio.storage import remote
+from fastio.storage.remote import buckets, transport
 from tests.storage.object_server import ObjectServer
 
 CONTENT = b"".join(b"line %d\n" % number for number in range(1000))
@@ -22,12 +23,12 @@ def url(server):
 
 @pytest.mark.parametrize("folder", ["s3://hub/o/n", "gs://hub/o/n", "hf://datasets/o/n@v1"])
 def test_listings_and_answers_agree_on_a_version(url, folder):
-    [(name, listed)] = remote.list_tree(folder).items()
+    [(name, listed)] = remote.list_folder(folder, recursive=True).items()
     assert (name, listed.size_bytes) == ("a.bin", len(CONTENT))
     assert remote.read(f"{folder}/a.bin") == (CONTENT, listed)
-    assert remote.read_range(f"{folder}/a.bin", 8000, 9999) == (CONTENT[8000:], listed)
+    assert remote.read(f"{folder}/a.bin", (8000, 9999)) == (CONTENT[8000:], listed)
     assert remote.state_of(f"{folder}/a.bin") == listed
-    assert remote.list_tree(f"{folder}/a.bin") == {}
+    assert remote.list_folder(f"{folder}/a.bin", recursive=True) == {}
 
 
 @pytest.mark.parametrize("fault", ["stall", "stall midway", "reset", 429, 408, 502])
@@ -42,7 +43,8 @@ def test_a_passing_fault_costs_one_more_request(server, url, monkeypatch, fault,
 def test_a_stalled_server_is_given_up(server, url, monkeypatch):
     monkeypatch.setattr(transport, "READ_SECONDS", 0.1)
     server.failures[NAME] = ["stall"] * 9
-    with pytest.raises(remote.RemoteError, match=r"^no answer for 0\.1 s, after 2 attempts$"):
+    monkeypatch.setenv("FASTIO_MAX_OUTAGE_SECONDS", "0.2")
+    with pytest.raises(OutageError, match=r"a\.bin: no answer for 0\.1 s, for 0\.2 s\. To wait"):
         remote.read(url)
 
 
@@ -56,7 +58,7 @@ def test_a_download_that_breaks_off_starts_its_file_again(server, url, tmp_path)
 def test_a_bucket_in_another_region(server, url):
     server.region = "eu-west-1"
     assert remote.read(f"s3://{NAME}")[0] == CONTENT
-    assert list(remote.list_tree("s3://hub/o")) == ["n/a.bin"]
+    assert list(remote.list_folder("s3://hub/o", recursive=True)) == ["n/a.bin"]
     assert server.requests.total() == 3
 
 
@@ -76,7 +78,7 @@ def test_a_signed_url_is_sent_as_it_is_and_not_shown(server, url):
 def test_a_server_without_ranges_is_not_taken_at_its_word(server, url):
     server.has_ranges = False
     with pytest.raises(remote.NoRangesError):
-        remote.read_range(url, 10, 20)
+        remote.read(url, (10, 20))
 
 
 def test_a_proxy_is_used(server, url, monkeypatch):
@@ -85,7 +87,8 @@ def test_a_proxy_is_used(server, url, monkeypatch):
         assert remote.read(url)[0] == CONTENT
         assert (proxy.downloads, server.downloads) == (1, 0)
         monkeypatch.setenv("HTTPS_PROXY", proxy.url)
-        with pytest.raises(remote.RemoteError, match="Tunnel connection failed"):
+        monkeypatch.setenv("FASTIO_MAX_OUTAGE_SECONDS", "0")
+        with pytest.raises(OutageError, match="Tunnel connection failed"):
             remote.read(url.replace("http:", "https:"))
         assert "CONNECT" in {method for method, _ in proxy.requests}
 
@@ -96,7 +99,7 @@ def test_tokens_are_sent(server, url, monkeypatch):
 
     server.token = "dummy"
     assert remote.read("hf://datasets/o/n/a.bin")[0] == CONTENT
-    monkeypatch.setattr(stores, "_GOOGLE_ENDPOINT", server.url)
+    monkeypatch.setattr(buckets, "_GOOGLE_ENDPOINT", server.url)
     monkeypatch.delenv("STORAGE_EMULATOR_HOST")
     monkeypatch.setattr(google.auth, "default", lambda scopes: (Credentials("made-up"), None))
     assert remote.read(f"gs://{NAME}")[0] == CONTENT

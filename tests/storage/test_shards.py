@@ -12,7 +12,6 @@ import pytest
 import fastio
 from fastio.corpus.store import scanning
 from fastio.errors import AudioError, CorpusError, FastioWarning
-from fastio.storage import user_cache
 from tests.loading.helpers import eventually
 from tests.storage import layouts
 
@@ -180,8 +179,8 @@ def test_helper_processes_make_the_same_scans(upload, monkeypatch):
     monkeypatch.setattr(scanning, "usable_cores", lambda: 2)
 
     def wait_for_the_helper(scan):
-        assert eventually(scan.path.exists)
-        return user_cache.read_checked(scan.path)
+        assert eventually(lambda: scan.is_done)
+        return scan.memo.read()[1]
 
     monkeypatch.setattr(scanning.Scan, "result", wait_for_the_helper)
     assert_rows(folder, rows)

@@ -14,10 +14,11 @@ from fastio.audio.decode import decode
 from fastio.audio.part import Part
 from fastio.audio.source import AudioSource
 from fastio.limits import Limits
-from fastio.storage import blocks, files, mounts
+from fastio.storage import blocks, mounts
 from fastio.storage.remote import RemoteFiles
 from fastio.storage.shards import GzipShard, Shard
 from fastio.storage.sources import Deferred, Sources, failure
+from fastio.storage.versions import version_of
 from tests.loading.helpers import eventually
 
 ROW_BYTES = 100_000
@@ -34,7 +35,7 @@ def content_of(part):
 
 
 def rows_of(location, count, kind=Shard):
-    shard = kind(str(location), files.versions([str(location)])[str(location)])
+    shard = kind(str(location), version_of(str(location)))
     starts = range(0, count * ROW_BYTES, ROW_BYTES)
     return [Part(Deferred(shard.location, start, ROW_BYTES, None, shard)) for start in starts]
 
@@ -67,7 +68,7 @@ def test_as_many_requests_run_as_were_asked_for(server):
 
 def test_a_failed_download_gives_its_cause_alone(server):
     [part] = Sources(0).fetch([Part(Deferred(f"{server.url}/a.wav", 0, -1, None, RemoteFiles("")))])
-    assert failure(part.source) == f"{server.url}/a.wav: not found"
+    assert str(failure(part.source)) == f"{server.url}/a.wav: not found"
 
 
 def test_a_window_is_read_in_a_few_requests_and_dropped_two_later(server, shard, spilled_bytes):
@@ -101,14 +102,15 @@ def test_a_replaced_shard_is_never_read(server, kind, is_remote):
     assert content_of(Sources(0).fetch(rows)[0]) == b"a" * ROW_BYTES
     path.write_bytes(pack(b"b" * ROW_BYTES))
     os.utime(path, (1, 1))
-    assert "a.tar (at byte 0): it has changed" in failure(Sources(0).fetch(rows)[0].source)
+    error = failure(Sources(0).fetch(rows)[0].source)
+    assert "a.tar (at byte 0): it has changed" in str(error) and error.kind == "changed"
 
 
 def test_a_failed_block_is_tried_again_later_but_not_for_each_row(server, shard, monkeypatch):
     rows, sources = rows_of(f"{server.url}/a.tar", 10), Sources(0)
     sources.expect("all", lambda: [part.source for part in rows], start=False)
-    server.failures["a.tar"] = [403]
-    assert all("403" in failure(part.source) for part in sources.fetch(rows))
+    server.failures["a.tar"] = [404]
+    assert all(failure(part.source).kind == "missing" for part in sources.fetch(rows))
     monkeypatch.setattr(blocks, "RETRY_SECONDS", 0)
     assert b"".join(map(content_of, sources.fetch(rows))) == shard[: 10 * ROW_BYTES]
     assert server.downloads == 2

@@ -19,7 +19,7 @@ import fastio
 from fastio.batching.window_planner import WindowPlanner
 from fastio.errors import AudioError
 from fastio.loader import sampling
-from fastio.storage import transport
+from fastio.storage.remote import transport
 from tests.storage import layouts
 
 SHARDS, PER_SHARD = 8, 120

@@ -11,7 +11,7 @@ from typing import Any
 
 from fastio.corpus.table.labels import Labels
 from fastio.corpus.table.table import Table
-from fastio.errors import CorpusError, FastioError, FastioWarning, SettingError
+from fastio.errors import CorpusError, FastioError, FastioWarning, SettingError, StorageError
 from fastio.storage.remote import is_url
 
 # A word may start at a capital, as in `myValSet`.
@@ -121,6 +121,8 @@ def _read(found: list[dict[str, bool]], name: str, read: Callable[[Any], Table])
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", FastioWarning)  # They are not about this list.
                 tables.append(read(path))
+        except StorageError:
+            raise
         except FastioError as error:
             if is_certain:
                 raise CorpusError(

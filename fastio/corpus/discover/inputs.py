@@ -6,15 +6,11 @@ from dataclasses import dataclass, field
 from hashlib import sha256
 from pathlib import Path
 
-from fastio._util.system import user_cache_folder
 from fastio.corpus.discover import patterns
 from fastio.corpus.discover.files import in_counting_order, list_folder
 from fastio.errors import CorpusError
-from fastio.storage import files, remote
-
-
-def _usual_scans_folder() -> Path:
-    return user_cache_folder().absolute() / "shard-scans-v1"
+from fastio.storage import remote
+from fastio.storage.versions import versions_of
 
 
 @dataclass
@@ -27,7 +23,7 @@ class Inputs:
     """Versions that a listing has given, so that no request is needed."""
     listings: dict[str, str] = field(default_factory=dict)
     """For each remote folder or pattern, a digest of the names that it had."""
-    scans_folder: Path = field(default_factory=_usual_scans_folder)
+    scans_folder: Path | None = None
     _names: dict[str, list[str]] = field(default_factory=dict)
 
     def location(self, path: Path) -> str:
@@ -41,12 +37,15 @@ class Inputs:
     def note(self, path: Path) -> None:
         """To be called before a manifest is read. A stand-in was noted when it was downloaded."""
         if (name := str(path)) not in self.versions and self.location(path) == name:
-            self.versions |= files.versions([name])
+            self.versions |= versions_of([name])
 
     def listing(self, url: str) -> list[str]:
         """The objects that a folder holds or a pattern matches, named from its folder."""
         folder, pattern = patterns.split_glob(url)
-        found = remote.list_tree(folder, recursive=not pattern or "/" in pattern or "**" in pattern)
+        found = remote.list_folder(
+            folder, recursive=not pattern or "/" in pattern or "**" in pattern
+        )
+        found = {name: state for name, state in found.items() if state}
         names = [name for name in found if not pattern or patterns.matches(pattern, name)]
         self.listed |= {f"{folder}/{name}": found[name].version for name in names}
         self.listings[url] = sha256(os.fsencode("\0".join(names))).hexdigest()
@@ -67,7 +66,7 @@ class Inputs:
         locations = list(map(self.location, paths))
         new = [place for place in locations if place not in self.versions]
         self.versions |= {place: self.listed[place] for place in new if place in self.listed}
-        self.versions |= files.versions(place for place in new if place not in self.listed)
+        self.versions |= versions_of(place for place in new if place not in self.listed)
         return [(place, self.versions[place] or _refuse(place)) for place in locations]
 
 

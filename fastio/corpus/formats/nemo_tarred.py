@@ -16,8 +16,9 @@ from fastio.corpus.parse.tar_index import Member
 from fastio.corpus.store import scanning
 from fastio.corpus.table.ids import default_id
 from fastio.errors import CorpusError
-from fastio.storage import files, remote
+from fastio.storage import remote
 from fastio.storage.shards import Shard
+from fastio.storage.versions import version_of
 
 # NeMo stores a recording once, and calls its further segments name-sub1.wav and so on.
 _SEGMENT_MARK = re.compile(r"-sub\d+(?=\.\w+$|$)")
@@ -72,7 +73,7 @@ class TarredSet:
         folder = self._options.inputs.location(self._folder)
         if is_marked and remote.is_url(folder) and not remote.can_list(folder):
             url = f"{folder}/audio_{number}.tar"
-            return number is not None and files.versions([url])[url] is not None
+            return number is not None and version_of(url) is not None
         names = (
             self._options.inputs.names_in(self._folder)
             if is_marked

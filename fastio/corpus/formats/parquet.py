@@ -27,6 +27,7 @@ from fastio.corpus.store.scanning import Scan
 from fastio.errors import CorpusError
 from fastio.storage import files, remote
 from fastio.storage.fetched import Deferred
+from fastio.storage.versions import size_in
 
 _BATCH_BYTES = 16 << 20
 
@@ -85,7 +86,7 @@ class _Allowance:
 
     def __init__(self, file: pq.ParquetFile, scan: Scan) -> None:
         self._file, self._path = file, remote.shown(scan.location)
-        self._limit = self._left = scan.limits.unpacked_bytes(files.size_in(scan.version))
+        self._limit = self._left = scan.limits.unpacked_bytes(size_in(scan.version))
         groups = list(map(file.metadata.row_group, range(file.num_row_groups)))
         columns = [group.column(n) for group in groups for n in range(group.num_columns)]
         # Runs of one value take no room in a page, but a byte or more each once they are read.

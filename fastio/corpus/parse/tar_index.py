@@ -16,6 +16,7 @@ from fastio.corpus.store.scanning import Scan
 from fastio.errors import CorpusError
 from fastio.storage import files, remote
 from fastio.storage.shards import BLOCK_BYTES, GzipShard, Shard
+from fastio.storage.versions import size_in
 
 TEXT_SUFFIXES = (".txt", ".text", ".lab", ".json", ".cls")
 _NOT_AUDIO = (".npy", ".npz", ".llc", ".pt", ".pth", ".pkl", ".jpg", ".png", ".nodata", ".nometa")
@@ -78,7 +79,7 @@ def _scan(scan: Scan) -> bytes:
 
 def _members(file: BinaryIO, shard: str, scan: Scan, is_gzipped: bool) -> Iterator[Member]:
     seen: dict[str, Member] = {}
-    max_bytes = scan.limits.unpacked_bytes(files.size_in(scan.version))
+    max_bytes = scan.limits.unpacked_bytes(size_in(scan.version))
     in_place = None if is_gzipped or remote.is_url(scan.location) else scan.location
     with tarfile.open(fileobj=file, mode="r:") as archive:
         for entry in archive:

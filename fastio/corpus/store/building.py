@@ -1,8 +1,10 @@
 """`fastio index`: builds an index in a folder of the user's choice, on one machine or many."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
+from fastio._util.atomic import PARTIAL_NAME, locked
 from fastio._util.progress import progress_bar
 from fastio._util.ray import cluster
 from fastio.corpus.discover.inputs import Inputs
@@ -11,8 +13,8 @@ from fastio.corpus.reading import Reading
 from fastio.corpus.store import opening, scanning, schema
 from fastio.corpus.store.scanning import Scan
 from fastio.corpus.table.table import Table
-from fastio.errors import CorpusError, FastioError, SettingError
-from fastio.storage import remote, user_cache
+from fastio.errors import CorpusError, FastioError, SettingError, StorageError
+from fastio.storage import remote
 
 
 def build_index(
@@ -25,19 +27,33 @@ def build_index(
     _refuse_secret(next(filter(remote.has_secret, map(str, given)), None))  # Before any scan.
     out = out.expanduser().absolute()
     folder, path = out / "scans", out / opening.FILE_NAME
-    folder.mkdir(parents=True, exist_ok=True)
+    with _writing_to(out):
+        folder.mkdir(parents=True, exist_ok=True)
     if shard or ray:
         with reading.mirrored(Inputs(scans_folder=folder)) as (source, options, _):
             scans = scans_of_source(source, options)
         own = scans[shard[0] :: shard[1]] if shard else scans
         _scan_on_ray(own, ray) if ray else scanning.finish(own)
-        if missing := sum(not scan.path.exists() for scan in scans):
+        if missing := sum(not scan.is_done for scan in scans):
             return missing
-    with user_cache.locked(path):  # Several parts may finish together.
+    with locked(path):  # Several parts may finish together.
         table = reading.table(inputs := Inputs(scans_folder=folder))
         _refuse_unfit(table, inputs)
-        opening.save(path, opening.with_seconds(table, reading.options.limits), inputs)
+        table = opening.with_seconds(table, reading.options.limits)
+        with _writing_to(out):
+            for left in (*out.iterdir(), *folder.iterdir()):
+                if PARTIAL_NAME.fullmatch(left.name):  # Of a part that was killed.
+                    left.unlink(missing_ok=True)
+            opening.save(path, table, inputs)
     return 0
+
+
+@contextmanager
+def _writing_to(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise StorageError.of_writing(folder, error) from None
 
 
 def _refuse_secret(url: str | None) -> None:
@@ -63,7 +79,7 @@ def _refuse_unfit(table: Table, inputs: Inputs) -> None:
 
 def _scan_on_ray(scans: Sequence[Scan], address: str) -> None:
     """The results come back, so the nodes need to reach the shards but not the index's folder."""
-    missing = [scan for scan in scans if not scan.path.exists()]
+    missing = [scan for scan in scans if not scan.is_done]
     with (
         cluster(address, "indexing") as ray,
         progress_bar("Scanning shards", len(missing)) as advance,
@@ -76,16 +92,16 @@ def _scan_on_ray(scans: Sequence[Scan], address: str) -> None:
                 scan = waiting.pop(finished)
                 if isinstance(result := ray.get(finished), FastioError):
                     raise result
-                user_cache.write_checked(scan.path, result)
+                scan.memo.write(*result)
                 advance(1)
         finally:
             for unfinished in waiting:
                 ray.cancel(unfinished)
 
 
-def _make(scan: Scan) -> bytes | FastioError:
+def _make(scan: Scan) -> tuple[bytes, str] | FastioError:
     """An error is returned, since Ray would bury a raised one in its own traceback."""
     try:
-        return scan.made()
+        return scan.made(), scan.version
     except FastioError as error:
         return error

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from fastio._util.atomic import locked
 from fastio.corpus.discover.files import walk
 from fastio.corpus.discover.inputs import Inputs
 from fastio.corpus.discover.patterns import expand_ranges
@@ -23,7 +24,8 @@ from fastio.corpus.store.file import VERSION, DamagedIndexError, IndexFile, writ
 from fastio.corpus.table.table import Table
 from fastio.errors import CorpusError
 from fastio.limits import Limits
-from fastio.storage import files, remote, user_cache
+from fastio.storage import remote, user_cache
+from fastio.storage.versions import is_same, versions_of
 
 FILE_NAME = "fastio-index"
 MIN_ROWS = 1 << 20
@@ -98,7 +100,7 @@ def through_index(
     if table := _current(path, names):
         return table
     if not small.exists():
-        with user_cache.locked(path):
+        with locked(path):
             if table := _current(path, names):
                 return table
             if not small.exists():
@@ -152,8 +154,11 @@ def _current(path: Path, names: list[str]) -> Table | None:
 
 def _changed_input(file: IndexFile, listed: Mapping[str, str | None] = {}) -> str | None:
     stored: dict[str, str] = file.contents["inputs"]
-    now = {**listed, **files.versions(place for place in stored if place not in listed)}
-    return next((place for place, version in stored.items() if now[place] != version), None)
+    now = {**listed, **versions_of(place for place in stored if place not in listed)}
+    return next(
+        (place for place, version in stored.items() if not is_same(place, version, now[place])),
+        None,
+    )
 
 
 def _matches(name: str) -> list[str]:

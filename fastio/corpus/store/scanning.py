@@ -4,7 +4,6 @@ A scan is locked while it is made. Helper processes, other ranks and the parts o
 therefore share the work without talking to one another.
 """
 
-import hashlib
 import math
 import os
 import pickle
@@ -15,35 +14,49 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from fastio._util.atomic import locked
 from fastio._util.progress import progress_bar
 from fastio._util.system import usable_cores
 from fastio._util.threads import ordered_map
 from fastio.audio.source import AudioSource
 from fastio.errors import AudioError, CorpusError, FastioError, MissingDependencyError
 from fastio.limits import Limits
-from fastio.storage import files, remote, user_cache
+from fastio.storage import remote
+from fastio.storage.fetched import kind_of
+from fastio.storage.memo import Memo
+from fastio.storage.versions import is_same, sealed, size_in
 
 SHARD_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".parquet")
 
+_KIND = "shard-scans-v2"
+"""Raised when a release measures or lists a shard's members differently."""
 _THREADS = 4
 _BYTES_FOR_A_HELPER = 256 << 20
 
 
-@dataclass(frozen=True)
+@dataclass
 class Scan:
     make: Callable[["Scan"], bytes]
     """A module's function, since it goes to other processes."""
     location: str
     version: str
+    """It is sealed once there is a result."""
     limits: Limits
-    folder: Path
+    folder: Path | None
+    """That of an index, or None for the user's cache folder."""
     column: str | None = None
     """The audio's, if the caller has chosen one."""
 
     @property
-    def path(self) -> Path:
-        key = f"{remote.shown(self.location)}\0{self.version}\0{self.column}"
-        return self.folder / hashlib.sha256(os.fsencode(key)).hexdigest()[:32]
+    def memo(self) -> Memo:
+        name = f"{remote.shown(self.location)}\0{self.make.__module__}\0{self.column}"
+        path = Memo.of(_KIND, name).path
+        return Memo(self.folder / path.name, is_required=True) if self.folder else Memo(path)
+
+    @property
+    def is_done(self) -> bool:
+        known = self.memo.version()
+        return bool(known and is_same(self.location, known, self.version))
 
     def seconds_of(self, clip: AudioSource) -> float:
         """NaN if its header cannot be read. Loading the row then tells why."""
@@ -56,18 +69,30 @@ class Scan:
 
     def result(self, *, wait: bool = True) -> bytes | None:
         """None if another process is at it, and `wait` is false."""
-        if (stored := user_cache.read_checked(self.path)) is not None:
+        if (stored := self._stored()) is not None:
             return stored
-        with user_cache.locked(self.path, wait=wait) as is_mine:
-            if is_mine and (stored := user_cache.read_checked(self.path)) is None:
-                user_cache.write_checked(self.path, stored := self.made())
+        with locked(self.memo.path, wait=wait) as is_mine:
+            if is_mine and (stored := self._stored()) is None:
+                self.memo.write(stored := self.made(), self.version)
         return stored
 
     def made(self) -> bytes:
+        self.version = sealed(self.location, self.version)
         try:
             return self.make(self)
         except OSError as error:
-            raise CorpusError(f"{remote.shown(self.location)}: {error.strerror or error}") from None
+            cause = error.strerror or error
+            raise CorpusError(cause, path=self.location, kind=kind_of(error)) from None
+
+    def _stored(self) -> bytes | None:
+        known, result = self.memo.read() or ("", None)
+        if result is None or not is_same(self.location, known, self.version):
+            return None
+        if not known.startswith(self.version):  # The same bytes, with other times.
+            known = sealed(self.location, self.version)
+            self.memo.write(result, known)
+        self.version = known
+        return result
 
 
 def results(scans: Sequence[Scan]) -> Iterator[bytes]:
@@ -81,7 +106,7 @@ def results(scans: Sequence[Scan]) -> Iterator[bytes]:
 
 def finish(scans: Sequence[Scan]) -> None:
     """Makes those that are missing, together, for a caller that will ask for them one by one."""
-    for _ in results([scan for scan in scans if not scan.path.exists()]):
+    for _ in results([scan for scan in scans if not scan.is_done]):
         pass
 
 
@@ -91,8 +116,8 @@ def _helpers(scans: Sequence[Scan]) -> Iterator[None]:
 
     They are started as a module, since multiprocessing would run the user's script again.
     """
-    missing = [scan for scan in scans if not scan.path.exists()]
-    worth = sum(files.size_in(scan.version) for scan in missing) // _BYTES_FOR_A_HELPER
+    missing = [scan for scan in scans if not scan.is_done]
+    worth = sum(size_in(scan.version) for scan in missing) // _BYTES_FOR_A_HELPER
     count = min(usable_cores() - 1, len(missing) - 1, worth)
     with ExitStack() as cleanup:
         for number in range(count if os.environ.get("LOCAL_RANK", "0") == "0" else 0):
@@ -116,7 +141,7 @@ def help_scanning() -> None:
     parent = os.getppid()
 
     def attempt(scan: Scan) -> None:
-        if os.getppid() == parent and not scan.path.exists():
+        if os.getppid() == parent and not scan.is_done:
             with suppress(FastioError):
                 scan.result(wait=False)
 
