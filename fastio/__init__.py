@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from fastio.loader import Loader
     from fastio.precomputing.cached import cached
     from fastio.precomputing.precompute import precompute
+    from fastio.storage.durations import durations
     from fastio.text import Characters, Phonemes, SentencePiece
 
 _MODULE_OF_NAME: dict[str, str] = {
@@ -37,6 +38,7 @@ _MODULE_OF_NAME: dict[str, str] = {
     "SpeechDataset": "fastio.dataset",
     "cached": "fastio.precomputing.cached",
     "collate": "fastio.dataset",
+    "durations": "fastio.storage.durations",
     "find_budget": "fastio.diagnose.budget",
     "load": "fastio.audio.load",
     "monitor": "fastio.diagnose.recording",
@@ -62,6 +64,7 @@ __all__ = [
     "SpeechDataset",
     "cached",
     "collate",
+    "durations",
     "find_budget",
     "load",
     "monitor",

@@ -69,7 +69,7 @@ def test_unreadable_files_are_nan_and_tried_again(folder):
 
 def test_a_damaged_cache_is_never_served(folder, cache):
     assert Corpus(folder).durations.tolist() == SECONDS
-    [path] = cache.glob("durations-v1/*")
+    [path] = cache.glob("durations-v2/*[0-9a-f]")
     path.write_bytes(path.read_bytes().replace(np.float64(0.05).tobytes(), bytes(8)))
     assert Corpus(folder).durations.tolist() == SECONDS
 

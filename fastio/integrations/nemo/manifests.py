@@ -13,7 +13,7 @@ import numpy as np
 
 from fastio.audio.probe import probe
 from fastio.corpus import Corpus
-from fastio.errors import CorpusError, FastioError, SettingError
+from fastio.errors import AudioError, CorpusError, MissingDependencyError, SettingError
 from fastio.integrations._options import Options
 from fastio.integrations.nemo.sections import Section
 
@@ -126,7 +126,7 @@ def _cropped(corpus: Corpus, section: Section) -> Corpus:
     """Without Lhotse, every row is cropped to its duration, and times round down to a sample."""
     rate = section.get("sample_rate", 16000)
     if len(corpus):
-        with suppress(FastioError):  # Loading that row will report why.
+        with suppress(AudioError, MissingDependencyError):  # Loading that row will report why.
             rate = probe(corpus.table.source(0)).sample_rate
     offsets, durations = corpus.table.column("offset"), corpus.table.column("duration")
     has_span = durations * rate >= 1
