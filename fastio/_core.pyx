@@ -12,6 +12,7 @@ import numpy as np
 include "_binding/errors.pxi"
 include "_binding/simd.pxi"
 include "_binding/audio.pxi"
+include "_binding/celt.pxi"
 include "_binding/features.pxi"
 include "_binding/cache.pxi"
 include "_binding/steps.pxi"

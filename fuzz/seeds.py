@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from tests.audio.flac_writer import STEREO_CODES, flac
+from tests.audio.libopus import encode, music
 from tests.audio.mp3_writer import LINBITS_TABLES, MODES, random_mp3
 from tests.audio.ogg_writer import repaged
 from tests.audio.signals import ID3V1_TAG, encoded, encoded_by_ffmpeg, id3v2_tag, voice
@@ -17,6 +18,15 @@ def wav_seeds():
     subtypes = ["PCM_U8", "PCM_16", "PCM_24", "PCM_32", "FLOAT", "DOUBLE", "ULAW", "ALAW"]
     for (format, endian), subtype, channels in product(layouts, subtypes, [1, 2, 3]):
         yield encoded(voice(40, channels), format, subtype, endian=endian)
+
+
+def celt_seeds():
+    """Two bytes of settings, then packets, each after two bytes of length."""
+    settings = product([1, 2], [120, 240, 480, 960, 2880], [12, 64, 300])
+    for number, (channels, samples, kbps) in enumerate(settings):
+        packets = encode(music(channels)[9000 : 9000 + 6 * samples], samples, kbps)
+        body = b"".join(len(packet).to_bytes(2, "little") + packet for packet in packets)
+        yield bytes([number, 5 * number]) + body
 
 
 def flac_seeds():

@@ -6,6 +6,7 @@
 #include <atomic>
 #include <vector>
 
+#include "audio/celt/decoder.h"
 #include "audio/pcm.h"
 #include "error.h"
 
@@ -55,8 +56,25 @@ void OpusSpan::add(std::string_view packet) {
   packet_ends_.push_back(bytes_.size());
 }
 
+bool OpusSpan::decode_as_celt(int64_t skip, int64_t count, int channel, float* out,
+                              int64_t out_stride) const {
+  const int channels = head_.channels;
+  const bool is_plain = head_.streams == 1 && head_.stereo_streams == channels - 1 &&
+                        (channels == 1 || (channels == 2 && head_.mapping[1] == 1)) &&
+                        head_.mapping[0] == 0;
+  if (!is_plain) return false;
+  std::vector<celt::CodedFrame> frames;
+  for (size_t i = 0, start = 0; i < packet_ends_.size(); start = packet_ends_[i++]) {
+    if (!celt::add_frames({&bytes_[start], packet_ends_[i] - start}, frames)) return false;
+  }
+  if (skip < 0 || celt::samples_of(frames, sample_rate_) < skip + count) return false;
+  celt::decode(frames, {channels, sample_rate_, head_.gain}, skip, count, channel, out, out_stride);
+  return true;
+}
+
 void OpusSpan::decode(int64_t skip, int64_t count, int channel, float* out,
                       int64_t out_stride) const {
+  if (decode_as_celt(skip, count, channel, out, out_stride)) return;
   const Libopus* const library = libopus;
   if (!library) throw ClipError("libopus is no longer in use");
   const int channels = head_.channels;

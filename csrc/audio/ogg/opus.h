@@ -1,4 +1,4 @@
-// Opus, decoded by a libopus that is found at run time.
+// Opus: spans that are all CELT go to audio/celt, others to a libopus that is found at run time.
 #pragma once
 
 #include <memory>
@@ -28,6 +28,10 @@ class OpusSpan {
   void decode(int64_t skip, int64_t count, int channel, float* out, int64_t out_stride) const;
 
  private:
+  // False, with nothing written, unless it is one mono or stereo stream of sound CELT packets.
+  bool decode_as_celt(int64_t skip, int64_t count, int channel, float* out,
+                      int64_t out_stride) const;
+
   Codec head_;
   int sample_rate_;
   std::string bytes_;
