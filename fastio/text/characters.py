@@ -31,6 +31,8 @@ class Characters(SymbolTokenizer):
         cleaner: "basic" (NFC, lowercase, single spaces), "english" (that, and numbers, amounts,
             times and abbreviations in words), a function or None. "auto" is "basic" with the
             default vocabulary, and None with the caller's, which may have capitals.
+        separator: Symbols are what lies between these, as phones do in "n i3 h ao3". A space
+            stands for any whitespace.
         add_blank: Put the blank before, between and after the symbols.
         add_bos_eos: Put BOS and EOS around all.
         on_unknown: Which rows with symbols outside the vocabulary are refused: those that would
@@ -46,10 +48,12 @@ class Characters(SymbolTokenizer):
         vocabulary: Symbols | None = None,
         *,
         cleaner: CleanerChoice = "auto",
+        separator: str | None = None,
         add_blank: bool = False,
         add_bos_eos: bool = False,
         on_unknown: OnUnknown = "auto",
     ) -> None:
+        self._separator = _checked_separator(separator)
         if cleaner == "auto":
             cleaner = "basic" if vocabulary is None else None
         super().__init__(
@@ -59,7 +63,8 @@ class Characters(SymbolTokenizer):
             add_bos_eos=add_bos_eos,
             on_unknown=on_unknown,
         )
-        if not isinstance(vocabulary, Vocabulary) and is_f5_vocabulary(self.vocabulary.ids):
+        is_explicit = separator or isinstance(vocabulary, Vocabulary)
+        if not is_explicit and is_f5_vocabulary(self.vocabulary.ids):
             raise SettingError(
                 "this is F5-TTS's vocabulary, whose pinyin syllables would match inside other "
                 "words; use Characters.from_f5(path), or pass fastio.text.Vocabulary(symbols) if "
@@ -70,7 +75,8 @@ class Characters(SymbolTokenizer):
     def from_corpus(cls, corpus: Any, **overrides: Any) -> "Characters":
         """The sorted characters of a corpus's transcripts, after the four special symbols.
 
-        `corpus` is a `Corpus`, or anything that `Corpus` opens. A `cleaner` runs first.
+        `corpus` is a `Corpus`, or anything that `Corpus` opens. A `cleaner` runs first. With a
+        `separator`, they are the symbols between it.
         """
         from fastio.corpus import Corpus  # Slow to import, and inference does without.
 
@@ -78,9 +84,10 @@ class Characters(SymbolTokenizer):
         texts, choice = corpus.texts, overrides.get("cleaner")
         tags = tags_of(corpus.languages, len(texts))
         cleaner = Cleaner(None if choice == "auto" else choice)
+        separator = _checked_separator(overrides.get("separator"))
         found: set[str] = set()
         for text in cleaner.clean_rows(texts, tags, range(len(texts)), {}):
-            found.update(text)
+            found.update(_split(text, separator))
         if not found:
             raise SettingError("no row of the corpus has a transcript to take characters from")
         return cls(**{"vocabulary": with_special_symbols(sorted(found)), **overrides})
@@ -112,6 +119,12 @@ class Characters(SymbolTokenizer):
         """The tokenizer of a Coqui TTS model without phonemes, from its config or its path."""
         return cls(**coqui_arguments(config, phonemes=False) | overrides)
 
+    def decode(self, ids: Iterable[int]) -> str:
+        return self.vocabulary._spell(ids, self._separator or "")
+
+    def _settings(self) -> dict[str, Any]:
+        return {"separator": self._separator, **super()._settings()}
+
     def __repr__(self) -> str:
         return f"<Characters with {self.vocab_size} ids>"
 
@@ -122,7 +135,20 @@ class Characters(SymbolTokenizer):
     def _encode(self, texts: Sequence[str], languages: Sequence[str]) -> TokenTable:
         errors: dict[int, str] = {}
         cleaned = self._cleaner.clean_rows(texts, languages, range(len(texts)), errors)
-        return self._encode_symbols(cleaned).failing(errors)
+        rows = [_split(text, self._separator) for text in cleaned]
+        return self._encode_symbols(rows).failing(errors)
+
+
+def _checked_separator(separator: Any) -> str | None:
+    if separator is not None and not (isinstance(separator, str) and separator):
+        raise SettingError(f"separator must be None or a non-empty string; got {separator!r}")
+    return separator
+
+
+def _split(text: str, separator: str | None) -> Sequence[str]:
+    if separator is None:
+        return text
+    return text.split() if separator == " " else [each for each in text.split(separator) if each]
 
 
 class _F5(Characters):
@@ -132,6 +158,8 @@ class _F5(Characters):
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
+        if self._separator:
+            raise SettingError("F5-TTS cuts a text in its own way, so it takes no separator")
         self.pad_id = -1
 
     def decode(self, ids: Iterable[int]) -> str:

@@ -13,17 +13,18 @@ from typing import Any, Literal
 from fastio._util.progress import ProgressBar
 from fastio._util.system import user_cache_folder
 from fastio.errors import FastioWarning, SettingError, TextError
+from fastio.text import matcha
 from fastio.text.base import ROWS_PER_CHUNK, Encode, tags_of, why_not_text
 from fastio.text.cleaners import Cleaner, CleanerChoice
 from fastio.text.configs import coqui_arguments, piper_arguments
 from fastio.text.espeak import pool
-from fastio.text.espeak.installation import SOURCES, find_espeak, library_of
+from fastio.text.espeak.installation import SOURCES, Installation, find_espeak, library_of
 from fastio.text.espeak.modes import SENTENCE_BREAK, Style
 from fastio.text.espeak.voices import Voice, VoiceChooser
 from fastio.text.losses import OnUnknown
 from fastio.text.messages import cannot_tokenize, check_choice
 from fastio.text.scripts import Misreading, misreading, vanished_marks
-from fastio.text.symbols import Symbols, SymbolTokenizer
+from fastio.text.symbols import FUNCTION, Symbols, SymbolTokenizer
 from fastio.text.tokens import TokenTable, offsets_of, table_of_rows
 from fastio.text.transcription import Transcription
 from fastio.text.vocabulary import with_special_symbols
@@ -130,6 +131,12 @@ class Phonemes(SymbolTokenizer):
         """
         overrides.setdefault("espeak", "piper" if library_of("piper") else None)
         return cls(**piper_arguments(config) | overrides)
+
+    @classmethod
+    def from_matcha(cls, **overrides: Any) -> "Phonemes":
+        """The tokenizer of Matcha-TTS: its symbols and blanks, and its `english_cleaners2`."""
+        own = {"language": "en-us", "row_languages": False, "vocabulary": matcha.vocabulary()}
+        return _Matcha(**{**own, "add_blank": True, "on_unknown": "checkpoint", **overrides})
 
     def __repr__(self) -> str:
         return f"<Phonemes {self.language!r} in {self._style.mode} mode with {self.vocab_size} ids>"
@@ -282,21 +289,62 @@ class Phonemes(SymbolTokenizer):
             "espeak": self._source,
             "espeak_version": self.espeak_version,
             "espeak_fingerprint": self._fingerprint,
+            "espeak_rules": self._installation.rules_fingerprint(),
             **super()._settings(),
         }
 
     @classmethod
     def _from_settings(cls, settings: dict[str, Any], overrides: dict[str, Any]) -> "Phonemes":
         version, fingerprint = settings.pop("espeak_version"), settings.pop("espeak_fingerprint")
+        rules = settings.pop("espeak_rules", None)
+        allows_other = overrides.pop("allow_other_espeak", False)
         # A file that came with a checkpoint must not choose code to load, or a folder to write to.
         check_choice("espeak", settings["espeak"], [None, *SOURCES])
-        settings |= {"espeak_data": None, "cache": True}
-        tokenizer = cls(**cls._arguments(settings, overrides))
-        if tokenizer._fingerprint != fingerprint and tokenizer.espeak_version != version:
-            warnings.warn(
-                f"the tokenizer was saved with espeak-ng {version!r} and now runs on "
-                f"{tokenizer.espeak_version!r}, so some phonemes differ; choose one with espeak=",
-                FastioWarning,
-                stacklevel=3,
-            )
-        return tokenizer
+        arguments = cls._arguments(settings | {"espeak_data": None, "cache": True}, overrides)
+        if arguments.get("phonemized") or allows_other:
+            return cls(**arguments)
+
+        def is_same(installation: Installation) -> bool:
+            if (found := installation.fingerprint()) == fingerprint:
+                return True
+            # The same release, built for another system, has another library and the same rules.
+            has_same_rules = rules in (None, installation.rules_fingerprint())
+            return has_same_rules and pool.espeak_version(installation, found) == version
+
+        tokenizer = cls(**arguments)
+        if is_same(tokenizer._installation):
+            return tokenizer
+        for source in () if "espeak" in overrides else filter(library_of, SOURCES):
+            if is_same(find_espeak(source, arguments["espeak_data"])):
+                return cls(**{**arguments, "espeak": source})
+        now = tokenizer.espeak_version
+        raise SettingError(
+            f"it was saved with espeak-ng {version!r}, and this one "
+            f"{'has other dictionaries' if now == version else f'is {now!r}'}, so some words would "
+            "get other phonemes. Choose the same with espeak= and espeak_data=, or accept the "
+            "difference with allow_other_espeak=True"
+        )
+
+
+class _Matcha(Phonemes):
+    """Any `cleaner` runs before Matcha's own."""
+
+    _kind = "Matcha"
+
+    def __init__(self, *arguments: Any, cleaner: CleanerChoice = None, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self._first_cleaner = Cleaner(cleaner)
+
+    def _read(
+        self, transcribe: Transcription, texts: Sequence[str], tags: Sequence[str]
+    ) -> tuple[list[str], TokenTable]:
+        errors: dict[int, str] = {}
+        texts = self._first_cleaner.clean_rows(texts, tags, range(len(texts)), errors)
+        if not self._is_phonemized:
+            texts = list(map(matcha.clean_text, texts))
+        rows, checked = super()._read(transcribe, texts, tags)
+        return list(map(matcha.clean_phonemes, rows)), checked.failing(errors)
+
+    def _settings(self) -> dict[str, Any]:
+        choice = self._first_cleaner.choice
+        return {**super()._settings(), "cleaner": FUNCTION if callable(choice) else choice}

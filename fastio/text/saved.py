@@ -1,8 +1,9 @@
 """The file that `save` writes. It is one JSON object in UTF-8:
 
-{"format": "fastio-tokenizer", "version": 2, "kind": <class name>, "settings": {<its arguments>}}
+{"format": "fastio-tokenizer", "version": 3, "kind": <class name>, "settings": {<its arguments>}}
 
-In version 1, `on_unknown` is "warn" unless the caller chose "raise".
+In version 1, `on_unknown` is "warn" unless the caller chose "raise". Version 3 adds `separator`
+to `Characters`, and to `Phonemes` `espeak_rules`, a hash of espeak-ng's dictionaries.
 """
 
 import json
@@ -13,7 +14,7 @@ from fastio._util.atomic import replacing
 from fastio.errors import SettingError
 
 _FORMAT = "fastio-tokenizer"
-_VERSION = 2
+_VERSION = 3
 
 
 def write_tokenizer(path: Path, kind: str, settings: dict[str, Any]) -> None:
@@ -31,7 +32,7 @@ def read_tokenizer(path: Path) -> tuple[str, dict[str, Any]]:
     kind, settings = document.get("kind"), document.get("settings")
     if document.get("format") != _FORMAT:
         raise SettingError(f"{path} is not a tokenizer that fastio saved")
-    if (version := document.get("version")) not in (1, _VERSION):
+    if (version := document.get("version")) not in (1, 2, _VERSION):
         raise SettingError(f"{path} has format version {version!r}; upgrade fastio to read it")
     if not (isinstance(kind, str) and isinstance(settings, dict)):
         raise SettingError(f"{path} is damaged: it lacks its kind or its settings")

@@ -73,7 +73,7 @@ class SymbolTokenizer(Tokenizer):
             )
         return self.vocabulary.ids[symbol]
 
-    def _encode_symbols(self, rows: Sequence[str]) -> TokenTable:
+    def _encode_symbols(self, rows: Sequence[Sequence[str]]) -> TokenTable:
         ids, offsets, unknown = self.vocabulary._look_up(rows)
         if self._blank_id is not None or self._end_ids:
             lengths = np.diff(offsets)

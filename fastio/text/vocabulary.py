@@ -76,16 +76,24 @@ class Vocabulary:
     def _settings(self) -> dict[str, Any]:
         return {"symbols": self.ids, **self._specials}
 
-    def _look_up(self, rows: Sequence[str]) -> tuple[Ids, NDArray[np.int64], dict[int, list[str]]]:
-        """The flat ids of known symbols, their offsets, and the unknown symbols of each row."""
+    def _look_up(
+        self, rows: Sequence[Sequence[str]]
+    ) -> tuple[Ids, NDArray[np.int64], dict[int, list[str]]]:
+        """The flat ids of known symbols, their offsets, and the unknown symbols of each row.
+
+        A row is a text, or a list of its symbols.
+        """
         symbols: Sequence[str]
-        if self._cluster_pattern:
-            split_rows = [self._cluster_pattern.findall(row) for row in rows]
+        texts = [row for row in rows if isinstance(row, str)]
+        if self._cluster_pattern or len(texts) < len(rows):
+            pattern = self._cluster_pattern
+            split_rows = [pattern.findall(text) for text in texts] if pattern and texts else rows
+            known = self._ids_in_text
             symbols = [symbol for row in split_rows for symbol in row]
-            ids = compact(np.array([self.ids.get(each, _UNKNOWN) for each in symbols], np.int64))
+            ids = compact(np.array([known.get(each, _UNKNOWN) for each in symbols], np.int64))
             offsets = offsets_of([len(row) for row in split_rows])
         else:
-            symbols = "".join(rows)
+            symbols = "".join(texts)
             code_points = np.frombuffer(symbols.encode("utf-32-le", "surrogatepass"), "<u4")
             ids = self._id_of_code_point.take(code_points, mode="clip")
             offsets = offsets_of([len(row) for row in rows])
@@ -96,10 +104,12 @@ class Vocabulary:
             unknown.setdefault(row, []).append(symbols[position])
         return ids[ids != _UNKNOWN], offsets - np.searchsorted(positions, offsets), unknown
 
-    def _spell(self, ids: Iterable[int]) -> str:
+    def _spell(self, ids: Iterable[int], separator: str = "") -> str:
         hidden = {self.ids[special] for special in self._specials.values() if special is not None}
         try:
-            return "".join(self._symbol_of_id[id_] for id_ in map(int, ids) if id_ not in hidden)
+            return separator.join(
+                self._symbol_of_id[id_] for id_ in map(int, ids) if id_ not in hidden
+            )
         except KeyError as error:
             raise SettingError(f"no symbol of the vocabulary has the id {error}") from None
 
@@ -116,9 +126,16 @@ class Vocabulary:
         return compact(table)
 
     @cached_property
+    def _ids_in_text(self) -> dict[str, int]:
+        """A transcript that happens to hold "<eos>" must not end the sentence."""
+        specials = self._specials.values()
+        return {
+            each: id_ for each, id_ in self.ids.items() if len(each) == 1 or each not in specials
+        }
+
+    @cached_property
     def _cluster_pattern(self) -> re.Pattern[str] | None:
-        # A transcript that happens to hold "<eos>" must not end the sentence.
-        clusters = {symbol for symbol in self.ids if len(symbol) > 1} - set(self._specials.values())
+        clusters = [symbol for symbol in self._ids_in_text if len(symbol) > 1]
         longest_first = sorted(clusters, key=len, reverse=True)
         return (
             re.compile("|".join([*map(re.escape, longest_first), "(?s:.)"])) if clusters else None
@@ -134,4 +151,5 @@ def _is_path(symbols: object) -> bool:
 def with_special_symbols(symbols: Iterable[str]) -> Vocabulary:
     """`symbols` from id 4, after padding, blank, BOS and EOS."""
     specials = {role: f"<{role}>" for role in ("pad", "blank", "bos", "eos")}
-    return Vocabulary([*specials.values(), *symbols], **specials)
+    others = (symbol for symbol in symbols if symbol not in specials.values())
+    return Vocabulary([*specials.values(), *others], **specials)

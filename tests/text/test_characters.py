@@ -113,3 +113,29 @@ def test_a_failing_cleaner_costs_only_its_row(cleaner):
 def test_the_english_cleaner(text, expected):
     tokenizer = fastio.Characters(cleaner="english", on_unknown="raise")
     assert tokenizer.decode(tokenizer(text)) == expected
+
+
+def test_with_a_separator_a_symbol_is_known_whole_or_not_at_all():
+    phones = ["ian", "g", "x", ",", "<eos>"]
+    assert fastio.Characters(phones)("xiang") == [2, 0, 1]
+    tokenizer = fastio.Characters(Vocabulary(phones, eos="<eos>"), separator=" ")
+    assert tokenizer(" x  ian\tg ,\n") == [2, 0, 1, 3]
+    assert tokenizer.decode([2, 0, 4]) == "x ian"
+    for symbol in ("iang", "<eos>"):
+        with pytest.raises(TextError, match=f"'{symbol}' is not in the vocabulary"):
+            tokenizer(f"x {symbol}")
+    with pytest.raises(TextError, match="'ab' is not in the vocabulary"):
+        fastio.Characters("ab", separator=" ")("a ab")
+    assert fastio.Characters(["a b", " ", "c"], separator="|")("a b| |c|") == [0, 1, 2]
+    with pytest.raises(SettingError, match="non-empty"):
+        fastio.Characters(separator="")
+
+
+def test_a_corpus_gives_the_symbols_between_its_separators():
+    corpus = fastio.Corpus.from_records(
+        [{"path": f"{n}.wav", "text": text} for n, text in enumerate(["x iang", "n i"])]
+    )
+    tokenizer = fastio.Characters.from_corpus(corpus, separator=" ", add_blank=True)
+    assert list(tokenizer.vocabulary.ids)[4:] == ["i", "iang", "n", "x"]
+    assert tokenizer("x i") == [1, 7, 1, 4, 1]
+    assert tokenizer("") == [1]

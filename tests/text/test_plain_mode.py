@@ -1,5 +1,7 @@
 """Plain mode against the phonemizer package, on the same library."""
 
+import re
+
 import pytest
 from phonemizer.backend import EspeakBackend
 from phonemizer.backend.espeak.wrapper import EspeakWrapper
@@ -72,3 +74,22 @@ def test_ljspeech(data, espeak, phonemizer):
 def test_common_voice(locale, data, espeak, phonemizer):
     texts = common_voice(data, locale)
     assert fastio.Phonemes(locale, espeak=espeak).phonemize(texts) == phonemizer(locale, texts)
+
+
+def test_matchas_text(espeak, phonemizer):
+    """The second of each pair is what Matcha's `english_cleaners2` hands to phonemizer."""
+    pairs = [
+        ("Mrs. De Mohrenschildt met Dr. Müller.", "misess de mohrenschildt met doctor muller."),
+        ("The FBI “agreed”—in 1963 & later", 'the fbi "agreed"--in 1963 & later'),
+        ("It was ( so ) late [sic].", "it was ( so ) late [sic]."),
+    ]
+    tokenizer = fastio.Phonemes.from_matcha(espeak=espeak)
+    theirs = phonemizer("en-us", [cleaned for _, cleaned in pairs])
+    expected = [" ".join(re.sub(r"[][()]", "", line).split()) for line in theirs]
+    assert [tokenizer.decode(tokenizer(text)) for text, _ in pairs] == expected
+    # From matcha-tts 0.0.7.2.
+    assert (tokenizer.vocab_size, tokenizer("Hi!")) == (
+        178,
+        [0, 50, 0, 156, 0, 43, 0, 102, 0, 5, 0],
+    )
+    assert not tokenizer.unknown_symbols

@@ -1,11 +1,13 @@
 import json
+import shutil
 from pathlib import Path
 
 import pytest
 
 import fastio
-from fastio.errors import FastioWarning, SettingError, TextError
+from fastio.errors import SettingError, TextError
 from fastio.text import Tokenizer, Vocabulary
+from fastio.text.espeak.installation import find_espeak
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -17,6 +19,8 @@ FIXTURES = Path(__file__).parent / "fixtures"
         lambda: fastio.Characters(Vocabulary("the cas,_", pad="_")),
         lambda: fastio.Phonemes("de", mode="coqui", stress=False, row_languages={"x": "es"}),
         lambda: fastio.Phonemes("en-us", espeak="piper", mode="piper", add_bos_eos=True),
+        lambda: fastio.Characters(["the", "cat", "sat"], separator=" "),
+        lambda: fastio.Phonemes.from_matcha(cleaner="basic"),
         lambda: fastio.SentencePiece(FIXTURES / "pieces.model", add_bos_eos=True),
     ],
 )
@@ -29,7 +33,6 @@ def test_a_loaded_tokenizer_gives_the_same_ids(make, tmp_path):
     assert (loaded.pad_id, loaded._settings()) == (tokenizer.pad_id, tokenizer._settings())
 
 
-@pytest.mark.filterwarnings("ignore:the tokenizer was saved with")
 @pytest.mark.parametrize(
     ("name", "text", "ids"),
     [
@@ -66,18 +69,54 @@ def test_a_cleaner_function_must_be_given_again(tmp_path):
     assert Tokenizer.load(tmp_path / "tokenizer.json", cleaner=str.upper)("ba") == [1, 0]
 
 
-def test_loading_on_another_espeak_version_warns(tmp_path):
-    document = json.loads((FIXTURES / "phonemes-v1.json").read_bytes())
-    document["settings"] |= {"espeak_version": "1.49", "espeak_fingerprint": "other"}
-    (tmp_path / "tokenizer.json").write_text(json.dumps(document))
-    with pytest.warns(FastioWarning, match="saved with espeak-ng '1.49'"):
+def test_version_3_opens():
+    assert Tokenizer.load(FIXTURES / "characters-v3.json")("ian g") == [0, 1]
+    assert Tokenizer.load(FIXTURES / "phonemes-v3.json")("hello") == [0, 1, 2, 3, 4]
+
+
+def edited(folder, name="phonemes-v1.json", **settings):
+    document = json.loads((FIXTURES / name).read_bytes())
+    document["settings"] |= {"espeak_fingerprint": "other", **settings}
+    (folder / "tokenizer.json").write_text(json.dumps(document))
+    return folder / "tokenizer.json"
+
+
+def test_another_version_of_espeak_is_refused_unless_allowed_or_unused(tmp_path):
+    path = edited(tmp_path, espeak_version="1.49")
+    with pytest.raises(SettingError, match=r"saved with espeak-ng '1\.49'.*allow_other_espeak"):
+        Tokenizer.load(path)
+    assert Tokenizer.load(path, allow_other_espeak=True).espeak_version != "1.49"
+    assert Tokenizer.load(path, phonemized=True)("h") == [0, 1, 0]
+
+
+@pytest.mark.parametrize("name", ["phonemes-v1.json", "phonemes-v3.json"])
+def test_another_build_of_the_same_espeak_is_accepted(tmp_path, name):
+    assert Tokenizer.load(edited(tmp_path, name)).espeak_version == "1.52.0"
+
+
+def test_the_espeak_that_was_saved_is_found_among_those_installed(tmp_path):
+    path = edited(tmp_path, "phonemes-v3.json", espeak="piper")
+    assert Tokenizer.load(path)._installation == find_espeak("loader", None)
+    with pytest.raises(SettingError, match="other phonemes"):
+        Tokenizer.load(path, espeak="piper")
+
+
+def test_a_dictionary_of_ones_own_must_be_given_again(tmp_path):
+    data = shutil.copytree(find_espeak("loader", None).data, tmp_path / "espeak-ng-data")
+    shutil.copy(data / "de_dict", data / "nl_dict")
+    own = fastio.Phonemes("nl", espeak="loader", espeak_data=data)
+    own.save(tmp_path / "tokenizer.json")
+    with pytest.raises(SettingError, match=r"has other dictionaries.*espeak_data="):
         Tokenizer.load(tmp_path / "tokenizer.json")
+    assert (
+        Tokenizer.load(tmp_path / "tokenizer.json", espeak_data=data)._settings() == own._settings()
+    )
 
 
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"version": 1', '"version": 3', "upgrade fastio"),
+        ('"version": 1', '"version": 4', "upgrade fastio"),
         ("fastio-tokenizer", "other", "not a tokenizer"),
         ('"Phonemes"', '"Characters"', "not a Phonemes"),
         ('"vocabulary"', '"words"', "lacks 'vocabulary'"),

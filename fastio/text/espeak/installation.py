@@ -6,7 +6,7 @@ import os
 import shutil
 import sys
 import sysconfig
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
@@ -32,11 +32,17 @@ class Installation(NamedTuple):
 
     def fingerprint(self) -> str:
         """A hash of the library's and the data's contents: equal on equally installed machines."""
+        return self._hash([str(self.library)], lambda name: True)
+
+    def rules_fingerprint(self) -> str:
+        """A hash of the dictionaries and spelling rules alone, which no compiler changes."""
+        return self._hash([], lambda name: name.endswith("_dict"))
+
+    def _hash(self, paths: list[str], is_wanted: Callable[[str], bool]) -> str:
         try:
-            paths = [str(self.library)]
             for folder, subfolders, names in os.walk(self.data):
                 subfolders.sort()
-                paths += [os.path.join(folder, name) for name in sorted(names)]
+                paths += [os.path.join(folder, name) for name in sorted(names) if is_wanted(name)]
             states = [os.stat(path) for path in paths]
             changes = [(each.st_ino, each.st_size, each.st_ctime_ns) for each in states]
             return _hash_files(tuple(paths), tuple(changes))
