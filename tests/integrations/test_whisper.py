@@ -161,3 +161,17 @@ def test_transcripts_with_timestamps_of_their_own(processor, records):
         speech_dataset(corpus, processor, timestamps=0.5)
     with pytest.raises(SettingError, match="Speed"):
         speech_dataset(corpus, processor, augment=fastio.augment.Speed())
+
+
+def test_a_rows_own_language_comes_before_the_processors(records):
+    processor = transformers.AutoProcessor.from_pretrained("openai/whisper-tiny", language="hi")
+
+    def languages(tags, **options):
+        rows = [{**record, "language": tag} for record, tag in zip(records, tags, strict=False)]
+        dataset = speech_dataset(fastio.Corpus.from_records(rows), processor, **options)
+        return [processor.decode(row["tokens"][1:2]) for row in dataset]
+
+    assert languages(["ru", "", "Hindi", "pt-BR"]) == ["<|ru|>", "<|hi|>", "<|hi|>", "<|pt|>"]
+    with pytest.raises(fastio.FastioError, match="no token for 'rus'; pass language="):
+        languages(["hi", "rus"])
+    assert languages(["ru", "dv"], language="si") == ["<|si|>"] * 2

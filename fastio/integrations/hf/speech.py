@@ -34,7 +34,7 @@ def speech_dataset(
     """A dataset with the features and labels of a Whisper or wav2vec2 processor.
 
     Args:
-        language: For Whisper. By default the processor's, or else each row's own.
+        language: For Whisper. By default each row's own, or else the processor's.
         task: For Whisper. By default the processor's, or else `"transcribe"`.
         tokenizer: In place of the processor's, which may then be a bare feature extractor.
         timestamps: For Whisper, the probability that a row's training labels have timestamps:

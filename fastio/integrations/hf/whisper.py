@@ -33,12 +33,12 @@ class WhisperLabels(Tokenizer):
         self._is_multilingual = self.vocab_size >= _MULTILINGUAL_VOCAB_SIZE
         if not self._is_multilingual and (language or task):
             raise SettingError("an English-only Whisper takes no language or task")
-        self._language = language or tokenizer.language
+        self._language, self._default_language = language, tokenizer.language or ""
         self._task = task or tokenizer.task or "transcribe"
         if self._task not in ("transcribe", "translate"):
             raise SettingError(f"task must be 'transcribe' or 'translate', got {self._task!r}")
-        if self._language and self._prefix(self._language) is None:
-            raise SettingError(f"Whisper has no token for the language {self._language!r}")
+        if (named := language or tokenizer.language) and self._prefix(named) is None:
+            raise SettingError(f"Whisper has no token for the language {named!r}")
 
     def decode(self, ids: Iterable[int]) -> str:
         return str(self._tokenizer.decode(list(ids), skip_special_tokens=True))
@@ -54,7 +54,10 @@ class WhisperLabels(Tokenizer):
         raise SettingError("load Whisper's processor instead, with from_pretrained")
 
     def _encode(self, texts: Sequence[str], languages: Sequence[str]) -> TokenTable:
-        prefixes = {tag: self._prefix(self._language or tag) for tag in set(languages)}
+        prefixes = {
+            tag: self._prefix(self._language or tag or self._default_language)
+            for tag in set(languages)
+        }
         bodies = self._tokenizer(list(texts), add_special_tokens=False)["input_ids"]
         rows, errors, end = [], {}, self._tokenizer.eos_token_id
         untimed = self._tokenizer.convert_tokens_to_ids("<|notimestamps|>")
