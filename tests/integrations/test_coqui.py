@@ -9,8 +9,9 @@ from TTS.tts.models.vits import Vits
 
 import fastio
 from fastio.diagnose.runs import read_log
+from fastio.errors import SettingError
 from fastio.integrations import coqui
-from tests.integrations.small_vits import run, small_config
+from tests.integrations.small_vits import OneWeight, run, small_config
 
 
 @pytest.fixture
@@ -94,3 +95,30 @@ def test_fixed_transforms_apply_to_evaluation_too(config):
 
     assert peaks(loaders.validation) == pytest.approx([0.9] * 2)
     assert peaks(loaders.train) != pytest.approx([0.9] * 4)
+
+
+def test_a_vocoders_config_is_refused(config, tmp_path):
+    from TTS.vocoder.configs import HifiganConfig
+
+    HifiganConfig().save_json(tmp_path / "vocoder.json")
+    with pytest.raises(SettingError, match=r"vocoder\.json is a HifiganConfig, not"):
+        coqui.load_config(tmp_path / "vocoder.json")
+    for given in (HifiganConfig(), tmp_path / "vocoder.json", config.to_dict()):
+        with pytest.raises(SettingError, match="not the config of a text-to-speech model"):
+            coqui.attach(Vits(config), given)
+
+
+@pytest.mark.parametrize("fault", ["none", "too_long"])
+def test_a_bad_evaluation_split_is_refused_before_the_first_step(config, tmp_path, fault):
+    samples = coqui.datasets.samples_of(config)[0]
+    held_out, message = {
+        "none": ([], "the evaluation split has no samples"),
+        "too_long": ([{**samples[0], "text": "a" * 999}], "none of 1 samples"),
+    }[fault]
+    config.update({"run_eval": True, "max_text_len": 500, "output_path": str(tmp_path)})
+    coqui.attach(model := OneWeight(config), config)
+    splits = {"train_samples": samples, "eval_samples": held_out}
+    trainer = Trainer(TrainerArgs(), config, model=model, parse_command_line_args=False, **splits)
+    with pytest.raises(fastio.FastioError, match=message):
+        trainer._fit()  # `fit` would print the error and exit.
+    assert trainer.total_steps_done == 0

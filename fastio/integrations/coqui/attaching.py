@@ -18,6 +18,7 @@ from fastio.integrations.coqui.datasets import (
     coqui_module,
     make_dataset,
     read_config_file,
+    require_tts_config,
     sampler_weights,
     samples_of,
 )
@@ -63,9 +64,10 @@ def attach(
     """
     if not any(kind.__name__ == "Vits" for kind in type(model).__mro__):
         raise SettingError(f"only Coqui's Vits is supported, got {type(model).__name__}")
-    require_hooks("coqui-tts-trainer", type(model), *_HOOKS)
+    require_hooks("coqui-tts-trainer", type(model), "on_epoch_start", *_HOOKS)
     if isinstance(config, str | os.PathLike):
         config = load_config(config)
+    require_tts_config(config, "config")
     if model.args.encoder_sample_rate:
         raise SettingError("encoder_sample_rate is not supported: a dataset has one sample rate")
     if config.start_by_longest:
@@ -78,11 +80,12 @@ def attach(
     model.get_data_loader = loaders.make
     model.format_batch_on_device = partial(_keep_spectrograms, type(model), model)
     progress = Progress()
-    for name in _HOOKS:
+    hooks = {name: getattr(progress, name) for name in _HOOKS}
+    for name, hook in {**hooks, "on_epoch_start": _make_evaluation_loader}.items():
         earlier = getattr(model, name)
         if isinstance(earlier, partial) and earlier.func is _call_both:  # From an earlier call.
             earlier = earlier.args[0]
-        setattr(model, name, partial(_call_both, earlier, getattr(progress, name)))
+        setattr(model, name, partial(_call_both, earlier, hook))
     return loaders
 
 
@@ -120,6 +123,13 @@ class Loaders:
         config = self._config if config is None else config
         given = split_options(self._options, is_training=not is_eval)
         samples = samples_of(config)[is_eval] if samples is None else samples
+        if not samples:
+            raise SettingError(
+                "the evaluation split has no samples; raise eval_split_size and "
+                "eval_split_max_size, list some in meta_file_val, or set run_eval=False"
+                if is_eval
+                else "the training split has no samples; check the config's datasets"
+            )
         dataset = make_dataset(self._model, config, samples, given)
         kept = [samples[row] for row in dataset.corpus.extra_values("sample", range(len(dataset)))]
         options = _loader_options(config, kept, given.loader, is_eval=is_eval)
@@ -147,6 +157,12 @@ def _loader_options(
                 "shuffle and batch_group_size; pass shuffle=False for the same batches every time"
             )
     return {**chosen, **given}
+
+
+def _make_evaluation_loader(trainer: Any) -> None:
+    """The Trainer would make it, and meet its faults, only after the first epoch."""
+    if trainer.config.run_eval and trainer.eval_loader is None:
+        trainer.eval_loader = trainer.get_eval_dataloader(trainer.eval_samples)
 
 
 def _keep_spectrograms(kind: Any, model: Any, batch: dict[str, Any]) -> Any:

@@ -32,9 +32,19 @@ def coqui_module(name: str) -> Any:
 def read_config_file(path: str | os.PathLike[str]) -> Any:
     load = coqui_module("TTS.config").load_config
     try:
-        return load(os.path.expanduser(path))
+        config = load(os.path.expanduser(path))
     except (OSError, ImportError, AssertionError, TypeError, ValueError) as error:
         raise SettingError(f"Coqui cannot read {path}: {error}") from error
+    require_tts_config(config, str(path))
+    return config
+
+
+def require_tts_config(config: Any, name: str) -> None:
+    if not isinstance(config, coqui_module("TTS.tts.configs.shared_configs").BaseTTSConfig):
+        raise SettingError(
+            f"{name} is a {type(config).__name__}, not the config of a text-to-speech model. For "
+            "a vocoder, use Loader(SpeechDataset(folder, features=..., segment_samples=...))"
+        )
 
 
 def samples_of(config: Any) -> tuple[Samples, Samples]:
