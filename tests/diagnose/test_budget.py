@@ -1,6 +1,8 @@
 import copy
 import json
 import random
+import weakref
+from functools import partial
 
 import numpy as np
 import pytest
@@ -90,6 +92,45 @@ def test_other_libraries_may_run_out_of_memory(error):
             raise error
 
     assert find_budget(step, range(99), protect=()) == {"batch_size": 8}
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "cuFFT error: CUFFT_INTERNAL_ERROR",
+        "cuDNN error: CUDNN_STATUS_NOT_SUPPORTED. This error may appear if you passed in a...",
+        "CUDA error: CUBLAS_STATUS_NOT_INITIALIZED when calling `cublasCreate(handle)`",
+        "GET was unable to find an engine to execute this computation",
+        "Expected canUse32BitIndexMath(input) && canUse32BitIndexMath(output) to be true",
+    ],
+)
+def test_an_unclear_error_means_too_large_only_after_a_smaller_batch_fitted(message):
+    def step(batch, most_rows):
+        if len(batch) > most_rows:
+            raise RuntimeError(message)
+
+    assert find_budget(lambda batch: step(batch, 8), range(99), protect=()) == {"batch_size": 8}
+    with pytest.raises(RuntimeError, match=message[:12]):
+        find_budget(lambda batch: step(batch, 0), range(99), protect=())
+
+
+def test_room_is_kept_for_a_second_copy_of_the_trained_weights_gradients():
+    model = torch.nn.Sequential(torch.nn.Linear(100, 100, bias=False), torch.nn.Linear(100, 9))
+    model[1].requires_grad_(False)
+    optimizer, held = torch.optim.SGD(model.parameters()), weakref.WeakSet()
+
+    class Allocations(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            result = function(*args, **kwargs or {})
+            if function is torch.empty and result.numel() > 1:
+                held.add(result.untyped_storage())
+            return result
+
+    card = Card(lambda batch: 4000 * len(batch) + sum(each.nbytes() for each in held), 120_000)
+    search = partial(find_budget, card, range(99), headroom=0)
+    with Allocations():
+        assert search(protect=[model, optimizer]) == search(protect=optimizer) == {"batch_size": 20}
+        assert search(protect=[model, optimizer], ddp=False) == {"batch_size": 30}
 
 
 LAWS = {

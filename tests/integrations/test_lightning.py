@@ -1,4 +1,6 @@
+import sys
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 import torch
@@ -109,3 +111,26 @@ def test_a_monitored_loader_is_saved_and_resumed(tmp_path):
         return model.digests
 
     assert trained()[3:] == trained(tmp_path / "step=3.ckpt")
+
+
+def test_deepspeed_is_told_a_number_for_batches_of_varying_sizes(tmp_path, monkeypatch):
+    """Lightning's own strategy, up to where it would start DeepSpeed's engine."""
+    from lightning.pytorch.strategies import deepspeed
+
+    class Strategy(deepspeed.DeepSpeedStrategy):
+        def _initialize_deepspeed_inference(self, model):
+            sizes.append(self.config["train_micro_batch_size_per_gpu"])
+
+    monkeypatch.setattr(deepspeed, "_DEEPSPEED_AVAILABLE", True)
+    monkeypatch.setitem(sys.modules, "deepspeed", mock.MagicMock(__version__="0.20.4"))
+    sizes = []
+    for options in ({"max_batch_length": 20}, {"batch_size": 3}):
+        model, strategy = Recorder(), Strategy()
+        model.trainer = trainer(SimpleNamespace(world_size=1, folder=tmp_path))
+        loader = fastio.Loader(range(9), lengths=range(9), **options)
+        model.trainer._data_connector.attach_data(model, loader)
+        strategy.connect(model)
+        strategy.precision_plugin = model.trainer.precision_plugin
+        strategy._init_config_if_needed()
+        strategy.init_deepspeed()
+    assert sizes == [1, 3]

@@ -11,7 +11,7 @@ from fastio.batching.ranks import resolve_ranks
 from fastio.dataset.speech_view import SpeechView
 from fastio.diagnose.budget.batches import TrialBatches
 from fastio.diagnose.budget.fitting import NAMES
-from fastio.diagnose.budget.protection import protecting
+from fastio.diagnose.budget.protection import gradient_buckets, protecting
 from fastio.diagnose.budget.search import Search
 from fastio.diagnose.budget.trials import Runner, Trial, reset_peaks
 from fastio.diagnose.wording import aligned, duration, memory
@@ -46,6 +46,7 @@ def find_budget(
     *,
     protect: Iterable[Any] | None = None,
     headroom: float = 0.05,
+    ddp: bool = True,
     **loader_options: Any,
 ) -> FoundLimits:
     """The largest limits under which `step` survives the worst batch of every bucket.
@@ -60,6 +61,8 @@ def find_budget(
             `state_dict`. They are copied to host memory and restored afterwards, also after an
             error. Leaving it out warns; `protect=()` says that nothing needs it.
         headroom: The share to stay below what was seen to fit, for fragmentation.
+        ddp: Whether to keep room for DistributedDataParallel's copy of the gradients of the models
+            and optimizers in `protect`. Training on one GPU needs none.
         loader_options: Those that training will give `Loader`. A `batch_size` or budget among
             them is an upper bound, and the result replaces it.
 
@@ -96,10 +99,14 @@ def find_budget(
     runner = Runner(step, TrialBatches(dataset, speech, options), lengths)
     shuffle = options.get("shuffle") is not False
     search = Search(runner, lengths, given, shuffle=shuffle, headroom=headroom)
-    is_single = hasattr(protect, "state_dict")
+    protected = [protect] if hasattr(protect, "state_dict") else list(protect or ())
     with gpu.made_current(gpu.gpu_for(loader.device, pins=False)):
-        with protecting([protect] if is_single else list(protect or ())):
-            limits = search.run()
+        with protecting(protected):
+            reserved = gradient_buckets(protected) if ddp else []
+            try:
+                limits = search.run()
+            finally:
+                reserved.clear()
         runner.release_memory()
         reset_peaks()  # Or a monitor would take the trials' peak for that of training.
     if runner.was_stopped_by_host:

@@ -1,13 +1,15 @@
-"""Undoes what trial steps do to a model, its optimizer and the random generators."""
+"""Undoes what trial steps do to a model and its optimizer, and keeps room for its wrapper."""
 
 import copy
 import random
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import torch
+from torch.nn.parallel import DistributedDataParallel
 
 from fastio.errors import SettingError
 
@@ -41,6 +43,28 @@ def protecting(objects: Sequence[Any]) -> Iterator[None]:
             each.load_state_dict(state)
         for part, is_training in modes:
             part.training = is_training
+
+
+def gradient_buckets(objects: Sequence[Any]) -> list[torch.Tensor]:
+    """Takes the memory that DistributedDataParallel will: a second copy of every gradient."""
+    parameters: set[torch.Tensor] = set()
+    for each in objects:
+        if isinstance(each, DistributedDataParallel):
+            return []
+        if isinstance(each, torch.nn.Module):
+            parameters.update(each.parameters())
+        elif isinstance(each, torch.optim.Optimizer):
+            parameters.update(one for group in each.param_groups for one in group["params"])
+    sizes: Counter[torch.device] = Counter()
+    for parameter in parameters:
+        sizes[parameter.device] += parameter.nbytes * parameter.requires_grad
+    try:
+        return [torch.empty(n, dtype=torch.uint8, device=device) for device, n in sizes.items()]
+    except torch.cuda.OutOfMemoryError:
+        raise SettingError(
+            "the GPU has no room for the copy of the gradients that training on several GPUs "
+            "needs; to train on one, pass ddp=False"
+        ) from None
 
 
 def _copy_to_host(value: Any) -> Any:

@@ -109,7 +109,8 @@ class Search:
             tokens = f" and {shape.tokens:g} tokens" if shape.tokens else ""
             raise BudgetError(
                 f"the step runs out of memory on row {rows[0]} alone (length {shape.length:g}"
-                f"{tokens}); leave out long rows, as with max_duration, or free memory in the step"
+                f"{tokens}); leave out long rows, as with max_duration, free memory in the step, "
+                "or pass ddp=False if you train on one GPU"
             )
 
     def _fits(self, rows: list[int]) -> bool:

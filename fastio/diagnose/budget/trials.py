@@ -18,6 +18,15 @@ _OUT_OF_MEMORY = re.compile(
     r"|can't allocate \d+ bytes|cuda allocation failed",  # DALI
     re.IGNORECASE,
 )
+# CUDA's libraries say these when they lack a workspace or a tensor is too large to index, but also
+# for faults that no size mends.
+_PERHAPS_TOO_LARGE = re.compile(
+    "CUFFT_INTERNAL_ERROR|CUDNN_STATUS_(NOT_SUPPORTED|INTERNAL_ERROR)"
+    "|CUBLAS_STATUS_(NOT_INITIALIZED|INTERNAL_ERROR)"
+    "|unable to find (an engine|a valid cuDNN algorithm)"
+    "|canUse32BitIndexMath|32-bit index math|invalid configuration argument",
+    re.IGNORECASE,
+)
 # Linux kills a process that exhausts the host; it raises nothing that could be caught.
 _USABLE_HOST_SHARE = 0.8
 
@@ -78,6 +87,9 @@ class Runner:
             seconds = time.perf_counter() - start
         except Exception as error:
             if _is_out_of_memory(error):
+                return trial
+            has_smaller_fitted = any(e.fits and _size(e) < _size(trial) for e in self.trials)
+            if has_smaller_fitted and _PERHAPS_TOO_LARGE.search(str(error)):
                 return trial
             raise
         peak_bytes = host.peak_resident_bytes()

@@ -10,7 +10,9 @@ from fastio.errors import SettingError
 from fastio.integrations.hf.long_form import DrawnLabels
 
 
-def find_trainer_budget(trainer: Any, options: dict[str, Any], headroom: float) -> dict[str, Any]:
+def find_trainer_budget(
+    trainer: Any, options: dict[str, Any], headroom: float, *, ddp: bool
+) -> dict[str, Any]:
     """`options` are all the Loader's arguments."""
     args, model = trainer.args, trainer.model
     if trainer.is_deepspeed_enabled or trainer.is_fsdp_enabled or args.n_gpu > 1:
@@ -33,7 +35,7 @@ def find_trainer_budget(trainer: Any, options: dict[str, Any], headroom: float) 
         optimizer.zero_grad(set_to_none=False)
         optimizer.step()
 
-    search = partial(find_budget, train, protect=[model, optimizer], headroom=headroom)
+    search = partial(find_budget, train, protect=[model, optimizer], headroom=headroom, ddp=ddp)
     try:
         if isinstance(options.get("collate_fn"), DrawnLabels):
             return _for_longest_labels(search, options)

@@ -76,16 +76,17 @@ class TrainerMixin:
         self._evaluation: Evaluation | None = None
         self._monitor_log = log
 
-    def find_budget(self, *, headroom: float = 0.05) -> dict[str, Any]:
+    def find_budget(self, *, headroom: float = 0.05, ddp: bool = True) -> dict[str, Any]:
         """Finds the largest batch limits under which `training_step` fits, and trains with them.
 
         A budget or `batch_size` in `loader_options` is an upper bound. The weights are restored.
+        `ddp=False` keeps no room for training on several GPUs.
         """
         trainer: Any = self
         if trainer.train_dataset is None:
             raise SettingError("find_budget needs the Trainer's train_dataset")
         options = self._options(trainer.train_dataset, "Training", self.loader_options, None)
-        limits = find_trainer_budget(trainer, self._with_drawn_labels(options), headroom)
+        limits = find_trainer_budget(trainer, self._with_drawn_labels(options), headroom, ddp=ddp)
         self.loader_options = {
             name: value
             for name, value in self.loader_options.items()

@@ -87,11 +87,19 @@ def attach(
 def sections_for(model: Any, config: Any) -> dict[str, Section]:
     if not (hasattr(model, "preprocessor") and hasattr(model, "wer")) or hasattr(model, "prompt"):
         raise SettingError(f"{type(model).__name__} is not one of NeMo's transducer or CTC models")
-    from nemo.collections.common.data.lhotse.dataloader import LhotseDataLoadingConfig
+    from nemo.collections.common.data.lhotse import dataloader
 
     require_hooks("nemo-toolkit", model, "_train_dl", "_validation_dl", "_trainer", "_optimizer")
     require_hooks("nemo-toolkit", model.preprocessor, "_sample_rate")
-    return read_sections(config, lhotse_keys=[f.name for f in fields(LhotseDataLoadingConfig)])
+    keys = [field.name for field in fields(dataloader.LhotseDataLoadingConfig)]
+    sections = read_sections(config, lhotse_keys=keys)
+    # Making NeMo's own loader does this, and batches of changing shapes need it to fit.
+    for section in sections.values():
+        if section.uses_lhotse:
+            require_hooks("nemo-toolkit", dataloader, "maybe_set_cuda_expandable_segments")
+            is_on = section.get("cuda_expandable_segments", True)
+            dataloader.maybe_set_cuda_expandable_segments(enabled=is_on)
+    return sections
 
 
 def training_data(

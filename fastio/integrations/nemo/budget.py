@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from fastio.corpus import Corpus
 from fastio.diagnose import budget
+from fastio.diagnose.budget.protection import protecting
 from fastio.errors import SettingError
 from fastio.integrations.nemo.attaching import Folder, sections_for, training_data
 
@@ -25,12 +26,14 @@ def find_budget(
     encoder_cache: Folder | None = None,
     corpus: Corpus | None = None,
     headroom: float = 0.05,
+    ddp: bool = True,
     **options: Any,
 ) -> dict[str, Any]:
     """The largest batch limits under which the model's training step fits, as keywords of `attach`.
 
     It takes the arguments that `attach` will get. The model needs its trainer, for the device and
-    precision, and its optimizer's config. Its weights are restored afterwards.
+    precision, and its optimizer's config. Its weights are restored afterwards. `ddp=False` keeps
+    no room for training on several GPUs.
 
     Example:
         >>> limits = fastio.integrations.nemo.find_budget(model, "finetune.yaml")
@@ -51,17 +54,36 @@ def find_budget(
             EncoderSkipper(model.encoder), model, partial(type(model).training_step, model)
         )
 
-    with _outside_lightnings_loop(model) as optimizer:
+    precision = model.trainer.precision_plugin
+    with _at_trainers_precision(model), _outside_lightnings_loop(model) as optimizer:
 
         def train(batch: Any) -> None:
-            with model.trainer.precision_plugin.forward_context():
-                loss = step(model.trainer.strategy.batch_to_device(batch), 0)["loss"]
+            batch = model.trainer.strategy.batch_to_device(precision.convert_input(batch))
+            with precision.forward_context():
+                loss = step(batch, 0)["loss"]
             loss.backward()
             # Zeros keep the weights sane, and take the memory that accumulated gradients do.
             optimizer.zero_grad(set_to_none=False)
             optimizer.step()
 
-        return budget.find_budget(train, dataset, protect=[model], headroom=headroom, **for_loader)
+        return budget.find_budget(
+            train, dataset, protect=[model], headroom=headroom, ddp=ddp, **for_loader
+        )
+
+
+@contextmanager
+def _at_trainers_precision(model: Any) -> Iterator[None]:
+    """A precision such as `bf16-true` converts the weights, which would round them for good."""
+    if not model.trainer.precision.endswith("-true") or model.trainer.precision == "32-true":
+        yield
+        return
+    dtype = next(model.parameters()).dtype
+    with protecting([model]):
+        try:
+            model.trainer.precision_plugin.convert_module(model)
+            yield
+        finally:
+            model.to(dtype)
 
 
 @contextmanager

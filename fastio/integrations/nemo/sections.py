@@ -28,7 +28,7 @@ _FOLLOWED_WITH_LHOTSE = {
     *("input_cfg", "cuts_path", "shar_path", "reweight_temperature", "force_finite", "keep"),
     *("quadratic_duration", "bucket_batch_size", "bucketing_2d_strict_mode", "min_tps", "max_tps"),
     *("perturb_speed", "noise_path", "noise_snr", "noise_mix_prob"),
-    *("rir_enabled", "rir_path", "rir_prob"),
+    *("rir_enabled", "rir_path", "rir_prob", "cuda_expandable_segments"),
 }
 _FOLLOWED_WITHOUT_LHOTSE = {
     *("augmentor", "trim_silence", "use_start_end_token", "max_utts", "is_tarred", "is_concat"),
@@ -42,7 +42,7 @@ _WITHOUT_EFFECT = {
     *("use_semi_sorted_batching", "randomization_factor", "concurrent_bucketing", "use_dali"),
     *("tarred_shard_strategy", "shard_manifests", "skip_missing_manifest_entries", "int_values"),
     *("tarred_random_access", "max_open_streams", "slice_length", "pretokenize", "defer_setup"),
-    *("force_map_dataset", "force_iterable_dataset", "cuda_expandable_segments", "lang_field"),
+    *("force_map_dataset", "force_iterable_dataset", "lang_field"),
     *("concat_shuffle", "concat_sampling_seed"),
     # These concern text, or mean something only beside a setting that is refused.
     *("min_tokens", "max_tokens", "min_tpt", "max_tpt", "measure_total_length", "batch_tokens"),

@@ -192,3 +192,53 @@ def test_a_users_yaml_file_is_read(folder, data):
 def test_the_example_trains(folder, monkeypatch, capsys):
     transducer(folder).save_to(folder / "small.nemo")
     check_example("nemo_finetune", monkeypatch, capsys, folder / "small.nemo", folder / "two.json")
+
+
+@pytest.mark.parametrize("route", ["features", "encoder_cache"])
+def test_features_are_cast_to_the_trainers_precision(folder, tmp_path, route):
+    models = [transducer(folder), transducer(folder)]
+    for model in models if route == "encoder_cache" else ():
+        model.encoder.freeze()
+    options = {"encoder_cache": tmp_path} if route == "encoder_cache" else {"inputs": route}
+    attach(models[0], data_config(folder, "one"), **options)
+    models[1].setup_training_data(data_config(folder, "one"))
+    [loss], [expected] = (fit(model, precision="bf16-true") for model in models)
+    assert loss == pytest.approx(expected, rel=0.02)
+
+
+def test_lightning_moves_features_without_blocking(folder):
+    moves = []
+
+    class Moves(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            moves.extend([kwargs] * (function is torch.Tensor.to))
+            return function(*args, **kwargs or {})
+
+    model = transducer(folder)
+    [batch] = attach(model, data_config(folder, "one"), inputs="features").train
+    with Moves():
+        moved = model.transfer_batch_to_device(batch, torch.device("meta"), 0)
+    assert (type(moved), moves) == (type(batch), [{"non_blocking": True}] * 4)
+
+
+def test_a_budget_is_found_at_the_trainers_precision_and_rounds_no_weight(folder):
+    model, types = transducer(folder), set()
+    before = {name: value.clone() for name, value in model.state_dict().items()}
+    model.encoder.register_forward_hook(lambda module, inputs, outputs: types.add(outputs[0].dtype))
+    trainer_for(model, precision="bf16-true")
+    find_budget(model, data_config(folder, "one"), inputs="features", batch_size=1)
+    assert types == {torch.bfloat16}
+    torch.testing.assert_close(model.state_dict(), before, atol=0, rtol=0)
+
+
+@pytest.mark.parametrize(
+    "fields", [{}, {"use_lhotse": True}, {"use_lhotse": True, "cuda_expandable_segments": False}]
+)
+def test_the_allocator_is_set_as_by_nemos_own_loader(folder, monkeypatch, fields):
+    model, config, settings = transducer(folder), data_config(folder, "one", **fields), []
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda.memory, "_set_allocator_settings", settings.append)
+    attach(model, config)
+    ours, settings[:] = [*settings], []
+    model.setup_training_data(config)
+    assert ours == settings == ["expandable_segments:True"] * (fields == {"use_lhotse": True})
