@@ -121,7 +121,8 @@ def test_deepspeed_is_told_a_number_for_batches_of_varying_sizes(tmp_path, monke
         def _initialize_deepspeed_inference(self, model):
             sizes.append(self.config["train_micro_batch_size_per_gpu"])
 
-    monkeypatch.setattr(deepspeed, "_DEEPSPEED_AVAILABLE", True)
+    for name in ("_DEEPSPEED_AVAILABLE", "_DEEPSPEED_GREATER_EQUAL_0_16"):
+        monkeypatch.setattr(deepspeed, name, True, raising=False)
     monkeypatch.setitem(sys.modules, "deepspeed", mock.MagicMock(__version__="0.20.4"))
     sizes = []
     for options in ({"max_batch_length": 20}, {"batch_size": 3}):
