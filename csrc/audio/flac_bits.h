@@ -61,7 +61,9 @@ class BitReader {
     while (count > 0) {
       const int batch = count < kRiceBatch ? count : kRiceBatch;
       // As many codes to a refill as nearly always fit in its 56 bits.
-      int done = k <= 10 ? read_rice_groups<4>(k, batch, out) : read_rice_groups<2>(k, batch, out);
+      int done = k <= 10   ? read_rice_groups<4>(k, batch, out)
+                 : k <= 15 ? read_rice_groups<3>(k, batch, out)
+                           : read_rice_groups<2>(k, batch, out);
       if (done < batch) {
         if (ran_out()) return;
         const uint32_t high = read_unary();

@@ -13,13 +13,16 @@ constexpr int kMaxOrder = 32;
 constexpr int kInputPaddingBytes = 64;
 // Values after a row's last that the kernels may overwrite.
 constexpr int kRowPadding = 16;
+// Where `predict` splits the samples of a subframe that needs it.
+constexpr int kSplitBits = 12;
 
 // One channel of one frame.
 struct Subframe {
   int32_t* row;
   int samples;
-  bool is_pending;  // the row holds zigzag-coded residuals, and `predict` has yet to run
-  int bits;         // without the wasted ones
+  bool is_pending;   // the row holds zigzag-coded residuals, and `predict` has yet to run
+  bool needs_split;  // its prediction may not fit in 32 bits
+  int bits;          // without the wasted ones
   int wasted_bits;
   int order;
   int shift;

@@ -49,10 +49,14 @@ bool read_predictor(BitReader& reader, bool is_fixed, Subframe& subframe) {
   return precision < 16 && subframe.shift >= 0;
 }
 
-bool prediction_fits_32_bits(const Subframe& subframe) {
+// Whether the sums of `predict` have room for it, with split samples or without.
+bool choose_lane_arithmetic(Subframe& subframe) {
   int64_t gain = 0;
   for (int i = 0; i < subframe.order; ++i) gain += __builtin_abs(subframe.coefficients[i]);
-  return subframe.bits + subframe.wasted_bits < 32 && gain << (subframe.bits - 1) <= INT32_MAX;
+  const int64_t largest_sum = gain << (subframe.bits - 1);
+  subframe.needs_split = largest_sum > INT32_MAX;
+  return subframe.bits <= kSplitBits + 16 && subframe.bits + subframe.wasted_bits < 32 &&
+         largest_sum >> kSplitBits <= INT32_MAX;
 }
 
 // The residuals that give the warm-up samples after silence. With them, subframes of any order
@@ -104,7 +108,7 @@ bool parse_subframe(BitReader& reader, int bits, Subframe& subframe, int64_t* wi
     if (!read_predictor(reader, is_fixed, subframe) || !read_residuals(reader, subframe)) {
       return false;
     }
-    if (prediction_fits_32_bits(subframe)) {
+    if (choose_lane_arithmetic(subframe)) {
       warm_up_to_residuals(wide_row, subframe);
       subframe.is_pending = true;
       return true;

@@ -65,7 +65,9 @@ inline Lanes pinned(Lanes value) {
   return value;
 }
 
-template <typename Taps, int kOrder>
+// With kParts of 2, a sample's low kSplitBits and the rest are multiplied apart. Each part fits in
+// 16 bits and each sum in 32, where the whole sum would need 64.
+template <typename Taps, int kParts, int kOrder>
 void predict_lanes(Subframe* const* subframes, int samples) {
   constexpr int kProducts = kOrder / Taps::kTapsPerProduct, kTile = 128;
   int32_t* rows[kLanes];
@@ -80,11 +82,26 @@ void predict_lanes(Subframe* const* subframes, int samples) {
       coefficients[i][lane] = Taps::pack(subframe.coefficients + i * Taps::kTapsPerProduct);
     }
   }
+  const IntVec low_shift = shift < kSplitBits ? shift : kSplitBits - IntVec{};
+  const IntVec last_shift = shift - low_shift;
+  const Lanes high_shift = Lanes(kSplitBits - low_shift);
 
-  Lanes history[kOrder + kTile] = {}, newest = {};
+  Lanes history[kOrder + kTile][kParts] = {}, newest[kParts] = {};
   for (int tile = 0; tile < samples; tile += kTile) {
     const int end = tile + kTile < samples ? tile + kTile : samples;
-    Lanes* next = history + kOrder;
+    auto* next = history + kOrder;
+    const auto sum = [&](int part) FASTIO_INLINE_LAMBDA {
+      Lanes older = {};
+#pragma GCC unroll 32
+      for (int i = kProducts - 1; i > 0; --i) {
+        older += Taps::multiply(next[-1 - i * Taps::kTapsPerProduct][part], coefficients[i]);
+        older = pinned(older);
+      }
+      return older + Taps::multiply(newest[part], coefficients[0]);
+    };
+    const auto keep = [&](int part, Lanes value) FASTIO_INLINE_LAMBDA {
+      (*next)[part] = newest[part] = Taps::push(newest[part], value);
+    };
     for (int first = tile; first < end; first += 4) {
       Vec values[4];
       for (int i = 0; i < 4; ++i) values[i] = load_row_quads(rows + i, first);
@@ -92,35 +109,38 @@ void predict_lanes(Subframe* const* subframes, int samples) {
 #pragma GCC unroll 4
       for (Vec& value : values) {
         const Lanes code = Lanes(value);
-        Lanes older = {};
-#pragma GCC unroll 32
-        for (int i = kProducts - 1; i > 0; --i) {
-          older += Taps::multiply(next[-1 - i * Taps::kTapsPerProduct], coefficients[i]);
-          older = pinned(older);
+        Lanes sample = code >> 1 ^ -(code & 1);
+        if constexpr (kParts == 1) {
+          sample += Lanes(IntVec(sum(0)) >> shift);
+          keep(0, sample);
+        } else {
+          const Lanes joined = Lanes(IntVec(sum(0)) >> low_shift) + (sum(1) << high_shift);
+          sample += Lanes(IntVec(joined) >> last_shift);
+          keep(0, sample & ((1 << kSplitBits) - 1));
+          keep(1, Lanes(IntVec(sample) >> kSplitBits));
         }
-        const Lanes sum = older + Taps::multiply(newest, coefficients[0]);
-        const Lanes sample = (code >> 1 ^ -(code & 1)) + Lanes(IntVec(sum) >> shift);
-        *next++ = newest = Taps::push(newest, sample);
+        ++next;
         value = Vec(sample << wasted_bits);
       }
       transpose_quads(values);
       for (int i = 0; i < 4; ++i) store_row_quads(values[i], rows + i, first);
     }
-    std::memcpy(history, history + kTile, kOrder * sizeof(Lanes));
+    std::memcpy(history, history + kTile, kOrder * sizeof history[0]);
   }
 }
 
-template <typename Taps>
+template <typename Taps, int kParts>
 void predict_lanes(Subframe* const* subframes, int samples, int order) {
-  if (order <= 8) return predict_lanes<Taps, 8>(subframes, samples);
-  if (order <= 12) return predict_lanes<Taps, 12>(subframes, samples);
-  predict_lanes<Taps, kMaxOrder>(subframes, samples);
+  if (order <= 8) return predict_lanes<Taps, kParts, 8>(subframes, samples);
+  if (order <= 12) return predict_lanes<Taps, kParts, 12>(subframes, samples);
+  predict_lanes<Taps, kParts, kMaxOrder>(subframes, samples);
 }
 
 void predict(Subframe* subframes, int count) {
   for (int next = 0; next < count;) {
     Subframe* lanes[kLanes];
     int used = 0, samples = 0, order = 0, bits = 0;
+    bool needs_split = false;
     for (; next < count && used < kLanes; ++next) {
       Subframe& subframe = subframes[next];
       if (!subframe.is_pending) continue;
@@ -128,14 +148,17 @@ void predict(Subframe* subframes, int count) {
       if (subframe.samples > samples) samples = subframe.samples;
       if (subframe.order > order) order = subframe.order;
       if (subframe.bits > bits) bits = subframe.bits;
+      needs_split |= subframe.needs_split;
     }
     if (used == 0) return;
     // Spare lanes repeat the first, and store the same values over it.
     while (used < kLanes) lanes[used++] = lanes[0];
-    if (bits <= 16) {
-      predict_lanes<PairedTaps>(lanes, samples, order);
+    if (needs_split) {
+      predict_lanes<PairedTaps, 2>(lanes, samples, order);
+    } else if (bits <= 16) {
+      predict_lanes<PairedTaps, 1>(lanes, samples, order);
     } else {
-      predict_lanes<WholeTaps>(lanes, samples, order);
+      predict_lanes<WholeTaps, 1>(lanes, samples, order);
     }
   }
 }

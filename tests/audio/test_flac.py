@@ -70,6 +70,21 @@ def test_every_predictor_order_and_width(simd_level, bits, stereo):
     assert_array_equal(ffmpeg_samples(content), scaled(values, bits))
 
 
+@pytest.mark.parametrize(
+    ("bits", "order"), [(18, 3), (24, 8), (24, 12), (25, 32), (27, 32), (28, 3), (29, 3)]
+)
+def test_the_largest_sums_that_a_predictor_can_make(simd_level, bits, order):
+    top, rng = 2 ** (bits - 1), np.random.default_rng(order)
+    values = rng.choice([-top, -top + 4095, -1, top - 1], (1, 256))
+    values[:, 70:110], values[:, 140:180] = -top, top - 1
+    for coefficients in [[-16384] * order, [16383] * order, rng.integers(-16384, 16384, order)]:
+        # The smaller shifts would leave residuals that the format cannot hold.
+        for shift in range(bits + (order - 1).bit_length() - 17, 16):
+            coding = {"coefficients": list(map(int, coefficients)), "shift": shift}
+            content = stream_header(1, bits, 256) + frame(values, bits, 0, **coding)
+            assert_array_equal(decoded(content), scaled(values, bits))
+
+
 @pytest.mark.parametrize("bits", [16, 32])
 @pytest.mark.parametrize("stereo", ["left-side", "side-right", "mid-side"])
 def test_side_channel_at_full_scale(simd_level, bits, stereo):
