@@ -28,21 +28,9 @@ class NativeAudio:
     sample_rate: int
     channels: int
     samples: int
+    has_exact_length: bool
     def close(self) -> None: ...
     def read(self, first: int, count: int, channel: int) -> NDArray[np.float32]: ...
-
-@disjoint_base
-class ClipResampler:
-    def __new__(
-        cls,
-        from_rate: int,
-        to_rate: int,
-        input_shape: tuple[int, int],
-        output_shape: tuple[int, int],
-        gains: list[float],
-        start: list[list[float]],
-    ) -> Self: ...
-    def run(self, samples: NDArray[np.float32], out: NDArray[np.float32]) -> None: ...
 
 @disjoint_base
 class OggFile:
@@ -63,6 +51,26 @@ def check_audio_format(sample_rate: int, channels: int, limits: Limits) -> None:
 def set_seek_table_store(folder: bytes, memory_bytes: int) -> None: ...
 def open_memory_file(content: bytes) -> int: ...
 def select_channels(interleaved: NDArray[np.float32], channel: int) -> NDArray[np.float32]: ...
+
+# _binding/resampling.pxi
+
+RESAMPLERS: tuple[str, ...]
+EVERY_BAND_RATE: int
+
+@disjoint_base
+class ClipResampler:
+    @staticmethod
+    def like_soxr(
+        from_rate: int,
+        to_rate: int,
+        input_shape: tuple[int, int],
+        output_shape: tuple[int, int],
+        gains: list[float],
+        start: list[list[float]],
+    ) -> ClipResampler: ...
+    @staticmethod
+    def like_torchaudio(from_rate: int, to_rate: int) -> ClipResampler: ...
+    def run(self, clips: NDArray[np.float32]) -> NDArray[np.float32]: ...
 
 # _binding/features.pxi
 
@@ -122,11 +130,27 @@ class Store:
     def check(self, numbers: list[int]) -> dict[int, str]: ...
     def copy(self, numbers: list[int]) -> None: ...
 
+# _binding/augment.pxi
+
+def random_bits(key: int, number: int) -> int: ...
+def loud_span(
+    clip: NDArray[np.float32], frame: int, hop: int, top_db: float
+) -> tuple[int, int]: ...
+
+@disjoint_base
+class Masking:
+    def __new__(cls, settings: dict[str, Any]) -> Self: ...
+    def draw(
+        self, lengths: NDArray[np.int64], bins: int, keys: list[int]
+    ) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.int64]]: ...
+
+def batch_warp_taps(
+    lengths: NDArray[np.int64], warps: NDArray[np.int64]
+) -> tuple[NDArray[np.int64], NDArray[np.float32]]: ...
+
 # _binding/steps.pxi
 
 _SideRow: TypeAlias = tuple[SoundCache, int, list[Part], Limits]
-
-def random_bits(key: int, number: int) -> int: ...
 
 @disjoint_base
 class SoundCache:
@@ -137,11 +161,12 @@ class SoundCache:
 @disjoint_base
 class WaveformStep:
     @staticmethod
-    def of_kernel(
-        kernel: Any,
-        settings: list[float],
-        random_key: int = 0,
-        table: NDArray[np.float32] | None = None,
+    def of_gain(gain: float, *, sets_peak: bool = False) -> WaveformStep: ...
+    @staticmethod
+    def of_loudness(lufs: float, shelf: list[float], high_pass: list[float]) -> WaveformStep: ...
+    @staticmethod
+    def of_white_noise(
+        quantiles: NDArray[np.float32], gain: float, random_key: int
     ) -> WaveformStep: ...
     @staticmethod
     def of_function(function: Callable[[NDArray[np.float32]], object]) -> WaveformStep: ...
@@ -149,7 +174,7 @@ class WaveformStep:
     def of_speed(from_rate: int, to_rate: int, resampler: ClipResampler | None) -> WaveformStep: ...
     @staticmethod
     def of_noise(
-        kernel: Any, settings: list[float], side_row: _SideRow, place: float, long_seconds: float
+        mix: tuple[float, float, bool], side_row: _SideRow, place: float, long_seconds: float
     ) -> WaveformStep: ...
     @staticmethod
     def of_reverb(side_row: _SideRow, aligns: bool, keeps_power: bool) -> WaveformStep: ...
@@ -157,7 +182,7 @@ class WaveformStep:
 @disjoint_base
 class FeatureStep:
     @staticmethod
-    def of_kernel(kernel: Any, settings: list[float], random_key: int) -> FeatureStep: ...
+    def of_masks(masking: Masking, random_key: int) -> FeatureStep: ...
     @staticmethod
     def of_function(function: Callable[[NDArray[np.float32]], object]) -> FeatureStep: ...
 
@@ -165,19 +190,31 @@ class FeatureStep:
 
 _OutputSettings: TypeAlias = tuple[int, float, Store | None, bool]
 
+def energy_function() -> int: ...
+def run_track(
+    address: int,
+    clip: NDArray[np.float32],
+    table: NDArray[np.float32],
+    settings: NDArray[np.float64],
+    frames: int,
+) -> NDArray[np.float32]: ...
+
 @disjoint_base
 class Recipe:
-    def __new__(cls, limits: Limits, *, fills_segments: bool, stores_after_steps: bool) -> Self: ...
+    def __new__(
+        cls, limits: Limits, *, segment_fill: str | None, stores_after_steps: bool
+    ) -> Self: ...
     def add_branch(
         self, sample_rate: int, audio_store: Store | None, segment_samples: int, step: int
     ) -> None: ...
+    def set_resampler(self, name: str | None) -> None: ...
     def require_lengths_of(self, front_end: FrontEnd) -> None: ...
     def add_outputs(self, front_end: FrontEnd, settings: list[_OutputSettings]) -> None: ...
     def add_track(
         self,
         like: FrontEnd,
         settings: _OutputSettings,
-        kernel: Any,
+        address: int,
         table: list[float],
         kernel_settings: list[float],
     ) -> None: ...
@@ -219,11 +256,11 @@ class BatchJob:
     def place_cut(self, clip: int, place: float) -> None: ...
     def drop(self, row: int) -> None: ...
     def run(self) -> None: ...
-    def failures(self) -> dict[int, tuple[str, int, Part | None, bool]]: ...
+    def failures(self) -> dict[int, tuple[str, int, Part | None, str]]: ...
     def cached_count(self, rows: list[int]) -> int: ...
     def sample_counts(self, clips: list[int]) -> list[int]: ...
     def cut(self, clip: int) -> tuple[int, int]: ...
-    def other_decoded_rate(self, clip: int, sample_rate: int) -> int | None: ...
+    def speed(self, clip: int) -> float: ...
     def stage_seconds(self) -> dict[str, float]: ...
     def outputs(self) -> list[tuple[NDArray[Any], list[int], list[int]]]: ...
 

@@ -9,13 +9,6 @@
 namespace fastio {
 namespace {
 
-const ResampleKernel& chosen_kernel() {
-#if defined(__x86_64__)
-  if (simd_level() >= SimdLevel::kAvx2) return kAvx2ResampleKernel;
-#endif
-  return kBaselineResampleKernel;
-}
-
 int hop(BlockShape shape) { return shape.points - 2 * shape.margin; }
 
 int checked_points(BlockShape shape) {
@@ -26,6 +19,13 @@ int checked_points(BlockShape shape) {
 }
 
 }  // namespace
+
+const ResampleKernel& resample_kernel() {
+#if defined(__x86_64__)
+  if (simd_level() >= SimdLevel::kAvx2) return kAvx2ResampleKernel;
+#endif
+  return kBaselineResampleKernel;
+}
 
 Resampler::Resampler(BlockShape input, BlockShape output, const std::vector<float>& gains)
     : forward_(checked_points(input)), inverse_(checked_points(output)), bins_(output.points) {
@@ -40,8 +40,17 @@ Resampler::Resampler(BlockShape input, BlockShape output, const std::vector<floa
   plan_ = {{input, forward_.plan()}, {output, inverse_.plan()}, bins_.data(), output_slots_.data()};
 }
 
-void Resampler::run(const float* in, int64_t in_samples, float* out, int64_t out_samples) const {
-  const ResampleKernel& kernel = chosen_kernel();
+// Two blocks that share a lane affect each other's rounding, so pairs lie on a fixed grid.
+SampleSpan Resampler::input_of(SampleSpan wanted) const {
+  const BlockShape input = plan_.input.shape;
+  const int64_t in_pair = 2 * hop(input), out_pair = 2 * hop(plan_.output.shape);
+  const int64_t first = wanted.first / out_pair,
+                last = (wanted.first + wanted.count - 1) / out_pair;
+  return {first * in_pair - input.margin, (last + 1 - first) * in_pair + 2 * input.margin};
+}
+
+void Resampler::run(ClipSpan in, SampleSpan wanted, float* out) const {
+  const ResampleKernel& kernel = resample_kernel();
   const BlockShape input = plan_.input.shape, output = plan_.output.shape;
   const int64_t in_step = kernel.blocks * hop(input), out_step = kernel.blocks * hop(output);
   const int64_t in_span = in_step + 2 * input.margin;
@@ -52,12 +61,13 @@ void Resampler::run(const float* in, int64_t in_samples, float* out, int64_t out
   // The kernel has read all its input before it writes, so both edges can use the same memory.
   float* const edge = work + work_floats;
 
-  for (int64_t done = 0, first = -input.margin; done < out_samples;
-       done += out_step, first += in_step) {
-    const bool fits = done + out_step <= out_samples;
-    const float* const blocks = with_silence_around(in, in_samples, first, in_span, edge);
-    kernel.run(plan_, blocks, fits ? out + done : edge, work);
-    if (!fits) std::copy_n(edge, out_samples - done, out + done);
+  int64_t first = input_of(wanted).first - in.span.first;
+  for (int64_t done = wanted.first - wanted.first % (2 * hop(output));
+       done < wanted.first + wanted.count; done += out_step, first += in_step) {
+    const float* const blocks =
+        with_silence_around(in.samples, in.span.count, first, in_span, edge);
+    write_within({done, out_step}, wanted, out, edge,
+                 [&](float* results) { kernel.run(plan_, blocks, results, work); });
   }
 }
 

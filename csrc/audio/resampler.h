@@ -2,12 +2,21 @@
 // transform of another size. Each SIMD lane carries two blocks, as real and imaginary parts.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <vector>
 
 #include "audio/block_fft.h"
+#include "audio/reader.h"
 
 namespace fastio {
+
+// The samples of a span of a clip.
+struct ClipSpan {
+  const float* samples;
+  SampleSpan span;
+  int64_t clip_samples;
+};
 
 // One side of the conversion, in its own samples. A block yields all but its two margins.
 struct BlockShape {
@@ -31,13 +40,31 @@ struct ResamplePlan {
   const int* output_slots;  // where it leaves each sample
 };
 
+constexpr int kSincGroup = 8;
+
 struct ResampleKernel {
   int blocks;  // converted by one call
   // `in` starts a margin early. `work` is aligned, with a float per block and point of each side.
   void (*run)(const ResamplePlan& plan, const float* in, float* out, void* work);
+  // Result i weighs `taps` samples from in + first_inputs[i] - first_inputs[0] on by row i of
+  // `weights`. `taps` and `count` are multiples of kSincGroup.
+  void (*sum_taps)(const float* in, const int64_t* first_inputs, const float* weights, int64_t taps,
+                   int64_t count, float* out);
 };
 
 extern const ResampleKernel kBaselineResampleKernel, kAvx2ResampleKernel;
+
+const ResampleKernel& resample_kernel();
+
+// `out` is for the span `wanted`. Has `write` make a piece there, or in `spare` if it sticks out.
+template <typename Write>
+void write_within(SampleSpan piece, SampleSpan wanted, float* out, float* spare, Write write) {
+  const int64_t first = std::max(piece.first, wanted.first);
+  const int64_t count = std::min(piece.first + piece.count, wanted.first + wanted.count) - first;
+  if (count == piece.count) return write(out + (first - wanted.first));
+  write(spare);
+  std::copy_n(spare + (first - piece.first), count, out + (first - wanted.first));
+}
 
 class Resampler {
  public:
@@ -47,8 +74,10 @@ class Resampler {
   Resampler(BlockShape input, BlockShape output, const std::vector<float>& gains);
   Resampler(const Resampler&) = delete;
 
+  // The input of the pairs of blocks that hold `wanted`.
+  SampleSpan input_of(SampleSpan wanted) const;
   // The signal is silent outside `in`. Thread-safe.
-  void run(const float* in, int64_t in_samples, float* out, int64_t out_samples) const;
+  void run(ClipSpan in, SampleSpan wanted, float* out) const;
 
  private:
   BlockFft forward_, inverse_;

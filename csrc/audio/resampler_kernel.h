@@ -46,7 +46,47 @@ void convert_blocks(const ResamplePlan& plan, const float* in, float* out, void*
   }
 }
 
-constexpr ResampleKernel kThisLevel{2 * kLanes, convert_blocks};
+FASTIO_INLINE void store_quad_sum(Vec v, float* at) {
+  typedef float Quad __attribute__((vector_size(16)));
+  Quad sum = {v[0], v[1], v[2], v[3]};
+  for (int i = 4; i < kLanes; i += 4) sum += Quad{v[i], v[i + 1], v[i + 2], v[i + 3]};
+  __builtin_memcpy(at, &sum, sizeof sum);
+}
+
+// With kTaps of 0, there are `any_taps`.
+template <int kTaps>
+void sum_so_many_taps(const float* in, const int64_t* first_inputs, const float* weights,
+                      int64_t any_taps, int64_t count, float* out) {
+  const int64_t taps = kTaps ? kTaps : any_taps, origin = first_inputs[0];
+  for (int64_t first = 0; first < count; first += 4, weights += 4 * taps) {
+    const float* inputs[4];
+    Vec sums[4];
+    FASTIO_UNROLL
+    for (int i = 0; i < 4; ++i) {
+      inputs[i] = in + (first_inputs[first + i] - origin);
+      sums[i] = load(inputs[i]) * load(weights + i * taps);
+    }
+    for (int64_t tap = kLanes; tap < taps; tap += kLanes) {
+      FASTIO_UNROLL
+      for (int i = 0; i < 4; ++i) sums[i] += load(inputs[i] + tap) * load(weights + i * taps + tap);
+    }
+    const Vec pairs01 = interleave_low(sums[0], sums[1]) + interleave_high(sums[0], sums[1]);
+    const Vec pairs23 = interleave_low(sums[2], sums[3]) + interleave_high(sums[2], sums[3]);
+    const Vec quads = join_low(pairs01, pairs23) + join_high(pairs01, pairs23);
+    store_quad_sum(quads, out + first);
+  }
+}
+
+void sum_taps(const float* in, const int64_t* first_inputs, const float* weights, int64_t taps,
+              int64_t count, float* out) {
+  // Unrolled for the usual rates: up to 48 kHz to 16 kHz.
+  constexpr decltype(&sum_taps) kByTaps[] = {sum_so_many_taps<0>,  sum_so_many_taps<8>,
+                                             sum_so_many_taps<16>, sum_so_many_taps<24>,
+                                             sum_so_many_taps<32>, sum_so_many_taps<40>};
+  kByTaps[taps <= 40 ? taps / 8 : 0](in, first_inputs, weights, taps, count, out);
+}
+
+constexpr ResampleKernel kThisLevel{2 * kLanes, convert_blocks, sum_taps};
 
 }  // namespace
 }  // namespace fastio

@@ -141,6 +141,41 @@ const uint8_t* FolderStore::load(const Entry& entry, Scratch& scratch) {
   return payload;
 }
 
+const uint8_t* FolderStore::load_range(const Entry& entry, uint64_t first_byte, uint64_t bytes,
+                                       Scratch& scratch) {
+  constexpr uint64_t kBlockBytes = 16 << 10;
+  const uint64_t size = entry.record.size_bytes;
+  if (bytes + 2 * kBlockBytes >= size) return load(entry, scratch) + first_byte;
+  const auto checksum_at = [&](const uint8_t* block, uint64_t byte) {
+    return crc32c(block, std::min(kBlockBytes, size - byte));
+  };
+  std::unique_lock lock(table_mutex);
+  const auto found = block_checksums_.find(&entry);
+  const uint32_t* const known = found == block_checksums_.end() ? nullptr : found->second.data();
+  lock.unlock();
+  if (!known) {
+    const uint8_t* const payload = load(entry, scratch);
+    std::vector<uint32_t> checksums((size + kBlockBytes - 1) / kBlockBytes);
+    for (uint64_t byte = 0; byte < size; byte += kBlockBytes) {
+      checksums[byte / kBlockBytes] = checksum_at(payload + byte, byte);
+    }
+    lock.lock();
+    block_checksums_.emplace(&entry, std::move(checksums));
+    return payload + first_byte;
+  }
+  const uint64_t start = first_byte / kBlockBytes * kBlockBytes;
+  const uint64_t end =
+      std::min((first_byte + bytes + kBlockBytes - 1) / kBlockBytes * kBlockBytes, size);
+  auto* const blocks = static_cast<uint8_t*>(scratch.reserve(end - start));
+  open_shard(entry.shard)->read(entry.record.start_byte + start, end - start, blocks);
+  for (uint64_t byte = start; byte < end; byte += kBlockBytes) {
+    if (checksum_at(blocks + (byte - start), byte) != known[byte / kBlockBytes]) {
+      throw std::runtime_error("its bytes do not match their checksum");
+    }
+  }
+  return blocks + (first_byte - start);
+}
+
 // The index is locked before it has a header, and `fastio cache prune` leaves both states alone.
 FolderStore::Writer::Writer(const std::string& stem)
     : index(stem + ".index", O_WRONLY | O_CREAT | O_EXCL),

@@ -6,6 +6,7 @@
 
 #include <map>
 #include <memory>
+#include <unordered_map>
 
 #include "cache/file.h"
 #include "cache/store.h"
@@ -43,6 +44,7 @@ class FolderStore : public Store {
   };
 
   const uint8_t* load(const Entry& entry, Scratch& scratch) override;
+  const uint8_t* load_range(const Entry&, uint64_t first_byte, uint64_t bytes, Scratch&) override;
   void append(Record record, const void* payload) override;
 
   uint32_t shard_number(const std::string& name);
@@ -57,6 +59,8 @@ class FolderStore : public Store {
   std::deque<Shard> shards_;
   std::map<std::string, uint32_t> shard_numbers_;
   std::unique_ptr<Writer> writer_;
+  // A record has one checksum, so a payload's first read is whole. It leaves these for later ones.
+  std::unordered_map<const Entry*, std::vector<uint32_t>> block_checksums_;
 };
 
 }  // namespace fastio

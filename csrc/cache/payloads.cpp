@@ -59,6 +59,17 @@ bool pack_float16(const Lines& lines, int64_t line_values, uint16_t* out) {
   return true;
 }
 
+uint64_t bytes_per_sample(Store& store, const Entry& entry) {
+  const Record& record = entry.record;
+  const bool is_float = record.encoding == Encoding::kFloat32;
+  const uint64_t unit = is_float ? sizeof(float) : sizeof(int16_t);
+  if ((!is_float && record.encoding != Encoding::kInt16) ||
+      record.size_bytes / unit != uint64_t(record.length)) {
+    store.reject(entry, "it is not a waveform");
+  }
+  return unit;
+}
+
 }  // namespace
 
 void write_waveform(Store& store, const SourceKey& key, const float* samples, int64_t count) {
@@ -72,18 +83,23 @@ void write_waveform(Store& store, const SourceKey& key, const float* samples, in
 
 const float* read_waveform(Store& store, const Entry& entry, Scratch& scratch) {
   const Record& record = entry.record;
-  const auto holds = [&](Encoding encoding, uint64_t unit) {
-    return record.encoding == encoding && record.size_bytes / unit == uint64_t(record.length);
-  };
-  if (holds(Encoding::kFloat32, sizeof(float))) {
+  if (bytes_per_sample(store, entry) == sizeof(float)) {
     return reinterpret_cast<const float*>(store.read(entry, scratch));
   }
-  if (!holds(Encoding::kInt16, sizeof(int16_t))) store.reject(entry, "it is not a waveform");
   PayloadBuffer buffer;
   const auto* narrow = reinterpret_cast<const int16_t*>(store.read(entry, buffer.scratch));
   auto* const samples = static_cast<float*>(scratch.reserve(record.length * sizeof(float)));
   converters().from_int16(narrow, record.length, samples);
   return samples;
+}
+
+void read_waveform_span(Store& store, const Entry& entry, int64_t first, int64_t count,
+                        float* out) {
+  const uint64_t unit = bytes_per_sample(store, entry);
+  PayloadBuffer buffer;
+  const uint8_t* const bytes = store.read_range(entry, first * unit, count * unit, buffer.scratch);
+  if (unit == sizeof(float)) return (void)std::memcpy(out, bytes, count * unit);
+  converters().from_int16(reinterpret_cast<const int16_t*>(bytes), count, out);
 }
 
 bool round_to_float16(const FrameRow& row) {

@@ -19,6 +19,8 @@ struct FrameRow {
 void write_waveform(Store& store, const SourceKey& key, const float* samples, int64_t count);
 // The entry's samples, valid until `scratch` is used again.
 const float* read_waveform(Store& store, const Entry& entry, Scratch& scratch);
+// Writes `count` of them, from `first` on.
+void read_waveform_span(Store&, const Entry&, int64_t first, int64_t count, float* out);
 
 // Gives the row the values that a later read will have. Does nothing if one would overflow.
 bool round_to_float16(const FrameRow& row);

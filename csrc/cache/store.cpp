@@ -77,6 +77,15 @@ const uint8_t* Store::read(const Entry& entry, Scratch& scratch) {
   }
 }
 
+const uint8_t* Store::read_range(const Entry& entry, uint64_t first_byte, uint64_t bytes,
+                                 Scratch& scratch) {
+  try {
+    return load_range(entry, first_byte, bytes, scratch);
+  } catch (const std::runtime_error& error) {
+    reject(entry, error.what());
+  }
+}
+
 std::string Store::try_read(const Entry& entry, void* out) {
   thread_local Scratch scratch;
   std::string damage;

@@ -66,7 +66,9 @@ class Store {
   const Entry* entry(size_t number) const;
   // The payload, valid until `scratch` is used again. Rejects a damaged entry and throws.
   const uint8_t* read(const Entry& entry, Scratch& scratch);
-  // The same into `out`, if that is not null. Returns the damage, or nothing, instead of throwing.
+  // The same for some of its bytes, which may cost less.
+  const uint8_t* read_range(const Entry& entry, uint64_t first_byte, uint64_t bytes, Scratch&);
+  // The whole into `out`, if that is not null. Returns the damage, or nothing, instead of throwing.
   std::string try_read(const Entry& entry, void* out);
   [[noreturn]] void reject(const Entry& entry, const std::string& cause);
   // Commits an entry. After a failure, which `write_failure` tells, nothing more is written.
@@ -83,8 +85,12 @@ class Store {
   virtual std::string describe(const Entry& entry) const = 0;
 
  protected:
-  // These two throw a std::runtime_error that holds the cause.
+  // These three throw a std::runtime_error that holds the cause.
   virtual const uint8_t* load(const Entry& entry, Scratch& scratch) = 0;
+  virtual const uint8_t* load_range(const Entry& entry, uint64_t first_byte, uint64_t,
+                                    Scratch& scratch) {
+    return load(entry, scratch) + first_byte;
+  }
   // Is called with `writing_mutex` held, and calls `insert`.
   virtual void append(Record record, const void* payload) = 0;
 

@@ -126,8 +126,12 @@ bool BatchJob::attempt(size_t clip, Work work) {
   RowOutcome& row = rows[clip % rows.size()];
   try {
     if (!row.is_dropped) work();
+  } catch (const SideRowError& error) {
+    row = {true, error.what(), clip, error.part, RowFault::kSideRow};
+  } catch (const RateError& error) {
+    row = {true, error.what(), clip, error.part, RowFault::kRate};
   } catch (const PartError& error) {
-    row = {true, error.what(), clip, error.part, !!dynamic_cast<const SideRowError*>(&error)};
+    row = {true, error.what(), clip, error.part};
   } catch (const ClipError& error) {
     row = {true, error.what(), clip};
   }

@@ -30,12 +30,15 @@ struct BuiltOutput {
   std::vector<int64_t> extents;  // with them
 };
 
+// Only a clip's own fault may be skipped.
+enum class RowFault { kClip, kSideRow, kRate };
+
 struct RowOutcome {
   bool is_dropped = false;
-  std::string error;         // empty if the host dropped the row
-  size_t clip = 0;           // that failed
-  Handle part = nullptr;     // that failed, if the fault lies with one
-  bool is_side_row = false;  // whether that part is a noise or an impulse response
+  std::string error;      // empty if the host dropped the row
+  size_t clip = 0;        // that failed
+  Handle part = nullptr;  // that failed, if the fault lies with one
+  RowFault fault = RowFault::kClip;
 };
 
 class BatchJob {

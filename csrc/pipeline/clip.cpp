@@ -13,15 +13,37 @@ void apply(const std::vector<const WaveformStep*>& steps, Signal& signal, Worker
   for (const WaveformStep* step : steps) step->apply(signal, worker);
 }
 
-// Copies a span to a buffer that steps may write to, with zeros after it up to `room`.
+// Copies a span to a buffer of `room` samples that steps may write to.
 Signal copied(Signal signal, SampleSpan span, int64_t room, Buffers& buffers) {
   float* const out = reserve_floats(buffers.spare, room);
-  std::fill(std::copy_n(signal.samples + span.first, span.count, out), out + room, 0.0f);
+  std::copy_n(signal.samples + span.first, span.count, out);
   std::swap(buffers.signal, buffers.spare);
   return {out, span.count, signal.sample_rate};
 }
 
+// Steps leave zeros alone, but treat repeats as part of the signal.
+void fill_up(Signal& signal, int64_t count, SegmentFill fill) {
+  if (fill != SegmentFill::kRepeat) {
+    return std::fill(signal.samples + signal.count, signal.samples + count, 0.0f);
+  }
+  while (signal.count < count) {
+    const int64_t added = std::min(signal.count, count - signal.count);
+    std::copy_n(signal.samples, added, signal.samples + signal.count);
+    signal.count += added;
+  }
+}
+
 }  // namespace
+
+double ClipAtRate::speed() const {
+  double speed = 1;
+  for (const WaveformStep* step : steps_before_cut) {
+    if (const Conversion* change = step->conversion()) {
+      speed *= static_cast<double>(change->from_rate) / change->to_rate;
+    }
+  }
+  return speed;
+}
 
 bool Clip::look_up(const SourceKey& key) {
   key_ = key;
@@ -72,9 +94,11 @@ void Clip::open(Worker& worker) {
           (at_rate.audio_entry ? at_rate.audio_entry : at_rate.entries[0])->record.length;
     } else {
       at_rate.read_samples = 0;
+      const Target target = {branch.sample_rate, branch.filter, branch.refuses_other_rates,
+                             seeks(index)};
       for (size_t part = 0; part < parts_.size(); ++part) {
         const PartReader& reader = at_rate.readers.emplace_back(
-            parts_[part], branch.sample_rate, worker, sibling ? &sibling->readers[part] : nullptr);
+            parts_[part], target, worker, sibling ? &sibling->readers[part] : nullptr);
         if (!branch.segment_samples) reader.require_listed_length();
         at_rate.read_samples += reader.samples();
       }
@@ -106,52 +130,85 @@ void Clip::place_cuts() {
     const int64_t wanted = branch.segment_samples ? branch.segment_samples : at_rate.uncut_samples;
     const int64_t start = std::min(chosen * branch.segment_step, at_rate.uncut_samples - 1);
     at_rate.cut = {start, std::min(wanted, at_rate.uncut_samples - start)};
-    at_rate.output_samples = recipe.fills_segments ? wanted : at_rate.cut.count;
+    at_rate.output_samples = recipe.segment_fill == SegmentFill::kNone ? at_rate.cut.count : wanted;
   }
 }
 
-Signal Clip::read(size_t index, Worker& worker) {
+bool Clip::seeks(size_t index) const {
   const Branch& branch = recipe.branches[index];
+  const ClipAtRate& at_rate = at_rates[index];
+  const std::vector<const WaveformStep*>& steps = at_rate.steps_before_cut;
+  const bool is_to_be_stored = key_ && branch.audio_store && !at_rate.audio_entry &&
+                               branch.audio_store->write_failure().empty();
+  return branch.segment_samples && !is_to_be_stored &&
+         (steps.empty() || (steps.size() == 1 && steps[0]->conversion()));
+}
+
+void Clip::read_span(size_t index, SampleSpan span, float* out, Worker& worker) {
   ClipAtRate& at_rate = at_rates[index];
+  if (at_rate.is_cached) {
+    const Stopwatch stopwatch(worker.seconds.read);
+    return read_waveform_span(*recipe.branches[index].audio_store, *at_rate.audio_entry, span.first,
+                              span.count, out);
+  }
+  int64_t start = 0;
+  for (PartReader& reader : at_rate.readers) {
+    const int64_t first = std::max(span.first, start);
+    const int64_t end = std::min(span.first + span.count, start + reader.samples());
+    if (first < end) reader.read({first - start, end - first}, out + (first - span.first), worker);
+    start += reader.samples();
+  }
+}
+
+Signal Clip::read_cut(size_t index, Worker& worker) {
+  const ClipAtRate& at_rate = at_rates[index];
+  float* const out = reserve_floats(worker.buffers.signal, at_rate.output_samples);
+  if (at_rate.steps_before_cut.empty()) {
+    read_span(index, at_rate.cut, out, worker);
+  } else {
+    const Conversion& speed = *at_rate.steps_before_cut[0]->conversion();
+    const SampleSpan input = speed.input_of(at_rate.cut, at_rate.read_samples);
+    float* const unchanged = reserve_floats(worker.buffers.spare, input.count);
+    read_span(index, input, unchanged, worker);
+    const Stopwatch stopwatch(worker.seconds.augment);
+    speed.run(worker.host, {unchanged, input, at_rate.read_samples}, at_rate.cut, out);
+  }
+  return {out, at_rate.cut.count, recipe.branches[index].sample_rate};
+}
+
+Signal Clip::read_whole(size_t index, Worker& worker) {
+  const Branch& branch = recipe.branches[index];
+  const ClipAtRate& at_rate = at_rates[index];
   if (at_rate.is_cached) {
     const Stopwatch stopwatch(worker.seconds.read);
     const float* samples =
         read_waveform(*branch.audio_store, *at_rate.audio_entry, worker.buffers.signal);
     return {const_cast<float*>(samples), at_rate.read_samples, branch.sample_rate};
   }
-  float* const samples = reserve_floats(worker.buffers.signal, at_rate.read_samples + 1);
-  float* out = samples;
-  for (PartReader& reader : at_rate.readers) {
-    reader.read(out, worker);
-    out += reader.samples();
-  }
+  float* const samples = reserve_floats(worker.buffers.signal, at_rate.read_samples);
+  read_span(index, {0, at_rate.read_samples}, samples, worker);
   return {samples, at_rate.read_samples, branch.sample_rate};
 }
 
 const float* Clip::samples(size_t index, Worker& worker) {
-  const Branch& branch = recipe.branches[index];
+  const bool is_cut = recipe.branches[index].segment_samples;
   ClipAtRate& at_rate = at_rates[index];
   Signal signal;
-  if (branch.segment_samples && !key_ && at_rate.steps_before_cut.empty() &&
-      at_rate.readers.size() == 1 && at_rate.readers[0].reads_spans()) {
-    float* const out = reserve_floats(worker.buffers.signal, at_rate.output_samples);
-    at_rate.readers[0].read_span(at_rate.cut, out, worker);
-    std::fill(out + at_rate.cut.count, out + at_rate.output_samples, 0.0f);
-    signal = {out, at_rate.cut.count, branch.sample_rate};
-    apply(at_rate.steps_after_cut, signal, worker);
-    return signal.samples;
+  if (seeks(index)) {
+    signal = read_cut(index, worker);
+  } else {
+    signal = read_whole(index, worker);
+    if (recipe.stores_after_steps && at_rate.is_cached) return signal.samples;
+    if (!recipe.stores_after_steps) store_audio(index, signal, worker);
+    // A store in memory lends its own copy.
+    if (at_rate.is_cached && !at_rate.steps_before_cut.empty()) {
+      signal = copied(signal, {0, signal.count}, signal.count, worker.buffers);
+    }
+    apply(at_rate.steps_before_cut, signal, worker);
+    if (is_cut) signal = copied(signal, at_rate.cut, at_rate.output_samples, worker.buffers);
   }
-
-  signal = read(index, worker);
-  if (recipe.stores_after_steps && at_rate.is_cached) return signal.samples;
-  if (!recipe.stores_after_steps) store_audio(index, signal, worker);
-  if (at_rate.is_cached &&
-      !at_rate.steps_before_cut.empty()) {  // A store in memory lends its own copy.
-    signal = copied(signal, {0, signal.count}, signal.count, worker.buffers);
-  }
-  apply(at_rate.steps_before_cut, signal, worker);
-  if (branch.segment_samples) {
-    signal = copied(signal, at_rate.cut, at_rate.output_samples, worker.buffers);
+  if (is_cut) {
+    fill_up(signal, at_rate.output_samples, recipe.segment_fill);
     apply(at_rate.steps_after_cut, signal, worker);
   }
   if (recipe.stores_after_steps) store_audio(index, signal, worker);

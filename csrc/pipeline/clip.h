@@ -24,7 +24,10 @@ struct ClipAtRate {
   int64_t read_samples = 0;    // in the parts or the cache
   int64_t uncut_samples = 0;   // after the steps before the cut
   SampleSpan cut = {};         // of those
-  int64_t output_samples = 0;  // with the zeros that fill up a segment
+  int64_t output_samples = 0;  // with what fills up a segment
+
+  // How much faster the steps before the cut play the clip.
+  double speed() const;
 };
 
 class Clip {
@@ -52,7 +55,11 @@ class Clip {
 
  private:
   void place_cuts();
-  Signal read(size_t branch, Worker& worker);
+  // Whether the segment can be made without the rest of the clip.
+  bool seeks(size_t branch) const;
+  Signal read_cut(size_t branch, Worker& worker);
+  Signal read_whole(size_t branch, Worker& worker);
+  void read_span(size_t branch, SampleSpan span, float* out, Worker& worker);
   void store_audio(size_t branch, Signal signal, Worker& worker);
 
   std::optional<SourceKey> key_;

@@ -32,8 +32,10 @@ struct Host {
   Handle context;
   bool (*decode)(Handle, Handle part, double offset_seconds, double crop_seconds, int channel,
                  int wanted_rate, Decoded* out);
-  // Gives null if no native resampler suits the ratio.
-  bool (*find_resampler)(Handle, int from_rate, int to_rate, bool is_speed,
+  // Gives no samples if only decoding all of it would tell their number.
+  bool (*measure)(Handle, Handle part, int wanted_rate, AudioInfo* out);
+  // Gives null if no native resampler suits the ratio, which happens only with soxr's filter.
+  bool (*find_resampler)(Handle, int from_rate, int to_rate, Filter, bool is_speed,
                          const ClipResampler** out);
   // Writes resampled_length samples.
   bool (*resample)(Handle, const float* in, int64_t count, int from_rate, int to_rate, float* out);

@@ -26,21 +26,35 @@ struct PartError : ClipError {
   Handle part;
 };
 
+// What a part is read for.
+struct Target {
+  int sample_rate;
+  Filter filter = Filter::kSoxr;
+  bool refuses_other_rates = false;
+  bool is_for_spans = false;  // so that a library should decode nothing until it is asked
+};
+
+// The part is at another rate than a target that refuses those. That is no fault of its row.
+struct RateError : PartError {
+  using PartError::PartError;
+};
+
 // Between two rates, or by a change of speed.
 struct Conversion {
   int from_rate, to_rate;
   const ClipResampler* native;  // null leaves it to the host
 
   bool is_needed() const { return from_rate != to_rate; }
-  int64_t length(int64_t samples) const { return resampled_length(samples, from_rate, to_rate); }
-  // Writes length(count) samples.
-  void run(const Host& host, const float* in, int64_t count, float* out) const;
+  int64_t length(int64_t samples) const;
+  // The part of a clip that a span of the result depends on.
+  SampleSpan input_of(SampleSpan wanted, int64_t clip_samples) const;
+  void run(const Host& host, ClipSpan in, SampleSpan wanted, float* out) const;
 };
 
 // A part's span at the rate of its decoder, which is native or a library's.
 class Recording {
  public:
-  Recording(const Part& part, int wanted_rate, Worker& worker);
+  Recording(const Part& part, int wanted_rate, bool is_for_spans, Worker& worker);
   Recording(const Recording&) = delete;
   ~Recording() { close(); }
 
@@ -60,7 +74,7 @@ class Recording {
   const int wanted_rate_;
   AudioInfo info_;
   SampleSpan span_;
-  bool follows_wanted_rate_, is_native_;
+  bool follows_wanted_rate_, is_native_, is_decoded_ = false;
   std::unique_ptr<AudioReader> reader_;
   std::unique_ptr<float[]> kept_;
 };
@@ -69,21 +83,18 @@ class Recording {
 class PartReader {
  public:
   // Shares the decoding of `sibling`, the same part at another rate, if that changes no sample.
-  PartReader(const Part& part, int sample_rate, Worker& worker,
-             const PartReader* sibling = nullptr);
+  PartReader(const Part& part, Target target, Worker& worker, const PartReader* sibling = nullptr);
 
   int64_t samples() const { return silence_before_ + sounding_ + silence_after_; }
-  int decoded_rate() const { return recording_->sample_rate(); }
   // Fails a file that is far longer than listed, since its whole batch would be padded to it.
   void require_listed_length() const;
-  // `out` has room for one more than samples().
-  void read(float* out, Worker& worker);
-  // Whether read_span can be used, which decodes no more than it is asked for.
-  bool reads_spans() const;
-  void read_span(SampleSpan span, float* out, Worker& worker);
+  // Decodes no more than the span depends on.
+  void read(SampleSpan span, float* out, Worker& worker);
   void close() { recording_->close(); }
 
  private:
+  void read_sound(SampleSpan span, float* out, Worker& worker);
+
   const Part& part_;
   std::shared_ptr<Recording> recording_;
   Conversion conversion_;

@@ -4,6 +4,7 @@
 #include <memory>
 #include <vector>
 
+#include "audio/clip_resampler.h"
 #include "cache/store.h"
 #include "features/front_end.h"
 
@@ -43,11 +44,16 @@ struct Branch {
   // Unless 0, outputs are of a segment that starts at a multiple of the step, and have no store.
   // The steps of all branches last equally long.
   int64_t segment_samples = 0, segment_step = 1;
+  Filter filter = Filter::kSoxr;
+  bool refuses_other_rates = false;
 };
+
+// What becomes of a clip that is shorter than a segment.
+enum class SegmentFill { kNone, kZeros, kRepeat };
 
 struct Recipe {
   std::vector<Branch> branches;
-  bool fills_segments = true;       // with zeros, where a clip is shorter
+  SegmentFill segment_fill = SegmentFill::kZeros;
   bool stores_after_steps = false;  // only for steps without randomness
 };
 

@@ -14,11 +14,10 @@ std::unique_ptr<Sound> read_sound(const std::vector<Part>& parts, int sample_rat
   auto sound = std::make_unique<Sound>();
   try {
     for (const Part& part : parts) {
-      PartReader reader(part, sample_rate, worker);
+      PartReader reader(part, {sample_rate}, worker);
       const size_t start = sound->samples.size();
-      sound->samples.resize(start + reader.samples() + 1);
-      reader.read(&sound->samples[start], worker);
-      sound->samples.pop_back();
+      sound->samples.resize(start + reader.samples());
+      reader.read({0, reader.samples()}, &sound->samples[start], worker);
     }
   } catch (const PartError& error) {
     throw SideRowError(error.what(), error.part);
@@ -41,33 +40,19 @@ int64_t loudest(const float* samples, int64_t count) {
   return std::max_element(samples, samples + count, quieter) - samples;
 }
 
-double energy(const float* samples, int64_t count) {
-  constexpr int kSums = 16, kBlock = 1024;  // Independent sums let the compiler vectorise.
-  double total = 0;
-  int64_t i = 0;
-  for (; i + kBlock <= count; i += kBlock) {
-    float sums[kSums] = {};
-    for (const float* at = samples + i; at < samples + i + kBlock; at += kSums) {
-      for (int j = 0; j < kSums; ++j) sums[j] += at[j] * at[j];
-    }
-    for (float sum : sums) total += sum;
-  }
-  for (; i < count; ++i) total += samples[i] * samples[i];
-  return total;
-}
-
 }  // namespace
 
-void KernelCall::run(Signal signal, const float* table, int64_t table_size) const {
-  reinterpret_cast<OnSamples>(address)(signal.samples, signal.count, table, table_size,
-                                       settings.data(), settings.size(), random_key);
+void GainStep::apply(Signal& signal, Worker&) const {
+  if (sets_peak_) return set_peak(signal.samples, signal.count, gain_);
+  sample_loops().scale(signal.samples, signal.count, gain_);
 }
 
-void KernelCall::run(const FrameRow& row) const {
-  const int64_t lines = row.time_major ? row.width : row.bins;
-  const int64_t columns = row.time_major ? row.bins : row.width;
-  reinterpret_cast<OnFrames>(address)(row.values, lines, columns, row.frames, row.time_major,
-                                      settings.data(), settings.size(), random_key);
+void LoudnessStep::apply(Signal& signal, Worker&) const {
+  set_loudness(signal.samples, signal.count, signal.sample_rate, weighting_, lufs_);
+}
+
+void WhiteNoiseStep::apply(Signal& signal, Worker&) const {
+  sample_loops().add_random(signal.samples, signal.count, quantiles_, gain_, random_key_);
 }
 
 void HostStep::apply(Signal& signal, Worker& worker) const {
@@ -81,10 +66,11 @@ int64_t SpeedStep::length(int64_t samples) const {
 }
 
 void SpeedStep::apply(Signal& signal, Worker& worker) const {
-  float* const out = reserve_floats(worker.buffers.spare, conversion_.length(signal.count));
-  conversion_.run(worker.host, signal.samples, signal.count, out);
+  const int64_t count = length(signal.count);
+  float* const out = reserve_floats(worker.buffers.spare, count);
+  conversion_.run(worker.host, {signal.samples, {0, signal.count}, signal.count}, {0, count}, out);
   std::swap(worker.buffers.signal, worker.buffers.spare);
-  signal.samples = out, signal.count = length(signal.count);
+  signal.samples = out, signal.count = count;
 }
 
 SoundCache::~SoundCache() {
@@ -107,7 +93,7 @@ void NoiseStep::apply(Signal& signal, Worker& worker) const {
   const auto add = [&](const Sound& noise, double place) {
     const int64_t size = noise.samples.size(), spare = std::max<int64_t>(size - signal.count, 0);
     const int64_t first = place * (spare + 1);
-    call_.run(signal, noise.samples.data() + first, size - first);
+    mix_noise(signal.samples, signal.count, noise.samples.data() + first, size - first, mix_);
   };
   if (!long_seconds_) {
     const auto read = [&] { return read_sound(noise_.parts, signal.sample_rate, worker); };
@@ -138,16 +124,18 @@ void ReverbStep::apply(Signal& signal, Worker& worker) const {
   with_sound(response_, analyse, [&](const Sound& response) {
     float* const wet = reserve_floats(worker.buffers.spare, signal.count);
     response.convolver->run(signal.samples, signal.count, aligns_ ? response.delay : 0, wet);
-    const double wet_energy = energy(wet, signal.count);
+    const SampleLoops& loops = sample_loops();
+    const double wet_energy = loops.energy(wet, signal.count);
     if (!(wet_energy > 0)) return;
-    const float gain = keeps_power_ ? std::sqrt(energy(signal.samples, signal.count) / wet_energy)
-                                    : 1 / std::abs(wet[loudest(wet, signal.count)]);
+    const float gain = keeps_power_
+                           ? std::sqrt(loops.energy(signal.samples, signal.count) / wet_energy)
+                           : 1 / loops.peak(wet, signal.count);
     std::transform(wet, wet + signal.count, signal.samples, [=](float x) { return x * gain; });
   });
 }
 
 void FeatureStep::apply(const FrameRow& row, const Host& host) const {
-  if (!function) return call.run(row);
+  if (!function) return mask_frames(masks, random_key, row);
   host.call(&Host::transform, function, row);
 }
 

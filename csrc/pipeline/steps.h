@@ -6,6 +6,8 @@
 #include <vector>
 
 #include "audio/convolver.h"
+#include "augment/levels.h"
+#include "augment/masks.h"
 #include "pipeline/part.h"
 
 namespace fastio {
@@ -21,35 +23,44 @@ class WaveformStep {
  public:
   virtual ~WaveformStep() = default;
   virtual int64_t length(int64_t samples) const { return samples; }
+  // Of a step that does nothing but resample, and so can make a span alone.
+  virtual const Conversion* conversion() const { return nullptr; }
   virtual void apply(Signal& signal, Worker& worker) const = 0;
 };
 
-// A compiled function and what it is given. Each array comes with its size.
-struct KernelCall {
-  using OnSamples = void (*)(float* samples, int64_t, const float* table, int64_t,
-                             const double* settings, int64_t, uint64_t random_key);
-  using OnFrames = void (*)(float* values, int64_t lines, int64_t columns, int64_t frames,
-                            int64_t time_major, const double* settings, int64_t,
-                            uint64_t random_key);
-
-  uintptr_t address = 0;
-  std::vector<double> settings;
-  uint64_t random_key = 0;
-
-  void run(Signal signal, const float* table, int64_t table_size) const;
-  void run(const FrameRow& row) const;
-};
-
-class KernelStep : public WaveformStep {
+class GainStep : public WaveformStep {
  public:
-  KernelStep(KernelCall call, const float* table, int64_t table_size)
-      : call_(std::move(call)), table_(table), table_size_(table_size) {}
-  void apply(Signal& signal, Worker&) const override { call_.run(signal, table_, table_size_); }
+  // `sets_peak` makes `gain` the clip's peak.
+  GainStep(double gain, bool sets_peak) : gain_(gain), sets_peak_(sets_peak) {}
+  void apply(Signal& signal, Worker&) const override;
 
  private:
-  KernelCall call_;
-  const float* table_;
-  int64_t table_size_;
+  double gain_;
+  bool sets_peak_;
+};
+
+class LoudnessStep : public WaveformStep {
+ public:
+  LoudnessStep(double lufs, Biquad shelf, Biquad high_pass)
+      : lufs_(lufs), weighting_{shelf, high_pass} {}
+  void apply(Signal& signal, Worker&) const override;
+
+ private:
+  double lufs_;
+  Biquad weighting_[2];
+};
+
+class WhiteNoiseStep : public WaveformStep {
+ public:
+  // The 65,536 `quantiles` of the noise's distribution outlive the step.
+  WhiteNoiseStep(const float* quantiles, float gain, uint64_t random_key)
+      : quantiles_(quantiles), gain_(gain), random_key_(random_key) {}
+  void apply(Signal& signal, Worker&) const override;
+
+ private:
+  const float* quantiles_;
+  float gain_;
+  uint64_t random_key_;
 };
 
 class HostStep : public WaveformStep {
@@ -65,6 +76,7 @@ class SpeedStep : public WaveformStep {
  public:
   explicit SpeedStep(Conversion conversion) : conversion_(conversion) {}
   int64_t length(int64_t samples) const override;
+  const Conversion* conversion() const override { return &conversion_; }
   void apply(Signal& signal, Worker& worker) const override;
 
  private:
@@ -108,20 +120,17 @@ struct SideRowError : PartError {
   using PartError::PartError;
 };
 
-// Calls a kernel with a stretch of noise as its table.
+// Mixes in a stretch of a noise.
 class NoiseStep : public WaveformStep {
  public:
   // `place` is in [0, 1), among the stretch's possible starts. Given `long_seconds`, the length of
   // a noise in one part, only the stretch is read and nothing is cached.
-  NoiseStep(KernelCall call, SideRow noise, double place, double long_seconds)
-      : call_(std::move(call)),
-        noise_(std::move(noise)),
-        place_(place),
-        long_seconds_(long_seconds) {}
+  NoiseStep(NoiseMix mix, SideRow noise, double place, double long_seconds)
+      : mix_(mix), noise_(std::move(noise)), place_(place), long_seconds_(long_seconds) {}
   void apply(Signal& signal, Worker& worker) const override;
 
  private:
-  KernelCall call_;
+  NoiseMix mix_;
   SideRow noise_;
   double place_, long_seconds_;
 };
@@ -139,9 +148,10 @@ class ReverbStep : public WaveformStep {
   bool aligns_, keeps_power_;
 };
 
-// Changes one output's frames, by a kernel or else by a function of the host's.
+// Changes one output's frames, by masks or else by a function of the host's.
 struct FeatureStep {
-  KernelCall call;
+  MaskSettings masks = {};
+  uint64_t random_key = 0;
   Handle function = nullptr;
 
   void apply(const FrameRow& row, const Host& host) const;

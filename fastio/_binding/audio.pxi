@@ -58,19 +58,6 @@ cdef extern from "audio/mixdown.h" namespace "fastio" nogil:
     ) except +raise_python_error
 
 
-cdef extern from "audio/clip_resampler.h" namespace "fastio" nogil:
-    cdef struct BlockShape:
-        int points
-        int margin
-
-    cdef cppclass NativeResampler "fastio::ClipResampler":
-        NativeResampler(
-            int, int, BlockShape, BlockShape, const vector[float]&, vector[vector[float]]
-        ) except +raise_python_error
-        int64_t converted_samples(int64_t)
-        void run(const float*, int64_t, float*) except +raise_python_error
-
-
 cdef extern from "audio/ogg/file.h" namespace "fastio::ogg" nogil:
     cdef cppclass Excerpt:
         string content
@@ -148,6 +135,7 @@ cdef class NativeAudio:
     cdef object source
     cdef readonly int sample_rate, channels
     cdef readonly int64_t samples
+    has_exact_length = True
 
     def close(self):
         self.reader.reset()
@@ -276,28 +264,3 @@ def select_channels(interleaved, int channel):
         with nogil:
             check_mixdown(&stored[0, 0], samples, channels, &out[0])
     return waveform
-
-
-cdef class ClipResampler:
-    """Each shape is `(points, margin)`; see csrc/audio/clip_resampler.h."""
-
-    cdef unique_ptr[NativeResampler] native
-
-    def __cinit__(
-        self,
-        int from_rate,
-        int to_rate,
-        input_shape,
-        output_shape,
-        vector[float] gains,
-        vector[vector[float]] start,
-    ):
-        cdef BlockShape source = BlockShape(input_shape[0], input_shape[1])
-        cdef BlockShape target = BlockShape(output_shape[0], output_shape[1])
-        self.native.reset(new NativeResampler(from_rate, to_rate, source, target, gains, start))
-
-    def run(self, const float[::1] samples not None, float[::1] out not None):
-        if out.shape[0] != self.native.get().converted_samples(samples.shape[0]):
-            raise ValueError("the result's length does not suit the ratio of the rates")
-        with nogil:
-            self.native.get().run(&samples[0], samples.shape[0], &out[0])

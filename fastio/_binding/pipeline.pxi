@@ -14,12 +14,6 @@ cdef extern from "pipeline/batch_job.h" namespace "fastio" nogil:
     cdef cppclass NativeRowQueue "fastio::RowQueue":
         pass
 
-    cdef struct FrameRow:
-        float* values
-        int64_t width, frames
-        int bins
-        cbool time_major
-
     cdef cppclass Decoded:
         const float* samples
         int64_t count
@@ -29,7 +23,8 @@ cdef extern from "pipeline/batch_job.h" namespace "fastio" nogil:
     cdef struct Host:
         void* context
         cbool (*decode)(void*, void*, double, double, int, int, Decoded*) noexcept
-        cbool (*find_resampler)(void*, int, int, cbool, const NativeResampler**) noexcept
+        cbool (*measure)(void*, void*, int, AudioInfo*) noexcept
+        cbool (*find_resampler)(void*, int, int, Filter, cbool, const NativeResampler**) noexcept
         cbool (*resample)(void*, const float*, int64_t, int, int, float*) noexcept
         cbool (*transform)(void*, void*, FrameRow) noexcept
         cbool (*recover)(void*, size_t, const string*) noexcept
@@ -42,15 +37,12 @@ cdef extern from "pipeline/batch_job.h" namespace "fastio" nogil:
         vector[const NativeResampler*] resamplers
         StageSeconds seconds
 
-    cdef cppclass PartReader:
-        int decoded_rate()
-
     cdef cppclass ClipAtRate:
         vector[WaveformStepPointer] steps_before_cut, steps_after_cut
         vector[pair[size_t, FeatureStepPointer]] feature_steps
-        vector[PartReader] readers
         int64_t uncut_samples, output_samples
         SampleSpan cut
+        double speed()
 
     cdef cppclass Clip:
         cbool look_up(SourceKey) except +raise_python_error
@@ -74,8 +66,12 @@ cdef extern from "pipeline/batch_job.h" namespace "fastio" nogil:
         int64_t width
         vector[int64_t] lengths, extents
 
+    cdef enum class RowFault:
+        kClip
+
     cdef cppclass RowOutcome:
-        cbool is_dropped, is_side_row
+        cbool is_dropped
+        RowFault fault
         string error
         size_t clip
         void* part
@@ -90,6 +86,8 @@ cdef extern from "pipeline/batch_job.h" namespace "fastio" nogil:
         Worker worker
 
 
+# In RowFault's order.
+cdef tuple FAULTS = ("clip", "side row", "rate")
 # In ValueType's order. NumPy has no bfloat16, so its bits come as integers.
 VALUE_TYPES = ("float32", "float16", "bfloat16")
 cdef tuple ARRAY_TYPES = (np.dtype(np.float32), np.dtype(np.float16), np.dtype(np.int16))
@@ -176,8 +174,8 @@ cdef class BatchJob:
             native_slots[index].samples_multiple = samples_multiple
             self.array_types.append(ARRAY_TYPES[number])
         cdef Host calls = Host(
-            <void*>self, call_decode, call_find_resampler, call_resample, call_transform,
-            call_recover, call_allocate,
+            <void*>self, call_decode, call_measure, call_find_resampler, call_resample,
+            call_transform, call_recover, call_allocate,
         )
         self.native.reset(
             new NativeBatchJob(native_slots, row_count, calls, queue.native, queue.min_bytes)
@@ -241,14 +239,14 @@ cdef class BatchJob:
             self.raised = None
 
     def failures(self):
-        """By row: the cause, the clip, the part if one is at fault, and whether it is a side row."""
+        """By row: the cause, the clip, the part if one is at fault, and the kind of fault."""
         cdef RowOutcome* outcome
         found = {}
         for row in range(self.native.get().rows.size()):
             outcome = &self.native.get().rows[row]
             if not outcome.error.empty():
                 part = (<object>outcome.part)[0] if outcome.part else None
-                found[row] = os.fsdecode(outcome.error), outcome.clip, part, outcome.is_side_row
+                found[row] = os.fsdecode(outcome.error), outcome.clip, part, FAULTS[<int>outcome.fault]
         return found
 
     def cached_count(self, rows):
@@ -263,13 +261,9 @@ cdef class BatchJob:
         cdef ClipAtRate* at_rate = &self.clip(clip).at_rates.at(0)
         return at_rate.cut.first, at_rate.uncut_samples
 
-    def other_decoded_rate(self, size_t clip, int sample_rate):
-        """The first rate of the clip's parts that is not this one."""
-        cdef ClipAtRate* at_rate = &self.clip(clip).at_rates.at(0)
-        for part in range(at_rate.readers.size()):
-            if at_rate.readers[part].decoded_rate() != sample_rate:
-                return at_rate.readers[part].decoded_rate()
-        return None
+    def speed(self, size_t clip):
+        """How much faster its steps play the clip."""
+        return self.clip(clip).at_rates.at(0).speed()
 
     def stage_seconds(self):
         return self.native.get().worker.seconds
@@ -313,13 +307,24 @@ cdef cbool call_decode(
         return job.keep(error)
 
 
+cdef cbool call_measure(void* context, void* handle, int rate, AudioInfo* out) noexcept with gil:
+    cdef BatchJob job = <BatchJob>context
+    try:
+        part, limits = <object>handle
+        out.sample_rate, out.samples = job.host.measure(part[0], rate, limits)
+        return True
+    except BaseException as error:
+        return job.keep(error)
+
+
 cdef cbool call_find_resampler(
-    void* context, int from_rate, int to_rate, cbool is_speed, const NativeResampler** out
+    void* context, int from_rate, int to_rate, Filter filter, cbool is_speed,
+    const NativeResampler** out,
 ) noexcept with gil:
     cdef BatchJob job = <BatchJob>context
     cdef ClipResampler resampler
     try:
-        resampler = job.host.find_resampler(from_rate, to_rate, is_speed)
+        resampler = job.host.find_resampler(from_rate, to_rate, RESAMPLERS[<int>filter], is_speed)
         job.borrowed.append(resampler)
         out[0] = native_of(resampler)
         return True

@@ -23,10 +23,46 @@ cdef extern from "pipeline/recipe.h" namespace "fastio" nogil:
         vector[const NativeFrontEnd*] length_judges
         shared_ptr[NativeStore] audio_store
         int64_t segment_samples, segment_step
+        Filter filter
+        cbool refuses_other_rates
+
+    cdef enum class SegmentFill:
+        kNone
 
     cdef cppclass NativeRecipe "fastio::Recipe":
         vector[Branch] branches
-        cbool fills_segments, stores_after_steps
+        SegmentFill segment_fill
+        cbool stores_after_steps
+
+
+cdef extern from "features/energy.h" namespace "fastio" nogil:
+    void frame_energies(
+        const float*, int64_t, const float*, int64_t, const double*, int64_t, float*, int64_t
+    )
+
+
+# In SegmentFill's order.
+cdef tuple SEGMENT_FILLS = (None, "zeros", "repeat")
+
+
+def energy_function():
+    """The address of the TrackFunction of energy."""
+    return <size_t>frame_energies
+
+
+def run_track(
+    size_t address, const float[::1] clip, const float[::1] table, const double[::1] settings,
+    int64_t frames,
+):
+    """Calls a TrackFunction."""
+    values = np.empty(frames, np.float32)
+    cdef float[::1] out = values
+    with nogil:
+        (<TrackFunction>address)(
+            &clip[0], clip.shape[0], &table[0], table.shape[0], &settings[0], settings.shape[0],
+            &out[0], frames,
+        )
+    return values
 
 
 cdef class Recipe:
@@ -37,9 +73,9 @@ cdef class Recipe:
     cdef AudioLimits bounds
     cdef list borrowed
 
-    def __cinit__(self, limits, *, cbool fills_segments, cbool stores_after_steps):
+    def __cinit__(self, limits, *, segment_fill, cbool stores_after_steps):
         self.limits, self.bounds, self.borrowed = limits, to_audio_limits(limits), []
-        self.native.fills_segments = fills_segments
+        self.native.segment_fill = <SegmentFill><int>SEGMENT_FILLS.index(segment_fill)
         self.native.stores_after_steps = stores_after_steps
 
     def add_branch(self, int sample_rate, Store audio_store, int64_t segment_samples, int64_t step):
@@ -51,6 +87,11 @@ cdef class Recipe:
         branch.segment_samples, branch.segment_step = segment_samples, step
         if audio_store is not None:
             branch.audio_store = audio_store.native
+
+    def set_resampler(self, name):
+        """None refuses the clips that would need one."""
+        self.branch().refuses_other_rates = name is None
+        self.branch().filter = <Filter><int>RESAMPLERS.index(name or "soxr")
 
     def require_lengths_of(self, FrontEnd front_end not None):
         """Fails the clips that are too short or too long for it."""
@@ -65,12 +106,11 @@ cdef class Recipe:
         for head, each in enumerate(settings):
             self.add(front_end, front_end.native.get().output_shape(head), each)
 
-    def add_track(self, FrontEnd like not None, settings, kernel, table, kernel_settings):
-        """`kernel` has the `address` of a TrackFunction."""
+    def add_track(self, FrontEnd like not None, settings, size_t address, table, kernel_settings):
+        """`address` is that of a TrackFunction which is never freed."""
         self.require_lengths_of(like)
-        self.borrowed.append(kernel)
         cdef Track* track = &self.add(like, OutputShape(0, False), settings).track
-        track.function = <TrackFunction><size_t>kernel.address
+        track.function = <TrackFunction>address
         track.table, track.settings = table, kernel_settings
 
     cdef Branch* branch(self) except NULL:

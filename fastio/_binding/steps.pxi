@@ -1,6 +1,3 @@
-from libc.stdint cimport uintptr_t
-
-
 cdef extern from "pipeline/steps.h" namespace "fastio" nogil:
     cdef cppclass Part:
         AudioSource source
@@ -13,11 +10,6 @@ cdef extern from "pipeline/steps.h" namespace "fastio" nogil:
     cdef struct Conversion:
         int from_rate, to_rate
         const NativeResampler* native
-
-    cdef cppclass KernelCall:
-        uintptr_t address
-        vector[double] settings
-        uint64_t random_key
 
     cdef cppclass NativeSoundCache "fastio::SoundCache":
         NativeSoundCache(size_t, size_t) except +raise_python_error
@@ -32,8 +24,14 @@ cdef extern from "pipeline/steps.h" namespace "fastio" nogil:
     cdef cppclass NativeWaveformStep "fastio::WaveformStep":
         pass
 
-    cdef cppclass KernelStep(NativeWaveformStep):
-        KernelStep(KernelCall, const float*, int64_t) except +raise_python_error
+    cdef cppclass GainStep(NativeWaveformStep):
+        GainStep(double, cbool) except +raise_python_error
+
+    cdef cppclass LoudnessStep(NativeWaveformStep):
+        LoudnessStep(double, Biquad, Biquad) except +raise_python_error
+
+    cdef cppclass WhiteNoiseStep(NativeWaveformStep):
+        WhiteNoiseStep(const float*, float, uint64_t) except +raise_python_error
 
     cdef cppclass HostStep(NativeWaveformStep):
         HostStep(void*) except +raise_python_error
@@ -42,22 +40,15 @@ cdef extern from "pipeline/steps.h" namespace "fastio" nogil:
         SpeedStep(Conversion) except +raise_python_error
 
     cdef cppclass NoiseStep(NativeWaveformStep):
-        NoiseStep(KernelCall, SideRow, double, double) except +raise_python_error
+        NoiseStep(NoiseMix, SideRow, double, double) except +raise_python_error
 
     cdef cppclass ReverbStep(NativeWaveformStep):
         ReverbStep(SideRow, cbool, cbool) except +raise_python_error
 
     cdef cppclass NativeFeatureStep "fastio::FeatureStep":
-        KernelCall call
+        MaskSettings masks
+        uint64_t random_key
         void* function
-
-
-def random_bits(uint64_t key, int64_t number):
-    """Output `number` of SplitMix64 from `key`."""
-    cdef uint64_t state = key + (<uint64_t>number + 1) * <uint64_t>0x9E3779B97F4A7C15ULL
-    state = (state ^ (state >> 30)) * <uint64_t>0xBF58476D1CE4E5B9ULL
-    state = (state ^ (state >> 27)) * <uint64_t>0x94D049BB133111EBULL
-    return state ^ (state >> 31)
 
 
 cdef int fill_parts(vector[Part]& targets, parts, limits, AudioLimits bounds, list owner) except -1:
@@ -85,10 +76,9 @@ cdef const NativeResampler* native_of(ClipResampler resampler) noexcept:
     return resampler.native.get()
 
 
-cdef KernelCall to_kernel_call(kernel, settings, uint64_t random_key) except *:
-    cdef KernelCall call
-    call.address, call.settings, call.random_key = kernel.address, settings, random_key
-    return call
+cdef Biquad to_biquad(coefficients) except *:
+    b0, b1, b2, a1, a2 = coefficients
+    return Biquad(b0, b1, b2, a1, a2)
 
 
 cdef class SoundCache:
@@ -112,7 +102,7 @@ cdef class SoundCache:
 
 
 cdef class WaveformStep:
-    """A kernel has the `address` of a compiled function. A side row is (cache, row, parts, limits)."""
+    """See csrc/pipeline/steps.h. A side row is (cache, row, parts, limits)."""
 
     cdef unique_ptr[NativeWaveformStep] native
     cdef list borrowed
@@ -121,11 +111,23 @@ cdef class WaveformStep:
         self.borrowed = list(borrowed)
 
     @staticmethod
-    def of_kernel(kernel, settings, uint64_t random_key=0, const float[::1] table=None):
-        cdef WaveformStep self = WaveformStep(kernel, table)
-        cdef int64_t size = 0 if table is None else table.shape[0]
-        cdef KernelCall call = to_kernel_call(kernel, settings, random_key)
-        self.native.reset(new KernelStep(call, &table[0] if size else NULL, size))
+    def of_gain(double gain, *, cbool sets_peak=False):
+        cdef WaveformStep self = WaveformStep()
+        self.native.reset(new GainStep(gain, sets_peak))
+        return self
+
+    @staticmethod
+    def of_loudness(double lufs, shelf, high_pass):
+        cdef WaveformStep self = WaveformStep()
+        self.native.reset(new LoudnessStep(lufs, to_biquad(shelf), to_biquad(high_pass)))
+        return self
+
+    @staticmethod
+    def of_white_noise(const float[::1] quantiles not None, float gain, uint64_t random_key):
+        if quantiles.shape[0] != 1 << 16:
+            raise ValueError("sixteen bits pick a quantile")
+        cdef WaveformStep self = WaveformStep(quantiles)
+        self.native.reset(new WhiteNoiseStep(&quantiles[0], gain, random_key))
         return self
 
     @staticmethod
@@ -141,10 +143,11 @@ cdef class WaveformStep:
         return self
 
     @staticmethod
-    def of_noise(kernel, settings, side_row, double place, double long_seconds):
-        cdef WaveformStep self = WaveformStep(kernel)
-        cdef KernelCall call = to_kernel_call(kernel, settings, 0)
-        self.native.reset(new NoiseStep(call, self.to_side_row(side_row), place, long_seconds))
+    def of_noise(mix, side_row, double place, double long_seconds):
+        """`mix` has the fields of a NoiseMix."""
+        cdef WaveformStep self = WaveformStep()
+        cdef NoiseMix native_mix = NoiseMix(mix[0], mix[1], mix[2])
+        self.native.reset(new NoiseStep(native_mix, self.to_side_row(side_row), place, long_seconds))
         return self
 
     @staticmethod
@@ -168,9 +171,9 @@ cdef class FeatureStep:
     cdef object borrowed
 
     @staticmethod
-    def of_kernel(kernel, settings, uint64_t random_key):
+    def of_masks(Masking masking not None, uint64_t random_key):
         cdef FeatureStep self = FeatureStep()
-        self.borrowed, self.native.call = kernel, to_kernel_call(kernel, settings, random_key)
+        self.native.masks, self.native.random_key = masking.native, random_key
         return self
 
     @staticmethod

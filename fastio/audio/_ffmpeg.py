@@ -53,6 +53,8 @@ class FfmpegClip:
     A pause in the timestamps is silence, as in a player, so that later times keep their meaning.
     """
 
+    has_exact_length = False
+
     def __init__(self, av: Any, content: ClipBytes, limits: Limits, cleanup: ExitStack) -> None:
         self._av, self._content, self._limits, self._cleanup = av, content, limits, cleanup
         with self._calling_ffmpeg(_NOT_AUDIO):

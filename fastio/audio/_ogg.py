@@ -16,6 +16,8 @@ from fastio.errors import AudioError
 
 
 class OggClip:
+    has_exact_length = True
+
     def __init__(self, file: _core.OggFile) -> None:
         self._file = file
         self.sample_rate, self.channels, self.samples = file.info()

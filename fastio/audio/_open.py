@@ -20,6 +20,7 @@ class OpenClip(Protocol):
     sample_rate: int
     channels: int
     samples: int
+    has_exact_length: bool
 
     def read(self, first: int, count: int, channel: int) -> NDArray[np.float32]:
         """Where `samples` is an estimate, a read up to it gives more or fewer than `count`."""

@@ -45,6 +45,8 @@ def open_soundfile(content: ClipBytes) -> soundfile.SoundFile:
 
 
 class SndfileClip:
+    has_exact_length = True
+
     def __init__(self, file: soundfile.SoundFile, content: ClipBytes) -> None:
         self._file, self._content = file, content
         self.sample_rate: int = file.samplerate

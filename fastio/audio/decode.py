@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from fastio import _core
 from fastio.audio._open import open_clip
-from fastio.audio.resample import check_rate, resample
+from fastio.audio.resample import Resampler, check_rate, resample
 from fastio.audio.source import AudioSource
 from fastio.errors import AudioError
 from fastio.limits import DEFAULT_LIMITS, Limits
@@ -18,6 +18,7 @@ def decode(
     source: AudioSource,
     *,
     sample_rate: int | None = None,
+    resampler: Resampler = "soxr",
     wanted_rate: int = 0,
     offset: float = 0.0,
     duration: float | None = None,
@@ -35,7 +36,8 @@ def decode(
     """
     if sample_rate is not None:
         sample_rate = check_rate(sample_rate, limits)
-    with open_clip(source, limits, sample_rate or wanted_rate) as clip:
+        wanted_rate = sample_rate if resampler == "soxr" else _core.EVERY_BAND_RATE
+    with open_clip(source, limits, wanted_rate) as clip:
         if duration is not None and duration < 0:
             raise AudioError(f"the duration {duration} s is negative")
         seconds = -1.0 if duration is None else duration
@@ -46,4 +48,4 @@ def decode(
         if duration is not None and samples.shape[-1] > count:
             samples = np.ascontiguousarray(samples[..., :count])
         rate = sample_rate or clip.sample_rate
-        return resample(samples, clip.sample_rate, rate), rate
+        return resample(samples, clip.sample_rate, rate, resampler), rate

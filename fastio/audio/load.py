@@ -8,6 +8,7 @@ from typing import BinaryIO
 import torch
 
 from fastio.audio.decode import ALL_CHANNELS, CHANNEL_MEAN, decode
+from fastio.audio.resample import Resampler, check_resampler
 from fastio.audio.source import source_of
 from fastio.errors import SettingError
 from fastio.limits import DEFAULT_LIMITS, Limits
@@ -17,6 +18,7 @@ def load(
     path: str | os.PathLike[str] | bytes | bytearray | memoryview | BinaryIO,
     *,
     sample_rate: int | None = None,
+    resampler: Resampler = "soxr",
     offset: float = 0.0,
     duration: float | None = None,
     mono: bool = True,
@@ -30,6 +32,7 @@ def load(
             M4A, WebM and more. It may also be a file's bytes, or a file that is open for reading
             them, such as a `BytesIO`.
         sample_rate: Resample to this many hertz. By default the file's rate is kept.
+        resampler: `"soxr"` gives librosa's samples, and `"torchaudio"` those of its `Resample`.
         offset: Seconds to skip. An offset past the end is an error.
         duration: Read at most this many seconds.
         mono: Return the mean of the channels as `[L]`; otherwise all of them as `[C, L]`.
@@ -42,6 +45,7 @@ def load(
     Example:
         >>> waveform, rate = fastio.load("talk.flac", sample_rate=16000, offset=60, duration=5)
     """
+    check_resampler(resampler)
     if not 0 <= offset < math.inf:
         raise SettingError(f"offset must be zero or more seconds, got {offset!r}")
     if duration is not None and not duration > 0:
@@ -55,6 +59,7 @@ def load(
     samples, rate = decode(
         source_of(path),
         sample_rate=sample_rate,
+        resampler=resampler,
         offset=offset,
         duration=duration,
         channel=channel,

@@ -1,8 +1,9 @@
-"""Sample rate conversion that agrees with librosa's default."""
+"""Sample rate conversion that agrees with librosa's default, or with torchaudio's."""
 
 import math
 from functools import lru_cache, partial
 from numbers import Real
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +11,8 @@ from numpy.typing import NDArray
 from fastio import _core
 from fastio.errors import SettingError
 from fastio.limits import Limits
+
+Resampler = Literal["soxr", "torchaudio"]
 
 # soxr's HQ filter spreads a sample over about 104 either side, counted at the lower rate.
 _FILTER_REACH_SAMPLES = 112
@@ -33,40 +36,47 @@ def check_rate(sample_rate: float, limits: Limits) -> int:
     return int(sample_rate)
 
 
+def check_resampler(resampler: object) -> None:
+    if resampler not in _core.RESAMPLERS:
+        raise SettingError(f"resampler must be one of {_core.RESAMPLERS}, got {resampler!r}")
+
+
 def resampled_length(samples: int, from_rate: int, to_rate: int) -> int:
     # librosa rounds the ratio to a float first, which now and then adds a sample.
     return math.ceil(samples * (to_rate / from_rate))
 
 
-def resample(samples: NDArray[np.float32], from_rate: int, to_rate: int) -> NDArray[np.float32]:
-    """Converts `[L]` or `[C, L]` with soxr's HQ filter. Equal rates return `samples` itself."""
+def resample(
+    samples: NDArray[np.float32], from_rate: int, to_rate: int, resampler: Resampler = "soxr"
+) -> NDArray[np.float32]:
+    """Converts `[L]` or `[C, L]`. Equal rates return `samples` itself."""
     if from_rate == to_rate:
         return samples
-    samples = np.ascontiguousarray(samples, np.float32)
-    count = samples.shape[-1]
-    result = np.empty(
-        (*samples.shape[:-1], resampled_length(count, from_rate, to_rate)), np.float32
-    )
-    native = native_resampler(from_rate, to_rate)
-    for row, out in zip(np.atleast_2d(samples), np.atleast_2d(result), strict=True):
-        if native:
-            native.run(row, out)
-        else:
-            converted = _soxr(row, from_rate, to_rate)[: len(out)]
+    rows = np.atleast_2d(np.ascontiguousarray(samples, np.float32))
+    if native := native_resampler(from_rate, to_rate, resampler):
+        result = native.run(rows)
+    else:
+        length = resampled_length(rows.shape[1], from_rate, to_rate)
+        result = np.zeros((len(rows), length), np.float32)
+        for row, out in zip(rows, result, strict=True):
+            converted = _soxr(row, from_rate, to_rate)[:length]
             out[: len(converted)] = converted
-            out[len(converted) :] = 0
-    return result
+    return result if samples.ndim == 2 else result[0]
 
 
-@lru_cache(maxsize=32)
-def native_resampler(from_rate: int, to_rate: int) -> _core.ClipResampler | None:
-    """soxr's filter, measured for the faster native kernel; None if no size suits the ratio."""
+@lru_cache(maxsize=64)
+def native_resampler(
+    from_rate: int, to_rate: int, resampler: Resampler
+) -> _core.ClipResampler | None:
+    """None if it is soxr's and no size of the faster native kernel suits the ratio."""
+    if resampler == "torchaudio":
+        return _core.ClipResampler.like_torchaudio(from_rate, to_rate)
     return _measured_resampler(from_rate, to_rate, _RATE_PRIMES)
 
 
 @lru_cache(maxsize=128)
 def speed_resampler(numerator: int, denominator: int) -> _core.ClipResampler | None:
-    """As `native_resampler`, to play a clip faster by this fraction."""
+    """soxr's filter, to play a clip faster by this fraction."""
     return _measured_resampler(numerator, denominator, _SPEED_PRIMES)
 
 
@@ -86,16 +96,15 @@ def _measured_resampler(from_rate: int, to_rate: int, primes: int) -> _core.Clip
     impulses[::in_points] = in_points / out_points
     response = _soxr(impulses, from_rate, to_rate)[out_points : 2 * out_points]
     gains = np.fft.rfft(response.astype(np.float64)).real.tolist()
-    with_start = partial(_core.ClipResampler, from_rate, to_rate, in_shape, out_shape, gains)
+    with_start = partial(
+        _core.ClipResampler.like_soxr, from_rate, to_rate, in_shape, out_shape, gains
+    )
 
     # Where soxr works in stages, each drops what rings before the first sample. That changes
     # the first few samples by a linear map, which is measured too.
     reach = math.ceil(_FILTER_REACH_SAMPLES * from_rate / min(from_rate, to_rate))
     early_impulses = np.eye(reach, 2 * in_margin, dtype=np.float32)
-    ideal = np.empty((reach, resampled_length(2 * in_margin, from_rate, to_rate)), np.float32)
-    plain = with_start([])
-    for row in range(reach):
-        plain.run(early_impulses[row], ideal[row])
+    ideal = with_start([]).run(early_impulses)
     change = _soxr(early_impulses.T, from_rate, to_rate).T[:, :out_margin] - ideal[:, :out_margin]
     inputs, outputs = np.nonzero(abs(change) > _ROUNDING_NOISE * ideal.max())
     return with_start(change[: inputs.max(initial=-1) + 1, : outputs.max(initial=-1) + 1].tolist())

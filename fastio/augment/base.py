@@ -3,12 +3,9 @@
 A transform makes its random choices for one row, and returns a step that the native job runs.
 """
 
-import functools
-import importlib
 import math
 from abc import ABC, abstractmethod
 from numbers import Integral, Real
-from types import ModuleType
 from typing import Any
 
 from fastio._core import FeatureStep, WaveformStep
@@ -79,14 +76,3 @@ def as_pair(value: Range) -> tuple[float, float]:
 
 def is_one_value(value: Range) -> bool:
     return len(set(as_pair(value))) == 1
-
-
-@functools.cache
-def waveform_kernels() -> ModuleType:
-    """Imported on first use, since Numba is slow to load."""
-    return importlib.import_module("fastio.augment.waveform_kernels")
-
-
-@functools.cache
-def mask_kernels() -> ModuleType:
-    return importlib.import_module("fastio.augment.mask_kernels")

@@ -5,16 +5,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from fastio.augment.base import (
-    FeatureTransform,
-    WaveformTransform,
-    as_pair,
-    mask_kernels,
-    waveform_kernels,
-)
-from fastio.augment.custom import OnWaveform
+from fastio.augment.base import FeatureTransform, WaveformTransform, as_pair
 from fastio.augment.levels import PeakNormalize
-from fastio.augment.mixing import Reverb
 from fastio.augment.spec_augment import SpecAugment
 from fastio.augment.speed import Speed
 from fastio.augment.trimming import TrimSilence
@@ -87,13 +79,6 @@ class Chain:
         """As JSON, for the settings of a store. All of them must be fixed."""
         fixed: list[Any] = self.on_waveforms
         return [[type(each).__name__, _as_json(asdict(each))] for each in fixed]
-
-    def load_kernels(self) -> None:
-        """Before any fork, so that worker processes do not each import Numba in every epoch."""
-        if any(not isinstance(each, Speed | Reverb | OnWaveform) for each in self.on_waveforms):
-            waveform_kernels()
-        if any(isinstance(each, SpecAugment) for each in self.transforms):
-            mask_kernels()
 
 
 def _as_json(fields: Mapping[str, Any]) -> dict[str, Any]:

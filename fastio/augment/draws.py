@@ -1,26 +1,8 @@
 """Random numbers as a hash of where they are used, so that no order of work changes them."""
 
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import NamedTuple
 
 from fastio._core import random_bits
-
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
-_FIRST_FACTOR, _SECOND_FACTOR = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
-
-
-def bits(key: Any, number: Any) -> Any:
-    """`random_bits` for kernels. Both arguments are uint64."""
-    state = key + (number + np.uint64(1)) * _GOLDEN
-    state = (state ^ (state >> np.uint64(30))) * _FIRST_FACTOR
-    state = (state ^ (state >> np.uint64(27))) * _SECOND_FACTOR
-    return state ^ (state >> np.uint64(31))
-
-
-def fraction(word: Any) -> Any:
-    """Uniform in [0, 1)."""
-    return (word >> np.uint64(11)) * 2.0**-53
 
 
 def epoch_key(seed: int, epoch: int) -> int:

@@ -17,7 +17,6 @@ from fastio.augment.base import (
     bounds_of,
     check_number,
     is_one_value,
-    waveform_kernels,
 )
 from fastio.augment.draws import Draws
 from fastio.errors import SettingError
@@ -45,7 +44,7 @@ class Gain(WaveformTransform):
         if not draws.is_chosen(self.p):
             return None
         gain = amplitude_ratio(draws.uniform(0, as_pair(self.db)))
-        return WaveformStep.of_kernel(waveform_kernels().amplify, [gain, False])
+        return WaveformStep.of_gain(gain)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,7 +76,7 @@ class PeakNormalize(WaveformTransform):
     def step(self, draws: Draws, sample_rate: int, limits: Limits) -> WaveformStep:
         lowest, highest = as_pair(self.peak)
         peak = lowest * amplitude_ratio(draws.uniform(0, (0, 20 * math.log10(highest / lowest))))
-        return WaveformStep.of_kernel(waveform_kernels().amplify, [peak, True])
+        return WaveformStep.of_gain(peak, sets_peak=True)
 
 
 @dataclass(frozen=True)
@@ -104,8 +103,8 @@ class Loudness(WaveformTransform):
         return True
 
     def step(self, draws: Draws, sample_rate: int, limits: Limits) -> WaveformStep:
-        settings = [draws.uniform(0, as_pair(self.lufs)), sample_rate, *_k_weighting(sample_rate)]
-        return WaveformStep.of_kernel(waveform_kernels().set_loudness, settings)
+        lufs = draws.uniform(0, as_pair(self.lufs))
+        return WaveformStep.of_loudness(lufs, *_k_weighting(sample_rate))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -143,8 +142,7 @@ def amplitude_ratio(db: float) -> float:
 
 
 def _white_noise(std: float, draws: Draws) -> WaveformStep:
-    kernel = waveform_kernels().add_white_noise
-    return WaveformStep.of_kernel(kernel, [std], draws.key, _normal_quantiles())
+    return WaveformStep.of_white_noise(_normal_quantiles(), std, draws.key)
 
 
 @functools.cache
@@ -155,7 +153,7 @@ def _normal_quantiles() -> NDArray[np.float32]:
 
 
 @functools.cache
-def _k_weighting(sample_rate: int) -> tuple[float, ...]:
+def _k_weighting(sample_rate: int) -> tuple[list[float], list[float]]:
     """b0, b1, b2, a1 and a2 of a shelf of 4 dB at 1,500 Hz, then of a high-pass at 38 Hz.
 
     The standard gives coefficients for 48 kHz alone; these filters have that response at any rate.
@@ -175,4 +173,4 @@ def _k_weighting(sample_rate: int) -> tuple[float, ...]:
     angle = 2 * math.pi * 38 / sample_rate
     cosine, sine = math.cos(angle), math.sin(angle)
     high_pass = [(1 + cosine) / 2, -1 - cosine, (1 + cosine) / 2, -2 * cosine, 1 - sine]
-    return (*(c / (lower + width) for c in shelf), *(c / (1 + sine) for c in high_pass))
+    return [c / (lower + width) for c in shelf], [c / (1 + sine) for c in high_pass]

@@ -15,7 +15,6 @@ from fastio.augment.base import (
     as_pair,
     bounds_of,
     check_number,
-    waveform_kernels,
 )
 from fastio.augment.draws import Draws
 from fastio.augment.levels import MAX_DB, amplitude_ratio
@@ -98,8 +97,7 @@ class Noise(WaveformTransform):
         is_long = seconds > _LONGEST_WHOLE_NOISE_SECONDS and len(parts) == 1 and parts[0].speed == 1
         ratio = amplitude_ratio(-draws.uniform(2, as_pair(self.snr_db)))
         return WaveformStep.of_noise(
-            waveform_kernels().add_noise,
-            [ratio, draws.uniform(3), self.repeat],
+            (ratio, draws.uniform(3), self.repeat),
             (cache, row, parts, limits),
             draws.uniform(1),
             seconds * is_long,

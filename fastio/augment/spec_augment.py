@@ -3,13 +3,14 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastio._core import FeatureStep
-from fastio.augment.base import FeatureTransform, check_count, check_number, mask_kernels
+from fastio._core import FeatureStep, Masking
+from fastio.augment.base import FeatureTransform, check_count, check_number
 from fastio.augment.draws import Draws
 from fastio.errors import SettingError
 
@@ -81,25 +82,20 @@ class SpecAugment(FeatureTransform):
 
     def plan(self, lengths: NDArray[np.int64], bins: int, draws: Sequence[Draws]) -> MaskPlan:
         """What `step` would do to each row, for a device to apply."""
-        rows = len(lengths)
-        shapes = (rows, 2), (rows, self.freq_masks, 2), (rows, self.time_masks, 2)
-        plan = MaskPlan(*(np.empty(shape, np.int64) for shape in shapes))
-        keys = np.array([each.key for each in draws], np.uint64)
-        mask_kernels().draw_batch(keys, lengths, bins, np.array(self._settings()), *plan)
-        return plan
+        lengths = np.ascontiguousarray(lengths, np.int64)
+        return MaskPlan(*self._native.draw(lengths, bins, [each.key for each in draws]))
 
     def step(self, draws: Draws) -> FeatureStep:
-        return FeatureStep.of_kernel(mask_kernels().mask_row, self._settings(), draws.key)
+        return FeatureStep.of_masks(self._native, draws.key)
 
-    def _settings(self) -> list[float]:
-        return [
-            float(self.p),
-            self.time_warp,
-            self.freq_width,
-            self.time_width,
-            isinstance(self.time_width, float),
-            -1 if self.max_time_fraction is None else self.max_time_fraction,
-            self.freq_masks,
-            self.time_masks,
-            math.nan if self.fill == "mean" else self.fill,
-        ]
+    @cached_property
+    def _native(self) -> Masking:
+        fraction = self.max_time_fraction
+        return Masking(
+            {
+                **vars(self),
+                "is_time_width_relative": isinstance(self.time_width, float),
+                "max_time_fraction": -1 if fraction is None else fraction,
+                "fill": math.nan if self.fill == "mean" else self.fill,
+            }
+        )

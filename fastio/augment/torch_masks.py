@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from fastio._core import batch_warp_taps
 from fastio.augment.draws import Draws
 from fastio.augment.spec_augment import SpecAugment
 
@@ -23,15 +24,11 @@ class Masks(NamedTuple):
     def draw(
         cls, transform: SpecAugment, lengths: NDArray[np.int64], bins: int, draws: Sequence[Draws]
     ) -> "Masks":
-        from fastio.augment.mask_kernels import batch_warp_taps
-
         plan = transform.plan(lengths, bins, draws)
         spans = torch.from_numpy(plan.bin_spans), torch.from_numpy(plan.frame_spans)
         if not transform.time_warp:
             return cls(*spans, None, None)
-        shape = (len(lengths), max(lengths), 4)
-        sources, weights = np.empty(shape, np.int64), np.empty(shape, np.float32)
-        batch_warp_taps(lengths, plan.warps, sources, weights)
+        sources, weights = batch_warp_taps(np.ascontiguousarray(lengths, np.int64), plan.warps)
         return cls(*spans, torch.from_numpy(sources), torch.from_numpy(weights))
 
     def apply(self, values: Tensor, lengths: Tensor, fill: float | str) -> None:

@@ -10,6 +10,7 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
+from fastio._core import loud_span
 from fastio._util.progress import progress_bar
 from fastio._util.system import usable_cores
 from fastio._util.threads import ordered_map
@@ -114,8 +115,6 @@ def _spans(
 def _measure(
     part: Part, trim: TrimSilence, sample_rate: int | None, limits: Limits
 ) -> tuple[float, float, bool]:
-    from fastio.augment.waveform_kernels import loud_span
-
     if error := failure(part.source):
         raise error
     samples, rate = decode(

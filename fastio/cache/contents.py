@@ -30,7 +30,11 @@ class Contents:
 
 
 def choose_contents(
-    outputs: Mapping[str, Features], sample_rate: int, options: Cache, shared: Settings
+    outputs: Mapping[str, Features],
+    sample_rate: int,
+    resampler: str | None,
+    options: Cache,
+    shared: Settings,
 ) -> Contents:
     """`shared` are further settings of every store."""
     stored: dict[str, Settings] = {}
@@ -43,7 +47,9 @@ def choose_contents(
             for key in group:
                 stored[key] = {**feature_settings(outputs[key], options.float16), **shared}
     needs_audio = not stored or len(stored) < len(outputs)
-    return Contents({**audio_settings(sample_rate), **shared} if needs_audio else None, stored)
+    return Contents(
+        {**audio_settings(sample_rate, resampler), **shared} if needs_audio else None, stored
+    )
 
 
 def refuse_idle_options(
@@ -57,8 +63,10 @@ def refuse_idle_options(
         raise SettingError(f"{asked} is for features, but this cache keeps only audio{remedy}")
 
 
-def audio_settings(sample_rate: int, revision: int = REVISION) -> Settings:
-    return {"kind": "audio", "revision": revision, "sample_rate": sample_rate}
+def audio_settings(sample_rate: int, resampler: str | None, revision: int = REVISION) -> Settings:
+    """Without a resampler, it holds only clips that were recorded at this rate."""
+    settings = {"kind": "audio", "revision": revision, "sample_rate": sample_rate}
+    return settings if resampler == "soxr" else {**settings, "resampler": resampler}
 
 
 def feature_settings(features: Features, float16: bool, revision: int = REVISION) -> Settings:

@@ -32,7 +32,7 @@ def precompute(
     pitch: Annotated[bool, typer.Option("--pitch", help="Keep each frame's pitch.")] = False,
     energy: Annotated[bool, typer.Option("--energy", help="Keep each frame's energy.")] = False,
     sample_rate: Annotated[
-        int | None, typer.Option(help="By default the features', or else the first clip's.")
+        int | None, typer.Option(help="By default the features', or else that of all clips.")
     ] = None,
     phonemes: tokens.Phonemes = None,
     phonemized: tokens.Phonemized = False,

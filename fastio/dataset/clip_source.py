@@ -62,7 +62,6 @@ class ClipSource:
     references: "ClipSource | None" = None
     reference_rows: Groups | Numbers | None = None
     """The groups that references are drawn from, or each row's own among `references`."""
-    is_rate_chosen: bool = True
     unreadable: Mapping[Part, str] = field(default_factory=dict)
     """The cause for each part that `TrimSilence` could not measure."""
     _recipe: Recipe | None = field(default=None, init=False)
@@ -76,13 +75,7 @@ class ClipSource:
             if outputs.rates == (UNKNOWN_RATE,):
                 outputs = outputs.at_rate(first_clips_rate(self.corpus, self.limits))
             cache = self.cache.serving(outputs) if self.cache else None
-            self._recipe = Recipe(
-                outputs,
-                self.sources,
-                cache,
-                self.limits,
-                warns_of_resampling=not self.is_rate_chosen,
-            )
+            self._recipe = Recipe(outputs, self.sources, cache, self.limits)
         return self._recipe
 
     @property
@@ -105,7 +98,7 @@ class ClipSource:
         outputs = reference_outputs(reference, own)
         rows: Groups | Numbers
         if reference.column is None:
-            references = replace(self, declared=outputs, tokens=None, is_rate_chosen=True)
+            references = replace(self, declared=outputs, tokens=None)
             rows = Groups.of(self.corpus, reference.by)
         else:
             files, rows = named_files(self.corpus, reference.column, limits)
@@ -121,7 +114,6 @@ class ClipSource:
 
     def prepare(self) -> None:
         """Does now what workers that are forked later should share, or a wrong setting fails."""
-        self.declared.chain.load_kernels()
         for source in filter(None, (self, self.references)):
             if source.cache or source.declared.tracks:
                 _ = source.recipe

@@ -13,8 +13,7 @@ from fastio import _core
 from fastio.dataset.items import Item, SpeechItems
 from fastio.errors import SettingError
 from fastio.pipeline import Batch, Padding
-
-_IGNORED_LABEL = -100
+from fastio.pipeline.batch import IGNORED_LABEL
 
 
 def collate(items: Sequence[Any], *, pad_values: Mapping[str, float] | None = None) -> Any:
@@ -83,13 +82,13 @@ def _repadded(batch: Batch, pad_values: Mapping[str, float]) -> dict[str, Any]:
         if tensor.dtype in (torch.float16, torch.bfloat16):  # By their bits, which NumPy can hold.
             value = torch.tensor(value, dtype=tensor.dtype).view(torch.int16).item()
             tensor = tensor.view(torch.int16)
-        values = tensor.numpy()
+        values, starts = tensor.numpy(), batch.fill_starts.get(key, batch.extents[key])
         if values.dtype in (np.float32, np.int16, np.int64) and values.size:
             unit = values.strides[axis] // values.itemsize
             lines = values.reshape(len(values), -1, values.shape[axis] * unit)
-            _core.fill_padding(lines, batch.extents[key], unit, values.dtype.type(value))
+            _core.fill_padding(lines, starts, unit, values.dtype.type(value))
         else:
-            for row, extent in zip(values, batch.extents[key], strict=True):
+            for row, extent in zip(values, starts, strict=True):
                 np.moveaxis(row, axis, 0)[extent:] = value
     return dict(batch.values)
 
@@ -99,7 +98,7 @@ def _collate_values(values: Sequence[Any], pad_values: Mapping[str, float], key:
     if isinstance(first, Mapping):
         return _collate_dicts(values, pad_values)
     if all(map(_is_array, values)):
-        value = pad_values.get(key, _IGNORED_LABEL if key == "labels" else 0)
+        value = pad_values.get(key, IGNORED_LABEL if key == "labels" else 0)
         return _pad_arrays(values, Padding(value=value), key)
     if isinstance(first, tuple):
         columns = [_collate_values(c, pad_values, key) for c in zip(*values, strict=True)]
@@ -121,6 +120,9 @@ def _collate_dicts(items: Sequence[Any], pad_values: Mapping[str, float]) -> dic
         if key in paddings:
             padding = paddings[key]._replace(value=pad_values.get(key, paddings[key].value))
             batch[key] = _pad_arrays(values, padding, key)
+            for row, item in zip(batch[key], items, strict=True) if key in pad_values else ():
+                if key in item.fill_starts and item[key].shape[padding.axis] == item.extents[key]:
+                    row.movedim(padding.axis, 0)[item.fill_starts[key] :] = padding.value
         else:
             batch[key] = _collate_values(values, pad_values, key)
     for key in paddings.keys() & first.keys():

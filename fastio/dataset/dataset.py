@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from torch.utils.data import Dataset
 
 from fastio.audio.part import Part
+from fastio.audio.resample import Resampler
 from fastio.augment.chain import Chain, Transform
 from fastio.augment.trimming import trimmed
 from fastio.cache.options import CacheArgument
@@ -26,7 +27,7 @@ from fastio.dataset.row_cache import RowCache
 from fastio.dataset.selection import Filters, select_rows
 from fastio.dataset.skipping import SkipLog, build_or_substitute, run_redrawing
 from fastio.errors import SettingError
-from fastio.features.prosody import Energy, Pitch
+from fastio.features.prosody import Energy, Pitch, start_compiling_pitch
 from fastio.limits import DEFAULT_LIMITS, Limits
 from fastio.pipeline import Outputs
 from fastio.pipeline.outputs import UNKNOWN_RATE, TokenFormat
@@ -56,19 +57,25 @@ class SpeechDataset(Dataset[Item]):
         tokenizer: Maps a transcript to ids, for the key `tokens`. It runs once, here.
         audio: Whether batches hold the waveform; by default, only if there are no features. A dict
             of keys and rates gives several.
-        sample_rate: Clips are resampled to it. By default the features', or else the first clip's.
+        sample_rate: Clips are resampled to it. By default the features'; without those, all clips
+            must have one rate.
+        resampler: `"soxr"` or `"torchaudio"`, in place of the features' own. Without those, soxr.
         min_duration, max_duration, max_tokens, min_tokens_per_second, max_tokens_per_second:
             Rows outside these bounds are left out and counted in `filtered_rows`.
         extra: Columns of the corpus to add to the batch. Arrays are padded on their last axis, or
-            on the one that a dict gives for their column.
+            on the one that a dict gives for their column. None there says that an array does not
+            follow the audio's time, which `Speed` and `TrimSilence` need to know.
         pitch, energy: Add these keys, with a value for each frame of the first spectrogram.
         augment: Transforms from `fastio.augment`. Under a `Loader` they follow its seed and epoch;
             `dataset[i]` and a plain list of indices draw anew each time, from torch's generator.
         segment_samples: Cuts so many samples from each clip, starting on a frame, and computes
-            every output from them. A shorter clip is filled up with zeros.
+            every output from them.
         segment_start: `"center"` always cuts the same segment, for validation.
+        segment_fill: A shorter clip is filled up with `"zeros"`, or is repeated.
         frame_extras: Columns of per-frame arrays to add, cut in step with the segment. A dict
             gives each one's hop in samples; the default is the features'.
+        origin: Adds `start_seconds` (in the recording, after any crop), `speed`, and `member` (of a
+            `ConcatDataset`).
         reference: A `Reference`, which adds a second clip to each row.
         cache: A folder, `"memory"` or a `Cache`, which the first epoch fills.
         read_ahead: How many files are read at once, apart from the computing threads. By default
@@ -93,6 +100,7 @@ class SpeechDataset(Dataset[Item]):
         tokenizer: Any = None,
         audio: arguments.AudioArgument = None,
         sample_rate: int | None = None,
+        resampler: Resampler | None = None,
         min_duration: float | None = None,
         max_duration: float | None = None,
         max_tokens: int | None = None,
@@ -104,7 +112,9 @@ class SpeechDataset(Dataset[Item]):
         augment: Transform | Iterable[Transform] = (),
         segment_samples: int | None = None,
         segment_start: Literal["random", "center"] = "random",
+        segment_fill: Literal["zeros", "repeat"] = "zeros",
         frame_extras: FrameExtrasArgument = (),
+        origin: bool = False,
         reference: Reference | None = None,
         cache: CacheArgument = None,
         read_ahead: int | None = None,
@@ -119,6 +129,8 @@ class SpeechDataset(Dataset[Item]):
             raise SettingError(f"max_skipped_fraction must be 0 to 1, got {max_skipped_fraction!r}")
         named = arguments.named_features(features)
         arguments.sample_rates(named, audio, sample_rate, limits)  # Before a long manifest is read.
+        if pitch:
+            start_compiling_pitch()
 
         corpus = _opened(source, limits, corpus_options)
         header: Mapping[str, Any] = {}
@@ -137,10 +149,22 @@ class SpeechDataset(Dataset[Item]):
             {"audio": rates[0]} if audio else {}
         )
         chain = Chain.of(augment, named)
+        stored_with = precomputed[0].resampler if precomputed else None
+        named, resampler = arguments.with_resampler(named, resampler, rates, stored_with)
         outputs = Outputs(
-            rates, named, waveforms, named_tracks(named, pitch, energy, header), chain
+            rates,
+            named,
+            waveforms,
+            named_tracks(named, pitch, energy, header),
+            chain,
+            resampler=resampler,
+            has_chosen_rate=rates != (UNKNOWN_RATE,),
+            has_origin=origin,
         )
-        outputs = arguments.with_segment(outputs, segment_samples, segment_start, frame_extras)
+        outputs = arguments.with_segment(
+            outputs, segment_samples, segment_start, segment_fill, frame_extras
+        )
+        arguments.refuse_false_origins(corpus, outputs)
         arguments.refuse_false_timestamps(corpus, chain)
         unreadable: Mapping[Part, str] = {}
         if chain.trim:
@@ -159,7 +183,7 @@ class SpeechDataset(Dataset[Item]):
             outputs,
             tokens=TokenFormat(tokens.pad_id, tokens.identity) if tokens else None,
             labels=tuple(key for key, labels in maps.items() if labels),
-            extras=arguments.extra_axes(corpus, extra or (), also=outputs.extra_hops),
+            extras=arguments.extra_axes(corpus, extra or (), outputs),
         )
         clip_source = ClipSource(
             corpus,
@@ -169,7 +193,6 @@ class SpeechDataset(Dataset[Item]):
             RowCache.open(corpus, cache),
             tokens,
             SkipLog(len(corpus), max_skipped_fraction) if on_error == "skip" else None,
-            is_rate_chosen=rates != (UNKNOWN_RATE,),
             unreadable=unreadable,
         )
         if reference is not None:

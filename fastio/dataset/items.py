@@ -15,6 +15,8 @@ class Item(dict[str, Any]):
     paddings: Mapping[str, Padding]
     extents: Mapping[str, int]
     """Each value's size on its time axis as it was built. Its `_lens` holds while that does."""
+    fill_starts: Mapping[str, int] = {}
+    """Where padding starts within that, for a key that is cut with the segment."""
 
 
 class SpeechItems(UserList[Item]):
@@ -62,6 +64,7 @@ class SpeechItems(UserList[Item]):
         item = Item()
         item.paddings = paddings = self.batch.paddings
         item.extents = {key: extents[position] for key, extents in self.batch.extents.items()}
+        item.fill_starts = {key: starts[position] for key, starts in self.batch.fill_starts.items()}
         for key, values in self.batch.values.items():
             value = values[position]
             if key in paddings:

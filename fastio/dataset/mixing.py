@@ -35,7 +35,7 @@ def joint_outputs(sources: Sequence[ClipSource]) -> Outputs:
 
 def _check_agreement(first: Outputs, other: Outputs) -> None:
     def layout(outputs: Outputs) -> list[object]:
-        keys = set(outputs.padded_keys)
+        keys = set(outputs.padded_keys), outputs.has_origin
         return [keys, outputs.features, outputs.tracks, outputs.extras, outputs.device_features]
 
     if layout(first) != layout(other):

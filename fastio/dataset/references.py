@@ -57,9 +57,14 @@ def reference_outputs(reference: Reference, own: Outputs) -> Outputs:
         unit = common_unit(own.rates)
         samples = max(math.floor(reference.max_seconds * own.rates[0] / unit + 1e-9), 1) * unit
         crop = aligned_segment(samples, own.features, own.rates, {})
-        crop = crop._replace(step=unit, is_filled=False)
+        crop = crop._replace(step=unit, fill=None)
     return Outputs(
-        own.rates, own.features, own.waveforms, chain=own.chain.fixed_part(), segment=crop
+        own.rates,
+        own.features,
+        own.waveforms,
+        chain=own.chain.fixed_part(),
+        segment=crop,
+        resampler=own.resampler,
     )
 
 

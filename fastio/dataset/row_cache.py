@@ -88,7 +88,7 @@ class RowCache:
         contents = {
             rate: self._contents(outputs, rate, shared)
             if holds_outputs
-            else self._choose({"audio": Features(n_fft=None)}, rate, shared)
+            else self._choose(outputs, {"audio": Features(n_fft=None)}, rate, shared)
             for rate in outputs.rates
         }
         # A reference's crop needs audio, but the options still serve the rows' own features.
@@ -99,7 +99,7 @@ class RowCache:
         return ClipCache(self.stores, contents, is_precomputed, holds_outputs)
 
     def _contents(self, outputs: Outputs, rate: int, shared: Settings) -> Contents:
-        contents = self._choose(outputs.front_ends_at(rate), rate, shared)
+        contents = self._choose(outputs, outputs.front_ends_at(rate), rate, shared)
         audio, stored, origin = contents.audio, dict(contents.outputs), self._origin
         # Tracks are small and slow to compute, so a cache always keeps them, in full precision.
         for key, track in outputs.tracks_at(rate).items():
@@ -108,13 +108,16 @@ class RowCache:
             if isinstance(origin, Cache) or layout.store_name(settings) in origin.header["stores"]:
                 stored[key] = settings
             else:
-                audio = self._choose({key: Features(n_fft=None)}, rate, shared).audio
+                audio = self._choose(outputs, {key: Features(n_fft=None)}, rate, shared).audio
         return Contents(audio, stored)
 
-    def _choose(self, front_ends: Mapping[str, Features], rate: int, shared: Settings) -> Contents:
+    def _choose(
+        self, outputs: Outputs, front_ends: Mapping[str, Features], rate: int, shared: Settings
+    ) -> Contents:
+        resampler = outputs.resampler_at(rate)
         if isinstance(self._origin, Catalogue):
-            return self._origin.contents(front_ends, rate)
-        return choose_contents(front_ends, rate, self._origin, shared)
+            return self._origin.contents(front_ends, rate, resampler)
+        return choose_contents(front_ends, rate, resampler, self._origin, shared)
 
     def settled_keys(self, stores: Sequence[Settings]) -> Keys:
         """The keys, with ANY_STAMP left only where the stores have no state of the row in common.

@@ -16,7 +16,7 @@ from fastio.features.cmvn import read_cmvn
 from fastio.features.framing import Framing, stack_stride
 from fastio.features.importing import torchaudio_settings, transformers_settings
 from fastio.features.presets import preset_settings
-from fastio.features.validation import validate
+from fastio.features.validation import require_statistics, validate
 
 if TYPE_CHECKING:
     import numpy.typing as npt
@@ -37,6 +37,8 @@ class Features:
     sample_rate: int = 22050
     sr: InitVar[int | None] = None
     """librosa's name for `sample_rate`."""
+    resampler: Literal["soxr", "torchaudio"] = "soxr"
+    """How a dataset brings clips to `sample_rate`. librosa uses soxr."""
 
     zero_pad: int = 0
     """Put this many zeros on each side of the clip."""
@@ -109,6 +111,8 @@ class Features:
     mean: float | Sequence[float] = 0.0
     std: float | Sequence[float] = 1.0
     """The last step is `(x - mean) / std`. Each is a number, or one for each bin."""
+    needs_statistics: bool = False
+    """Refuse to compute. Replacing `mean` or `std` turns this off."""
 
     time_major: bool = False
     """`[frames, bins]` rather than `[bins, frames]`."""
@@ -143,7 +147,7 @@ class Features:
         settings = torchaudio_settings(transform)
         if "n_mels" not in settings and not overrides.keys() & {"sample_rate", "sr"}:
             raise SettingError("a Spectrogram has no sample rate; pass sample_rate=")
-        return cls(**settings).replace(**overrides)
+        return cls(**{**settings, "resampler": "torchaudio"}).replace(**overrides)
 
     @classmethod
     def from_transformers(cls, extractor: Any, **overrides: Any) -> Features:
@@ -154,6 +158,8 @@ class Features:
         """A copy with some fields changed."""
         if "sr" in changes and "sample_rate" not in changes:
             changes["sample_rate"] = changes.pop("sr")
+        if changes.keys() & {"mean", "std"}:
+            changes.setdefault("needs_statistics", False)
         names = [field.name for field in dataclasses.fields(self)]
         if unknown := sorted(changes.keys() - {*names, "sr"}):
             raise SettingError(f"Features has no {unknown[0]!r}; it has {', '.join(names)}")
@@ -193,6 +199,7 @@ class Features:
         """The same maths as a differentiable module, for any device."""
         from fastio.features.torch_module import FeaturesModule
 
+        require_statistics(self)
         return FeaturesModule(self)
 
     def __repr__(self) -> str:

@@ -15,6 +15,7 @@ from fastio.errors import AudioError, SettingError
 from fastio.features import tables
 from fastio.features.description import Features
 from fastio.features.framing import Framing, stack_stride
+from fastio.features.validation import require_statistics
 
 if TYPE_CHECKING:
     import torch
@@ -127,6 +128,7 @@ def build_front_end(group: Iterable[Features]) -> _core.FrontEnd:
         _stacking(first),
     )
     for features in (first, *others):
+        require_statistics(features)
         mel, dct = tables.mel_filters(features), tables.cepstral_basis(features)
         if (statistics := tables.statistics(features)) is not None:
             statistics[1] = 1 / statistics[1]

@@ -11,7 +11,16 @@ _TTS: Settings = {"n_fft": 1024, "hop_length": 256, "pad_mode": "reflect", "powe
 _TTS_MEL: Settings = {**_TTS, "n_mels": 80, "log": "ln", "log_floor": 1e-5}
 _VITS_SPECTRUM: Settings = {"center": "same", "power_eps": 1e-6}
 _HIFIGAN: Settings = {**_TTS_MEL, "center": "same", "power_eps": 1e-9, "fmax": 8000}
-_F5: Settings = {**_TTS_MEL, "sample_rate": 24000, "n_mels": 100, "htk": True, "norm": None}
+# Kaldi's own resampler has the same filter.
+_SINC: Settings = {"resampler": "torchaudio"}
+_F5: Settings = {
+    **_TTS_MEL,
+    **_SINC,
+    "sample_rate": 24000,
+    "n_mels": 100,
+    "htk": True,
+    "norm": None,
+}
 
 _ASR: Settings = {"sample_rate": 16000, "n_fft": 512, "win_length": 400, "hop_length": 160}
 _NEMO: Settings = {
@@ -67,6 +76,7 @@ PRESETS: dict[str, Settings] = {
     "whisper-128": {**_WHISPER, "n_mels": 128},
     "librosa": {"hop_length": 512, "n_mels": 128},
     "torchaudio": {
+        **_SINC,
         "sample_rate": 16000,
         "n_fft": 400,
         "hop_length": 200,
@@ -75,15 +85,16 @@ PRESETS: dict[str, Settings] = {
         "htk": True,
         "norm": None,
     },
-    "kaldi": _KALDI,
+    "kaldi": {**_KALDI, **_SINC},
     "lhotse": {
         **_KALDI,
+        **_SINC,
         "center": "kaldi",
         "pad_mode": "symmetric",
         "fmax": -400,
         "pad_value": math.log(1e-10),
     },
-    "kaldi-mfcc": {**_KALDI, "n_mels": 23, "n_mfcc": 13, "cepstral_lifter": 22.0},
+    "kaldi-mfcc": {**_KALDI, **_SINC, "n_mels": 23, "n_mfcc": 13, "cepstral_lifter": 22.0},
     "deepspeech": {
         **_HTK_FROM_20_HZ,
         "sample_rate": 16000,
@@ -112,6 +123,8 @@ PRESETS: dict[str, Settings] = {
     },
     "sensevoice": {
         **_KALDI,
+        **_SINC,
+        "needs_statistics": True,
         "scale": 32768,
         "window": "hamming-symmetric",
         "stack_frames": 7,
@@ -154,6 +167,7 @@ PRESETS: dict[str, Settings] = {
     },
     "cosyvoice2": {
         **_HIFIGAN,
+        **_SINC,
         "sample_rate": 24000,
         "zero_pad_multiple": 960,
         "n_fft": 1920,
@@ -161,6 +175,8 @@ PRESETS: dict[str, Settings] = {
     },
     "xtts": {
         **_TORCHAUDIO,
+        **_SINC,
+        "needs_statistics": True,
         "win_length": 1024,
         "hop_length": 256,
         "fmax": 8000,

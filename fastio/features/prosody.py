@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import importlib
 import math
+import threading
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from numbers import Real
@@ -11,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from fastio import _core
 from fastio.errors import AudioError, SettingError
 from fastio.features import tables
 from fastio.features.description import Features
@@ -26,6 +29,7 @@ Settings = NDArray[np.float64]
 # Pitch is sought at a lower rate, which leaves this many samples in the shortest period.
 _FEWEST_PERIOD_SAMPLES = 8
 _FILTER_TAPS_PER_STEP = 16
+_PITCH_KERNELS = "fastio.features.pitch_kernels"
 
 
 class FrameTrack(ABC):
@@ -34,8 +38,6 @@ class FrameTrack(ABC):
     def __call__(self, waveform: ArrayLike, like: str | Features) -> torch.Tensor:
         """Float32 `[frames]` for samples `[L]`, at the rate and on the frames of `like`."""
         import torch
-
-        from fastio.features.prosody_kernels import track
 
         features = Features.preset(like) if isinstance(like, str) else like
         self.check(features)
@@ -46,13 +48,18 @@ class FrameTrack(ABC):
             )
         if not np.isfinite(samples).all():
             raise AudioError("the waveform has NaN or infinite samples")
-        result = np.empty(front_end_of(features).frame_count(len(samples)), np.float32)
-        track(np.array(samples, np.float32), *self.kernel_inputs(features), result)
-        return torch.from_numpy(result)
+        # Only the framing counts, and the statistics may be missing.
+        frames = front_end_of(features.replace(needs_statistics=False)).frame_count(len(samples))
+        clip, inputs = np.ascontiguousarray(samples, np.float32), self.kernel_inputs(features)
+        return torch.from_numpy(_core.run_track(self.kernel_address(), clip, *inputs, frames))
 
     def check(self, features: Features) -> None:
         if features.n_fft is None:
             raise SettingError(f"{type(self).__name__} follows a spectrogram's frames; give one")
+
+    @abstractmethod
+    def kernel_address(self) -> int:
+        """Of a `TrackFunction` of csrc/pipeline/recipe.h."""
 
     @abstractmethod
     def kernel_inputs(self, like: Features) -> tuple[Samples, Settings]:
@@ -84,12 +91,15 @@ class Pitch(FrameTrack):
         if self.fmax > features.sample_rate / 4:
             raise SettingError(f"{self} needs a sample rate of at least {4 * self.fmax:g} Hz")
 
+    def kernel_address(self) -> int:
+        return int(importlib.import_module(_PITCH_KERNELS).pitch.address)
+
     def kernel_inputs(self, like: Features) -> tuple[Samples, Settings]:
         window_length, _, left_pad, _ = Framing.of(like)
         step = max(int(like.sample_rate / (self.fmax * _FEWEST_PERIOD_SAMPLES)), 1)
         frames = (window_length // 2 - left_pad - like.zero_pad, like.frame_hop)
         search = (step, like.sample_rate, self.fmin, self.fmax, self.threshold)
-        return _low_pass(step), np.array([1, *frames, *search], np.float64)
+        return _low_pass(step), np.array([*frames, *search], np.float64)
 
 
 @dataclass(frozen=True)
@@ -99,11 +109,21 @@ class Energy(FrameTrack):
     It takes the front end's window and edges, but not its gain or pre-emphasis.
     """
 
+    def kernel_address(self) -> int:
+        return _core.energy_function()
+
     def kernel_inputs(self, like: Features) -> tuple[Samples, Settings]:
         repeats_end = {"constant": -1, "reflect": 0, "symmetric": 1}[like.pad_mode]
         frames = (like.frame_hop, Framing.of(like).left_pad, repeats_end, like.n_fft)
-        settings = (0, *frames, like.fixed_length or 0, like.zero_pad, like.zero_pad_multiple)
+        settings = (*frames, like.fixed_length or 0, like.zero_pad, like.zero_pad_multiple)
         return tables.window(like).astype(np.float32), np.array(settings, np.float64)
+
+
+def start_compiling_pitch() -> None:
+    """Numba takes seconds. `Pitch.kernel_address` waits for this thread, at the module's lock."""
+    threading.Thread(
+        target=importlib.import_module, args=[_PITCH_KERNELS], name="fastio-numba"
+    ).start()
 
 
 def _low_pass(step: int) -> Samples:

@@ -17,6 +17,8 @@ _SMALLEST_NORMAL_FLOAT32 = 2.0**-126
 _MAX_FRAME_SAMPLES = 1 << 20
 
 _CHOICES: dict[str, tuple[Any, ...]] = {
+    "resampler": ("soxr", "torchaudio"),
+    "needs_statistics": (True, False),
     "preemphasis_scope": ("signal", "frame"),
     "center": (True, False, "same", "kaldi", "kaldi-snip"),
     "pad_mode": ("constant", "reflect", "symmetric"),
@@ -41,7 +43,7 @@ _POSITIVE |= {"scale", "std"}
 _NOT_NEGATIVE = {"power_eps", "fmin", "log_add", "cepstral_lifter"}
 
 _WAVEFORM_FIELDS = {"sample_rate", "n_fft", "peak", "standardize_eps", "scale", "fixed_length"}
-_WAVEFORM_FIELDS |= {"zero_pad", "zero_pad_multiple", "pad_value", "pad_to_multiple"}
+_WAVEFORM_FIELDS |= {"zero_pad", "zero_pad_multiple", "pad_value", "pad_to_multiple", "resampler"}
 # A step's options mean nothing without the step. Presets set some of them, and turning a preset's
 # step off must stay possible, so only those that change what the output is are refused.
 _NEEDS = {"top_db": "log", "n_mfcc": "n_mels", "use_energy": "n_mfcc"}
@@ -66,6 +68,16 @@ def validate(features: Features) -> None:
     if features.n_mels:
         _check_mel(features, features.n_mels)
     _check_bins(features)
+
+
+def require_statistics(features: Features) -> None:
+    if features.needs_statistics:
+        raise SettingError(
+            "this preset's model normalises its features with numbers that come with its "
+            'checkpoint. Give them, as in Features.preset("sensevoice").with_cmvn("am.mvn") or '
+            'Features.preset("xtts", std=torch.load("mel_stats.pth")); or, for features that are '
+            "not normalised, pass Features.preset(NAME, needs_statistics=False)"
+        )
 
 
 def _check_value(name: str, value: Any) -> None:

@@ -1,10 +1,13 @@
 """`Batch`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from fastio.errors import FastioError
+
+IGNORED_LABEL = -100
+"""What `labels` are padded with. torch's losses ignore it."""
 
 
 class Padding(NamedTuple):
@@ -57,3 +60,5 @@ class Batch(NamedTuple):
     facts: BatchFacts
     bad_references: Sequence[int] = ()
     """The positions whose failure is their reference's."""
+    fill_starts: Mapping[str, list[int]] = {}
+    """For a key that is cut with the segment, where each row's padding starts within its extent."""

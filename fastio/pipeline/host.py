@@ -3,6 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from itertools import islice
 
 import numpy as np
@@ -10,9 +11,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from fastio import _core
+from fastio.audio._open import open_clip
 from fastio.audio.decode import decode
 from fastio.audio.part import Part
-from fastio.audio.resample import native_resampler, resample, speed_resampler
+from fastio.audio.resample import Resampler, native_resampler, resample, speed_resampler
 from fastio.audio.source import AudioSource, describe
 from fastio.cache.keys import ANY_STAMP, CHANGED, STAMP, UNREACHABLE, stamp_clips, stamp_versions
 from fastio.errors import AudioError, CacheError, FastioError
@@ -165,8 +167,21 @@ class Host:
             return str(error).removeprefix(str(AudioError(f"{describe(source)}: ")))
 
     @staticmethod
-    def find_resampler(from_rate: int, to_rate: int, is_speed: bool) -> _core.ClipResampler | None:
-        found = (speed_resampler if is_speed else native_resampler)(from_rate, to_rate)
+    def measure(source: AudioSource, wanted_rate: int, limits: Limits) -> tuple[int, int]:
+        """The rate and the samples; zeros leave it to `decode` to count them, or to say why not."""
+        with suppress(AudioError), open_clip(source, limits, wanted_rate) as clip:
+            if clip.has_exact_length:
+                return clip.sample_rate, clip.samples
+        return 0, 0
+
+    @staticmethod
+    def find_resampler(
+        from_rate: int, to_rate: int, resampler: Resampler, is_speed: bool
+    ) -> _core.ClipResampler | None:
+        if is_speed and resampler == "soxr":
+            found = speed_resampler(from_rate, to_rate)
+        else:
+            found = native_resampler(from_rate, to_rate, resampler)
         if found and found not in known_resamplers:
             known_resamplers[:] = [found, *known_resamplers[: _MOST_KNOWN_RESAMPLERS - 1]]
         return found

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import torch
 
+from fastio.audio.resample import Resampler
 from fastio.augment.base import check_count, check_number
 from fastio.augment.chain import Chain
 from fastio.errors import SettingError
@@ -21,6 +22,7 @@ REFERENCE = "reference_"
 """Starts the keys of the reference clip."""
 WAVEFORM = "<waveform>"
 """The key of the audio from which a device is yet to compute the features."""
+ORIGIN_KEYS = ("start_seconds", "speed", "member")
 
 _FEATURE_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 _UNPADDED_KEYS = ("index", "ids", "text", "speaker", "language")
@@ -80,9 +82,16 @@ class Outputs:
     shape: ShapeOptions = field(default_factory=ShapeOptions)
     device_features: tuple[Features, ...] = ()
     """Front ends that a device runs later, if at all. Their bounds on a clip's length hold here."""
+    resampler: Resampler = "soxr"
+    """For the rates that no front end has."""
+    has_chosen_rate: bool = True
+    """If the rate is merely the first clip's, a clip at another is refused."""
+    has_origin: bool = False
+    """Whether there are the ORIGIN_KEYS."""
 
     def __post_init__(self) -> None:
         taken = {*_UNPADDED_KEYS, *[f"{REFERENCE}index"] * bool(self.reference)}
+        taken.update(ORIGIN_KEYS if self.has_origin else ())
         for key in self.padded_keys:
             for name in (key, f"{key}_lens"):
                 if name in taken:
@@ -115,6 +124,14 @@ class Outputs:
         found = {key: each for key, each in self.features.items() if each.sample_rate == rate}
         found |= {key: _WAVEFORM for key, each in self.waveforms.items() if each == rate}
         return dict(sorted(found.items()))
+
+    def resampler_at(self, rate: int) -> Resampler | None:
+        """None if the front ends at this rate disagree, so that no clip may be resampled to it."""
+        front_ends = [*self.features.values(), *self.device_features]
+        first, *others = {each.resampler for each in front_ends if each.sample_rate == rate} or {
+            self.resampler
+        }
+        return None if others else first
 
     def tracks_at(self, rate: int) -> dict[str, Track]:
         return {key: each for key, each in self.tracks.items() if each.like.sample_rate == rate}
@@ -149,6 +166,8 @@ class Outputs:
             tracks={key: each for key, each in self.tracks.items() if key in kept},
             chain=replace(self.chain, on_features=()),
             device_features=tuple(self.features.values()),
+            resampler=self.resampler,
+            has_chosen_rate=self.has_chosen_rate,
         )
 
     def without_features(self) -> "Outputs":

@@ -4,7 +4,6 @@ Tensors are made with `torch.from_numpy` throughout: most of torch's functions r
 getting it back from a busy training loop takes up to 5 ms each time.
 """
 
-import warnings
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
@@ -15,7 +14,7 @@ from fastio import _core
 from fastio._escaping import printable
 from fastio.audio import decoders
 from fastio.augment.draws import Draws
-from fastio.errors import AudioError, FastioError, FastioWarning, SettingError
+from fastio.errors import AudioError, FastioError, SettingError
 from fastio.pipeline.batch import Batch, BatchFacts, Padding
 from fastio.pipeline.clips import Clips
 from fastio.pipeline.extras import stack_column
@@ -82,12 +81,19 @@ class Pipeline:
         kept = [position for position in range(count) if position not in failures]
         facts = self._facts(job, host, kept, count)
         keys = _take(clips.random_keys, kept)
-        batch = Batch({}, dict(self._paddings), {}, keys, failures, facts, host.bad_references)
-        _warn(job, host, kept, facts)
+        fill_starts: dict[str, list[int]] = {}
+        batch = Batch(
+            {}, dict(self._paddings), {}, keys, failures, facts, host.bad_references, fill_starts
+        )
+        for recipe in set(host.recipes) if facts.cache_misses else ():
+            if recipe.cache and recipe.cache.warns_if_unwritten:
+                recipe.cache.stores.warn_if_unwritten()
         if kept:
             self._add_audio(batch, job, host)
             self._add_columns(batch, clips, kept)
-            self._add_extras(batch, clips, kept, job)
+            fill_starts |= self._add_extras(batch, clips, kept, job)
+            if self.outputs.has_origin:
+                _add_origin(batch, clips, kept, job)
         return batch
 
     def release_buffers(self) -> None:
@@ -141,27 +147,63 @@ class Pipeline:
         if clips.references:
             batch.values[f"{REFERENCE}index"] = _integers(_take(clips.references.rows, kept))
 
-    def _add_extras(self, batch: Batch, clips: Clips, kept: list[int], job: _core.BatchJob) -> None:
+    def _add_extras(
+        self, batch: Batch, clips: Clips, kept: list[int], job: _core.BatchJob
+    ) -> dict[str, list[int]]:
+        """Gives the batch's `fill_starts`."""
+        fill_starts = {}
         for name, axis in self.outputs.extras.items():
             paths = [clips.parts[row][0].source.path for row in kept]
-            cells = [_extra_cell(name, clips, row, job) for row in kept]
-            values, padding, lengths = stack_column(name, cells, axis, paths)
+            cells, widths = zip(*(_extra_cell(name, clips, row, job) for row in kept), strict=True)
+            values, padding, lengths = stack_column(name, cells, axis, paths, max(widths))
             batch.values[name] = values
             if padding:
                 batch.paddings[name] = padding
-                _add(batch, name, values, [*lengths], [*lengths])
+                extents = list(map(max, lengths, widths))
+                _add(batch, name, values, extents, extents)
+                if extents != lengths:
+                    fill_starts[name] = [*lengths]
+        return fill_starts
+
+
+def _add_origin(batch: Batch, clips: Clips, kept: list[int], job: _core.BatchJob) -> None:
+    starts, speeds = [], []
+    for row in kept:
+        part, speed = clips.parts[row][0], job.speed(row)
+        cut_seconds = job.cut(row)[0] / clips.recipes[row].outputs.rates[0] * speed
+        starts.append(
+            part.offset_seconds + (cut_seconds - part.silence_before_seconds) * part.speed
+        )
+        speeds.append(speed * part.speed)
+    batch.values["start_seconds"] = torch.from_numpy(np.array(starts))
+    batch.values["speed"] = torch.from_numpy(np.array(speeds))
+    members = _take(clips.members, kept) if clips.members else [0] * len(kept)
+    batch.values["member"] = _integers(members)
 
 
 def _native_failures(job: _core.BatchJob, host: Host) -> dict[int, FastioError]:
     failures: dict[int, FastioError] = {}
-    for row, (cause, clip, part, is_side_row) in job.failures().items():
-        message = f"{name_of((part or host.parts[clip][0]).source)}: {cause}"
-        if is_side_row:
-            raise AudioError(message)
-        failures[row] = AudioError(message)
+    for row, (cause, clip, part, fault) in job.failures().items():
+        path = name_of((part or host.parts[clip][0]).source)
+        if fault == "side row":
+            raise AudioError(cause, path=path)
+        if fault == "rate":
+            raise SettingError(
+                f"{cause}, {_why_not_resampled(host.recipes[clip].outputs)}", path=path
+            )
+        failures[row] = AudioError(cause, path=path)
         if clip != row:
             host.bad_references.append(row)
     return failures
+
+
+def _why_not_resampled(outputs: Outputs) -> str:
+    if not outputs.has_chosen_rate:
+        return "the first clip's rate. A corpus of several rates needs sample_rate= or features="
+    return (
+        "and the models of the features at that rate resample differently; choose one way for "
+        'all of them with resampler="soxr" or resampler="torchaudio"'
+    )
 
 
 def _too_large(job: _core.BatchJob, host: Host, clips: list[int]) -> MemoryError:
@@ -174,35 +216,18 @@ def _too_large(job: _core.BatchJob, host: Host, clips: list[int]) -> MemoryError
     )
 
 
-def _warn(job: _core.BatchJob, host: Host, kept: list[int], facts: BatchFacts) -> None:
-    for row in kept:
-        if not (recipe := host.recipes[row]).warns_of_resampling:
-            continue
-        wanted = recipe.outputs.rates[0]
-        if (rate := job.other_decoded_rate(row, wanted)) is not None:
-            recipe.warns_of_resampling = False
-            warnings.warn(
-                f"{name_of(host.parts[row][0].source)} is at {rate} Hz, so it is resampled to the "
-                f"first clip's {wanted} Hz; pass sample_rate= to choose the rate",
-                FastioWarning,
-                stacklevel=1,
-            )
-    for recipe in set(host.recipes) if facts.cache_misses else ():
-        if recipe.cache and recipe.cache.warns_if_unwritten:
-            recipe.cache.stores.warn_if_unwritten()
-
-
-def _extra_cell(name: str, clips: Clips, row: int, job: _core.BatchJob) -> Any:
+def _extra_cell(name: str, clips: Clips, row: int, job: _core.BatchJob) -> tuple[Any, int]:
+    """The value, and the frames that it is to be filled up to."""
     outputs, cells = clips.recipes[row].outputs, clips.extras[row]
     assert cells is not None
     if not outputs.segment or name not in outputs.extra_hops:
-        return cells[name]
-    first, clip_samples = job.cut(row)
-    span, hop = range(first, first + outputs.segment.samples), outputs.extra_hops[name]
+        return cells[name], 0
+    hop = outputs.extra_hops[name]
     try:
-        return cut_frames(cells[name], outputs.extras[name], hop, span, clip_samples)
+        frames = cut_frames(cells[name], outputs.extras[name], hop, outputs.segment, *job.cut(row))
     except SettingError as error:
         raise SettingError(f"{clips.parts[row][0].source.path}: its {name!r} {error}") from None
+    return frames, outputs.segment.samples // hop
 
 
 def _add(

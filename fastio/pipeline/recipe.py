@@ -43,20 +43,12 @@ class Recipe:
     """
 
     def __init__(
-        self,
-        outputs: Outputs,
-        sources: Sources,
-        cache: ClipCache | None,
-        limits: Limits,
-        *,
-        warns_of_resampling: bool = False,
+        self, outputs: Outputs, sources: Sources, cache: ClipCache | None, limits: Limits
     ) -> None:
         self.outputs = outputs
         self.sources = sources
         self.cache = cache
         self.limits = limits
-        self.warns_of_resampling = warns_of_resampling
-        """For a rate that the user did not choose. It is cleared after the first warning."""
         self.native = self._compile()
         chain = outputs.chain
         self.has_steps = bool(outputs.segment or chain.on_waveforms or chain.on_features)
@@ -94,13 +86,14 @@ class Recipe:
         outputs, segment = self.outputs, self.outputs.segment
         native = _core.Recipe(
             self.limits,
-            fills_segments=bool(segment and segment.is_filled),
+            segment_fill=segment.fill if segment else None,
             stores_after_steps=bool(self.cache and self.cache.holds_outputs),
         )
         for rate in outputs.rates:
             contents = self.cache.contents[rate] if self.cache else Contents(None, {})
             cut = [each * rate // outputs.rates[0] for each in segment[:2]] if segment else (0, 1)
             native.add_branch(rate, self._store(contents.audio), *cut)
+            native.set_resampler(outputs.resampler_at(rate) if outputs.has_chosen_rate else None)
             self._add_outputs(native, rate, contents)
         return native
 
@@ -117,10 +110,9 @@ class Recipe:
             front_end = _shared_front_end(*(front_ends[key] for key in group))
             native.add_outputs(front_end, [settings(key) for key in group])
         for key, track in self.outputs.tracks_at(rate).items():
-            from fastio.features.prosody_kernels import native_track
-
             table, numbers = (each.tolist() for each in track.measure.kernel_inputs(track.like))
-            native.add_track(front_end_of(track.like), settings(key), native_track, table, numbers)
+            address = track.measure.kernel_address()
+            native.add_track(front_end_of(track.like), settings(key), address, table, numbers)
         for features in self.outputs.device_features:
             if features.sample_rate == rate:
                 native.require_lengths_of(front_end_of(features))

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from fractions import Fraction
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -25,8 +25,12 @@ class Segment(NamedTuple):
     step: int
     """It starts at a multiple of this, which is a frame's start in every output."""
     is_centred: bool = False
-    is_filled: bool = True
-    """Whether a shorter clip is filled up with zeros."""
+    fill: Literal["zeros", "repeat"] | None = "zeros"
+    """What a shorter clip is filled up with."""
+
+    @property
+    def is_filled(self) -> bool:
+        return self.fill is not None
 
 
 def aligned_segment(
@@ -79,19 +83,23 @@ def named_extra_hops(
     return dict.fromkeys(names, only.numerator)
 
 
-def cut_frames(values: Any, axis: int, hop: int, span: range, clip_samples: int) -> Any:
-    """The frames of a per-frame array that go with a span of its clip, filled up with zeros."""
+def cut_frames(
+    values: Any, axis: int, hop: int, segment: Segment, first_sample: int, clip_samples: int
+) -> Any:
+    """The frames of a per-frame array that go with a segment. They end early if its clip does."""
     shape, expected = np.shape(values), clip_samples // hop
     if not -len(shape) <= axis < len(shape) or abs(shape[axis] - expected) > _EDGE_FRAMES:
         raise SettingError(
             f"has shape {list(shape)}, but the clip has about {expected} frames of {hop} samples; "
             "name the hop in frame_extras, and the time axis in extra"
         )
-    count = len(span) // hop
-    frames = np.moveaxis(values, axis, 0)[span.start // hop :][:count]
-    padded = np.zeros((count, *frames.shape[1:]), frames.dtype)
-    padded[: len(frames)] = frames
-    return np.moveaxis(padded, 0, axis)
+    starts = np.arange(first_sample, first_sample + segment.samples, hop)
+    if segment.fill == "repeat" and clip_samples < segment.samples and shape[axis]:
+        # A repeat may begin within a frame, so each takes the one that is nearest in time.
+        nearest = (starts % clip_samples + hop // 2) // hop
+        return np.take(values, np.minimum(nearest, shape[axis] - 1), axis)
+    frames = starts // hop
+    return np.take(values, frames[frames < shape[axis]], axis)
 
 
 def _hops(features: Mapping[str, Features], rate: int) -> set[Fraction]:

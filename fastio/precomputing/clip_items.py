@@ -201,7 +201,9 @@ def _describe_keys(source: ClipSource) -> dict[str, Any]:
     applied = cache.settings[0].get("transforms") if cache and cache.is_only_source else None
     transforms = [*(applied or ()), *describe_outputs(outputs).get("transforms", ())]
     described: dict[str, Any] = {key: describe_features(f) for key, f in outputs.features.items()}
-    described |= outputs.waveforms
+    for key, rate in outputs.waveforms.items():
+        resampler = outputs.resampler_at(rate)
+        described[key] = rate if resampler == "soxr" else [rate, resampler]
     for key, track in outputs.tracks.items():
         described[key] = [track.describe(), describe_features(track.like)]
     return {key: [each, transforms, key in rounded] for key, each in described.items()}

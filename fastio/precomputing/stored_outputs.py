@@ -21,6 +21,7 @@ def describe_outputs(outputs: Outputs) -> dict[str, Any]:
         "features": [[key, describe_features(each)] for key, each in outputs.features.items()],
         "audio": bool(waveforms) if waveforms in ({}, {"audio": rate}) else waveforms,
         "sample_rate": rate,
+        **({} if outputs.resampler == "soxr" else {"resampler": outputs.resampler}),
         "extra": list(outputs.extras.items()),
         **{key: track.describe() for key, track in outputs.tracks.items()},
         **({"transforms": transforms} if transforms else {}),

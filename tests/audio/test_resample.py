@@ -1,9 +1,13 @@
 import librosa
 import numpy as np
 import pytest
+import soundfile
 import soxr
+import torch
+import torchaudio
 from numpy.testing import assert_allclose
 
+import fastio
 from fastio.audio.resample import native_resampler, resample
 
 NATIVE_PAIRS = [
@@ -21,7 +25,7 @@ def noise(*shape):
 
 @pytest.mark.parametrize(("from_rate", "to_rate"), [*NATIVE_PAIRS, (35467, 16000), (44100, 100)])
 def test_matches_librosa_from_first_sample_to_last(simd_level, from_rate, to_rate):
-    is_native = native_resampler(from_rate, to_rate) is not None
+    is_native = native_resampler(from_rate, to_rate, "soxr") is not None
     assert is_native == ((from_rate, to_rate) in NATIVE_PAIRS)
     for length in [1, 2, 3, 220, 441, 442, 443, 1323, 4801, 150_001]:
         samples = noise(length)
@@ -52,3 +56,30 @@ def test_channels_are_converted_alone():
 def test_equal_rates_change_nothing():
     samples = noise(10)
     assert resample(samples, 16000, 16000) is samples
+
+
+@pytest.mark.parametrize(("from_rate", "to_rate"), [*NATIVE_PAIRS, (17600, 16000), (44100, 100)])
+def test_matches_torchaudio_from_first_sample_to_last(simd_level, from_rate, to_rate):
+    theirs = torchaudio.transforms.Resample(from_rate, to_rate)
+    for length in [1, 2, 3, 220, 441, 442, 443, 1323, 20_001]:
+        samples = noise(2, length)
+        ours = resample(samples, from_rate, to_rate, "torchaudio")
+        assert_allclose(ours, theirs(torch.from_numpy(samples)), rtol=0, atol=1e-6)
+
+
+def test_a_length_that_torchaudio_rounds_down_is_rounded_down():
+    samples = noise(441 * 2000 + 317)  # Gives 320,115.011 samples, and float32 drops the rest.
+    expected = torchaudio.functional.resample(torch.from_numpy(samples), 44100, 16000)
+    assert len(resample(samples, 44100, 16000, "torchaudio")) == len(expected) == 320_115
+
+
+@pytest.mark.parametrize("suffix", ["wav", "mp3", "opus"])
+def test_load_gives_torchaudios_filter_every_band_of_the_file(tmp_path, suffix):
+    path, kind = tmp_path / f"a.{suffix}", ("OPUS", None, "OGG") if suffix == "opus" else ()
+    soundfile.write(path, noise(48000) / 4, 48000, *kind)
+    expected = torchaudio.transforms.Resample(48000, 16000)(fastio.load(path)[0])
+    ours, rate = fastio.load(path, sample_rate=16000, resampler="torchaudio")
+    assert rate == 16000
+    assert_allclose(ours, expected, rtol=0, atol=1e-6)
+    with pytest.raises(fastio.errors.SettingError, match=r"resampler must be one of .*'kaiser'"):
+        fastio.load(path, sample_rate=16000, resampler="kaiser")

@@ -66,7 +66,7 @@ def test_energy_is_the_norm_of_librosas_stft(records, preset, pad_mode):
 
 @pytest.mark.parametrize("preset", sorted(PRESETS.keys() - {"wav2vec2"}))
 def test_tracks_have_the_frames_of_every_preset(records, preset):
-    like = fastio.Features.preset(preset, pad_to_multiple=4)
+    like = fastio.Features.preset(preset, needs_statistics=False, pad_to_multiple=4)
     plain = {"preemphasis": 0, "remove_dc": False, "scale": 1, "power": 2, "power_eps": 0}
     plain |= dict.fromkeys(["n_mels", "n_mfcc", "log", "top_db", "normalize"])
     power = like.replace(**plain, mean=0, std=1, time_major=False, pad_value=0)

@@ -171,13 +171,18 @@ def run_python(code, *arguments, **options):
     return subprocess.run(command, capture_output=True, text=True, check=True, **options).stdout
 
 
-def test_numba_is_not_imported_unless_a_kernel_is_needed(records):
-    code = """
+@pytest.mark.parametrize("pitch", [False, True])
+def test_only_pitch_needs_numba(records, noises, pitch):
+    code = f"""
 import sys, fastio
-corpus = fastio.Corpus.from_records([{"path": sys.argv[1]}])
-list(fastio.Loader(fastio.SpeechDataset(corpus, features="hifigan", segment_samples=512)))
+from fastio.augment import *
+every = [TrimSilence(), Speed(), Reverb(sys.argv[2]), Loudness(), PeakNormalize(), Gain(), Dither()]
+every += [WhiteNoise(), Noise(sys.argv[2]), SpecAugment.preset("lhotse")]
+corpus = fastio.Corpus.from_records([{{"path": sys.argv[1]}}])
+options = dict(features="hifigan", segment_samples=512, energy=True, pitch={pitch})
+list(fastio.Loader(fastio.SpeechDataset(corpus, augment=every, **options)))
 print("numba" in sys.modules)"""
-    assert run_python(code, records[0]["path"]) == "False\n"
+    assert run_python(code, records[0]["path"], noises) == f"{pitch}\n"
 
 
 def test_kernels_are_cached_where_the_install_and_home_are_read_only(tmp_path):
@@ -187,7 +192,7 @@ def test_kernels_are_cached_where_the_install_and_home_are_read_only(tmp_path):
         ignore=shutil.ignore_patterns("__pycache__"),
     )
     # A file in a folder's place stops root too, which permissions do not.
-    (package / "augment" / "__pycache__").touch()
+    (package / "features" / "__pycache__").touch()
     (tmp_path / "home").touch()
     environment = {
         **os.environ,
@@ -196,9 +201,8 @@ def test_kernels_are_cached_where_the_install_and_home_are_read_only(tmp_path):
     }
     environment |= {"XDG_CACHE_HOME": environment["HOME"], "NUMBA_CACHE_DIR": ""}
     code = """
-import numpy as np
-from fastio.augment.waveform_kernels import _energy
-print(_energy(np.ones(3, np.float32)), len(_energy.stats.cache_hits))"""
+from fastio.features.pitch_kernels import pitch
+print(pitch.cache_hits)"""
     outputs = [run_python(code, cwd=tmp_path, env=environment) for _ in range(2)]
-    assert outputs == ["3.0 0\n", "3.0 1\n"]
+    assert outputs == ["0\n", "1\n"]
     assert any((tmp_path / "cache" / "numba").rglob("*.nbi"))

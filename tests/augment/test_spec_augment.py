@@ -1,4 +1,3 @@
-import ctypes
 import random
 
 import numpy as np
@@ -8,24 +7,28 @@ import torch
 from lhotse.dataset import SpecAugment as LhotseSpecAugment
 
 import fastio
-from fastio.augment import SpecAugment
-from fastio.augment.draws import Draws
-from fastio.augment.mask_kernels import mask_row
-from tests.augment.helpers import items_of
+from fastio.augment import OnFeatures, SpecAugment
+from fastio.augment.draws import Draws, epoch_key
+from tests.augment.helpers import items_of, write
 from tests.loading.helpers import dataset_of
 
 ROWS, BINS = 1000, 80
 
 
-def masked(transform, clean, *, time_major=True, rows=ROWS):
-    """`[rows, T, bins]` from one `[T, bins]`."""
-    values = np.array([clean if time_major else clean.T] * rows, np.float32, order="C")
-    settings = np.array(transform._settings())
-    numbers = settings.ctypes.data_as(ctypes.POINTER(ctypes.c_double)), len(settings)
-    for key, row in enumerate(values):
-        frames = row.ctypes.data_as(ctypes.POINTER(ctypes.c_float)), *row.shape, len(clean)
-        mask_row.ctypes(*frames, time_major, *numbers, key)
-    return values if time_major else values.swapaxes(1, 2)
+@pytest.fixture
+def masked(tmp_path):
+    def run(transform, clean, *, time_major=True, rows=ROWS):
+        """`[rows, T, bins]` from one `[T, bins]`."""
+        shape = {"n_fft": 2 * BINS - 2, "hop_length": 2, "time_major": time_major}
+        records = [write(tmp_path / "clip.wav", np.zeros(2 * len(clean) - 1))] * rows
+        setting = OnFeatures(lambda *_: clean if time_major else clean.T)
+        dataset = dataset_of(
+            records, features=fastio.Features(**shape), augment=[setting, transform]
+        )
+        values = np.array([item["features"].numpy() for item in items_of(dataset)])
+        return values if time_major else values.swapaxes(1, 2)
+
+    return run
 
 
 def assert_masked_alike(ours, theirs):
@@ -38,7 +41,7 @@ def assert_masked_alike(ours, theirs):
 
 
 @pytest.mark.parametrize("time_major", [False, True])
-def test_masks_follow_nemos_formula(time_major):
+def test_masks_follow_nemos_formula(masked, time_major):
     generator, frames = np.random.default_rng(0), 300
 
     def bands(count, limit, size):
@@ -52,7 +55,7 @@ def test_masks_follow_nemos_formula(time_major):
 
 
 @pytest.mark.parametrize("frames", [120, 800])
-def test_masks_are_like_lhotses(frames):
+def test_masks_are_like_lhotses(masked, frames):
     random.seed(0)
     torch.manual_seed(0)
     clean = np.random.default_rng(0).integers(0, 2, (frames, BINS)).astype(np.float32)
@@ -63,10 +66,11 @@ def test_masks_are_like_lhotses(frames):
 
 
 @pytest.mark.parametrize("time_major", [False, True])
-def test_warping_is_torchs_bicubic_interpolation(time_major):
+def test_warping_is_torchs_bicubic_interpolation(masked, time_major):
     transform = SpecAugment(freq_masks=0, time_masks=0, time_warp=80)
     clean = np.random.default_rng(0).normal(size=(200, BINS)).astype(np.float32)
-    warps = transform.plan(np.full(5000, 200), BINS, [Draws(row) for row in range(5000)]).warps
+    draws = [Draws(epoch_key(0, 0)).branch(row).branch(1) for row in range(5000)]
+    warps = transform.plan(np.full(5000, 200), BINS, draws).warps
     assert set(warps[:, 0]) == set(range(81, 120))
     assert set(warps[:, 1] - warps[:, 0]) == set(range(-80, 81))
     ours = masked(transform, clean, time_major=time_major, rows=20)

@@ -18,7 +18,7 @@ each_backend = pytest.mark.parametrize("backend", ["torch", "dali"])
 
 @pytest.mark.parametrize(("backend", "preset"), helpers.BACKENDS_AND_PRESETS)
 def test_presets_give_the_native_batches(tmp_path, backend, preset):
-    features = fastio.Features.preset(preset)
+    features = fastio.Features.preset(preset, needs_statistics=False)
     helpers.check_front_end(
         helpers.varied_records(tmp_path, features.sample_rate), features, backend, "cpu"
     )
@@ -26,7 +26,7 @@ def test_presets_give_the_native_batches(tmp_path, backend, preset):
 
 @pytest.mark.parametrize(("backend", "preset"), helpers.BACKENDS_AND_PRESETS)
 def test_real_speech_gives_the_native_batches(data, tmp_path, backend, preset):
-    features = fastio.Features.preset(preset)
+    features = fastio.Features.preset(preset, needs_statistics=False)
     folder = data / ("librispeech" if features.sample_rate == 16000 else "ljspeech/flac")
     records = [{"path": str(tmp_path / f"{number}.wav"), "text": "a"} for number in range(2)]
     for record, path in zip(records, sorted(folder.rglob("*.flac")), strict=False):
@@ -119,7 +119,10 @@ def test_padded_shapes_are_few_and_within_the_budgets(records):
 @pytest.mark.parametrize("preset", helpers.NOT_IN_DALI)
 def test_dali_says_what_to_use_for_a_preset_that_it_lacks(records, preset):
     with pytest.raises(SettingError, match="use backend='torch'"):
-        fastio.Loader(dataset_of(records, features=preset), backend="dali")
+        fastio.Loader(
+            dataset_of(records, features=fastio.Features.preset(preset, needs_statistics=False)),
+            backend="dali",
+        )
 
 
 def test_a_missing_dali_gives_the_install_command(records, monkeypatch):

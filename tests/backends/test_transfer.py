@@ -55,7 +55,12 @@ def test_tensors_are_moved_in_any_container():
 def test_the_torch_back_end_never_reads_a_value_back(records, preset):
     """The meta device has no values, and like a GPU it refuses to mix with the CPU's tensors."""
     masks = [augment.SpecAugment.preset("lhotse", time_warp=5)] * (preset != "wav2vec2")
-    dataset = dataset_of(records[:2], features=preset, audio=True, augment=masks)
+    dataset = dataset_of(
+        records[:2],
+        features=fastio.Features.preset(preset, needs_statistics=False),
+        audio=True,
+        augment=masks,
+    )
     (ours,) = fastio.Loader(dataset, 2, backend="torch", device="meta", pad_values={"audio": 1})
     (native,) = fastio.Loader(dataset, 2)
     for key in filter(lambda key: torch.is_tensor(native[key]), native):

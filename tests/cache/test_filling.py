@@ -29,6 +29,7 @@ def assert_cache_changes_nothing(records, cache, **options):
 
 @pytest.mark.parametrize("preset", sorted(PRESETS))
 def test_every_preset_is_bit_identical(records, folder, preset):
+    preset = fastio.Features.preset(preset, needs_statistics=False)
     expected = assert_cache_changes_nothing(records[:7], folder, features=preset)
     batches, counts = epoch(dataset_of(records[:7], features=preset, cache=folder))
     assert counts == (7, 0)
@@ -38,7 +39,10 @@ def test_every_preset_is_bit_identical(records, folder, preset):
 @pytest.mark.parametrize("cache", ["folder", "memory"])
 @pytest.mark.parametrize("store", ["auto", "audio", "features"])
 def test_several_outputs_are_bit_identical(records, folder, cache, store, simd_level):
-    features = {**VITS, "other": fastio.Features.preset("kaldi", sample_rate=22050)}
+    features = {
+        **VITS,
+        "other": fastio.Features.preset("kaldi", sample_rate=22050, resampler="soxr"),
+    }
     cache = fastio.Cache(folder if cache == "folder" else cache, store=store)
     options = {"features": features, "audio": True, "tokenizer": fastio.Characters()}
     assert_cache_changes_nothing(records[:8], cache, **options)

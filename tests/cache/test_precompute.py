@@ -69,13 +69,13 @@ def test_its_corpus_can_be_split_filtered_and_joined(records, folder):
 
 def test_other_outputs_come_from_its_audio_or_are_refused(records, tmp_path):
     precompute(records, tmp_path / "audio")
-    options = {"features": "kaldi", "tokenizer": lambda text: [len(text)]}
+    options = {"features": "parakeet", "tokenizer": lambda text: [len(text)]}
     batches, _ = epoch(fastio.SpeechDataset(tmp_path / "audio", **options))
     assert_same_batches(batches, epoch(dataset_of(records, **options))[0])
     precompute(records, tmp_path / "mel", features="nemo")
     for name, wrong in [
         ("audio", {"sample_rate": 8000}),
-        ("mel", {"features": "kaldi"}),
+        ("mel", {"features": "parakeet"}),
         ("mel", {"audio": True}),
     ]:
         with pytest.raises(SettingError, match="has neither"):

@@ -22,7 +22,7 @@ def real_speech(data, sample_rate):
 
 def largest_errors(name, clips, oracle_outputs):
     """The largest absolute error of the oracle, and of fastio at each SIMD level."""
-    features, errors = fastio.Features.preset(name), defaultdict(float)
+    features, errors = fastio.Features.preset(name, needs_statistics=False), defaultdict(float)
     level_before = _core.simd_level()
     for clip, oracle_output in zip(clips, oracle_outputs, strict=True):
         exact = REFERENCES[name](clip.astype(np.float64))

@@ -84,7 +84,7 @@ def test_bad_waveforms_are_refused(waveform, error, message):
 def test_the_module_has_finite_gradients_also_in_silence(name):
     waveform = torch.randn(2, 6000, generator=torch.Generator().manual_seed(0))
     waveform[0, 1000:], waveform[1] = 0, 0
-    module = Features.preset(name).module().half()
+    module = Features.preset(name, needs_statistics=False).module().half()
     with torch.inference_mode():
         module(waveform)
     with torch.autocast("cpu"):

@@ -168,7 +168,7 @@ def test_any_combination_of_steps_gives_a_padded_row_its_own_values(features, le
 
 @pytest.mark.parametrize("name", PRESETS)
 def test_silence_and_tiny_clips_are_finite_or_refused(name, simd_level):
-    features = Features.preset(name)
+    features = Features.preset(name, needs_statistics=False)
     assert features(np.zeros(4000)).isfinite().all()
     for length in (1, 220):
         try:
@@ -187,7 +187,7 @@ def test_whisper_is_right_where_its_silent_frames_begin_and_end(simd_level):
 
 @pytest.mark.parametrize("name", ["vits-linear", "whisper"])
 def test_a_streamed_result_equals_one_that_stays_in_the_cache(simd_level, name):
-    features = Features.preset(name)
+    features = Features.preset(name, needs_statistics=False)
     for samples in [33_000, 70_001]:
         clips = torch.randn(12, samples, generator=torch.Generator().manual_seed(0))
         assert torch.equal(features(clips), torch.stack([features(clip) for clip in clips]))

@@ -43,7 +43,7 @@ def test_preset_on_real_speech(name, data):
 
 @pytest.mark.parametrize("name", PRESETS)
 def test_the_module_is_the_reference_in_float64(name):
-    module = fastio.Features.preset(name).module()
+    module = fastio.Features.preset(name, needs_statistics=False).module()
     for clip in map(np.float64, generated_speech()):
         np.testing.assert_allclose(module(torch.tensor(clip)), REFERENCES[name](clip), atol=1e-7)
 

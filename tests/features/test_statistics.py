@@ -42,7 +42,7 @@ def cmvn_files(frames):
 
 @pytest.mark.parametrize("name", ["sensevoice", "kaldi"])
 def test_each_kind_of_cmvn_file_standardises_its_own_frames(name, tmp_path):
-    frames = Features.preset(name)(CLIP).double().numpy()
+    frames = Features.preset(name, needs_statistics=False)(CLIP).double().numpy()
     for content in cmvn_files(frames):
         (tmp_path / "cmvn").write_bytes(content)
         features = Features.preset(name).with_cmvn(tmp_path / "cmvn")
@@ -94,3 +94,21 @@ def test_statistics_and_stacks_are_precomputed_in_either_layout(tmp_path):
     )
     assert dataset.features == features
     assert batch["first"].equal(fresh["first"]) and batch["first"].equal(fresh["second"].mT)
+
+
+@pytest.mark.parametrize("name", ["sensevoice", "xtts"])
+def test_a_preset_is_refused_without_its_checkpoints_statistics(name):
+    bare = Features.preset(name, fmin=30)
+    uses = [
+        lambda: bare(CLIP),
+        bare.module,
+        lambda: fastio.SpeechDataset("never-opened", features=name),
+        lambda: fastio.SpeechDataset("never-opened", features={"a": "nemo", "b": bare}),
+    ]
+    for use in uses:
+        with pytest.raises(fastio.errors.SettingError, match=r"with_cmvn.*needs_statistics=False"):
+            use()
+    plain = bare.replace(needs_statistics=False)
+    assert plain == bare.replace(std=1) == Features.preset(name, fmin=30, mean=0)
+    torch.testing.assert_close(bare.replace(std=2)(CLIP), plain(CLIP) / 2)
+    assert len(fastio.Energy()(CLIP, name)) == plain(CLIP).numel() // plain.bins

@@ -171,7 +171,7 @@ def test_features_outlast_a_slow_step(records, backend):
 
 @pytest.mark.parametrize(("backend", "preset"), helpers.BACKENDS_AND_PRESETS)
 def test_presets_give_the_native_batches(tmp_path, backend, preset):
-    features = fastio.Features.preset(preset)
+    features = fastio.Features.preset(preset, needs_statistics=False)
     helpers.check_front_end(
         helpers.varied_records(tmp_path, features.sample_rate), features, backend, "cuda"
     )

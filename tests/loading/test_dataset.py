@@ -11,7 +11,7 @@ import torch
 from torch.utils.data import DataLoader
 
 import fastio
-from fastio.errors import AudioError, FastioWarning, SettingError
+from fastio.errors import AudioError, SettingError
 from fastio.features.presets import PRESETS
 from tests.loading.helpers import assert_same_batches, dataset_of, vits_dataset, write_clips
 
@@ -45,7 +45,7 @@ def test_a_batch_has_the_documented_keys_and_values(records):
 
 @pytest.mark.parametrize("name", PRESETS)
 def test_each_row_equals_the_clip_alone_then_the_pad_value(name, simd_level, tmp_path):
-    features = fastio.Features.preset(name, pad_to_multiple=3)
+    features = fastio.Features.preset(name, needs_statistics=False, pad_to_multiple=3)
     records = write_clips(tmp_path, 5, rate=features.sample_rate, seconds=(0.1, 3.5))
     dataset = dataset_of(records, features=features)
     batch_of(dataset, range(5))["features"].fill_(math.nan)  # Leaves stale values in the pool.
@@ -114,15 +114,6 @@ def test_content_picks_the_decoder(tmp_path):
     soundfile.write(tmp_path / "b.wav", samples, 16000, format="AIFF")
     dataset = dataset_of([{"path": str(tmp_path / name)} for name in ("a.mp3", "b.wav")])
     assert np.array_equal(batch_of(dataset, [0, 1])["audio"], [samples / 32768] * 2)
-
-
-def test_without_a_rate_the_first_clips_is_used_with_a_warning(tmp_path):
-    records = write_clips(tmp_path, 1, rate=8000) + write_clips(tmp_path, 1, rate=16000, seed=1)
-    dataset = dataset_of(records)
-    with pytest.warns(FastioWarning, match="clip1-0.wav is at 16000 Hz.*sample_rate="):
-        length = dataset[1]["audio_lens"]
-    assert dataset.sample_rate == 8000
-    assert length == math.ceil(soundfile.info(records[1]["path"]).frames / 2)
 
 
 def test_only_a_row_with_an_offset_is_cropped(tmp_path):

@@ -54,22 +54,22 @@ std::vector<BuiltOutput> build(const Setup& setup, int first_clip,
   return job.outputs;
 }
 
-void add_table(float* samples, int64_t count, const float* table, int64_t size, const double*,
-               int64_t, uint64_t) {
-  for (int64_t i = 0; i < count; ++i) samples[i] += table[i % size];
-}
-
 // Every kind of native step, with sounds that the threads share.
 void build_augmented(const Setup& setup, std::shared_ptr<SoundCache> noises,
                      std::shared_ptr<SoundCache> responses, int sound) {
-  static const ClipResampler faster(11, 10, {1408, 132}, {1280, 120}, std::vector(641, 1.0f), {});
+  static const SoxrResampler faster(11, 10, {1408, 132}, {1280, 120}, std::vector(641, 1.0f), {});
   const SpeedStep speed({11, 10, &faster});
   const ReverbStep reverb({responses, size_t(sound), {part_of(setup, sound)}}, true, true);
-  const KernelCall add = {reinterpret_cast<uintptr_t>(add_table)};
+  static const std::vector<float> quantiles(1 << 16, 0.5f);
+  const WhiteNoiseStep white(quantiles.data(), 0.1f, sound);
+  const LoudnessStep loudness(-20, {1}, {1});
+  const GainStep peak(0.9, true);
+  const NoiseMix add = {0.5, 0.7, sound % 2 == 0};
   const SideRow noise = {noises, size_t(sound), {part_of(setup, sound)}};
   const NoiseStep whole(add, noise, 0.9, 0),
       stretch(add, noise, 0.9, 1.0 * samples_in(sound) / kRate);
-  const BuiltOutput audio = build(setup, 6, {&speed, &reverb, &whole, &stretch})[0];
+  const BuiltOutput audio =
+      build(setup, 6, {&speed, &reverb, &whole, &stretch, &white, &loudness, &peak})[0];
   for (size_t row = 0; row < audio.lengths.size(); ++row) {
     CHECK(audio.lengths[row] == samples_in(6 + row) * 10 / 11);
     const float* samples = static_cast<float*>(audio.values.get()) + row * audio.width;
@@ -89,6 +89,32 @@ void check_convolver(int taps, int count, int delay) {
       if (at >= 0 && at < count) expected += double{response[tap]} * in[at];
     }
     CHECK(std::abs(out[i] - expected) < 1e-5);
+  }
+}
+
+// Each span gets only the input that it asks for, so the sanitizer sees any read beyond that.
+void check_spans(const ClipResampler& resampler, int from_rate, int to_rate, int64_t count) {
+  const Conversion conversion = {from_rate, to_rate, &resampler};
+  std::vector<float> clip(count), whole(conversion.length(count));
+  for (int64_t i = 0; i < count; ++i) clip[i] = std::cos(0.3 * i * i);
+  const int64_t size = whole.size();
+  conversion.run({}, {clip.data(), {0, count}, count}, {0, size}, whole.data());
+  for (int64_t first : {int64_t{0}, size / 3, size - 1}) {
+    const SampleSpan wanted = {first, std::min<int64_t>(size - first, 3001)};
+    const SampleSpan span = conversion.input_of(wanted, count);
+    const std::vector<float> input(&clip[span.first], &clip[span.first] + span.count);
+    std::vector<float> out(wanted.count);
+    conversion.run({}, {input.data(), span, count}, wanted, out.data());
+    CHECK(std::equal(out.begin(), out.end(), &whole[first]));
+  }
+}
+
+void check_masks(int64_t frames, bool time_major) {
+  for (uint64_t key = 0; key < 50; ++key) {
+    std::vector<float> values(frames * 7, 1.0f);
+    const MaskSettings settings = {1, 2, 2, 3, 27, 0.5, true, 0.9, NAN};
+    mask_frames(settings, key, {values.data(), frames, frames, 7, time_major, 0});
+    for (float value : values) CHECK(std::abs(value - 1) < 1e-5);
   }
 }
 
@@ -120,6 +146,14 @@ int main() {
   for (int taps : {1, 2, 512, 513, 9000}) {
     for (int count : {1, 700, 70000}) check_convolver(taps, count, taps / 3);
   }
+  for (int64_t count : {1, 5, 700, 70000}) {
+    const SoxrResampler blocks(11, 10, {1408, 132}, {1280, 120}, std::vector(641, 1.0f), {{1, 2}});
+    check_spans(blocks, 11, 10, count);
+    for (int rate : {8000, 22050, 44101, 96000}) {
+      check_spans(SincResampler(rate, kRate), rate, kRate, count);
+    }
+  }
+  for (int64_t frames : {1, 5, 6, 40}) check_masks(frames, false), check_masks(frames, true);
   const FrontEnd waveform({1}, 0);
   FrontEnd spectrum({1}, {64, 64, kHop, 16, Edge::kReflect}, 0, std::vector(64, 1.0).data());
   HeadSettings head = {};

@@ -31,7 +31,8 @@ rows = [{"path": sys.argv[2], "duration": 1.0}] * 63 + [{"path": sys.argv[1], "d
 corpus = fastio.Corpus.from_records(rows)
 dataset = fastio.SpeechDataset(corpus, sample_rate=22050, on_error="skip")
 unlisted = fastio.Corpus.from_records([{"path": row["path"]} for row in rows])
-loaders = [fastio.Loader(d, 64, num_workers=0) for d in (dataset, fastio.SpeechDataset(unlisted))]
+unlisted = fastio.SpeechDataset(unlisted, sample_rate=22050)
+loaders = [fastio.Loader(d, 64, num_workers=0) for d in (dataset, unlisted)]
 dataset[0]
 used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
 resource.setrlimit(resource.RLIMIT_AS, (used + (3 << 30),) * 2)

@@ -42,7 +42,9 @@ def test_each_output_equals_that_of_a_dataset_with_only_its_rate(tmp_path, suffi
 
 
 def test_waveforms_are_librosas(records):
-    for item, record in zip(items_of(dataset_of(records, **BOTH)), records, strict=True):
+    for item, record in zip(
+        items_of(dataset_of(records, **BOTH, resampler="soxr")), records, strict=True
+    ):
         for key, rate in BOTH["audio"].items():
             expected = librosa.resample(read(record), orig_sr=22050, target_sr=rate)
             np.testing.assert_allclose(item[key], expected, atol=1e-5)
@@ -59,7 +61,7 @@ def test_augmentation_makes_the_same_choices_at_every_rate(records, sounds):
 def test_segments_cover_the_same_time_and_start_on_a_frame_of_every_output(tmp_path):
     # Each sample tells its time.
     records = [write(tmp_path / "ramp.wav", np.arange(4 * 48000) / 48000 / 4, 48000)] * 20
-    items = items_of(dataset_of(records, **BOTH, segment_samples=7680))
+    items = items_of(dataset_of(records, **BOTH, resampler="soxr", segment_samples=7680))
     starts = set()
     for item in items:
         assert (item["audio_lens"], item["audio_16k_lens"]) == (7680, 5120)

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fastio.audio.resample import Resampler
 from fastio.audio.source import AudioSource
 from fastio.cache import layout
 from fastio.cache.catalogue import SKIPPED, Arrays, read_catalogue
@@ -39,8 +40,9 @@ class Catalogue:
         self.token_ids = arrays.get("token_ids")
         self.token_spans = arrays.get("token_spans")
         self.sample_rate: int = header["sample_rate"]
+        self.resampler: Resampler = header.get("resampler", "soxr")
 
-    @property
+    @cached_property
     def features(self) -> dict[str, Features]:
         return {key: Features(**fields) for key, fields in self.header["features"]}
 
@@ -49,7 +51,9 @@ class Catalogue:
         """The transforms that were applied before anything was stored."""
         return {"transforms": self.header["transforms"]} if "transforms" in self.header else {}
 
-    def contents(self, outputs: Mapping[str, Features], sample_rate: int) -> Contents:
+    def contents(
+        self, outputs: Mapping[str, Features], sample_rate: int, resampler: str | None
+    ) -> Contents:
         """How the stores that are here serve these outputs."""
         held, revision = self.header["stores"], self.header["revision"]
         shared = self.shared_settings
@@ -63,6 +67,13 @@ class Catalogue:
                 stored |= wanted
         if stored and len(stored) == len(outputs):
             return Contents(None, stored)
+        made_with = self._resampler_at(sample_rate)
+        if made_with and resampler != made_with:
+            raise SettingError(
+                f"{self.folder} was made with resampler={made_with!r}, which these outputs do not "
+                f"use. Pass resampler={made_with!r} to take its values as they are, or precompute "
+                "into a new folder"
+            )
         audio = self._audio_settings(sample_rate)
         if layout.store_name(audio) not in held:
             lacking = next((key for key in outputs if key not in stored), "audio")
@@ -99,8 +110,16 @@ class Catalogue:
         kept = (rate for rate in rates if layout.store_name(self._audio_settings(rate)) in held)
         return max(kept, default=self.sample_rate)
 
+    def _resampler_at(self, sample_rate: int) -> str | None:
+        """None if its features at that rate disagree, and so no clip was resampled."""
+        used = {
+            each.resampler for each in self.features.values() if each.sample_rate == sample_rate
+        }
+        return None if len(used) > 1 else next(iter(used), self.resampler)
+
     def _audio_settings(self, sample_rate: int) -> Settings:
-        return {**audio_settings(sample_rate, self.header["revision"]), **self.shared_settings}
+        own = audio_settings(sample_rate, self._resampler_at(sample_rate), self.header["revision"])
+        return {**own, **self.shared_settings}
 
 
 def open_table(source: str | os.PathLike[str]) -> Table:

@@ -133,7 +133,10 @@ class _Measurer:
         rate = statistics.sample_rate
         pieces = [
             np.pad(
-                resample(sound.samples, round(sound.sample_rate * part.speed), rate) * part.gain,
+                resample(
+                    sound.samples, round(sound.sample_rate * part.speed), rate, statistics.resampler
+                )
+                * part.gain,
                 (
                     round(part.silence_before_seconds * rate),
                     round(part.silence_after_seconds * rate),

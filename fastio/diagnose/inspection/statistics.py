@@ -24,7 +24,7 @@ class FeatureStatistics:
         # Padding to a fixed length is no part of the corpus.
         features = Features.preset(preset, mean=0.0, std=1.0, fixed_length=None)
         self._features = features.replace(time_major=features.n_fft is not None)
-        self.sample_rate = self._features.sample_rate
+        self.sample_rate, self.resampler = features.sample_rate, features.resampler
         bins = self._features.bins
         self._total = Moments(0, np.zeros(bins), np.zeros(bins))
 

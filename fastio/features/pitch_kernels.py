@@ -1,4 +1,4 @@
-"""The kernels of pitch and energy. Unsigned indices let Numba vectorise the inner loops."""
+"""The kernels of pitch. Unsigned indices let Numba vectorise the inner loops."""
 
 import math
 from typing import Any
@@ -81,56 +81,7 @@ def _pitch(clip: Samples, low_pass: Samples, settings: Settings, result: Samples
         result[frame] = min(max(rate / period, fmin), fmax) if period else 0
 
 
-@kernel
-def _with_edges(
-    clip: Samples, start: int, zeros: int, length: int, repeats_end: int, frame: Samples
-) -> None:
-    """Samples from `start` on, of `zeros` zeros, the clip, and more zeros up to `length`."""
-    period = max(2 * (length - 1 + repeats_end), 1)
-    for i in range(len(frame)):
-        index = start + i
-        if repeats_end >= 0:
-            index %= period
-            index = min(index, period - repeats_end - index)
-        index -= zeros
-        frame[i] = clip[index] if 0 <= index < len(clip) else 0
-
-
-@kernel
-def _energy(clip: Samples, window: Samples, settings: Settings, result: Samples) -> None:
-    """By Parseval's theorem, with the two bins that a one-sided spectrum holds in full."""
-    hop_length, left_pad, repeats_end = int(settings[0]), int(settings[1]), int(settings[2])
-    n_fft, zeros, multiple = settings[3], int(settings[5]), int(settings[6])
-    length = max(int(settings[4]), (len(clip) + 2 * zeros + multiple - 1) // multiple * multiple)
-    alternating, edge = window.copy(), window.copy()
-    for i in range(1, len(window), 2):
-        alternating[i] = -window[i]
-    for number in range(len(result)):
-        start = number * hop_length - left_pad
-        if 0 <= start - zeros <= len(clip) - len(window):
-            frame = clip[start - zeros :]
-        else:
-            _with_edges(clip, start, zeros, length, repeats_end, edge)
-            frame = edge
-        squares = lowest = highest = np.float32(0)
-        for i in range(len(window)):
-            weighted = frame[i] * window[i]
-            squares += weighted * weighted
-            lowest += weighted
-            highest += frame[i] * alternating[i]
-        result[number] = math.sqrt((n_fft * squares + lowest**2 + highest**2) / 2)
-
-
-@kernel
-def track(clip: Samples, table: Samples, settings: Settings, result: Samples) -> None:
-    """The first setting is 1 for pitch and 0 for energy."""
-    if settings[0]:
-        _pitch(clip, table, settings[1:], result)
-    else:
-        _energy(clip, table, settings[1:], result)
-
-
-def _track_at_pointers(
+def _pitch_at_pointers(
     clip: Any,
     samples: int,
     table: Any,
@@ -140,7 +91,7 @@ def _track_at_pointers(
     result: Any,
     frames: int,
 ) -> None:
-    track(
+    _pitch(
         carray(clip, samples),
         carray(table, table_size),
         carray(settings, setting_count),
@@ -149,5 +100,5 @@ def _track_at_pointers(
 
 
 _ARRAYS = ", ".join(f"CPointer(float{bits}), int64" for bits in (32, 32, 64, 32))
-native_track = callback(_track_at_pointers, f"void({_ARRAYS})")
-"""`TrackFunction` of csrc/batch/batch_job.h."""
+pitch = callback(_pitch_at_pointers, f"void({_ARRAYS})")
+"""`TrackFunction` of csrc/pipeline/recipe.h."""
