@@ -22,7 +22,7 @@ class Limits:
     max_compression_ratio: float = 250
     """Unpacked bytes for each stored byte of a file that unpacks to more than 64 MiB."""
     max_gzip_ratio: float = 50
-    """The same for a gzipped manifest, all of which is held in memory, beyond 256 MiB."""
+    """The same for a gzipped manifest, all of which is held in memory, beyond 64 MiB."""
     max_array_bytes: int = 1 << 30
     """One `.npy` array of an extra column."""
     max_optional_keys: int = 128

@@ -36,9 +36,13 @@ SpeakerMap = Annotated[
     typer.Option(metavar="FILE", help='Each speaker\'s number, as JSON: {"ann": 0, "bob": 1}.'),
 ]
 LanguageMap = Annotated[Path | None, typer.Option(metavar="FILE", help="The same for languages.")]
-Subset = Annotated[
+Split = Annotated[
     list[str] | None,
     typer.Option(help="A split to read, of a manifest that holds several. May be repeated."),
+]
+Subset = Annotated[
+    list[str] | None,
+    typer.Option(help="The same for subsets, such as GigaSpeech's XL."),
 ]
 Channel = Annotated[
     int | None, typer.Option(help="The channel of rows that name none; by default their mean.")
@@ -85,6 +89,7 @@ def corpus_options(
     limit: Limit = None,
     speaker_map: SpeakerMap = None,
     language_map: LanguageMap = None,
+    split: Split = None,
     subset: Subset = None,
     channel: Channel = None,
 ) -> dict[str, Any]:
@@ -96,6 +101,7 @@ def corpus_options(
         "columns": {role: name or None for role, name in _pairs("--column", column).items()},
         "speaker_map": speaker_map and _numbering("--speaker-map", speaker_map),
         "language_map": language_map and _numbering("--language-map", language_map),
+        "split": split,
         "subset": subset,
         "encoding": encoding,
         "allow_commands": allow_commands,

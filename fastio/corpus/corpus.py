@@ -35,7 +35,8 @@ class Corpus:
 
     Args:
         source: A corpus folder, a manifest, a pattern such as `shard-{000..127}.tar`, a list
-            of those, a `datasets.Dataset`, or a folder that `precompute` or `fastio index` wrote.
+            of those or of audio files, a `datasets.Dataset`, a Lhotse `CutSet`, or a folder that
+            `precompute` or `fastio index` wrote.
             Folders, manifests and shards may be `s3://`, `gs://`, `hf://` or `https://` URLs.
         format: The reader to use, if not the one that the content suggests.
         audio_root: The folder or URL of the audio, if the manifest's paths do not lead there.
@@ -46,8 +47,8 @@ class Corpus:
         speaker_map: Each speaker's number. By default, a list's own numbers; else those of the
             training list beside a held-out one; else the position among the sorted names.
         language_map: The same for languages.
-        subset: The split or splits to read, of a manifest that holds several, such as
-            GigaSpeech's "XL".
+        split: The split or splits to read, of a manifest that has a column for them.
+        subset: The same for a manifest's subsets, such as GigaSpeech's "XL".
         channel: The channel of every row that names none, from 0. By default, the mean of all.
         encoding: For text that is not UTF-8, UTF-16 or UTF-32.
         allow_commands: Whether to run the shell commands that a Kaldi or Lhotse manifest gives
@@ -68,6 +69,7 @@ class Corpus:
         columns: Mapping[str, str | int | None] | None = None,
         speaker_map: Mapping[str, int] | None = None,
         language_map: Mapping[str, int] | None = None,
+        split: str | Sequence[str] | None = None,
         subset: str | Sequence[str] | None = None,
         channel: int | None = None,
         encoding: str | None = None,
@@ -78,7 +80,7 @@ class Corpus:
         is_index = index.is_index_folder(source)
         if is_index or is_cache_folder(source):
             given = {"format": format, "audio_root": audio_root, "columns": columns or None}
-            given |= {"subset": subset, "channel": channel, "encoding": encoding}
+            given |= {"split": split, "subset": subset, "channel": channel, "encoding": encoding}
             if unusable := [name for name, value in given.items() if value is not None]:
                 raise SettingError(
                     f"{source} is {'an index' if is_index else 'a cache'}, so "
@@ -94,13 +96,14 @@ class Corpus:
                 columns=columns,
                 speaker_map=speaker_map,
                 language_map=language_map,
+                split=split,
                 subset=subset,
                 channel=channel,
                 encoding=encoding,
                 allow_commands=allow_commands,
                 limits=limits,
             )
-            self._table = index.through_index(source, reading.choices, reading.table)
+            self._table = index.through_index(reading.source, reading.choices, reading.table)
         self._limits = limits
         self._durations: NDArray[np.float64] | None = None
         self._filtered_rows = self._table.provenance.skipped_rows

@@ -14,7 +14,7 @@ from fastio.corpus.discover.held_out import numbered_like_training
 from fastio.corpus.discover.inputs import Inputs
 from fastio.corpus.discover.mirroring import Mirror, mirroring
 from fastio.corpus.discover.shard_lists import scan_sharded_manifests
-from fastio.corpus.discover.sources import read_source
+from fastio.corpus.discover.sources import in_fixed_order, read_source
 from fastio.corpus.interpret.building import build_table
 from fastio.corpus.interpret.roles import check_column_map
 from fastio.corpus.parse.chunks import Options
@@ -28,7 +28,6 @@ from fastio.storage.remote import is_url
 @dataclass(frozen=True)
 class Reading:
     source: Any
-    format: str | None
     remote_root: str | None
     """The `audio_root`, if that is a URL."""
     numberings: Numberings
@@ -45,6 +44,7 @@ class Reading:
         columns: Mapping[str, str | int | None] | None = None,
         speaker_map: Mapping[str, int] | None = None,
         language_map: Mapping[str, int] | None = None,
+        split: str | Sequence[str] | None = None,
         subset: str | Sequence[str] | None = None,
         channel: int | None = None,
         encoding: str | None = None,
@@ -59,11 +59,13 @@ class Reading:
             encoding=_checked_encoding(encoding),
             allow_commands=allow_commands,
             limits=limits,
-            subset=(subset,) if isinstance(subset, str) else tuple(subset or ()),
+            format=format,
+            split=_checked_names("split", split),
+            subset=_checked_names("subset", subset),
         )
         channel = None if channel is None else _checked_channel(channel, limits)
         numberings = {"speaker": speaker_map, "language": language_map}
-        return cls(source, format, remote_root, numberings, channel, options)
+        return cls(in_fixed_order(source), remote_root, numberings, channel, options)
 
     @property
     def choices(self) -> dict[str, Any]:
@@ -80,7 +82,7 @@ class Reading:
 
     def table(self, inputs: Inputs) -> Table:
         with self.mirrored(inputs) as (source, options, mirror):
-            name, chunks, accounts = read_source(source, self.format, options)
+            name, chunks, accounts = read_source(source, options)
             scan_sharded_manifests(source, options)
             table = build_table(chunks, name, options, self.numberings, mirror)
             for account in accounts:
@@ -104,6 +106,15 @@ def _checked_folder(audio_root: str | os.PathLike[str] | None) -> Path | None:
     if not folder.is_dir():
         raise CorpusError(f"audio_root={str(folder)!r} is not a folder")
     return folder
+
+
+def _checked_names(argument: str, names: str | Sequence[str] | None) -> tuple[str, ...]:
+    if names is None:
+        return ()
+    listed = list(names) if isinstance(names, list | tuple | set) else [names]
+    if not listed or not all(isinstance(name, str | Integral) for name in listed):
+        raise SettingError(f"{argument} must be a name or a list of names, got {names!r}")
+    return tuple(sorted(map(str, listed)))
 
 
 def _checked_channel(channel: int, limits: Limits) -> int:

@@ -206,8 +206,7 @@ def test_a_nemo_manifest_without_marks_finds_its_shards(tmp_path):
     check_audio(Corpus(manifest), [3])
     write(tmp_path / "part.tar", b"a checkpoint")
     write_clip(tmp_path / "wavs/a.wav", seed=4)
-    with pytest.warns(FastioWarning, match="the audio is not at"):
-        Corpus(manifest)
+    check_audio(Corpus(manifest), [4])
 
 
 def test_nemo_shards(tmp_path):

@@ -165,7 +165,7 @@ def test_a_first_row_without_its_separator_is_no_title(folder):
 def test_repr_shows_what_each_column_became(folder):
     shown = repr(Corpus(listed(folder, "u{n}.wav|{text}|Neutral")))
     assert "text from column 1 ('Hello there, friend.')" in shown
-    assert "speaker from column 2 ('Neutral')" in shown
+    assert "extra column 2 ('Neutral')" in shown
     assert f"audio in {str(folder)!r}" in shown
 
 

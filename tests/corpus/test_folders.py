@@ -236,7 +236,8 @@ def test_a_subset_is_chosen_by_its_column(tmp_path, name):
         pq.write_table(pa.Table.from_pylist(rows), path)
     assert Corpus(tmp_path, subset="train").texts == ["0", "3"]
     assert Corpus(path, subset=["dev", "test"]).texts == ["1", "2"]
-    assert len(Corpus(path)) == 4
+    with pytest.raises(CorpusError, match="choose one with split='train'"):
+        Corpus(path)
     with pytest.raises(SettingError, match="no row is in the subset 'val'"):
         Corpus(path, subset=["train", "val"])
     with pytest.raises(SettingError, match="needs a column 'split'"):

@@ -165,7 +165,7 @@ def test_gigaspeech(tmp_path, indent):
     document = {"dataset": "GigaSpeech", "audios": audios, "version": "v1.0.0"}
     path = write(tmp_path / "GigaSpeech.json", json.dumps(document, indent=indent))
     for source in (tmp_path, path):
-        with pytest.raises(CorpusError, match="splits XL, S, DEV; choose one with subset='XL'"):
+        with pytest.raises(CorpusError, match="splits 'XL', 'DEV'; choose one with subset='XL'"):
             Corpus(source)
         corpus = Corpus(source, subset=["S", "DEV"])
         assert summary(corpus) == [("POD1_S0", "WELL, HI.", None), ("YOU2_S1", "WHY?", None)]
@@ -275,7 +275,7 @@ def test_voxpopuli_sessions(tmp_path):
         corpus = Corpus(source, subset="train")
         agrees(corpus, **expected, fields=("speaker", "language"))
         assert (corpus.ids[0], corpus[0]["raw_text"]) == ("20180101-PLENARY-x_0", "A | 0.")
-    with pytest.raises(CorpusError, match="subset='train'"):
+    with pytest.raises(CorpusError, match="split='train'"):
         Corpus(path)
 
 
@@ -417,7 +417,7 @@ def test_hifitts2(tmp_path):
     for row in rows:
         write_clip(tmp_path / "audio_22khz" / row["audio_filepath"])
     assert summary(Corpus(tmp_path, subset="train")) == [("0", "train", "1")]
-    with pytest.raises(CorpusError, match="splits train, test_seen"):
+    with pytest.raises(CorpusError, match="splits 'train', 'test_seen'"):
         Corpus(tmp_path / "manifest_22khz.json")
 
 

@@ -85,7 +85,7 @@ def test_the_name_of_a_text_file_is_no_transcript(read, tmp_path):
     table = write(tmp_path / "m.csv", "path,transcript\nclip.wav,clip.txt\n")
     assert Corpus(table).texts == read({"wav": "clip.wav", "txt": "clip.txt"}).texts
     assert Corpus(table).texts == ["Some words."]
-    assert Corpus(table, columns={"text": "transcript"}).texts == ["clip.txt"]
+    assert Corpus(table, columns={"text": "transcript"}).texts == ["Some words."]
 
 
 def test_spans_of_a_table(read, tmp_path):

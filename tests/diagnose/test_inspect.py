@@ -195,10 +195,13 @@ def test_it_shows_how_the_manifest_was_read(folder):
     path = folder.path / "list.txt"
     path.write_text("good4.wav|Some words here.|Neutral\ngood5.wav|And more of them.|Happy\n")
     output = run(path).stdout
-    assert '  1  text      "Some words here."\n  2  speaker   "Neutral"\n' in output
+    assert '  1  text      "Some words here."\n  2  extra     "Neutral"\n' in output
     assert f"Audio in: {folder.path}\n" in output
     (folder.path / "map.json").write_text('{"Happy": 4, "Neutral": 9}')
-    assert "Happy (number 4," in run(path, "--speaker-map", folder.path / "map.json").stdout
+    assert (
+        "Happy (number 4,"
+        in run(path, "--column", "speaker=2", "--speaker-map", folder.path / "map.json").stdout
+    )
     folder.add("unwanted", _skipme=True)
     assert "Left out: 1 row" in run(folder.manifest()).stdout
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from fastio.corpus.discover.files import is_audio_name, stem
 from fastio.corpus.discover.folders import Contents, Part
+from fastio.corpus.formats import parquet, webdataset
 from fastio.corpus.interpret import roles
 from fastio.corpus.interpret.commands import Command
 from fastio.corpus.notices import warn_left_out
@@ -22,7 +23,7 @@ from fastio.errors import CorpusError
 
 Reader = Callable[[list[Part]], Iterator[Chunk]]
 
-_SHARDS = ("parquet", "webdataset")
+_SHARDS = (parquet.FORMAT, webdataset.FORMAT)
 
 
 class Account:

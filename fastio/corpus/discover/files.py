@@ -2,21 +2,70 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
+from fastio.audio.formats import AUDIO_SUFFIXES, is_audio
+from fastio.audio.source import AudioSource
 from fastio.errors import CorpusError
 
 USUAL_SUFFIXES = (".wav", ".flac", ".mp3", ".ogg", ".opus", ".m4a", ".WAV")
-AUDIO_SUFFIXES = (
-    *USUAL_SUFFIXES,
-    *(".webm", ".sph", ".aiff", ".aif", ".aifc", ".au", ".aac", ".caf", ".w64", ".rf64"),
-    *(".wave", ".oga", ".mp4", ".mka", ".wma", ".amr"),
+TRANSCRIPT_SUFFIXES = (".txt", ".lab", ".trn", ".text", ".transcript")
+"""Of a file that is named like its clip, the most telling first."""
+
+_NEVER_AUDIO = re.compile(
+    r"\.(np[yz]|p(t|th|kl|ng|df|arquet)|jpe?g|zip|t?gz|tar|ark|h5|arrow|ckpt|safetensors|xlsx?|docx?"
+    r"|txt|lab|jsonl?|[ct]sv)$",
+    re.I,
 )
+_FILES_TRIED = 3
 
 
 def is_audio_name(name: str) -> bool:
     return name.rstrip().lower().endswith(AUDIO_SUFFIXES)
+
+
+def is_text_file(path: Path) -> bool:
+    """Text has no control characters, but for the zeros of UTF-16 after its mark."""
+    if not path.is_file():
+        return False
+    try:
+        with open(path, "rb") as file:
+            start = file.read(512)
+    except OSError:
+        return False
+    return start.startswith((b"\xff\xfe", b"\xfe\xff")) or not re.search(rb"[\0-\x08]", start)
+
+
+def is_audio_file(path: Path) -> bool:
+    """By its content, for a name that does not tell."""
+    may_be = not _NEVER_AUDIO.search(path.name) and path.is_file() and not is_text_file(path)
+    return may_be and is_audio(AudioSource(str(path)))
+
+
+def clips_among(folder: Path, files: list[str]) -> list[str]:
+    """The audio files. Refuses one that has a transcript, but that fastio cannot decode."""
+    clips = set(filter(is_audio_name, files))
+    unknown = [name for name in files if name not in clips and not _NEVER_AUDIO.search(name)]
+    if unknown:
+        taken = {*clips, *map(stem, clips)}
+        texts = {stem(name) for name in files if name.lower().endswith(TRANSCRIPT_SUFFIXES)}
+        failures: Counter[str] = Counter()
+        for name in (name for name in unknown if stem(name) not in taken):
+            suffix, has_text = name[len(stem(name)) :], stem(name) in texts or name in texts
+            if failures[suffix] >= _FILES_TRIED and not has_text:
+                continue
+            if is_audio_file(folder / name):
+                clips.add(name)
+            elif has_text and suffix and not is_text_file(folder / name):
+                raise CorpusError(
+                    f"{folder / name} has a transcript, but is no audio that fastio can decode; "
+                    "convert it to WAV, or move it away"
+                )
+            else:
+                failures[suffix] += 1
+    return [name for name in files if name in clips]
 
 
 def list_folder(folder: Path) -> tuple[list[str], list[str]]:

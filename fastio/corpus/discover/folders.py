@@ -5,43 +5,36 @@ import tarfile
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import compress, groupby, islice
 from pathlib import Path
 from typing import NamedTuple
 
-from fastio.corpus.discover.detecting import format_of_file, format_of_manifest
-from fastio.corpus.discover.files import in_counting_order, is_audio_name, stem, walk
+import numpy as np
+
+from fastio.corpus.discover.files import (
+    TRANSCRIPT_SUFFIXES,
+    clips_among,
+    in_counting_order,
+    is_audio_name,
+    stem,
+    walk,
+)
 from fastio.corpus.discover.splits import mixed_splits
-from fastio.corpus.formats import aishell, gigaspeech, kaldi, lhotse, librispeech, vctk, yodas
-from fastio.corpus.interpret import roles
-from fastio.corpus.parse import embedded
+from fastio.corpus.discover.transcript_lists import lists_of_clips
+from fastio.corpus.formats import registry, webdataset
+from fastio.corpus.formats.format import Format, Preview
 from fastio.corpus.parse.chunks import Options
-from fastio.corpus.parse.text import read_head
 from fastio.corpus.table.hash_set import HashSet
 from fastio.errors import CorpusError
 
-_MANIFEST_NAME = re.compile(
-    r"\.(csv|tsv|psv|txt|list|lst|json|jsonl|ndjson|manifest|stm)(\.gz|\.cleaned)?$", re.I
-)
 _TAR_NAME = re.compile(r"\.(tar|tar\.gz|tgz)$", re.I)
 _USUAL_NAME = re.compile(
     r"(metadata|tarred_audio_manifest|validated)\.(csv|txt|tsv|jsonl?|parquet)", re.I
 )
 _LISTS_ITS_SHARDS = re.compile(r"tarred_audio_manifest\.json|cuts\.\d+\.jsonl(\.gz)?")
-_SIDE_TABLES = ("clip_durations.tsv", "segments.txt")
-"""Common Voice and MLS name their clips in these too."""
 _SERIAL_NUMBER = re.compile(r"(?<!\d)0\d\d")
-_TREES = {
-    "aishell": aishell.folders_read,
-    "gigaspeech": gigaspeech.folders_read,
-    "vctk": vctk.folders_read,
-    "yodas": yodas.folders_read,
-}
-"""Layouts whose readers take a folder, and account for these of its subfolders themselves.
-
-An empty name stands for the folder's own audio files.
-"""
 _FILES_TRIED = 3
+_OTHER_FILES_TRIED = 64
 _MEMBERS_TRIED = 100
 
 
@@ -49,7 +42,7 @@ class Part(NamedTuple):
     """One manifest, shard or corpus folder."""
 
     path: Path
-    format: str
+    format: Format
 
 
 @dataclass
@@ -68,6 +61,10 @@ class Contents:
     """Likewise, those with a transcript beside them."""
     stems: HashSet = field(default_factory=HashSet)
     """Of all those audio files."""
+    text_stems: HashSet = field(default_factory=HashSet)
+    """Of the files that may be one clip's transcript."""
+    other_files: list[Path] = field(default_factory=list)
+    """A few from each folder, of which any may list the clips."""
 
     def name(self, path: Path) -> str:
         return path.relative_to(self.root).as_posix() + "/" * path.is_dir()
@@ -79,11 +76,12 @@ def survey(root: Path, options: Options, *, finds_manifests: bool = True) -> Con
     trees: dict[str, Part] = {}
     candidates: dict[str, list[str]] = {}
     for prefix, files, folders in walk(root):
-        clips = list(filter(is_audio_name, files))
+        clips = clips_among(root / prefix, files)
         if clips:
             contents.audio[prefix] = "/".join(clips)
             contents.stems.update(map(stem, clips))
-            texts = {stem(name) for name in files if name.lower().endswith((".txt", ".lab"))}
+            texts = {stem(name) for name in files if name.lower().endswith(TRANSCRIPT_SUFFIXES)}
+            contents.text_stems.update(texts)
             transcribed = (name for name in clips if stem(name) in texts or name in texts)
             contents.transcribed[prefix] = "/".join(transcribed)
         if not finds_manifests:
@@ -92,12 +90,13 @@ def survey(root: Path, options: Options, *, finds_manifests: bool = True) -> Con
             raise CorpusError(
                 f"{root / prefix} is a saved dataset; pass datasets.load_from_disk(FOLDER)"
             )
-        if any(map(librispeech.is_transcript, files)):
-            trees[""] = Part(root, "librispeech")  # Its reader finds every chapter.
+        marked = (f for f in registry.FORMATS if f.marks_tree and any(map(f.marks_tree, files)))
+        if format := next(marked, None):
+            trees[""] = Part(root, format)
             contents.transcribed.pop(prefix, None)
             continue
-        for format, folders_read in _TREES.items():
-            if (theirs := folders_read(root / prefix, files, folders)) is not None:
+        for format in registry.FORMATS:
+            if (theirs := format.folders_read(root / prefix, files, folders)) is not None:
                 trees[prefix] = Part(root / prefix, format)
                 folders[:] = [name for name in folders if name not in theirs]
                 if "" in theirs:
@@ -106,10 +105,16 @@ def survey(root: Path, options: Options, *, finds_manifests: bool = True) -> Con
             folders[:] = [name for name in folders if name != "sharded_manifests"]
         own = {*clips, *map(stem, clips)}
         candidates[prefix] = [n for n in files if _may_list_audio(n) and not _is_sidecar(n, own)]
+        others = [name for name in files if name not in own and stem(name) not in own]
+        contents.other_files += [root / prefix / name for name in others[:_OTHER_FILES_TRIED]]
+        contents.text_stems.update(stem(n) for n in files if n.lower().endswith((".txt", ".json")))
     _choose_parts(contents, trees, candidates, options)
+    if not contents.parts and options.columns.get("text", "") is not None:
+        contents.parts = _transcript_lists(contents, options)
 
     names = [contents.name(part.path) for part in (*contents.parts, *contents.other_manifests)]
-    if mixed := mixed_splits(names) or mixed_splits(() if options.subset else contents.audio):
+    is_chosen = options.split or options.subset
+    if mixed := mixed_splits(names) or mixed_splits(() if is_chosen else contents.audio):
         raise _choose(root, "several splits", mixed)
     if len(formats := {part.format: part.path for part in contents.parts}) > 1:
         raise _choose(root, "corpora of several formats", map(contents.name, formats.values()))
@@ -117,8 +122,32 @@ def survey(root: Path, options: Options, *, finds_manifests: bool = True) -> Con
 
 
 def _may_list_audio(name: str) -> bool:
-    is_other = name.lower().endswith((".scp", ".parquet"))
-    return is_other or bool(_MANIFEST_NAME.search(name) or _TAR_NAME.search(name))
+    plain = name.lower().removesuffix(".gz").removesuffix(".cleaned")
+    return plain.endswith(registry.SUFFIXES) or bool(_TAR_NAME.search(name))
+
+
+def _transcript_lists(contents: Contents, options: Options) -> list[Part]:
+    """Where no name or format shows a manifest, any text file may name the clips."""
+    clips = [name for joined in contents.audio.values() for name in joined.split("/")]
+    if (contents.text_stems.holds(clips) | contents.text_stems.holds(map(stem, clips))).all():
+        return []
+    is_sidecar = contents.stems.holds(stem(path.name) for path in contents.other_files)
+    paths = list(compress(contents.other_files, ~is_sidecar))
+    parts = []
+    for folder, run in groupby(lists_of_clips(paths, contents.stems, options), _folder_of):
+        try:
+            found = [Part(file.path, registry.format_of_file(file)) for file in run]
+        except CorpusError as error:
+            raise CorpusError(
+                f"{error}. It names the clips of {contents.root}; to read those alone, pass "
+                "columns={'text': None}"
+            ) from None
+        parts += _main_manifests(folder, found, options)
+    return parts
+
+
+def _folder_of(file: Preview) -> Path:
+    return file.path.parent
 
 
 def _is_sidecar(name: str, clips: set[str]) -> bool:
@@ -144,75 +173,61 @@ def _choose_parts(
         is_free = taken.isdisjoint(above)
         chosen = _main_manifests(folder, found, options) if is_free else []
         contents.parts += chosen
-        contents.other_manifests += sorted(set(found) - set(chosen))
+        contents.other_manifests += sorted(set(found) - set(chosen), key=lambda p: p.path)
 
         is_alone = is_free and not found
         shards = [folder / name for name in names if _TAR_NAME.search(name)]
+        shards = sorted(set(shards) - {part.path for part in found}, key=_counting)
         if any(map(_LISTS_ITS_SHARDS.fullmatch, names)):
             shards = []
         elif contents.audio or not is_alone:
             shards = [shard for shard in shards if _holds_more_audio(shard, contents)]
         if is_alone:
-            contents.parts += [Part(shard, "webdataset") for shard in shards]
+            contents.parts += [Part(shard, webdataset.FORMAT) for shard in shards]
         else:
             contents.other_shards += shards
         if chosen:
             taken.add(prefix)
 
 
+def _counting(path: Path) -> str:
+    return in_counting_order(path.name)
+
+
 def _manifests(folder: Path, names: list[str], options: Options) -> list[Part]:
-    scripts = kaldi.scripts_among(folder, names, options)
-    found = [Part(folder / name, "kaldi") for name in scripts]
+    found: dict[Format, list[Path]] = defaultdict(list)
     series: dict[str, list[Path]] = defaultdict(list)
     for name in names:
         if _USUAL_NAME.fullmatch(name) and name != "metadata.json":  # Tools leave one of those.
-            found.append(Part(folder / name, format_of_file(folder / name, options)))
-        elif name.lower().endswith(".parquet"):
-            series[".parquet"].append(folder / name)
-        elif _MANIFEST_NAME.search(name) and name not in _SIDE_TABLES:
+            found[registry.format_of_file(Preview(folder / name, options))].append(folder / name)
+        elif name not in registry.SIDE_FILES:
             series[re.sub(r"\d+", "0", name)].append(folder / name)
     # Thousands of numbered files are of one kind, which the first few show.
     for name, paths in series.items():
-        if name == ".parquet":
-            format = "parquet" if any(map(_is_audio_table, paths)) else None
-        else:
-            formats = (format_of_manifest(path, options) for path in paths[:_FILES_TRIED])
-            format = next(filter(None, formats), None)
-        if format not in (None, "kaldi"):
-            found += [Part(path, format) for path in paths if format]
-    kinds = {part: _lhotse_kind(part, options) for part in found}
-    if "supervisions" in kinds.values():  # Their reader finds the recordings.
-        return [part for part in found if kinds[part] != "recordings"]
-    return found
-
-
-def _lhotse_kind(part: Part, options: Options) -> str | None:
-    return lhotse.kind_of(read_head(part.path, options)) if part.format == "lhotse" else None
+        formats = (registry.format_of_manifest(Preview(p, options)) for p in paths[:_FILES_TRIED])
+        format = next(filter(None, formats), None)
+        if format and not (format is webdataset.FORMAT and _TAR_NAME.search(name)):
+            found[format] += paths
+    return [
+        Part(path, format)
+        for format, paths in found.items()
+        for path in format.listed_among(sorted(paths, key=_counting), options)
+    ]
 
 
 def _main_manifests(folder: Path, found: list[Part], options: Options) -> list[Part]:
     if usual := [part for part in found if _USUAL_NAME.fullmatch(part.path.name)]:
-        return usual[:1]
-    for format in ("kaldi", "shar", "lhotse"):
-        found = [part for part in found if part.format == format] or found
-    found = [part for part in found if _lhotse_kind(part, options) == "cuts"] or found
+        return [min(usual, key=lambda part: _counting(part.path))]
+    ranks = [part.format.rank(Preview(part.path, options)) for part in found]
+    found = list(compress(found, np.equal(ranks, max(ranks, default=0))))
+    if len(found) <= 1:
+        return found
     names = [part.path.name for part in found]
     is_series = len({re.sub(r"\d", "0", name) for name in names}) == 1
     is_series = is_series and bool(_SERIAL_NUMBER.search(names[0]))
-    if len(found) > 1 and not (is_series or {p.format for p in found} in ({"parquet"}, {"stm"})):
-        raise _choose(folder, f"{len(names)} manifests", names)
-    return found
-
-
-def _is_audio_table(path: Path) -> bool:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    try:
-        schema = pq.read_schema(path)
-    except (pa.ArrowException, OSError):
-        return True  # Its reader names the damage.
-    return "path" in roles.recognise(schema.names) or embedded.other_columns(schema) != schema.names
+    if is_series or (len({part.format for part in found}) == 1 and found[0].format.comes_in_parts):
+        return found
+    raise _choose(folder, f"{len(names)} manifests", names)
 
 
 def _holds_more_audio(archive: Path, contents: Contents) -> bool:

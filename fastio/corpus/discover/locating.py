@@ -20,6 +20,7 @@ from fastio.errors import CorpusError
 T = TypeVar("T")
 
 _SAMPLE_ROWS = 8
+_GOLDEN_RATIO = (5**0.5 - 1) / 2
 _PARENTS_TRIED = 4
 _MAX_FOLDERS_KEPT = 64
 _NOT_RELATIVE = re.compile(r"/|[A-Za-z]:/|\w+://")
@@ -32,6 +33,8 @@ class Origin(NamedTuple):
     subfolders: tuple[str, ...]
     kind: str
     """Whether these paths are "absolute", "bare" names or "nested"; "any" under `audio_root`."""
+    are_ids: bool = False
+    """Whether their extension is a guess."""
 
 
 def clean_paths(paths: Strings) -> Strings:
@@ -82,16 +85,12 @@ def locate(
     return paths, tuple(roots), positions
 
 
-def located(
-    paths: Strings,
-    origins: Sequence[Root | Origin],
-    positions: NDArray[np.int32],
-    audio_root: Path | None,
+def whole_paths(
+    paths: Strings, roots: Sequence[Root], positions: NDArray[np.int32] | None
 ) -> list[str]:
-    """The whole paths of one chunk, going by its own files alone."""
-    stored, roots, places = locate(paths, origins, positions, audio_root)
-    assert places is not None
-    return [roots[place].prefix + path for place, path in zip(places.tolist(), stored, strict=True)]
+    """Of what `locate` gives."""
+    places = [0] * len(paths) if positions is None else positions.tolist()
+    return [roots[place].prefix + path for place, path in zip(places, paths, strict=True)]
 
 
 def search_folders(folder: Path, subfolders: tuple[str, ...]) -> list[Path]:
@@ -105,8 +104,11 @@ def as_prefix(folder: Path) -> str:
 
 
 def spread(items: Sequence[T]) -> Sequence[T]:
-    """A few items from all over."""
-    return items[:: max(1, len(items) // _SAMPLE_ROWS)]
+    """A few items from all over, unevenly, since every fourth file may be the missing one."""
+    if len(items) <= 2 * _SAMPLE_ROWS:
+        return items
+    places = {int(n * _GOLDEN_RATIO % 1 * len(items)) for n in range(_SAMPLE_ROWS)}
+    return [items[place] for place in sorted({*places, 1})]
 
 
 class _Paths(NamedTuple):

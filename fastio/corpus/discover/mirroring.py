@@ -17,6 +17,7 @@ from fastio._util.threads import ordered_map
 from fastio.corpus import notices
 from fastio.corpus.discover import patterns
 from fastio.corpus.discover.inputs import Inputs
+from fastio.corpus.discover.splits import refuse_mixed_matches
 from fastio.corpus.parse.chunks import Options
 from fastio.corpus.parse.text import read_lines
 from fastio.corpus.store.scanning import SHARD_SUFFIXES
@@ -111,6 +112,8 @@ class Mirror:
             return [self._file(url)]
         if not names:
             raise remote.RemoteError("no object matches the pattern")
+        if pattern:
+            refuse_mixed_matches(remote.shown(url), names)
         paths = [self._place(self.folder(folder), name, f"{folder}/{name}") for name in names]
         return paths if pattern else [self.folder(folder)]
 

@@ -3,12 +3,14 @@
 import os
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
 from fastio.corpus.discover.files import walk
 from fastio.corpus.discover.sources import expand
-from fastio.corpus.formats import nemo_tarred, shar
+from fastio.corpus.formats import nemo_tarred, parquet, shar
+from fastio.corpus.formats.format import Preview
 from fastio.corpus.parse import tar_index
 from fastio.corpus.parse.chunks import Options
 from fastio.corpus.store import scanning
@@ -19,13 +21,12 @@ from fastio.errors import CorpusError
 def scans_of_source(source: Any, options: Options) -> list[Scan]:
     """Those that can be told from names alone. Reading the source makes any others."""
     paths = list(dict.fromkeys(s for path in _paths(source) for s in _shards(path, options)))
-    tables = [path for path in paths if path.suffix.lower() == ".parquet"]
-    scans = tar_index.scans_of([p for p in paths if p.suffix.lower() != ".parquet"], options)
-    if tables:
-        from fastio.corpus.formats import parquet
-
-        scans += parquet.scans_of(tables, options)
-    return scans
+    is_table = [
+        path.is_file() and parquet.FORMAT.recognises(Preview(path, options)) for path in paths
+    ]
+    tables = list(compress(paths, is_table))
+    tars = [path for path, skipped in zip(paths, is_table, strict=True) if not skipped]
+    return tar_index.scans_of(tars, options) + parquet.scans_of(tables, options)
 
 
 def scan_sharded_manifests(source: Any, options: Options) -> None:

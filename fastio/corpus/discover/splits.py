@@ -2,15 +2,18 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import lru_cache
+from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
+from fastio.corpus.discover.files import is_audio_name
 from fastio.corpus.interpret import roles
-from fastio.corpus.interpret.cells import read_strings
-from fastio.corpus.parse.chunks import Chunk, Options
+from fastio.corpus.interpret.cells import read_labels
+from fastio.corpus.parse.chunks import Chunk, Options, as_list
 from fastio.errors import CorpusError, SettingError
 
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
@@ -19,6 +22,7 @@ _SPLIT = re.compile(
 )
 _HELD_OUT = re.compile(r"(h[eo]ld)[-_ ]?out", re.I)
 _TRAINING = "train"
+_SPLIT_COLUMNS = ("split", "set", "partition")
 _COLUMNS = ("split", "subset", "subsets", "set", "partition")
 
 
@@ -51,53 +55,124 @@ def mixed_splits(paths: Iterable[str]) -> list[str]:
         if split := _split_of_name(top, True):
             twins[top.lower().replace(split, "")].setdefault(split, path)
     for found in (examples, *twins.values()):
-        if len(found) > 1 and set(found) - {"", _TRAINING}:
+        if _are_mixed(found):
             return list(found.values())
     return []
 
 
-def chosen_subsets(
-    chunks: Iterable[Chunk], options: Options, *, is_strict: bool = False
+def refuse_mixed_matches(pattern: str, matches: Sequence[str]) -> None:
+    """`matches` are named from the folder that they share. That of a folder ends in a slash."""
+    examples: dict[str, str] = {}
+    for match in matches:
+        # A clip may be called `test_1.wav`.
+        split = _split_of(match.rpartition("/")[0] + "/" if is_audio_name(match) else match)
+        # A pattern such as `dev-*` names its split.
+        word = next(filter(None, map(_SPLIT.fullmatch, split.split())), None)
+        examples.setdefault(word[1] if word else "", match)
+    if _are_mixed(examples):
+        raise CorpusError(
+            f"{pattern} matches several splits, such as {', '.join(map(repr, examples.values()))}; "
+            "pass a pattern for the one that you want, or a list of them to join them"
+        )
+
+
+def _are_mixed(splits: Collection[str]) -> bool:
+    return len(splits) > 1 and bool(set(splits) - {"", _TRAINING})
+
+
+def chosen_rows(
+    chunks: Iterable[Chunk], options: Options, item_of: Mapping[Path | None, int] = {}
 ) -> Iterator[Chunk]:
-    """The rows of `options.subset`. Without one, a strict source must not mix splits."""
-    wanted = {name.casefold() for name in options.subset}
-    seen: dict[str, None] = {}
+    """The rows of `split=` and `subset=`. No item of the source may mix splits unasked."""
+    wanted = {"split": options.split, "subset": options.subset}
+    seen: dict[str, dict[str, None]] = defaultdict(dict)
+    examples: dict[tuple[int | None, str], dict[str, str]] = defaultdict(dict)
     for chunk in chunks:
-        column = next(filter(None, (roles.find_column(n, chunk.columns) for n in _COLUMNS)), None)
-        if wanted and column is None and len(chunk):
+        columns = [found for name in _COLUMNS if (found := roles.find_column(name, chunk.columns))]
+        for argument, names in wanted.items():
+            if names and len(chunk):
+                columns.remove(column := _column_for(argument, columns, chunk, options))
+                chunk = _rows_named(chunk, column, names, seen[argument])
+        for column in columns:
+            _refuse_mixed_rows(chunk, column, examples[item_of.get(chunk.file), column])
+        yield chunk
+    for argument, names in wanted.items():
+        known = {name.casefold() for name in seen[argument]}
+        if missing := [name for name in names if name.casefold() not in known]:
             raise SettingError(
-                f"{chunk.place(0)}: subset= needs a column {' or '.join(map(repr, _COLUMNS))}; "
-                "without one, pass the split's own folder or manifest"
+                f"no row is in the {argument} {missing[0]!r}, only in {list(seen[argument])[:12]}"
             )
-        if column is None or not (wanted or is_strict):
-            yield chunk
-            continue
-        cells, positions = read_strings(chunk, column).encode_as_dictionary()
-        seen |= dict.fromkeys(name for cell in cells for name in cell.split())
-        if wanted:
-            fits = [not wanted.isdisjoint(cell.casefold().split()) for cell in cells]
-            yield _taken(chunk, [row for row, cell in enumerate(positions.tolist()) if fits[cell]])
-        elif mixed_splits(f"{name}/" for name in seen):
-            raise CorpusError(
-                f"{chunk.place(0)}: the corpus has the splits {', '.join(list(seen)[:12])}; choose "
-                f"one with subset={next(iter(seen))!r}, or several with a list"
+
+
+def _argument_for(column: str) -> str:
+    return "split" if roles.plain(column) in _SPLIT_COLUMNS else "subset"
+
+
+def _column_for(argument: str, columns: list[str], chunk: Chunk, options: Options) -> str:
+    if not columns:
+        raise SettingError(
+            f"{chunk.place(0)}: {argument}= needs a column {' or '.join(map(repr, _COLUMNS))}; "
+            "without one, pass the split's own folder or manifest"
+        )
+    if argument == "subset" and not options.split and len(columns) > 1:
+        # Alone, `subset=` may name the values of either column.
+        named = {name.casefold() for name in options.subset}
+        for column in columns:
+            if any(named & _names(cell) for cell in _labels(chunk, column)[0]):
+                return column
+    return next((each for each in columns if _argument_for(each) == argument), columns[0])
+
+
+def _labels(chunk: Chunk, column: str) -> tuple[list[str], NDArray[np.int32]]:
+    try:
+        return read_labels(chunk, column)
+    except CorpusError:  # Lists of names, or objects.
+        cells = [
+            " ".join(map(str, cell))
+            if isinstance(cell, list)
+            else cell
+            if type(cell) is str
+            else ""
+            for cell in as_list(chunk.columns[column])
+        ]
+        return read_labels(replace(chunk, columns={column: cells}), column)
+
+
+def _names(cell: str) -> set[str]:
+    """A row of GigaSpeech is in several subsets."""
+    return {cell.strip().casefold(), *cell.casefold().split()}
+
+
+def _rows_named(chunk: Chunk, column: str, names: Iterable[str], seen: dict[str, None]) -> Chunk:
+    cells, positions = _labels(chunk, column)
+    wanted = {name.casefold() for name in names}
+    seen |= dict.fromkeys(name for cell in cells for name in cell.split() or [""])
+    seen |= dict.fromkeys(cell.strip() for cell in cells if cell.strip().casefold() in wanted)
+    fits = np.array([not wanted.isdisjoint(_names(cell)) for cell in cells])
+    return chunk.take(np.flatnonzero(fits[positions]))
+
+
+def _refuse_mixed_rows(chunk: Chunk, column: str, examples: dict[str, str]) -> None:
+    if not len(chunk):
+        return
+    for cell in _labels(chunk, column)[0]:
+        # In a column of this name, any word is a split. Numbers are folds or shards.
+        is_split = roles.plain(column) == "split" and any(map(str.isalpha, cell))
+        for name in [cell.strip()] if is_split else cell.split() or [""]:
+            examples.setdefault(_split_of_name(name, False) or name.lower() * is_split, name)
+    if _are_mixed(examples):
+        names = [
+            examples[split]
+            for split in sorted(
+                examples, key=lambda s: (s != _TRAINING, s != "" or not examples[s])
             )
-        else:
-            yield chunk
-    if missing := wanted - {name.casefold() for name in seen}:
-        raise SettingError(f"no row is in the subset {min(missing)!r}, only in {list(seen)[:12]}")
+        ]
+        argument = _argument_for(column)
+        raise CorpusError(
+            f"{chunk.place(0)}: the corpus has the splits {', '.join(map(repr, names[:12]))}; "
+            f"choose one with {argument}={names[0]!r}, or several with a list"
+        )
 
 
-def _taken(chunk: Chunk, rows: list[int]) -> Chunk:
-    if len(rows) == len(chunk):
-        return chunk
-    positions = np.array(rows, np.int64)
-    columns = {
-        name: [cells[row] for row in rows] if isinstance(cells, list) else cells.take(positions)
-        for name, cells in chunk.columns.items()
-    }
-    return replace(chunk, columns=columns, place=partial(_place, chunk, rows))
-
-
-def _place(chunk: Chunk, rows: list[int], row: int) -> str:
-    return chunk.place(rows[row])
+def are_split_names(names: Iterable[str]) -> bool:
+    return all(_split_of_name(name, False) and " " not in name for name in names)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from fastio.corpus.discover.files import audio_by_stem, list_folder
 from fastio.corpus.discover.splits import mixed_splits
+from fastio.corpus.formats.format import Format, Preview, one_by_one
 from fastio.corpus.notices import warn_left_out
 from fastio.corpus.parse.chunks import Chunk, Options, Record, chunk_records
 from fastio.corpus.parse.text import place, read_keyed_lines
@@ -13,11 +14,11 @@ from fastio.errors import CorpusError
 _TRANSCRIPT = "transcript/aishell_transcript_v0.8.txt"
 
 
-def recognises(path: Path, head: str) -> bool:
-    return path.match(_TRANSCRIPT)
+def _recognises(file: Preview) -> bool:
+    return file.path.match(_TRANSCRIPT)
 
 
-def folders_read(folder: Path, files: list[str], folders: list[str]) -> list[str] | None:
+def _folders_read(folder: Path, files: list[str], folders: list[str]) -> list[str] | None:
     return ["", *folders] if _root(folder) else None
 
 
@@ -51,3 +52,8 @@ def _records(folder: Path, transcript: Path, options: Options) -> Iterator[Recor
         yield place(transcript, line), {"path": clips[name], "text": text, "speaker": speaker}
     unlisted = [path for name, path in clips.items() if name not in lines]
     warn_left_out(folder, unlisted, "audio files that have no transcript")
+
+
+FORMAT = Format(
+    ("aishell",), one_by_one(read), _recognises, reads_folders=True, folders_read=_folders_read
+)

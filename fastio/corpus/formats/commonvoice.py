@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from fastio.corpus.discover.files import is_audio_name
+from fastio.corpus.formats.format import Format, Preview, one_by_one
 from fastio.corpus.interpret import roles
 from fastio.corpus.interpret.cells import read_numbers
 from fastio.corpus.parse import delimited
@@ -12,8 +13,8 @@ from fastio.corpus.parse.chunks import Chunk, Options
 from fastio.errors import CorpusError
 
 
-def has_its_columns(header: list[str]) -> bool:
-    return {"clientid", "path"} <= set(map(roles.plain, header))
+def _recognises(file: Preview) -> bool:
+    return {"clientid", "path"} <= set(map(roles.plain, file.header))
 
 
 def read(path: Path, options: Options) -> Iterator[Chunk]:
@@ -41,3 +42,6 @@ def _clip_seconds(path: Path, options: Options) -> dict[str, float]:
             lengths = read_numbers(chunk, found["duration"]) / 1000
             seconds.update(zip(chunk.columns[found["path"]], lengths.tolist(), strict=True))
     return seconds
+
+
+FORMAT = Format(("commonvoice",), one_by_one(read), _recognises, side_files=("clip_durations.tsv",))

@@ -6,13 +6,14 @@ from pathlib import Path
 
 from fastio.corpus.discover.packed_audio import PackedAudio, archives_of, chunk_packed
 from fastio.corpus.formats import nemo
+from fastio.corpus.formats.format import Format, Preview, one_by_one
 from fastio.corpus.parse import json_files
 from fastio.corpus.parse.chunks import Chunk, Options, Record
 from fastio.errors import CorpusError
 
 
-def recognises(path: Path, head: str) -> bool:
-    return bool(re.fullmatch(r"[A-Z]{2}_B\d+\.jsonl", path.name)) and '"wav"' in head
+def _recognises(file: Preview) -> bool:
+    return bool(re.fullmatch(r"[A-Z]{2}_B\d+\.jsonl", file.path.name)) and '"wav"' in file.head
 
 
 def read(path: Path, options: Options) -> Iterator[Chunk]:
@@ -28,3 +29,6 @@ def _records(path: Path, audio: PackedAudio, options: Options) -> Iterator[Recor
         if not isinstance(name := row.pop("wav", None), str):
             raise CorpusError(f"{where}: 'wav' must name the row's audio")
         yield where, row | audio.columns(name)
+
+
+FORMAT = Format(("emilia",), one_by_one(read), _recognises)

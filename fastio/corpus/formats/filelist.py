@@ -10,9 +10,16 @@ from pathlib import Path
 from fastio.corpus.discover.files import USUAL_SUFFIXES, is_audio_name
 from fastio.corpus.discover.locating import search_folders, spread
 from fastio.corpus.formats import fairseq
+from fastio.corpus.formats.format import Format, Preview, one_by_one
 from fastio.corpus.interpret.cells import bad_cell, parse_number
-from fastio.corpus.interpret.list_layouts import Reading, check_later_rows, choose_reading
+from fastio.corpus.interpret.list_layouts import (
+    Reading,
+    check_later_rows,
+    choose_reading,
+    split_column,
+)
 from fastio.corpus.interpret.roles import ROLES
+from fastio.corpus.interpret.row_fields import read_text_files
 from fastio.corpus.parse import delimited
 from fastio.corpus.parse.chunks import Chunk, Options
 from fastio.corpus.parse.layout import Layout, find_layout
@@ -21,11 +28,12 @@ from fastio.corpus.table.provenance import shortened
 from fastio.errors import CorpusError
 
 AUDIO_FOLDERS = ("wavs", "wav", "audio", "clips", "flac", "mp3")
+_ROWS_EXAMINED = 3
 _DIGIT = re.compile(r"\d")
 
 
-def read(path: Path, options: Options, *, style: str) -> Iterator[Chunk]:
-    """`style` is the name of the format, which may settle what a third column means."""
+def read(path: Path, options: Options) -> Iterator[Chunk]:
+    style = options.format or "filelist"  # It may settle what a third column means.
     layout = find_layout(path, options)
     if layout is None:
         raise CorpusError(f"{path}: expected lines such as 'LJ001-0001|Its transcript.'")
@@ -33,19 +41,20 @@ def read(path: Path, options: Options, *, style: str) -> Iterator[Chunk]:
         yield from fairseq.read_list(path, root, layout, options)
         return
     reading: Reading = {}
-    suffix = None
+    suffix = split = None
     for chunk in delimited.read_chunks(path, layout, options, needed_cells=2):
         chunk.columns = {str(number): cells for number, cells in enumerate(chunk.columns.values())}
         if reading:
             check_later_rows(chunk, reading)
         else:
-            if layout.separator == " " and "text" not in options.columns:
+            if layout.separator == " " and not layout.form and "text" not in options.columns:
                 _refuse_columns_in_text(chunk)
             try:
                 reading = choose_reading(chunk, style, options.columns)
             except CorpusError:
                 _refuse_short_rows(chunk, layout)  # The likelier cause.
                 raise
+            split = split_column(chunk, reading, options.columns)
         if "raw" in reading and "text" in reading:
             # LJSpeech's variants often leave out the normalised text.
             pairs = zip(chunk.columns[reading["raw"]], chunk.columns[reading["text"]], strict=True)
@@ -56,7 +65,23 @@ def read(path: Path, options: Options, *, style: str) -> Iterator[Chunk]:
         chunk.numberings = {"speaker": by_appearance} if style == "piper" else AS_STATED
         if reading["path"] in chunk.columns:
             suffix = add_suffixes(chunk, reading["path"], suffix, options)
+        read_text_files(chunk, options)
+        if split:
+            chunk.columns["split"] = chunk.columns.pop(split)
         yield chunk
+
+
+def lists_audio(file: Preview) -> bool:
+    """Whether a table's first rows name audio files."""
+    if (layout := file.layout) is None or layout.width == 1:
+        return False
+    lines = list(filter(None, file.head.split("\n")[layout.first_line - 1 :]))[:_ROWS_EXAMINED]
+    rows = [[cell.strip('" ') for cell in line.split(layout.separator)] for line in lines]
+    if any(is_audio_name(cell) for cells in rows for cell in cells):
+        return True
+    folders = [file.path.parent / name for name in ("", *AUDIO_FOLDERS)]
+    stems = [folder / cells[0] for folder in folders if folder.is_dir() for cells in rows]
+    return any(os.path.isfile(f"{stem}{suffix}") for stem in stems for suffix in USUAL_SUFFIXES)
 
 
 def _refuse_short_rows(chunk: Chunk, layout: Layout) -> None:
@@ -98,6 +123,10 @@ def add_suffixes(chunk: Chunk, column: str, suffix: str | None, options: Options
     names = [name.strip() for name in chunk.columns[column]]
     if not (bare := [name for name in names if name and not is_audio_name(name)]):
         return suffix
+    chunk.names_are_ids = True
+    if "/mfc/" in bare[0]:  # VoxForge lists where its features once were.
+        names = [name.rpartition("/mfc/")[2] for name in names]
+        bare = [name.rpartition("/mfc/")[2] for name in bare]
     # A total under the rows, or a header that was not recognised, must not pass for a clip.
     words = [name for name in bare if not _DIGIT.search(name)]
     if 0 < len(words) <= len(names) / 2 and _find_suffix(words, chunk, options) is None:
@@ -114,3 +143,12 @@ def _find_suffix(names: list[str], chunk: Chunk, options: Options) -> str | None
         if os.path.isfile(os.path.join(folder, name.replace("\\", "/") + suffix)):
             return suffix
     return None
+
+
+FORMAT = Format(
+    ("filelist", "ljspeech", "piper", "vits"),
+    one_by_one(read),
+    lambda file: file.layout is not None,
+    suffixes=(".txt", ".list", ".lst"),
+    lists_audio=lists_audio,
+)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from fastio.corpus.formats.format import Format, Preview, one_by_one
 from fastio.corpus.parse.chunks import Chunk, Options, Record, chunk_records
 from fastio.corpus.parse.text import place, read_lines
 from fastio.errors import CorpusError
@@ -12,8 +13,8 @@ _LINE = re.compile(r"(\d+)\t([^\t]+\.wav)\t([^\t]*)\t([^\t]*)\t[^\t]*\t(\d+)\t([
 _SAMPLE_RATE = 16000
 
 
-def recognises(path: Path, head: str) -> bool:
-    return bool(_LINE.fullmatch(head.lstrip().partition("\n")[0]))
+def _recognises(file: Preview) -> bool:
+    return bool(_LINE.fullmatch(file.head.lstrip().partition("\n")[0]))
 
 
 def read(path: Path, options: Options) -> Iterator[Chunk]:
@@ -39,3 +40,6 @@ def _records(path: Path, options: Options) -> Iterator[Record]:
         row = {"path": name, "transcription": text, "duration": int(samples) / _SAMPLE_RATE}
         extras = {"raw_transcription": raw, "sentence_id": int(sentence), "gender": gender}
         yield place(path, number), row | extras | language
+
+
+FORMAT = Format(("fleurs",), one_by_one(read), _recognises)

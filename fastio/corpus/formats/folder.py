@@ -2,39 +2,105 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from fastio.audio.probe import probe
 from fastio.audio.source import AudioSource
-from fastio.corpus.discover.files import is_audio_name, stem, walk
+from fastio.corpus.discover.files import (
+    TRANSCRIPT_SUFFIXES,
+    clips_among,
+    is_audio_name,
+    is_text_file,
+    stem,
+    walk,
+)
+from fastio.corpus.formats.format import Format, one_by_one
 from fastio.corpus.interpret import roles
 from fastio.corpus.parse import embedded, json_files
-from fastio.corpus.parse.chunks import Chunk, Options, Record, chunk_records
-from fastio.corpus.parse.text import place, read_document, read_lines
+from fastio.corpus.parse.chunks import Chunk, Options, chunk_records
+from fastio.corpus.parse.text import place, read_document, read_head, read_lines
 from fastio.errors import AudioError, CorpusError
 
-_SUFFIXES = (".txt", ".lab", ".json")
-"""Of sidecars, the most telling first."""
 _MAY_HOLD_TEXT = re.compile(r"^(transcript|manifest)|\.(csv|tsv|jsonl|xlsx)$", re.I)
 # TIMIT counts samples, HTK tenths of microseconds, and Audacity seconds.
 _TIMED = re.compile(r"(0|[1-9]\d*)\s+([1-9]\d{3,})\s+(.+)|(\d+\.\d+)\s+(\d+\.\d+)\s+(.+)")
+_PINYIN = re.compile(r"([a-z]+\d ?)+")
+_WORD = re.compile(r"[^\W\d_]{2}")
 _CLIP = "<clip>"
 _END_SLACK_SECONDS = 0.1
 
 
-def read(path: Path, options: Options) -> Iterator[Chunk]:
-    records = _records(path, options)
-    for chunk in chunk_records(
-        records, path, options.limits, exact_paths=options.audio_root is None
-    ):
+class Sidecars:
+    """The files that may be a clip's transcript, by their paths without the ending."""
+
+    def __init__(self, options: Options) -> None:
+        chosen = options.columns.get("text", "")
+        # The most telling comes first. `columns=` may name an ending, as for WebDataset.
+        self._suffixes = [] if chosen is None else [*TRANSCRIPT_SUFFIXES, ".json"]
+        self._chosen = f".{chosen}".lower() if chosen else None
+        self.paths: dict[str, str] = {}
+
+    def add(self, prefix: str, files: list[str]) -> None:
+        for suffix in [*reversed(self._suffixes), *filter(None, [self._chosen])]:
+            names = (name for name in files if name.lower().endswith(suffix))
+            self.paths |= {prefix + name[: -len(suffix)]: prefix + name for name in names}
+
+    def beside(self, clips: Iterable[str]) -> dict[str, str]:
+        """`a.txt` or `a.wav.txt` for `a.wav`, and also for a converted `a.sph.wav`."""
+        paired = {}
+        for clip in clips:
+            name = clip
+            while name not in self.paths and (name == clip or is_audio_name(name)):
+                name = name.rpartition(".")[0]
+            if sidecar := self.paths.get(name):
+                paired[clip] = sidecar
+        return paired
+
+
+def _read(root: Path, options: Options) -> Iterator[Chunk]:
+    groups, sidecars = [], Sidecars(options)
+    tables: list[str] = []
+    others: dict[str, str] = {}
+    for prefix, files, _ in walk(root):
+        clips = clips_among(root / prefix, files)
+        groups.append([prefix + name for name in clips])
+        sidecars.add(prefix, files)
+        tables = tables or [prefix + name for name in files if _MAY_HOLD_TEXT.search(name)]
+        names = sorted(set(files) - set(clips))
+        others |= {f"{n.partition('.')[0]}/{n.rpartition('.')[2]}": prefix + n for n in names}
+    if not (clips := [clip for group in groups for clip in group]):
+        raise CorpusError(f"{root} holds neither audio files nor a manifest that fastio knows")
+    paired = _paired(clips, sidecars)
+    if options.columns.get("text", "") is not None:
+        _refuse_unread_namesakes(root, [c for c in clips if c not in paired], others, options)
+        if tables and not paired:
+            raise CorpusError(
+                f"{root}: cannot tell which clips {tables[0]!r} describes. If it holds their "
+                "transcripts, pass that file; to read the audio alone, columns={'text': None}"
+            )
+    return chunks_of(root, groups, paired, options)
+
+
+def chunks_of(
+    root: Path, groups: list[list[str]], paired: Mapping[str, str], options: Options
+) -> Iterator[Chunk]:
+    """`groups` has the clips of each folder, and `paired` their transcripts; all from `root`."""
+    records = (
+        (f"{root}/{clip}", rows.get(clip, {}) | {_CLIP: clip})
+        for group in groups
+        for rows in [_rows(root, {c: root / paired[c] for c in group if c in paired}, options)]
+        for clip in group
+    )
+    is_exact = options.audio_root is None
+    for chunk in chunk_records(records, root, options.limits, exact_paths=is_exact):
         clips = chunk.columns[_CLIP]
         own = {role: f"<{role}>" for role in ("offset", "end") if f"<{role}>" in chunk.columns}
         named = (name for name in chunk.columns if name[:1] != "<")
         chunk.roles = roles.recognise_for_whole_clips(named) | own | {"path": _CLIP}
-        embedded.refuse_unused_spans(chunk, partial(_source, path, clips), options)
+        embedded.refuse_unused_spans(chunk, partial(_source, root, clips), options)
         yield chunk
 
 
@@ -42,43 +108,34 @@ def _source(root: Path, clips: list[str], row: int) -> AudioSource:
     return AudioSource(str(root / clips[row]))
 
 
-def _records(root: Path, options: Options) -> Iterator[Record]:
-    clips: dict[str, list[str]] = {}
-    sidecars: dict[str, str] = {}
-    unread: list[str] = []
-    for prefix, files, _ in walk(root):
-        clips[prefix] = [prefix + name for name in files if is_audio_name(name)]
-        for suffix in reversed(_SUFFIXES):
-            sidecars |= {prefix + stem(n): prefix + n for n in files if n.lower().endswith(suffix)}
-        unread = unread or [prefix + name for name in files if _MAY_HOLD_TEXT.search(name)]
-    if not any(clips.values()):
-        raise CorpusError(f"{root} holds neither audio files nor a manifest that fastio knows")
-    wants_text = options.columns.get("text", "") is not None
-    paired = _paired([c for group in clips.values() for c in group], sidecars) if wants_text else {}
-    if unread and wants_text and not paired:
-        raise CorpusError(
-            f"{root}: cannot tell which clips {unread[0]!r} describes. If it holds their "
-            "transcripts, pass that file; to read the audio alone, columns={'text': None}"
-        )
-    for group in clips.values():
-        rows = _rows(root, {clip: root / paired[clip] for clip in group if clip in paired}, options)
-        yield from ((f"{root}/{clip}", rows.get(clip, {}) | {_CLIP: clip}) for clip in group)
+def _refuse_unread_namesakes(
+    root: Path, clips: list[str], others: Mapping[str, str], options: Options
+) -> None:
+    """`others` has the files that are no clips, as `a/srt` for `a.en.srt`."""
+    names = {clip.rpartition("/")[2].partition(".")[0] for clip in clips}
+    by_ending = {
+        key.partition("/")[2]: n for key, n in others.items() if key.split("/")[0] in names
+    }
+    for ending, name in by_ending.items():
+        is_known = f".{ending.lower()}" in (*TRANSCRIPT_SUFFIXES, ".json")
+        if is_known or not is_text_file(root / name):
+            continue
+        if _WORD.search(re.sub("nan|inf", "", read_head(root / name, options), flags=re.I)):
+            raise CorpusError(
+                f"{root}: {name!r} is named like a clip that has no transcript. If it holds just "
+                f"that, pass columns={ {'text': ending} }; to read the audio alone, "
+                "columns={'text': None}"
+            )
 
 
-def _paired(clips: list[str], sidecars: dict[str, str]) -> dict[str, str]:
-    """`a.txt` or `a.wav.txt` beside the clip; else one in a parallel folder, as `txts/a.txt`."""
-    paired = {}
-    for clip in clips:
-        name = clip
-        while name not in sidecars and is_audio_name(name):  # Also for a converted `a.sph.wav`.
-            name = name.rpartition(".")[0]
-        if sidecar := sidecars.get(name):
-            paired[clip] = sidecar
+def _paired(clips: list[str], sidecars: Sidecars) -> dict[str, str]:
+    """A transcript beside the clip; else one in a parallel folder, as `txts/a.txt`."""
+    paired = sidecars.beside(clips)
     used = set(paired.values())
     waiting: dict[str, tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
-    for name in sidecars.values():
+    for key, name in sidecars.paths.items():
         if name not in used:
-            waiting[stem(name)][1].append(name)
+            waiting[stem(key) if is_audio_name(key) else key.rpartition("/")[2]][1].append(name)
     for clip in clips if waiting else ():
         if stem(clip) in waiting:
             waiting[stem(clip)][0].append(clip)
@@ -104,7 +161,13 @@ def _rows(root: Path, sidecars: dict[str, Path], options: Options) -> dict[str, 
         if path.suffix.lower() == ".json":
             rows[clip] = _json_fields(path, options)
         else:
-            lines[clip] = [line.strip() for _, line in read_lines(path, options) if line.strip()]
+            lines[clip] = _lines(path, options)
+            if (
+                path.suffix == ".trn"
+                and len(lines[clip]) == 3
+                and _PINYIN.fullmatch(lines[clip][1])
+            ):
+                rows[clip] = dict(zip(("text", "pinyin", "phones"), lines.pop(clip), strict=True))
     # A transcript may start with two numbers, but not every one of a folder's.
     times = {clip: list(map(_times, texts)) for clip, texts in lines.items() if texts}
     firsts = [found[0] for found in times.values() if found[0]]
@@ -119,7 +182,19 @@ def _rows(root: Path, sidecars: dict[str, Path], options: Options) -> dict[str, 
             )
         timed = times[clip][0] if are_timed and texts else None
         rows[clip] = _span(root / clip, *timed, options) if timed else {"text": " ".join(texts)}
+    if chosen := options.columns.get("text"):
+        for clip, path in sidecars.items():
+            if path.name.lower().endswith(f".{chosen.lower()}") and "text" in rows[clip]:
+                rows[clip][chosen] = rows[clip].pop("text")
     return rows
+
+
+def _lines(path: Path, options: Options) -> list[str]:
+    lines = [line.strip() for _, line in read_lines(path, options) if line.strip()]
+    # In THCHS-30's splits, and wherever a link was copied as text, a file names the real one.
+    if len(lines) == 1 and lines[0].endswith(f"/{path.name}") and " " not in lines[0]:
+        lines = [line.strip() for _, line in read_lines(path.parent / lines[0], options)]
+    return list(filter(None, lines))
 
 
 def _times(line: str) -> tuple[float, float, str] | None:
@@ -150,3 +225,6 @@ def _json_fields(path: Path, options: Options) -> dict[str, Any]:
     text = read_document(path, options)
     fields = json_files.parse_row(text, str(path)) if text.lstrip().startswith("{") else {}
     return fields if "text" in roles.assign(fields, None, options.columns) else {}
+
+
+FORMAT = Format(("folder",), one_by_one(_read), reads_folders=True)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from fastio.corpus.formats.format import Format, Preview, one_by_one
 from fastio.corpus.parse.chunks import Chunk, Options, Record, chunk_records
 from fastio.corpus.parse.json_stream import read_list
 from fastio.errors import CorpusError
@@ -15,13 +16,13 @@ _MARK = re.compile(rf" ?<({'|'.join(_MARKS)})>")
 _NO_SPEECH = re.compile(r"(\s*<(SIL|MUSIC|NOISE|OTHER)>)+\s*")
 
 
-def recognises(path: Path, head: str) -> bool:
-    return bool(re.search(r'"audios"\s*:\s*\[\s*\{', head)) and (
-        '"aid"' in head or '"begin_time"' in head
+def _recognises(file: Preview) -> bool:
+    return bool(re.search(r'"audios"\s*:\s*\[\s*\{', file.head)) and (
+        '"aid"' in file.head or '"begin_time"' in file.head
     )
 
 
-def folders_read(folder: Path, files: list[str], folders: list[str]) -> list[str] | None:
+def _folders_read(folder: Path, files: list[str], folders: list[str]) -> list[str] | None:
     """A download holds more audio than any one subset has."""
     return ["audio"] if set(_NAMES) & set(files) else None
 
@@ -64,3 +65,12 @@ def _row(path: str, segment: dict[str, Any], as_written: bool) -> dict[str, Any]
     if "confidence" in segment:
         row["confidence"] = segment["confidence"]
     return row
+
+
+FORMAT = Format(
+    ("gigaspeech", "wenetspeech"),
+    one_by_one(read),
+    _recognises,
+    reads_folders=True,
+    folders_read=_folders_read,
+)

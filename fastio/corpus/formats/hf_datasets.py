@@ -11,6 +11,7 @@ from typing import Any
 
 from fastio.audio.source import AudioSource
 from fastio.corpus.formats.hf_features import apply_features
+from fastio.corpus.interpret.row_fields import read_text_files
 from fastio.corpus.parse import embedded
 from fastio.corpus.parse.chunks import CHUNK_ROWS, Chunk, Options, present
 from fastio.corpus.table import arrow as pa
@@ -30,10 +31,10 @@ class _Cells:
     """A dataset of just the audio column, which pickles as its files' names if it has any."""
 
     def fetch(self, path: str, position: int) -> AudioSource:
-        cell = self.audio[position].column(0)[0].as_py()
+        cell = self.audio[position].column(0)[0]
         data = embedded.encoded_audio(cell)
-        if data is None and cell and cell.get("path"):
-            return AudioSource(cell["path"])
+        if data is None and (name := embedded.file_name(cell)):
+            return AudioSource(name)
         return AudioSource(f"{path} (row {position} of {NAME})", data=data or b"")
 
 
@@ -80,6 +81,8 @@ def read(dataset: Any, options: Options) -> Iterator[Chunk]:
             embedded.refuse_unused_spans(chunk, partial(_source, audio, paths, first), options)
         chunk.spans_may_be_origins = column is None
         apply_features(chunk, schema, options)
+        if column is None:
+            read_text_files(chunk, options)
         yield chunk
 
 

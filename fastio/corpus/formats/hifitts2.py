@@ -5,18 +5,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from fastio.corpus.formats import nemo
+from fastio.corpus.formats.format import Format, Preview, one_by_one
 from fastio.corpus.parse.chunks import Chunk, Options
 
 _NAME = re.compile(r"manifest_(?:\w+_)?(\d\dkhz)\.json")
 
 
-def recognises(path: Path, head: str) -> bool:
-    return bool(_NAME.fullmatch(path.name)) and '"audio_filepath"' in head
-
-
-def lists_chapters(head: str) -> bool:
-    """Such a file says where to download and cut the clips, and has no transcripts."""
-    return '"chapter_filepath"' in head and '"utterances"' in head
+def _recognises(file: Preview) -> bool:
+    return bool(_NAME.fullmatch(file.path.name)) and '"audio_filepath"' in file.head
 
 
 def read(path: Path, options: Options) -> Iterator[Chunk]:
@@ -24,3 +20,6 @@ def read(path: Path, options: Options) -> Iterator[Chunk]:
     for chunk in nemo.read(path, options):
         chunk.subfolders = (f"audio_{name[1]}", "audio") if name else ("audio",)
         yield chunk
+
+
+FORMAT = Format(("hifitts2",), one_by_one(read), _recognises)

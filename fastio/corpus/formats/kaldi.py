@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from fastio.corpus.discover.files import is_audio_name, list_folder
+from fastio.corpus.formats.format import Format, one_by_one
 from fastio.corpus.interpret.cells import parse_number
 from fastio.corpus.interpret.commands import checked_command, chunk_files_and_commands
 from fastio.corpus.interpret.roles import recognise
@@ -17,6 +18,7 @@ _LIST_OF_COLUMN = {"text": "text", "speaker": "utt2spk", "language": "utt2lang"}
 _LISTS = (*_LIST_OF_COLUMN.values(), "segments", "utt2dur", "reco2dur")
 _ALIASES = {"trans": "text", "transcript": "text", "transcripts": "text", "scp": "", "wav": ""}
 _IN_ARCHIVE = re.compile(r"(.+\.ark):(\d{1,18})")
+_WITH_SPAN = re.compile(r"(.+), ?([\d.]+), ?([\d.]+)")  # WeNet's, in seconds.
 
 
 def _words(name: str) -> list[str]:
@@ -49,13 +51,13 @@ def script_of(path: Path) -> Path | None:
     return next((script for script in scripts if path in _lists_of(script, names).values()), None)
 
 
-def scripts_among(folder: Path, names: list[str], options: Options) -> list[str]:
+def _scripts_among(paths: list[Path], options: Options) -> list[Path]:
     """Those that list audio, as opposed to features."""
-    scripts = [name for name in names if name.lower().endswith(".scp")]
-    return [name for name in scripts if "wav" in name.lower()] or [
-        name
-        for name in scripts
-        if is_audio_name(read_head(folder / name, options).lstrip().partition("\n")[0])
+    scripts = [path for path in paths if path.suffix.lower() == ".scp"]
+    return [path for path in scripts if "wav" in path.name.lower()] or [
+        path
+        for path in scripts
+        if is_audio_name(read_head(path, options).lstrip().partition("\n")[0])
     ]
 
 
@@ -97,6 +99,8 @@ def _audio(target: str, where: str, options: Options) -> dict[str, Any]:
         return {"path": checked_command(target[:-1].strip(), where, options)}
     if archive := _IN_ARCHIVE.fullmatch(target):
         return {"path": archive[1], "start_byte": int(archive[2])}
+    if (span := _WITH_SPAN.fullmatch(target)) and is_audio_name(span[1]):
+        return {"path": span[1], "start": span[2], "end": span[3]}
     if len(files := target.split()) > 1 and all(map(is_audio_name, files)):
         return {"path": files}
     is_quoted = len(target) > 2 and target[0] == target[-1] and target[0] in "'\""
@@ -123,7 +127,19 @@ def _segments(
         recording, start, end, *channel = words
         if recording not in recordings:
             raise CorpusError(f"{where}: wav.scp lacks the recording {recording!r}")
+        if "start" in recordings[recording][1]:
+            raise CorpusError(f"{where}: wav.scp gives {recording!r} a span already; remove one")
         span = {"start": start, "end": None if parse_number(end) == -1 else end}
         if channel:
             span["channel"] = channel[0]
         yield name, (where, recordings[recording][1] | span)
+
+
+FORMAT = Format(
+    ("kaldi",),
+    one_by_one(read),
+    lambda file: script_of(file.path) is not None,
+    suffixes=(".scp",),
+    listed_among=_scripts_among,
+    rank=lambda file: 5,
+)

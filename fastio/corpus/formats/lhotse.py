@@ -1,12 +1,13 @@
 """Lhotse cuts, and recordings with or without supervisions."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from fastio.corpus.discover.files import list_folder
+from fastio.corpus.formats.format import Format, one_by_one
 from fastio.corpus.formats.lhotse_audio import (
     Entry,
     Track,
@@ -20,6 +21,8 @@ from fastio.corpus.parse import json_files
 from fastio.corpus.parse.chunks import Chunk, Options, Record
 from fastio.corpus.parse.text import read_head
 from fastio.errors import CorpusError
+
+Converter = Callable[[Entry, str, Options], dict[str, Any]]
 
 _OVERHANG_SECONDS = 0.05
 ROLES = ("id", "path", "offset", "duration", "channel", "text", "speaker", "language")
@@ -44,24 +47,49 @@ def kind_of(head: str) -> str | None:
 def read(path: Path, options: Options) -> Iterator[Chunk]:
     kind = kind_of(read_head(path, options))
     twin = path.with_name(path.name.replace("recordings", "supervisions"))
-    convert: Callable[[Entry, str, Options], dict[str, Any]]
+    convert: Converter
     if kind == "recordings" and twin != path and twin.is_file():
         path, convert = twin, partial(_supervision, _by_id(path, options))
     elif kind == "supervisions":
         convert = partial(_supervision, _by_id(_recordings_beside(path, options), options))
     else:
         convert = _recording if kind == "recordings" else cut_row
-    for chunk in chunk_files_and_commands(_converted(path, convert, options), path.parent):
+    return _chunks(json_files.read_records(path, options), convert, path.parent, options)
+
+
+def is_cut_set(source: object) -> bool:
+    """Or a `RecordingSet`."""
+    kinds = [kind for kind in type(source).__mro__ if kind.__module__.startswith("lhotse.")]
+    return any(kind.__name__ in ("CutSet", "RecordingSet") for kind in kinds)
+
+
+def read_cut_set(cuts: Any, options: Options) -> Iterator[Chunk]:
+    def convert(entry: Entry, where: str, options: Options) -> dict[str, Any]:
+        return (_recording if "sources" in entry else cut_row)(entry, where, options)
+
+    records = ((f"the {type(cuts).__name__}, entry {n}", c.to_dict()) for n, c in enumerate(cuts))
+    return _chunks(records, convert, Path.cwd(), options)
+
+
+def _without_recordings(paths: list[Path], options: Options) -> list[Path]:
+    """The reader of supervisions finds their recordings."""
+    kinds = {path: kind_of(read_head(path, options)) for path in paths}
+    has_supervisions = "supervisions" in kinds.values()
+    return [path for path in paths if not (has_supervisions and kinds[path] == "recordings")]
+
+
+def _chunks(
+    records: Iterable[Record], convert: Converter, folder: Path, options: Options
+) -> Iterator[Chunk]:
+    for chunk in chunk_files_and_commands(_converted(records, convert, options), folder):
         chunk.roles = {role: role for role in ROLES} | {"parts": "<parts>"}
         rates = set(chunk.columns.pop("<rate>", ())) - {None}
         chunk.sample_rate = rates.pop() if len(rates) == 1 else None
         yield chunk
 
 
-def _converted(
-    path: Path, convert: Callable[[Entry, str, Options], dict[str, Any]], options: Options
-) -> Iterator[Record]:
-    for where, entry in json_files.read_records(path, options):
+def _converted(records: Iterable[Record], convert: Converter, options: Options) -> Iterator[Record]:
+    for where, entry in records:
         try:
             yield where, convert(entry, where, options)
         except KeyError as error:
@@ -155,3 +183,12 @@ def _text(supervision: Entry) -> Any:
         return text
     texts = (supervision.get("custom") or {}).get("texts")
     return texts[0] if isinstance(texts, list) and texts else None
+
+
+FORMAT = Format(
+    ("lhotse",),
+    one_by_one(read),
+    lambda file: file.is_json and kind_of(file.head) is not None,
+    listed_among=_without_recordings,
+    rank=lambda file: 2 if kind_of(file.head) == "cuts" else 1,
+)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from fastio.corpus.discover.files import is_audio_name, list_folder, walk
+from fastio.corpus.formats.format import Format, Preview, one_by_one
 from fastio.corpus.parse.chunks import Chunk, Options, Record, chunk_records
 from fastio.corpus.parse.text import place, read_keyed_lines, read_text
 from fastio.errors import CorpusError
@@ -17,8 +18,10 @@ def is_transcript(name: str) -> bool:
     return name.lower().endswith((*_CHAPTER_SUFFIXES, _UTTERANCE_SUFFIX))
 
 
-def recognises(path: Path, head: str) -> bool:
-    return is_transcript(path.name) or bool(re.match(r"\s*\d+-\d+-\d{4} +[^|\t,; ]", head))
+def _recognises(file: Preview) -> bool:
+    return is_transcript(file.path.name) or bool(
+        re.match(r"\s*\d+-\d+-\d{4} +[^|\t,; ]", file.head)
+    )
 
 
 def read(path: Path, options: Options) -> Iterator[Chunk]:
@@ -62,3 +65,12 @@ def _transcripts(
         if file.endswith(_UTTERANCE_SUFFIX):
             text = read_text(folder / file, options)
             yield str(folder / file), file.removesuffix(_UTTERANCE_SUFFIX), {"text": text}
+
+
+FORMAT = Format(
+    ("librispeech", "libritts"),
+    one_by_one(read),
+    _recognises,
+    reads_folders=True,
+    marks_tree=is_transcript,
+)

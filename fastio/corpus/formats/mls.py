@@ -6,6 +6,7 @@ from itertools import chain, repeat
 from pathlib import Path
 
 from fastio.corpus.discover.files import is_audio_name, stem, walk
+from fastio.corpus.formats.format import Format, Preview, one_by_one
 from fastio.corpus.interpret.cells import parse_number
 from fastio.corpus.parse.chunks import Chunk, Options, Record, chunk_records
 from fastio.corpus.parse.text import place, read_lines
@@ -14,8 +15,8 @@ from fastio.errors import CorpusError
 _LINE = re.compile(r"((\d+)_(\d+)_\d+)(?:\s+([^\t]*))?")
 
 
-def recognises(path: Path, head: str) -> bool:
-    return path.name == "transcripts.txt" and bool(re.match(r"\s*\d+_\d+_\d+\s", head))
+def _recognises(file: Preview) -> bool:
+    return file.path.name == "transcripts.txt" and bool(re.match(r"\s*\d+_\d+_\d+\s", file.head))
 
 
 def read(path: Path, options: Options) -> Iterator[Chunk]:
@@ -50,3 +51,6 @@ def _segments(transcripts: Path, options: Options) -> Iterator[list[str]]:
     path = transcripts.with_name("segments.txt")
     lines = read_lines(path, options) if path.is_file() else ()
     return chain((line.split() for _, line in lines if line.strip()), repeat([]))
+
+
+FORMAT = Format(("mls",), one_by_one(read), _recognises, side_files=("segments.txt",))

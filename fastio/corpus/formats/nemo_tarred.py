@@ -3,10 +3,10 @@
 import math
 import os
 import re
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from pathlib import Path
 
-from fastio.corpus.discover.files import list_folder
+from fastio.corpus.discover.files import is_audio_name, list_folder
 from fastio.corpus.interpret import roles
 from fastio.corpus.interpret.cells import parse_number, read_numbers, read_strings
 from fastio.corpus.interpret.row_fields import drop_skipped_rows
@@ -101,7 +101,10 @@ class TarredSet:
             self._held[number] = self._members(number)
             self._held_members += len(self._held[number])
         members = self._held[number]
-        return members.get(name) or members.get(_SEGMENT_MARK.sub("", name))
+        # With `force_codec`, the members have another extension than the manifest's rows.
+        names = name, _SEGMENT_MARK.sub("", name)
+        keys = (*names, *(f"{each.rpartition('.')[0]}.*" for each in names))
+        return next(filter(None, map(members.get, keys)), None)
 
     def _members(self, number: int | None) -> _Members:
         # A web server lists nothing, so there the tar files must have NeMo's own names.
@@ -114,6 +117,11 @@ class TarredSet:
                         f"{remote.shown(shard.location)} and {remote.shown(other.location)} both "
                         f"hold {member.name!r}; give each row the shard_id of its tar file"
                     )
+        clips = [name for name in members if is_audio_name(name)]
+        stems = Counter(name.rpartition(".")[0] for name in clips)
+        for name in clips:
+            if stems[stem := name.rpartition(".")[0]] == 1:
+                members[f"{stem}.*"] = members[name]
         return members
 
 

@@ -5,6 +5,8 @@ The scan of a file is an Arrow stream of all but its audio, with three columns a
 `<seconds>`. The audio itself is read only where the other columns do not tell these.
 """
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -13,17 +15,18 @@ from itertools import groupby
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 
 from fastio.audio.source import AudioSource
+from fastio.corpus.formats.format import Format, Preview, of_file
 from fastio.corpus.formats.hf_features import apply_features
 from fastio.corpus.interpret import roles
+from fastio.corpus.interpret.row_fields import read_text_files
 from fastio.corpus.parse import embedded
 from fastio.corpus.parse.chunks import CHUNK_ROWS, Chunk, Options, as_list, present
 from fastio.corpus.parse.parquet_shard import CLIPS_AT_ONCE, GROUP_SHIFT, ParquetShard
 from fastio.corpus.store import scanning
 from fastio.corpus.store.scanning import Scan
+from fastio.corpus.table import arrow as pa
 from fastio.errors import CorpusError
 from fastio.storage import files, remote
 from fastio.storage.fetched import Deferred
@@ -32,8 +35,11 @@ from fastio.storage.versions import size_in
 _BATCH_BYTES = 16 << 20
 
 
-def read(path: Path, options: Options) -> Iterator[Chunk]:
-    return read_all([path], options)
+def _lists_audio(file: Preview) -> bool:
+    try:
+        return embedded.lists_audio(pa.parquet.read_schema(file.path))
+    except (pa.ArrowException, OSError):
+        return True  # The reader names the damage.
 
 
 def read_all(paths: list[Path], options: Options) -> Iterator[Chunk]:
@@ -42,15 +48,16 @@ def read_all(paths: list[Path], options: Options) -> Iterator[Chunk]:
         for path, scan in zip(paths, scans, strict=True):
             with _opened(scan) as file:
                 wanted = embedded.other_columns(file.schema_arrow)
-                batches = _joined(_Allowance(file, scan).batches(wanted, CHUNK_ROWS))
-                yield from _plain_chunks(batches, file.schema_arrow, path, options)
+                batches = joined_batches(_Allowance(file, scan).batches(wanted, CHUNK_ROWS))
+                yield from of_file(path, plain_chunks(batches, file.schema_arrow, path, options))
         return
     for path, scan, result in zip(paths, scans, scanning.results(scans), strict=True):
         table = pa.ipc.open_stream(result).read_all()
         if b"audio" in table.schema.metadata:
-            yield from _chunks_with_audio(table, path, scan, options)
+            chunks = _chunks_with_audio(table, path, scan, options)
         else:
-            yield from _plain_chunks(table.to_batches(CHUNK_ROWS), table.schema, path, options)
+            chunks = plain_chunks(table.to_batches(CHUNK_ROWS), table.schema, path, options)
+        yield from of_file(path, chunks)
 
 
 def scans_of(paths: Sequence[Path], options: Options) -> list[Scan]:
@@ -67,16 +74,16 @@ def _is_worth_keeping(scan: Scan) -> bool:
 
 
 @contextmanager
-def _opened(scan: Scan) -> Iterator[pq.ParquetFile]:
+def _opened(scan: Scan) -> Iterator[pa.parquet.ParquetFile]:
     try:
         with files.opened(scan.location, scan.version, ahead_bytes=1 << 16) as stored:
-            yield pq.ParquetFile(stored, buffer_size=1 << 20)
+            yield pa.parquet.ParquetFile(stored, buffer_size=1 << 20)
     except (pa.ArrowException, OSError) as error:
         name = remote.shown(scan.location)
         raise CorpusError(f"{name} cannot be read as Parquet: {error}") from None
 
 
-def _audio_column(file: pq.ParquetFile, scan: Scan) -> str | None:
+def _audio_column(file: pa.parquet.ParquetFile, scan: Scan) -> str | None:
     options = Options(columns={"path": scan.column})
     return embedded.audio_column(file.schema_arrow, remote.shown(scan.location), options)
 
@@ -84,7 +91,7 @@ def _audio_column(file: pq.ParquetFile, scan: Scan) -> str | None:
 class _Allowance:
     """Reads batches of a bounded size, and refuses a file that unpacks out of all proportion."""
 
-    def __init__(self, file: pq.ParquetFile, scan: Scan) -> None:
+    def __init__(self, file: pa.parquet.ParquetFile, scan: Scan) -> None:
         self._file, self._path = file, remote.shown(scan.location)
         self._limit = self._left = scan.limits.unpacked_bytes(size_in(scan.version))
         groups = list(map(file.metadata.row_group, range(file.num_row_groups)))
@@ -113,7 +120,7 @@ class _Allowance:
         )
 
 
-def _joined(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+def joined_batches(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     """Small batches as fewer, larger ones."""
     waiting: list[pa.RecordBatch] = []
     rows = size = 0
@@ -138,7 +145,7 @@ def _scan(scan: Scan) -> bytes:
             fields = [*embedded.span_fields(schema, column).values()]
             fields += ["path"] * (pa.types.is_struct(kind) and kind.get_field_index("path") >= 0)
             wanted += [f"{column}.{name}" for name in fields]
-        batches = list(_joined(allowance.batches(wanted, CHUNK_ROWS))) if wanted else []
+        batches = list(joined_batches(allowance.batches(wanted, CHUNK_ROWS))) if wanted else []
         table = pa.Table.from_batches(batches) if batches else pa.table({})
         columns = dict(zip(table.column_names, table.columns, strict=True))
         if column is not None:
@@ -152,7 +159,11 @@ def _scan(scan: Scan) -> bytes:
 
 
 def _audio_facts(
-    file: pq.ParquetFile, allowance: _Allowance, column: str, has_durations: bool, scan: Scan
+    file: pa.parquet.ParquetFile,
+    allowance: _Allowance,
+    column: str,
+    has_durations: bool,
+    scan: Scan,
 ) -> dict[str, pa.Array]:
     starts: list[int] = []
     sizes: list[int | None] = []
@@ -169,10 +180,10 @@ def _audio_facts(
     seconds = [math.nan] * len(starts)
     if not (is_complete and has_durations):
         batches = allowance.batches([column], CLIPS_AT_ONCE)
-        for row, cell in enumerate(c for batch in batches for c in batch.column(0).to_pylist()):
+        for row, cell in enumerate(c for batch in batches for c in batch.column(0)):
             if (data := embedded.encoded_audio(cell)) is not None:
                 seconds[row] = scan.seconds_of(AudioSource("clip", data=data))
-            elif isinstance(cell, dict) and cell.get("path"):
+            elif embedded.file_name(cell):
                 sizes[row] = None
     return {
         "<start_byte>": pa.array(starts, pa.int64()),
@@ -181,7 +192,7 @@ def _audio_facts(
     }
 
 
-def _plain_chunks(
+def plain_chunks(
     batches: Iterator[pa.RecordBatch], schema: pa.Schema, path: Path, options: Options
 ) -> Iterator[Chunk]:
     first = 0
@@ -189,6 +200,7 @@ def _plain_chunks(
         place = partial(embedded.place_of_row, str(path), first)
         apply_features(chunk := embedded.chunk_of(batch, place, path.parent), schema, options)
         chunk.spans_may_be_origins = True
+        read_text_files(chunk, options)
         first += len(batch)
         yield chunk
 
@@ -236,3 +248,16 @@ def _source(chunk: Chunk, column: str, row: int) -> AudioSource | Deferred:
         return AudioSource(str(chunk.folder / chunk.columns[column][row]))
     shard = chunk.columns["<shard>"][row]
     return Deferred(shard.location, chunk.columns["<start_byte>"][row], 0, None, shard)
+
+
+FORMAT = Format(
+    ("parquet",),
+    read_all,
+    lambda file: (
+        file.start.startswith(b"PAR1")
+        or (file.path.suffix == ".parquet" and file.start[257:262] != b"ustar")
+    ),
+    suffixes=(".parquet",),
+    lists_audio=_lists_audio,
+    comes_in_parts=True,
+)

@@ -6,14 +6,15 @@ from pathlib import Path
 
 from fastio.corpus.discover.files import stem
 from fastio.corpus.discover.packed_audio import PackedAudio, chunk_packed
+from fastio.corpus.formats.format import Format, Preview, one_by_one
 from fastio.corpus.parse import json_files
 from fastio.corpus.parse.chunks import Chunk, Options, Record
 from fastio.corpus.parse.text import place, read_lines
 from fastio.errors import CorpusError
 
 
-def recognises(path: Path, head: str) -> bool:
-    return bool(re.search(r'"training_data"\s*:\s*\{\s*"(duration_ms|label|name)"', head))
+def _recognises(file: Preview) -> bool:
+    return bool(re.search(r'"training_data"\s*:\s*\{\s*"(duration_ms|label|name)"', file.head))
 
 
 def read(path: Path, options: Options) -> Iterator[Chunk]:
@@ -39,3 +40,6 @@ def _records(path: Path, options: Options) -> Iterator[Record]:
                 "all of one length"
             ) from None
         yield from ((where, row | {"identifier": entry.get("identifier")}) for row in rows)
+
+
+FORMAT = Format(("peoples_speech",), one_by_one(read), _recognises)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from fastio.corpus.discover.files import list_folder
 from fastio.corpus.formats import lhotse
+from fastio.corpus.formats.format import Format, Preview, of_file
 from fastio.corpus.parse import json_files, tar_index
 from fastio.corpus.parse.chunks import Chunk, Options, Record, chunk_records
 from fastio.corpus.parse.tar_index import Member
@@ -17,8 +18,8 @@ _FIELD_NAME = re.compile(r"([^.]+)(\.\d+)?\.jsonl(?:\.gz)?")
 _CLIP = "<clip>"
 
 
-def recognises(path: Path, head: str) -> bool:
-    return bool(NAME.fullmatch(path.name) and re.search(r'"type"\s*:\s*"shar"', head))
+def _recognises(file: Preview) -> bool:
+    return bool(NAME.fullmatch(file.path.name) and re.search(r'"type"\s*:\s*"shar"', file.head))
 
 
 def read_all(paths: list[Path], options: Options) -> Iterator[Chunk]:
@@ -27,7 +28,7 @@ def read_all(paths: list[Path], options: Options) -> Iterator[Chunk]:
     scanned = tar_index.scan_tars(tars, options)
     for path, tar, (shard, members) in zip(paths, tars, scanned, strict=True):
         records = _records(path, tar, members, fields[path.parent].get(_number(path), {}), options)
-        for chunk in chunk_records(records, path.parent):
+        for chunk in of_file(path, chunk_records(records, path.parent)):
             clips = chunk.columns.pop(_CLIP)
             chunk.roles = {role: role for role in lhotse.ROLES}
             tar_index.attach(chunk, "path", [shard] * len(clips), clips)
@@ -86,3 +87,6 @@ def _records(
                 f"{where}: this is not a cut as Lhotse writes it ({error!r})"
             ) from None
         yield where, row | {_CLIP: clip}
+
+
+FORMAT = Format(("shar",), read_all, _recognises, rank=lambda file: 4)

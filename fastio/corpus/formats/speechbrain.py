@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from fastio.corpus.formats import filelist, nemo
+from fastio.corpus.formats.format import Format, Preview, one_by_one
 from fastio.corpus.interpret import roles
 from fastio.corpus.interpret.cells import read_numbers, read_strings
 from fastio.corpus.parse import delimited, json_files
@@ -17,15 +19,12 @@ _PLACEHOLDER = re.compile(r"^(\$\w+|\$?\{\w+\})[/\\]+")
 _LEGACY_SPAN = re.compile(r"\b(start|stop):(\S+)")
 
 
-def has_its_columns(header: list[str]) -> bool:
-    names = set(map(roles.plain, header))
+def _recognises(file: Preview) -> bool:
+    if file.is_json:  # An object of rows by id.
+        is_keyed = re.match(r'\s*\{\s*"[^"]*"\s*:\s*\{', file.head)
+        return bool(is_keyed) and not json_files.is_json_lines(file.head)
+    names = set(map(roles.plain, file.header))
     return {"id", "wav"} <= names and bool({"duration", "length", "stop"} & names)
-
-
-def is_its_json(head: str) -> bool:
-    """An object of rows by id."""
-    is_keyed = re.match(r'\s*\{\s*"[^"]*"\s*:\s*\{', head)
-    return bool(is_keyed) and not json_files.is_json_lines(head)
 
 
 def read(path: Path, options: Options) -> Iterator[Chunk]:
@@ -74,3 +73,11 @@ def _mark_samples(chunk: Chunk, used: dict[str, str]) -> None:
     if "end" in used:  # To SpeechBrain, a stop equal to the start means the end of the file.
         chunk.columns[used["end"]] = np.where(ends == starts, np.nan, ends).tolist()
     chunk.add("in_samples", (~np.isnan(starts)).tolist())
+
+
+FORMAT = Format(
+    ("speechbrain",),
+    one_by_one(read),
+    _recognises,
+    lists_audio=lambda file: (nemo if file.is_json else filelist).lists_audio(file),
+)

@@ -6,7 +6,9 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from fastio.corpus.discover.files import AUDIO_SUFFIXES, is_audio_name
+from fastio.audio.formats import AUDIO_SUFFIXES
+from fastio.corpus.discover.files import is_audio_name
+from fastio.corpus.formats.format import Format, Preview, one_by_one
 from fastio.corpus.parse.chunks import Chunk, Options, Record, chunk_records
 from fastio.corpus.parse.text import place, read_lines
 from fastio.errors import CorpusError
@@ -16,8 +18,8 @@ _NO_WORDS = "ignore_time_segment_in_scoring"
 _SECOND_CHANNEL = ("2", "B", "b")
 
 
-def recognises(path: Path, head: str) -> bool:
-    return path.name.lower().endswith((".stm", ".stm.gz"))
+def _recognises(file: Preview) -> bool:
+    return file.path.name.lower().endswith((".stm", ".stm.gz"))
 
 
 def read(path: Path, options: Options) -> Iterator[Chunk]:
@@ -50,3 +52,8 @@ def _audio(folder: Path, options: Options, recording: str) -> str:
         folders = [root, *(root / each.name for each in folders)]
     paths = (each / name for each in folders for name in names)
     return str(next(filter(Path.is_file, paths), folders[1] / f"{recording}.sph"))
+
+
+FORMAT = Format(
+    ("stm", "tedlium"), one_by_one(read), _recognises, suffixes=(".stm",), comes_in_parts=True
+)

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from fastio.corpus.formats import fairseq
-from fastio.corpus.formats.filelist import AUDIO_FOLDERS, add_suffixes
+from fastio.corpus.formats.filelist import AUDIO_FOLDERS, add_suffixes, lists_audio
+from fastio.corpus.formats.format import Format, one_by_one
 from fastio.corpus.interpret import roles
 from fastio.corpus.interpret.row_fields import drop_skipped_rows, path_by_cells, read_text_files
 from fastio.corpus.parse import delimited
@@ -36,3 +37,12 @@ def _usual_roles(chunk: Chunk, options: Options) -> dict[str, str]:
     if "path" not in found and "id" in found:  # LJSpeech with a header.
         found["path"] = found.pop("id")
     return found
+
+
+FORMAT = Format(
+    ("csv", "coqui", "deepspeech"),
+    one_by_one(read),
+    lambda file: bool(file.header),
+    suffixes=(".csv", ".tsv", ".psv"),
+    lists_audio=lists_audio,
+)

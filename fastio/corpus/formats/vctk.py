@@ -6,6 +6,7 @@ from pathlib import Path
 
 from fastio.corpus.discover.files import is_audio_name, list_folder, walk
 from fastio.corpus.discover.splits import mixed_splits
+from fastio.corpus.formats.format import Format, one_by_one
 from fastio.corpus.notices import warn_left_out
 from fastio.corpus.parse.chunks import Chunk, Options, Record, chunk_records
 from fastio.corpus.parse.text import read_text
@@ -18,7 +19,7 @@ def _audio_folder(folders: list[str]) -> str | None:
     return max(found, key=lambda name: "48" in name) if found and "txt" in folders else None
 
 
-def folders_read(folder: Path, files: list[str], folders: list[str]) -> list[str] | None:
+def _folders_read(folder: Path, files: list[str], folders: list[str]) -> list[str] | None:
     """`txt/` must hold a folder for each speaker; without those, this is a plain folder."""
     if (audio := _audio_folder(folders)) is None or not list_folder(folder / "txt")[1]:
         return None
@@ -56,3 +57,6 @@ def _records(root: Path, audio: str, options: Options) -> Iterator[Record]:
             yield str(transcript), row | {"text": read_text(transcript, options)}
     warn_left_out(root, unlisted, "audio files that have no transcript")
     warn_left_out(root, list(transcripts), "transcripts that have no audio")
+
+
+FORMAT = Format(("vctk",), one_by_one(read), reads_folders=True, folders_read=_folders_read)

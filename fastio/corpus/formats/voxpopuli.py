@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from fastio.corpus.formats.format import Format, Preview, one_by_one
 from fastio.corpus.interpret import roles
 from fastio.corpus.parse.chunks import Chunk, Options, Record, chunk_records
 from fastio.corpus.parse.text import place, read_lines
@@ -18,11 +19,11 @@ _SAMPLE_RATE = 16000
 _KEPT = ("split", "gender", "is_gold_transcript", "accent")
 
 
-def recognises(path: Path, head: str) -> bool:
-    header = head.partition("\n")[0].strip()
+def _recognises(file: Preview) -> bool:
+    header = file.head.partition("\n")[0].strip()
     if set(header.split("|")) >= _SESSIONS:
         return True
-    return path.name.startswith("asr_") and set(header.split("\t")) >= _CLIPS
+    return file.path.name.startswith("asr_") and set(header.split("\t")) >= _CLIPS
 
 
 def read(path: Path, options: Options) -> Iterator[Chunk]:
@@ -95,3 +96,6 @@ def _segment(cells: dict[str, str], sessions: str) -> dict[str, Any]:
     if len(parts) > 1:
         return row | {"<parts>": parts, "duration": sum(part["duration"] for part in parts)}
     return row | (parts[0] if parts else {"_skipme": True})
+
+
+FORMAT = Format(("voxpopuli",), one_by_one(read), _recognises)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from fastio.corpus.discover.files import is_audio_name
+from fastio.corpus.formats.format import Format, of_file
 from fastio.corpus.notices import warn_left_out
 from fastio.corpus.parse import embedded, json_files, tar_index
 from fastio.corpus.parse.chunks import Chunk, Options, Record, chunk_records
@@ -26,7 +27,7 @@ _METADATA = re.compile(r"__[^/]*__($|/)")
 def read_all(paths: list[Path], options: Options) -> Iterator[Chunk]:
     embedded.refuse_audio_root(str(paths[0]), options)
     for path, (shard, members) in zip(paths, tar_index.scan_tars(paths, options), strict=True):
-        for chunk in chunk_records(_records(path, members, options), path.parent):
+        for chunk in of_file(path, chunk_records(_records(path, members, options), path.parent)):
             clips: list[Member] = chunk.columns.pop(_CLIP)
             column = options.columns.get("path") or "<path>"
             embedded.attach_audio(chunk, column, [path.name] * len(clips), list(map(_stem, clips)))
@@ -53,7 +54,7 @@ def _stem(clip: Member) -> str:
 
 
 def _is_audio(member: Member) -> bool:
-    return is_audio_name(_RAW_BYTES.sub("", member.name))
+    return member.seconds is not None or is_audio_name(_RAW_BYTES.sub("", member.name))
 
 
 def _records(shard: Path, members: list[Member], options: Options) -> Iterator[Record]:
@@ -167,3 +168,11 @@ def _fields(shard: Path, member: Member, ending: str, options: Options) -> dict[
     if not name or is_audio_name(f".{name}"):  # `a.wav.txt` is the transcript of `a.wav`.
         name = "txt" if kind.lower() == "lab" else kind.lower()
     return {name: " ".join(text.strip().splitlines())}
+
+
+FORMAT = Format(
+    ("webdataset",),
+    read_all,
+    lambda file: file.start[257:262] == b"ustar" or file.path.suffix == ".tar",
+    comes_in_parts=True,
+)

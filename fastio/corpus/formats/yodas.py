@@ -11,6 +11,7 @@ from typing import Any
 
 from fastio.corpus.discover.files import list_folder
 from fastio.corpus.discover.packed_audio import PackedAudio, archives_of, chunk_packed
+from fastio.corpus.formats.format import Format, Preview, one_by_one
 from fastio.corpus.interpret.cells import parse_number
 from fastio.corpus.parse import json_files
 from fastio.corpus.parse.chunks import Chunk, Options, Record
@@ -21,12 +22,12 @@ _TEXTS = re.compile(r"\d{8}\.(json|txt)")
 _TIMES = re.compile(r".+-\d+-(\d+)-(\d+)")
 
 
-def recognises(path: Path, head: str) -> bool:
-    is_named_so = path.parent.name == "text" and _TEXTS.fullmatch(path.name)
-    return bool(is_named_so and re.search(r"-\d+-\d{8}-\d{8}\b", head))
+def _recognises(file: Preview) -> bool:
+    is_named_so = file.path.parent.name == "text" and _TEXTS.fullmatch(file.path.name)
+    return bool(is_named_so and re.search(r"-\d+-\d{8}-\d{8}\b", file.head))
 
 
-def folders_read(folder: Path, files: list[str], folders: list[str]) -> list[str] | None:
+def _folders_read(folder: Path, files: list[str], folders: list[str]) -> list[str] | None:
     theirs = ["audio", "duration", "text"]
     return theirs if set(theirs) <= set(folders) and _shards(folder) else None
 
@@ -81,3 +82,8 @@ def _segments(
             start, end = int(times[1]) / 100, min(int(times[2]) / 100, seconds.get(video, math.inf))
             span = {"start": start, "end": end} if start < end else {"_skipme": True}
             yield where, video, {"id": name, "text": text, **span}
+
+
+FORMAT = Format(
+    ("yodas",), one_by_one(read), _recognises, reads_folders=True, folders_read=_folders_read
+)

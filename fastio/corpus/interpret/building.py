@@ -1,6 +1,8 @@
 """Checks the chunks that a reader gives and joins them into a table."""
 
+import math
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -9,20 +11,31 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fastio.corpus.discover.by_name import ClipFinder
+from fastio.corpus.discover.files import is_audio_name
 from fastio.corpus.discover.locating import (
     Origin,
     as_prefix,
     clean_paths,
-    locate,
-    located,
     origins_of,
     spread,
+    whole_paths,
 )
 from fastio.corpus.discover.mirroring import Mirror
 from fastio.corpus.interpret import roles as column_roles
 from fastio.corpus.interpret import spans
-from fastio.corpus.interpret.cells import absent, bad_cell, read_labels, read_numbers, read_strings
+from fastio.corpus.interpret.cells import (
+    NESTED_REMEDY,
+    absent,
+    bad_cell,
+    holds_lists,
+    parse_number,
+    read_labels,
+    read_numbers,
+    read_strings,
+)
 from fastio.corpus.interpret.row_fields import drop_skipped_rows, unpack_audio_objects
+from fastio.corpus.interpret.segments import with_first_segments
 from fastio.corpus.notices import warn
 from fastio.corpus.parse.chunks import Chunk, Options, as_list, check_optional_keys
 from fastio.corpus.store.durations import spans_in_seconds
@@ -36,6 +49,8 @@ from fastio.errors import CorpusError, SettingError
 from fastio.storage.remote import shown
 
 _KINDS_OF_LABEL = ("speaker", "language")
+_SIDE = re.compile(r"[a-z]|left|right|average|mono|stereo|(ch|channel)[ _-]?\d+|[\d\W]+", re.I)
+"""Ways to name a part of the audio, which must not pass for a show's name."""
 
 
 def build_table(
@@ -45,7 +60,7 @@ def build_table(
     builder = _Builder(options)
     for chunk in chunks:
         builder.add(chunk)
-    table = builder.finish(name, numberings, mirror)
+    table = with_first_segments(builder.finish(name, numberings, mirror), name)
     builder.check_transcripts(name)
     return _with_distinct_ids(_noting_missing_audio(table, name, options))
 
@@ -75,6 +90,8 @@ class _GrowingNumbers:
 class _Builder:
     def __init__(self, options: Options) -> None:
         self._options = options
+        self._finder = ClipFinder(options.audio_root)
+        self._channel_is_extra: bool | None = None
         self._count = 0
         self._strings: dict[str, GrowingStrings] = defaultdict(GrowingStrings)
         self._numbers = {name: _GrowingNumbers(value) for name, value in ABSENT.items()}
@@ -97,6 +114,9 @@ class _Builder:
         if not len(chunk):
             return
         roles = column_roles.assign(chunk.columns, chunk.roles, self._options.columns)
+        for role in {"offset", "end", "duration"} & set(roles) - set(self._options.columns):
+            if holds_lists(chunk.columns[roles[role]]):  # Such as the durations of phones.
+                del roles[role]
         self._add_labels(chunk, roles)
         self._add_audio(chunk, roles)
         self._add_other_columns(chunk, roles)
@@ -120,7 +140,7 @@ class _Builder:
             spans.span_columns(chunk, roles, self._options) if chunk.spans_may_be_origins else {}
         )
         if named:
-            files = located(paths, origins, positions, self._options.audio_root)
+            files = whole_paths(*self._finder.locate(paths, origins, positions))
             roles.pop("offset", None)
             roles.pop("end", None)
             roles.update(
@@ -140,6 +160,8 @@ class _Builder:
             self._numbers["seconds"].extend(self._count, np.where(is_needed, rest, np.nan))
         if in_samples:
             self._numbers["in_samples"].extend(self._count, np.ones(len(chunk)))
+        if "channel" in roles and self._names_shows(chunk, roles["channel"]):
+            del roles["channel"]
         if "channel" in roles:
             self._add_channels(chunk, roles["channel"])
         for name in ("start_byte", "size_bytes", "in_samples", "first_channel", *PLAYBACK):
@@ -200,10 +222,10 @@ class _Builder:
 
     def _read_paths(self, chunk: Chunk, roles: Mapping[str, str]) -> Strings:
         if "path" not in roles:
-            raise CorpusError(
-                f"{chunk.place(0)}: no column names the audio file among "
-                f"{_listed(chunk.columns)}; say which does with columns={{'path': NAME}}"
-            )
+            raise _no_path_column(chunk)
+        first = next((cell for cell in as_list(chunk.columns[roles["path"]][:32]) if cell), None)
+        if isinstance(first, list | dict):
+            raise _no_path_column(chunk)
         paths = read_strings(chunk, roles["path"])
         if (empty := np.flatnonzero(np.diff(paths.bounds) == 0)).size:
             raise CorpusError(f"{chunk.place(int(empty[0]))}: {roles['path']!r} names no audio")
@@ -228,13 +250,30 @@ class _Builder:
             )
             return paths, [root], np.zeros(len(paths), np.int32)
         paths = clean_paths(paths)
-        return paths, *origins_of(paths, chunk.folder, chunk.subfolders, self._options.audio_root)
+        origins, positions = origins_of(
+            paths, chunk.folder, chunk.subfolders, self._options.audio_root
+        )
+        return paths, [each._replace(are_ids=chunk.names_are_ids) for each in origins], positions
+
+    def _names_shows(self, chunk: Chunk, name: str) -> bool:
+        """Whether a column `channel` is about YouTube or the radio. Its first values decide."""
+        if self._channel_is_extra is None and "channel" not in self._options.columns:
+            cells = filter(None, (cell for cell in as_list(chunk.columns[name]) if cell != 0))
+            words = [str(cell).strip() for cell in cells if isinstance(cell, str)]
+            if any(math.isinf(parse_number(w)) and not _SIDE.fullmatch(w) for w in set(words)):
+                self._channel_is_extra = True
+            elif words or not absent(chunk, name).all():
+                self._channel_is_extra = False
+        return bool(self._channel_is_extra)
 
     def _add_channels(self, chunk: Chunk, name: str) -> None:
         channels = read_numbers(chunk, name, "channel")
         limit = self._options.limits.max_channels
         if (wrong := np.flatnonzero((channels % 1 > 0) | (channels >= limit))).size:
-            problem = f"but must be a whole number below Limits.max_channels={limit}"
+            problem = (
+                f"but must be a whole number below Limits.max_channels={limit}; if the column is "
+                "not the channel, pass columns={'channel': None}"
+            )
             raise bad_cell(chunk, name, int(wrong[0]), problem)
         self._numbers["channel"].extend(self._count, np.nan_to_num(channels, nan=-1))
 
@@ -245,11 +284,10 @@ class _Builder:
             raise CorpusError(f"{name} has no rows{marked}")
         self._check_columns(name)
         finished = {name: column.finish(count) for name, column in self._numbers.items()}
-        paths, roots, finished["root"] = locate(
+        paths, roots, finished["root"] = self._finder.locate(
             self._strings["path"].finish(count),
             list(self._origins),
             finished["root"],
-            self._options.audio_root,
         )
         labels = {kind: self._finish_labels(kind, numberings.get(kind)) for kind in _KINDS_OF_LABEL}
         for kind, column in labels.items():
@@ -297,10 +335,12 @@ class _Builder:
             for (column, role), sample in self._uses.items()
             if role == EXTRA and any(map(str.isalpha, sample))
         ]
+        is_nested = any(self._uses[name, EXTRA].startswith(("{", "[")) for name in worded)
         if not self._rows_with_text and worded and "text" not in self._options.columns:
             warn(
                 f"{name}: no transcripts found. If one of {_listed(worded)} holds them, "
                 "pass columns={'text': NAME}; if none does, columns={'text': None}"
+                + (f". If they are inside an object or a list, {NESTED_REMEDY}" * is_nested)
             )
 
     def _finish_labels(self, kind: str, chosen: Mapping[str, int] | None) -> Labels | None:
@@ -309,6 +349,22 @@ class _Builder:
         # Sources that number in different ways are numbered afresh.
         usual = self._numberings[kind][0] if len(self._numberings[kind]) == 1 else None
         return Labels.numbered(kind, list(self._label_places[kind]), positions, chosen, usual)
+
+
+def _no_path_column(chunk: Chunk) -> CorpusError:
+    cells = {name: as_list(column[:32]) for name, column in chunk.columns.items()}
+    plain = [name for name in cells if any(isinstance(cell, str) for cell in cells[name])]
+    nested = [name for name in cells if any(isinstance(c, list | dict) for c in cells[name])]
+    names_files = any(is_audio_name(str(cell)) for name in plain for cell in cells[name])
+    remedy = "say which does with columns={'path': NAME}"
+    if not names_files and (
+        nested or not plain or (len(chunk) == 1 and len(cells) > 1 and chunk.typed)
+    ):
+        remedy = NESTED_REMEDY
+    return CorpusError(
+        f"{chunk.place(0)}: no column names the audio file among {_listed(list(cells)[:20])}; "
+        f"{remedy}"
+    )
 
 
 def _is_shown(cell: Any) -> bool:

@@ -12,13 +12,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastio.corpus.parse.chunks import Chunk, as_list, is_text, present
+from fastio.corpus.parse.chunks import Cells, Chunk, as_list, is_text, present
 from fastio.corpus.table import arrow as pa
 from fastio.corpus.table.strings import Strings
 from fastio.errors import CorpusError
 
 _DECIMAL = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?", re.ASCII)
 _CLOCK = re.compile(r"(?:(\d{1,4}):)?(\d{1,4}):(\d\d(?:[.,]\d+)?)", re.ASCII)
+
+NESTED_REMEDY = (
+    "make a dict with 'path' and 'text' for each row, and pass those to Corpus.from_records"
+)
 
 
 def bad_cell(chunk: Chunk, name: str, row: int, problem: str) -> CorpusError:
@@ -36,7 +40,9 @@ def read_strings(chunk: Chunk, name: str) -> Strings:
             return Strings.of_arrow(cells.cast(pa.string()))
     texts = [cell if type(cell) is str else _text_of(cell) for cell in as_list(cells)]
     if None in texts:
-        raise bad_cell(chunk, name, texts.index(None), "but must be text")
+        row = texts.index(None)
+        is_nested = isinstance(as_list(cells)[row], list | dict)
+        raise bad_cell(chunk, name, row, "but must be text" + f"; {NESTED_REMEDY}" * is_nested)
     try:
         return Strings.of(texts)  # type: ignore[arg-type]
     except UnicodeEncodeError as error:
@@ -63,6 +69,11 @@ def _text_of(cell: Any) -> str | None:
     if isinstance(cell, os.PathLike):
         return os.fsdecode(cell)
     return str(cell) if isinstance(cell, str | Real) and not isinstance(cell, bool) else None
+
+
+def holds_lists(cells: Cells) -> bool:
+    first = next((cell for cell in as_list(cells[:32]) if cell is not None), None)
+    return isinstance(first, list | tuple) or bool(getattr(first, "ndim", 0))
 
 
 def absent(chunk: Chunk, name: str) -> NDArray[np.bool_]:

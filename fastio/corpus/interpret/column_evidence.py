@@ -10,7 +10,8 @@ from enum import IntEnum
 from functools import cache, cached_property
 from statistics import median
 
-from fastio.corpus.discover.files import is_audio_name
+from fastio.corpus.discover.files import TRANSCRIPT_SUFFIXES, is_audio_name
+from fastio.corpus.discover.splits import are_split_names
 from fastio.corpus.interpret.cells import parse_number
 from fastio.corpus.table.labels import whole_number
 
@@ -31,6 +32,14 @@ _MORE_LANGUAGES = (
 _EMOTION = re.compile(
     r"other|neutral|normal|default|calm|happ(y|iness)|joy(ful)?|amused|excited|sad(ness)?|ang(ry|er)"
     r"|fear(ful)?|scared|disgust(ed)?|surprised?|bored|sleepy|whisper(ing)?",
+    re.I,
+)
+
+
+# What else people note about a clip in one word.
+_TRAIT = re.compile(
+    r"f|m|(fe)?male|(wo)?man|yes|no|y|n|true|false|good|bad|ok|clean|noisy|real|fake|spoof|bonafide"
+    r"|positive|negative|speech|music|noise|read|spontaneous|child|adult",
     re.I,
 )
 
@@ -56,7 +65,9 @@ def shape_of(cell: str) -> Shape:
     return Shape.NAME if len(words) == 1 or cell.istitle() else Shape.PHRASE
 
 
-class Column:
+class Evidence:
+    """What one column's cells show."""
+
     def __init__(self, cells: Iterable[str | None]) -> None:
         self.cells = [(cell or "").strip() for cell in cells]
         self.counts = Counter(filter(None, self.cells))
@@ -102,6 +113,10 @@ class Column:
         return self.all_are(_FILE.fullmatch)
 
     @cached_property
+    def is_text_files(self) -> bool:
+        return self.all_are(lambda cell: " " not in cell and cell.endswith(TRANSCRIPT_SUFFIXES))
+
+    @cached_property
     def values(self) -> list[float] | None:
         """The numbers of the filled cells; None unless all are numbers."""
         if not self.all_are(lambda cell: not math.isinf(parse_number(cell))):
@@ -142,14 +157,34 @@ class Column:
     def is_emotions(self) -> bool:
         return self.all_are(_EMOTION.fullmatch)
 
-    def is_within(self, paths: "Column") -> bool:
+    @cached_property
+    def is_splits(self) -> bool:
+        return bool(self.counts) and are_split_names(self.counts)
+
+    @cached_property
+    def is_traits(self) -> bool:
+        """Labels that are no one's name. A list of emotions may have a few rare ones."""
+        known = sum(bool(_EMOTION.fullmatch(c) or _TRAIT.fullmatch(c)) for c in self.counts)
+        return self.is_splits or 2 * known > len(self.counts)
+
+    def shows_speakers(self, paths: "Evidence") -> bool:
+        """Whether these cannot be any other label: numbers, codes, or parts of the paths."""
+        is_one = len(self.counts) == 1
+        return is_one or self.all_are(_has_digit) or self.is_within(paths)
+
+    def is_within(self, paths: "Evidence") -> bool:
         return all(cell in path for cell, path in zip(self.cells, paths.cells, strict=True))
 
-    def names_speakers(self, texts: "Column", paths: "Column") -> bool:
+    def names_speakers(self, texts: "Evidence", paths: "Evidence") -> bool:
         """Whether these are speakers beside those transcripts, and cannot be the other way."""
         if self.is_numbers:
             return True
-        if self.shapes[Shape.SENTENCE] or not self.is_words or self.is_respelled_in(texts):
+        if (
+            self.is_traits
+            or self.shapes[Shape.SENTENCE]
+            or not self.is_words
+            or self.is_respelled_in(texts)
+        ):
             return False
         if self.share_from(Shape.PHRASE) > 0.5:
             return self.repeats and len(self.counts) > 1 and texts.has_sentences
@@ -172,7 +207,7 @@ class Column:
     def has_phrases(self) -> bool:
         return self.share_from(Shape.PHRASE) >= 1 / 3
 
-    def is_respelled_in(self, other: "Column") -> bool:
+    def is_respelled_in(self, other: "Evidence") -> bool:
         """Whether `other` has the same transcripts, with numbers and the like written out."""
         pairs = [pair for pair in zip(self.cells, other.cells, strict=True) if all(pair)]
         pairs = pairs[:: max(1, len(pairs) // _ROWS_COMPARED)]

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from itertools import islice
 
 from fastio.corpus.discover.files import is_audio_name
-from fastio.corpus.interpret.column_evidence import Column, Shape
+from fastio.corpus.interpret.column_evidence import Evidence, Shape
 from fastio.corpus.interpret.roles import ROLES
 from fastio.corpus.parse.chunks import Chunk
 from fastio.corpus.table.ids import default_id
@@ -52,7 +52,7 @@ Reading = dict[str, str]
 
 def choose_reading(chunk: Chunk, format: str, chosen: Mapping[str, str | None]) -> Reading:
     """`chosen` are the caller's `columns=`, which need no evidence."""
-    columns = {name: Column(cells) for name, cells in chunk.columns.items()}
+    columns = {name: Evidence(cells) for name, cells in chunk.columns.items()}
     path = chosen.get("path") or _path_column(columns)
     if path not in columns or "text" in chosen or len(columns) == 1:
         return {"path": path}
@@ -69,21 +69,43 @@ def choose_reading(chunk: Chunk, format: str, chosen: Mapping[str, str | None]) 
         raise _refusal(chunk, path, columns, [], f"the columns are not those of format={format!r}")
 
     free = [name for name in columns if name not in pinned.values()]
+    files = [name for name in free if columns[name].is_text_files]
+    if len(files) == 1 and len(free) == 2:
+        return {"path": path, "text": files[0]}
     needed = [name for name in free if name == path or not _says_nothing(name, path, columns)]
     if needed == [path] and (
         pinned or all(columns[name].is_blank for name in free if name != path)
     ):
         return {"path": path}
     readings = _fitting(free, path, pinned, columns) or _fitting(needed, path, pinned, columns)
+    if not readings and (labels := [n for n in needed if n != path and columns[n].is_traits]):
+        rest = [name for name in needed if name not in labels]
+        if len(rest) == 2 or all(columns[name].is_splits for name in labels):
+            readings = _fitting(rest, path, pinned, columns)
     if not {"offset", "end"} & set(chosen) and (times := _possible_span(free, path, columns)):
         texts = [name for name in free if name != path and columns[name].is_words][:1]
         whole = {"path": path} | dict(zip(["text"], texts, strict=False))
         spans = [whole | {"offset": times[0], end: times[-1]} for end in ("end", "duration")]
         spans = spans if len(times) > 1 else [whole | {"offset": times[0]}]
         raise _refusal(chunk, path, columns, [*spans, whole], "some numbers may be times")
+    if len(readings) == 1 and "speaker" not in chosen and _may_be_any_label(readings[0], columns):
+        readings.append({role: name for role, name in readings[0].items() if role != "speaker"})
     if len(readings) == 1 and "text" in readings[0]:
         return readings[0]
     raise _refusal(chunk, path, columns, readings if len(readings) > 1 else [], "")
+
+
+def _may_be_any_label(reading: Reading, columns: Mapping[str, Evidence]) -> bool:
+    """The toolkits that put speakers last give them numbers, so a word there may be anything."""
+    if list(reading) != ["path", "text", "speaker"]:
+        return False
+    return not columns[reading["speaker"]].shows_speakers(columns[reading["path"]])
+
+
+def split_column(chunk: Chunk, reading: Reading, chosen: Mapping[str, str | None]) -> str | None:
+    """The spare column that holds `train`, `test` and the like."""
+    spare = (n for n in chunk.columns if n not in (*_known(reading).values(), *chosen.values()))
+    return next((name for name in spare if Evidence(chunk.columns[name][:1024]).is_splits), None)
 
 
 def check_later_rows(chunk: Chunk, reading: Reading) -> None:
@@ -91,16 +113,16 @@ def check_later_rows(chunk: Chunk, reading: Reading) -> None:
     for role in ("speaker", "language"):
         if (
             role in reading
-            and (column := Column(chunk.columns[reading[role]])).shapes[Shape.SENTENCE]
+            and (column := Evidence(chunk.columns[reading[role]])).shapes[Shape.SENTENCE]
         ):
-            row = next(n for n, cell in enumerate(column.cells) if Column([cell]).has_sentences)
+            row = next(n for n, cell in enumerate(column.cells) if Evidence([cell]).has_sentences)
             raise CorpusError(
                 f"{chunk.place(row)}: column {reading[role]} has held {role}s so far, but here it "
                 f"is {shortened(column.cells[row])!r}; if that is one, pass {_argument(reading)}"
             )
 
 
-def _path_column(columns: Mapping[str, Column]) -> str:
+def _path_column(columns: Mapping[str, Evidence]) -> str:
     """The one with the most audio files, else the first that is not sentences."""
     shares = {name: column.share(is_audio_name) for name, column in columns.items()}
     if any(shares.values()):
@@ -109,7 +131,7 @@ def _path_column(columns: Mapping[str, Column]) -> str:
 
 
 def _fitting(
-    names: list[str], path: str, pinned: Mapping[str, str], columns: Mapping[str, Column]
+    names: list[str], path: str, pinned: Mapping[str, str], columns: Mapping[str, Evidence]
 ) -> list[Reading]:
     """The layouts that these columns fit, without repeats."""
     found: dict[tuple[tuple[str, str], ...], Reading] = {}
@@ -122,7 +144,7 @@ def _fitting(
     return list(found.values())
 
 
-def _says_nothing(name: str, path: str, columns: Mapping[str, Column]) -> bool:
+def _says_nothing(name: str, path: str, columns: Mapping[str, Evidence]) -> bool:
     """Whether a column is neither words nor a label, and so may stand anywhere in a layout."""
     column = columns[name]
     if column.is_blank or column.is_files or column.is_measures:
@@ -130,7 +152,7 @@ def _says_nothing(name: str, path: str, columns: Mapping[str, Column]) -> bool:
     return len(columns) > 2 and _are_stems(column, columns[path])
 
 
-def _fits(role: str, reading: Reading, columns: Mapping[str, Column]) -> bool:
+def _fits(role: str, reading: Reading, columns: Mapping[str, Evidence]) -> bool:
     column, paths = columns[reading[role]], columns[reading["path"]]
     texts = columns[reading["text"]] if "text" in reading else None
     match role:
@@ -172,12 +194,12 @@ def _fits(role: str, reading: Reading, columns: Mapping[str, Column]) -> bool:
     return True
 
 
-def _are_stems(column: Column, paths: Column) -> bool:
+def _are_stems(column: Evidence, paths: Evidence) -> bool:
     stems = (default_id(cell.replace("\\", "/"), 0.0) for cell in paths.cells)
     return column.is_ids and not column.is_numbers and column.cells == list(stems)
 
 
-def _contradicts_format(reading: Reading, columns: Mapping[str, Column]) -> bool:
+def _contradicts_format(reading: Reading, columns: Mapping[str, Evidence]) -> bool:
     texts, paths = columns[reading["text"]], columns[reading["path"]]
     if len(reading) == 2:
         return False
@@ -191,7 +213,7 @@ def _contradicts_format(reading: Reading, columns: Mapping[str, Column]) -> bool
     return speakers.has_sentences or (speakers.is_words and speakers.cells == texts.cells)
 
 
-def _possible_span(names: list[str], path: str, columns: Mapping[str, Column]) -> list[str]:
+def _possible_span(names: list[str], path: str, columns: Mapping[str, Evidence]) -> list[str]:
     """The columns that may say where in its file a row is; a layout never ignores those."""
     numbers = [name for name in names if columns[name].values and name != path]
     measures = [name for name in numbers if not columns[name].is_numbers]
@@ -212,7 +234,7 @@ def _argument(reading: Reading) -> str:
     return f"columns={positions | ({} if 'text' in reading else {'text': None})}"
 
 
-def _loose_readings(path: str, columns: Mapping[str, Column]) -> Iterator[Reading]:
+def _loose_readings(path: str, columns: Mapping[str, Evidence]) -> Iterator[Reading]:
     """What the caller may mean where no layout fits, with the longest words first."""
     others = [name for name, column in columns.items() if name != path and not column.is_blank]
     labels = [name for name in others if not columns[name].has_sentences]
@@ -232,7 +254,7 @@ def _loose_readings(path: str, columns: Mapping[str, Column]) -> Iterator[Readin
 
 
 def _refusal(
-    chunk: Chunk, path: str, columns: Mapping[str, Column], readings: list[Reading], cause: str
+    chunk: Chunk, path: str, columns: Mapping[str, Evidence], readings: list[Reading], cause: str
 ) -> CorpusError:
     lines = []
     for reading in readings or islice(_loose_readings(path, columns), _READINGS_SHOWN):

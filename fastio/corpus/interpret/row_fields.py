@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Callable
 from functools import partial
-from itertools import compress
 from numbers import Real
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from fastio.corpus.discover.files import is_audio_name
-from fastio.corpus.discover.locating import clean_paths, located, origins_of
+from fastio.corpus.discover.files import TRANSCRIPT_SUFFIXES, is_audio_name
+from fastio.corpus.discover.locating import clean_paths, locate, origins_of, whole_paths
 from fastio.corpus.interpret import roles
 from fastio.corpus.interpret.cells import absent, bad_cell, read_strings
 from fastio.corpus.parse.chunks import Chunk, Options, as_list
@@ -26,7 +24,6 @@ from fastio.errors import CorpusError
 
 _NOT_SKIPPED = ("", "0", "0.0", "false", "no", "n", "nan", "none")
 _TEXT_FILES = ("text_filepath", "text_path", "text_file", "transcript_path", "transcript_file")
-_TEXT_FILE = re.compile(r"\S+\.(txt|lab)", re.I)
 _ROWS_EXAMINED = 8
 _ROLES_OF_AUDIO = ("offset", "end", "duration", "channel")
 
@@ -94,27 +91,38 @@ def path_by_cells(chunk: Chunk, usual: dict[str, str], options: Options) -> dict
 def read_text_files(chunk: Chunk, options: Options) -> None:
     """A row with `text_filepath`, and no text of its own, has that file's."""
     column = next(filter(None, (roles.find_column(n, chunk.columns) for n in _TEXT_FILES)), None)
-    if chunk.roles is None or options.columns.get("text", "text") != "text":
-        return
-    own = chunk.roles.get("text")
-    if own and "text" not in options.columns and _starts_with(chunk, own, _TEXT_FILE.fullmatch):
+    usual = roles.recognise(chunk.columns) if chunk.roles is None else chunk.roles
+    own = roles.assign(chunk.columns, usual, options.columns).get("text")
+    if own and _starts_with(chunk, own, partial(_is_text_file, chunk.folder)):
         column = own
+    elif options.columns.get("text", "text") != "text":
+        return
     if column is None:
         return
     texts = list(as_list(chunk.columns[own])) if own and own != column else [None] * len(chunk)
     names = list(read_strings(chunk, column))
     rows = [row for row, name in enumerate(names) if name and not texts[row]]
     if rows:
+        folders = ("", *chunk.subfolders, "txt", "txts") if own == column else ()
         written = clean_paths(Strings.of(names[row] for row in rows))
         for root in (options.audio_root, None):
-            paths = located(written, *origins_of(written, chunk.folder, (), root), root)
+            paths = whole_paths(
+                *locate(written, *origins_of(written, chunk.folder, folders, root), root)
+            )
             if any(map(os.path.isfile, paths)):
                 break
         for row, path in zip(rows, paths, strict=True):
             if not os.path.isfile(path):
                 raise bad_cell(chunk, column, row, f"but there is no file {path}")
             texts[row] = read_text(Path(path), options)
-    chunk.columns[own or "text"], chunk.roles["text"] = texts, own or "text"
+    chunk.columns[own or "text"], chunk.roles = texts, usual | {"text": own or "text"}
+
+
+def _is_text_file(folder: Path, cell: str) -> bool:
+    """A sentence may end in `.txt` too, so a name with spaces must be a file's."""
+    name = cell.strip()
+    is_named_so = name.lower().endswith(TRANSCRIPT_SUFFIXES)
+    return is_named_so and (" " not in name or os.path.isfile(folder / name))
 
 
 def drop_skipped_rows(chunk: Chunk, options: Options) -> None:
@@ -128,25 +136,11 @@ def drop_skipped_rows(chunk: Chunk, options: Options) -> None:
     keep = [not mark or str(mark).strip().lower() in _NOT_SKIPPED for mark in marks]
     if all(keep):
         return
-    rows = list(compress(range(len(keep)), keep))
     path = roles.assign(chunk.columns, chunk.roles, options.columns).get("path")
     paths = as_list(chunk.columns[path]) if path else [""] * len(keep)
     chunk.skipped_paths += [str(paths[row] or "") for row in range(len(keep)) if not keep[row]]
-    chunk.place = partial(_place_of_kept, chunk.place, rows)
-    chunk.columns = {
-        name: list(compress(cells, keep)) if isinstance(cells, list) else _take(cells, rows)
-        for name, cells in chunk.columns.items()
-    }
-
-
-def _take(cells: pa.Array, rows: list[int]) -> pa.Array:
-    # Arrow's own conversion of a list would import pandas.
-    buffer = pa.py_buffer(np.array(rows, np.int64))
-    return cells.take(pa.Array.from_buffers(pa.int64(), len(rows), [None, buffer]))
-
-
-def _place_of_kept(place: Callable[[int], str], rows: list[int], row: int) -> str:
-    return place(rows[row])
+    kept = chunk.take(np.flatnonzero(keep))
+    chunk.columns, chunk.place = kept.columns, kept.place
 
 
 def unpack_audio_objects(chunk: Chunk, options: Options) -> None:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from fastio.audio.source import AudioSource
 from fastio.corpus.discover.locating import spread
 from fastio.corpus.interpret import roles
-from fastio.corpus.interpret.cells import bad_cell, parse_number, read_numbers
+from fastio.corpus.interpret.cells import bad_cell, holds_lists, parse_number, read_numbers
 from fastio.corpus.parse.chunks import Chunk, Options, as_list
 from fastio.errors import AudioError, CorpusError, MissingDependencyError
 
@@ -72,7 +72,7 @@ def span_columns(chunk: Chunk, used: Mapping[str, str], options: Options) -> dic
         return {}
     if roles.plain(used.get("offset", "")) == "offset":
         return {}
-    spare = [name for name in chunk.columns if name not in used.values()]
+    spare = _spare_columns(chunk, used)
     named = {role: name for name in reversed(spare) if (role := roles.span_role(name))} | {
         role: used[role] for role in _TIMES if role in used
     }
@@ -80,12 +80,21 @@ def span_columns(chunk: Chunk, used: Mapping[str, str], options: Options) -> dic
     return found if {"offset", "end"} & set(found) else {}
 
 
+def _spare_columns(chunk: Chunk, used: Mapping[str, str]) -> list[str]:
+    """Those that are named like a time, but have no role yet."""
+    named = (name for name in chunk.columns if name not in used.values() and roles.span_role(name))
+    return [name for name in named if not holds_lists(chunk.columns[name])]
+
+
 def end_of_offset(chunk: Chunk, used: Mapping[str, str], options: Options) -> dict[str, str]:
     """A column such as `end_sec` or `duration_ms`, for a start that has no end yet."""
     if "offset" not in used or {"end", "duration"} & {*used, *options.columns}:
         return {}
-    spare = (name for name in reversed(chunk.columns) if name not in used.values())
-    found = {role: name for name in spare if (role := roles.span_role(name))}
+    found = {
+        role: name
+        for name in reversed(_spare_columns(chunk, used))
+        if (role := roles.span_role(name))
+    }
     return {} if "offset" in found else found  # Those may go with the other start.
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -36,6 +36,8 @@ class Options:
     encoding: str | None = None
     allow_commands: bool = False
     limits: Limits = DEFAULT_LIMITS
+    format: str | None = None
+    split: tuple[str, ...] = ()
     subset: tuple[str, ...] = ()
     inputs: Inputs = field(default_factory=Inputs, compare=False)
 
@@ -65,6 +67,19 @@ class Chunk:
     spans_may_be_origins: bool = False
     """The format leaves open whether a start and an end pick a part of the file, or tell where
     the file was cut from."""
+
+    file: Path | None = None
+    """The manifest, shard or folder that the reader was given."""
+    names_are_ids: bool = False
+    """The manifest gave its paths no extension, so the reader has guessed one."""
+
+    def take(self, rows: NDArray[np.int64]) -> Chunk:
+        """`rows` are in order, and none comes twice."""
+        if len(rows) == len(self):
+            return self
+        place = self.place
+        columns = {name: take(cells, rows) for name, cells in self.columns.items()}
+        return replace(self, columns=columns, place=lambda row: place(int(rows[row])))
 
     def add(self, role: str, cells: Cells) -> None:
         """Gives `role` to a column of the reader's own making.
@@ -106,6 +121,14 @@ def check_optional_keys(count: int, place: Callable[[int], str], limits: Limits)
 def as_list(cells: Cells) -> list[Any]:
     values: list[Any] = cells if isinstance(cells, list) else cells.to_pylist()
     return values
+
+
+def take(cells: Cells, rows: NDArray[np.int64]) -> Cells:
+    if isinstance(cells, list):
+        return [cells[row] for row in rows.tolist()]
+    # Arrow's own conversion of an array would import pandas.
+    buffer = pa.py_buffer(np.ascontiguousarray(rows, np.int64))
+    return cells.take(pa.Array.from_buffers(pa.int64(), len(rows), [None, buffer]))
 
 
 def is_text(kind: pa.DataType) -> bool:

@@ -9,7 +9,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from fastio.corpus.discover.files import AUDIO_SUFFIXES
+from fastio.audio.formats import AUDIO_SUFFIXES
 from fastio.corpus.interpret import roles
 from fastio.corpus.notices import warn
 from fastio.corpus.parse.chunks import CHUNK_ROWS, Chunk, Options
@@ -21,6 +21,7 @@ from fastio.corpus.parse.layout import (
     is_filler,
     split_line,
 )
+from fastio.corpus.parse.line_forms import Form
 from fastio.corpus.parse.text import place, read_lines
 from fastio.errors import CorpusError
 
@@ -38,7 +39,9 @@ def _rows(path: Path, layout: Layout, options: Options) -> Iterator[Row]:
                 raise _wrong_width(path, (number, [line]), layout)
             warn(f"{place(path, number)}: took {line[:60]!r} for a title, and skipped it")
     rows: Iterator[Row]
-    if layout.separator in ONE_ROW_A_LINE + " ":
+    if layout.form:
+        rows = _rows_of_a_form(path, lines, layout.form)
+    elif layout.separator in ONE_ROW_A_LINE + " ":
         rows = _line_rows(path, lines, layout)
     else:
         rows = _csv_rows(path, lines, layout)
@@ -53,6 +56,15 @@ def _rows(path: Path, layout: Layout, options: Options) -> Iterator[Row]:
             cells = [cell.strip(" ") for cell in cells]
         if cells != layout.header:  # Files joined with `cat` repeat it.
             yield number, cells
+
+
+def _rows_of_a_form(path: Path, lines: Iterator[tuple[int, str]], form: Form) -> Iterator[Row]:
+    for number, line in lines:
+        if (cells := form(line)) is None and not is_filler(line):
+            raise CorpusError(
+                f"{place(path, number)}: expected a line like those before it, got {line[:60]!r}"
+            )
+        yield number, cells or []
 
 
 def _line_rows(path: Path, lines: Iterator[tuple[int, str]], layout: Layout) -> Iterator[Row]:

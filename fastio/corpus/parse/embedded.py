@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-import io
+import re
+import struct
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastio.audio.probe import probe
 from fastio.corpus.interpret import roles
@@ -18,13 +20,15 @@ from fastio.corpus.table.ids import default_id
 from fastio.errors import AudioError, CorpusError, MissingDependencyError, SettingError
 from fastio.storage.sources import Source, fetch_one
 
+_AUDIO_NAME = re.compile("audio|wav|flac|mp3|opus|bytes", re.I)
+_FLOAT_WAV = struct.Struct("<4sI8sIHHIIHH4sI")
 _CLIPS_PROBED = 4
 _SPAN_SLACK_SECONDS = 0.1
 
 
 def audio_column(schema: pa.Schema, source: str, options: Options) -> str | None:
     """The column that embeds the audio, or None if the rows name files."""
-    found = [field.name for field in schema if _holds_audio(field.type)]
+    found = [field.name for field in schema if _holds_audio(field)]
     if (chosen := options.columns.get("path")) is not None:
         return roles.find_column(chosen, found)
     if len(found) > 1 and "audio" not in found:
@@ -35,11 +39,18 @@ def audio_column(schema: pa.Schema, source: str, options: Options) -> str | None
     return "audio" if "audio" in found else next(iter(found), None)
 
 
+def lists_audio(schema: pa.Schema) -> bool:
+    return "path" in roles.recognise(schema.names) or other_columns(schema) != schema.names
+
+
 def other_columns(schema: pa.Schema) -> list[str]:
-    return [field.name for field in schema if not _holds_audio(field.type)]
+    return [field.name for field in schema if not _holds_audio(field)]
 
 
-def _holds_audio(kind: pa.DataType) -> bool:
+def _holds_audio(column: pa.Field) -> bool:
+    kind = column.type
+    if _is_list(kind):  # Tokens are lists of small numbers too.
+        return kind.value_type in (pa.int8(), pa.uint8()) and bool(_AUDIO_NAME.search(column.name))
     if pa.types.is_struct(kind):
         names = {field.name for field in kind}
         return "bytes" in names or {"array", "sampling_rate"} <= names
@@ -54,23 +65,56 @@ def file_names(cells: pa.Array) -> list[str | None]:
     return [None] * len(cells)
 
 
-def encoded_audio(cell: Any) -> bytes | None:
-    """The bytes of an audio file; None if the cell has only a path, or nothing."""
-    if not isinstance(cell, dict):
-        return bytes(cell) if cell else None
-    if cell.get("bytes") or cell.get("array") is None:
-        return cell.get("bytes") or None
-    import soundfile
+def _is_list(kind: pa.DataType) -> bool:
+    types = pa.types
+    return bool(types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind))
 
-    file = io.BytesIO()
+
+def encoded_audio(cell: pa.Scalar) -> bytes | None:
+    """The bytes of an audio file; None if the cell has only a path, or nothing."""
+    if not cell.is_valid:
+        return None
+    if not pa.types.is_struct(cell.type):
+        return (_numbers(cell.values).tobytes() if _is_list(cell.type) else cell.as_py()) or None
+    names = cell.type.names
+    if "bytes" in names and (data := encoded_audio(cell["bytes"])):
+        return data
+    if not {"array", "sampling_rate"} <= set(names) or not cell["array"].is_valid:
+        return None
     try:
-        samples = np.asarray(cell["array"])
-        if samples.dtype.kind != "f" and samples.size:
-            return b""  # Integers come with no scale. This fails the row alone, like a bad file.
-        soundfile.write(file, samples.T, int(cell["sampling_rate"]), "FLOAT", format="WAV")
-    except (TypeError, ValueError, soundfile.LibsndfileError):
-        return b""
-    return file.getvalue()
+        return _as_wav(cell["array"].values, int(cell["sampling_rate"].as_py()))
+    except (TypeError, ValueError, AttributeError, struct.error):
+        return b""  # This fails the row alone, like a bad file.
+
+
+def file_name(cell: pa.Scalar) -> str | None:
+    has_name = cell.is_valid and pa.types.is_struct(cell.type) and "path" in cell.type.names
+    return cell["path"].as_py() if has_name else None
+
+
+def _as_wav(values: pa.Array, rate: int) -> bytes:
+    """`values` are samples, or a list of them for each channel."""
+    if _is_list(values.type):
+        samples = np.stack([_numbers(channel.values) for channel in values], axis=1)
+    else:
+        samples = _numbers(values)[:, None]
+    if samples.dtype.kind != "f":
+        raise TypeError("integers come with no scale")
+    channels, size = samples.shape[1], 4 * samples.size
+    form = 16, 3, channels, rate, 4 * channels * rate, 4 * channels, 32
+    header = _FLOAT_WAV.pack(b"RIFF", 36 + size, b"WAVEfmt ", *form, b"data", size)
+    return b"".join([header, np.ascontiguousarray(samples, "<f4").data])
+
+
+def _numbers(values: pa.Array) -> NDArray[Any]:
+    """A view of Arrow's buffer. Arrow's own conversion would import pandas."""
+    kind = values.type
+    is_float = pa.types.is_floating(kind)
+    if not (is_float or pa.types.is_integer(kind)) or (is_float and values.null_count):
+        raise TypeError("the values are not all numbers")
+    dtype = np.dtype(f"{'f' if is_float else 'i'}{kind.byte_width}")
+    data = values.buffers()[1] or b""
+    return np.frombuffer(data, dtype, len(values), values.offset * dtype.itemsize)
 
 
 def ids_of(names: Iterable[str | None], source: str) -> list[str]:

@@ -3,22 +3,22 @@
 import json
 import re
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from fastio.corpus.parse.chunks import Options
-from fastio.corpus.parse.text import open_text
+from fastio.corpus.parse.text import read_pieces
 from fastio.errors import CorpusError
 
-_PIECE_CHARACTERS = 2 << 20
+_PIECE_BYTES = 2 << 20
 _BETWEEN_ENTRIES = re.compile(r"[\s,]*")
 
 
 def read_list(path: Path, key: str, options: Options) -> Iterator[Any]:
     """The list is the first under `key`. Only a few of its entries are in memory at a time."""
-    with open_text(path, options) as file:
-        yield from _entries(iter(partial(file.read, _PIECE_CHARACTERS), ""), path, key, options)
+    return _entries(
+        (text for _, text in read_pieces(path, options, _PIECE_BYTES)), path, key, options
+    )
 
 
 def _entries(pieces: Iterator[str], path: Path, key: str, options: Options) -> Iterator[Any]:

@@ -10,6 +10,7 @@ from pathlib import Path
 from fastio.corpus.discover.files import is_audio_name
 from fastio.corpus.interpret import roles
 from fastio.corpus.parse.chunks import Options
+from fastio.corpus.parse.line_forms import FORMS, Form
 from fastio.corpus.parse.text import read_head
 
 ONE_ROW_A_LINE = "|\t"
@@ -34,6 +35,8 @@ class Layout:
     width: int
     padded: bool
     """Whether the spaces around cells are there only for the eye."""
+    form: Form | None = None
+    """Splits a line, in place of the separator."""
 
 
 def find_layout(path: Path, options: Options) -> Layout | None:
@@ -41,7 +44,10 @@ def find_layout(path: Path, options: Options) -> Layout | None:
     lines = read_head(path, options).split("\n")
     numbered = [pair for pair in enumerate(lines, 1) if not is_filler(pair[1])][:_MAX_LINES]
     return (
-        _with_header(numbered, options) or _without_header(numbered) or _of_words(numbered, options)
+        _with_header(numbered, options)
+        or _of_a_form(numbered)
+        or _without_header(numbered)
+        or _of_words(numbered, options)
     )
 
 
@@ -80,6 +86,21 @@ def _is_header(
     if any(len(cells) == len(names) and any(map(is_audio_name, cells)) for cells in below):
         return could_be or "path" in known
     return could_be and position == 0 and bool({"text", "path"} & set(known))
+
+
+def _of_a_form(lines: list[_Line]) -> Layout | None:
+    # A line that starts with a clip's name and a separator is a row of a table.
+    others = [pair for pair in lines if not _starts_as_a_row(pair[1])]
+    for form in FORMS:
+        named = [n for n, line in others if (cells := form(line)) and is_clip_name(cells[0])]
+        if len(named) > len(lines) / 2:
+            return Layout(" ", named[0], None, width=2, padded=False, form=form)
+    return None
+
+
+def _starts_as_a_row(line: str) -> bool:
+    first = re.split(r"[ ,;]", line.strip(), maxsplit=1)[0]
+    return is_clip_name(first) and not first.isdigit() and not re.search("[:=]", first)
 
 
 def _without_header(lines: list[_Line]) -> Layout | None:

@@ -40,7 +40,7 @@ class ParquetShard(Shard):
                 file = pq.ParquetFile(stored, metadata=_footer(self), buffer_size=2 * BLOCK_BYTES)
                 group = [extent[0] >> GROUP_SHIFT]
                 for batch in file.iter_batches(CLIPS_AT_ONCE, group, [self.column], False):
-                    for cell in batch.column(0).to_pylist():
+                    for cell in batch.column(0):
                         bounds.append(
                             bounds[-1] + output.write(embedded.encoded_audio(cell) or b"")
                         )

@@ -21,8 +21,9 @@ from fastio.storage.versions import size_in
 TEXT_SUFFIXES = (".txt", ".text", ".lab", ".json", ".cls")
 _NOT_AUDIO = (".npy", ".npz", ".llc", ".pt", ".pth", ".pkl", ".jpg", ".png", ".nodata", ".nometa")
 _MAX_PROBED_BYTES = 64 << 20
-_MAX_PADDING_BYTES = 1 << 20
+_USUAL_PADDING_BYTES = 1 << 20
 """tar pads its end to a whole record, which is usually 10 KiB."""
+_MAX_RECORD_BYTES = 64 << 20
 
 
 class Member(NamedTuple):
@@ -123,6 +124,11 @@ def _members(file: BinaryIO, shard: str, scan: Scan, is_gzipped: bool) -> Iterat
 
 def _check_padding(file: BinaryIO) -> None:
     """The zeros that an unfinished download leaves look like the end mark."""
-    end, padding = file.tell() - tarfile.BLOCKSIZE, file.read(_MAX_PADDING_BYTES + 1)
-    if len(padding) > _MAX_PADDING_BYTES or padding.strip(b"\0"):
+    end, padding = file.tell() - tarfile.BLOCKSIZE, 0
+    while padding <= _MAX_RECORD_BYTES and (piece := file.read(_USUAL_PADDING_BYTES)):
+        padding += len(piece) if not piece.strip(b"\0") else 2 * _MAX_RECORD_BYTES
+    size = end + tarfile.BLOCKSIZE + padding
+    # Larger records, as of `tar -b 4096`, are a power of two or a round number of blocks.
+    record = max(math.gcd(size, _MAX_RECORD_BYTES), math.gcd(size, 100_000 * tarfile.BLOCKSIZE))
+    if padding > max(_USUAL_PADDING_BYTES, record + tarfile.BLOCKSIZE):
         raise tarfile.ReadError(f"it goes on after the end mark at byte {end}")

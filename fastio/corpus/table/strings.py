@@ -84,6 +84,11 @@ class Strings:
         bounds = np.concatenate([self.bounds, other.bounds[1:] + len(self.data)])
         return Strings(b"".join([self.data, other.data]), bounds)
 
+    def codes(self) -> NDArray[np.int32]:
+        """A number for each row, which equal strings share."""
+        encoded = self.to_arrow().dictionary_encode()
+        return np.frombuffer(encoded.indices.buffers()[1], np.int32, len(self))
+
     def encode_as_dictionary(self) -> tuple[list[str], NDArray[np.int32]]:
         """The distinct values, and each row's position among them."""
         encoded = self.to_arrow().dictionary_encode()
