@@ -1,11 +1,14 @@
 """Serves a folder on loopback over HTTP and as buckets, with a delay and planned faults."""
 
 import asyncio
+import gzip
 import os
 import threading
+import time
 from collections import Counter
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from email.utils import formatdate
+from urllib.parse import quote
 from xml.sax.saxutils import escape
 
 from aiohttp import web
@@ -27,7 +30,18 @@ class ObjectServer:
         """That of the latest request."""
         self.sent_bytes = 0
         self.failures = {}
-        """How to answer a path's next GETs: a status, "stall", "stall midway" or "reset"."""
+        """How to answer a path's next GETs: a status, a status with headers and a body, "stall",
+        "stall midway", "trickle" or "reset"."""
+        self.outage = None
+        """If set, the fault of every request."""
+        self.page_keys = None
+        """If set, listings are in pages, as in the first version of S3's protocol."""
+        self.listed_etag = _etag
+        self.gzips = None
+        """Whether objects are "stored" with a Content-Encoding, or given one "on the fly"."""
+        self.signature = None
+        """If set, the query that every request must have."""
+        self.redirect_seconds = 3600
         self.has_validators = self.has_ranges = self.has_lengths = True
         self.region = None
         """If set, a request that is signed for another is answered as S3 does."""
@@ -61,6 +75,10 @@ class ObjectServer:
     def downloads(self):
         return sum(count for (method, _), count in self.requests.items() if method == "GET")
 
+    @property
+    def resolves(self):
+        return sum(count for (_, name), count in self.requests.items() if "/resolve/" in name)
+
     async def _start(self):
         self._stopping = asyncio.Event()
         runner = web.ServerRunner(web.Server(self._answer, access_log=None), shutdown_timeout=0.1)
@@ -82,11 +100,7 @@ class ObjectServer:
             return web.Response(
                 status=301, text="<Error>PermanentRedirect</Error>", headers=headers
             )
-        if name.startswith(("api/datasets/", "datasets/")):
-            return self._hub(name.split("/"), request)
-        if "list-type" in request.query:
-            return self._listing(self.root / name, request.query)
-        fault = None
+        fault = self.outage
         if request.method == "GET" and self.failures.get(name):
             fault = self.failures[name].pop(0)
         if fault == "stall":
@@ -94,12 +108,37 @@ class ObjectServer:
             return web.Response(status=500)
         if isinstance(fault, int):
             return web.Response(status=fault)
+        if isinstance(fault, tuple):
+            return web.Response(status=fault[0], headers=fault[1], text=fault[2])
+        if fault == "reset" and (request.method == "HEAD" or not (self.root / name).is_file()):
+            request.transport.abort()
+            return web.Response()
+        if name.startswith(("api/datasets/", "datasets/")):
+            return self._hub(name.split("/"), request)
+        if "list-type" in request.query:
+            return self._listing(self.root / name, request.query)
+        has_expired = float(request.query.get("Expires", "inf")) < time.time()
+        if has_expired or self.signature not in (None, request.query_string):
+            return web.Response(status=403)
         if not (self.root / name).is_file():
             return web.Response(status=404)
+        if self.gzips:
+            return await self._gzipped(request, self.root / name)
         return await self._object(request, self.root / name, fault)
 
-    async def _object(self, request, path, fault):
-        response, size = web.StreamResponse(), path.stat().st_size
+    async def _gzipped(self, request, path):
+        headers, data = {"ETag": _etag(path), "Content-Encoding": "gzip"}, path.read_bytes()
+        if self.gzips == "stored":
+            return await self._object(request, path, None, {"Content-Encoding": "gzip"})
+        if request.method == "HEAD":
+            return await self._object(request, path, None)
+        response = web.StreamResponse(headers=headers | {"ETag": f"W/{_etag(path)}"})
+        await response.prepare(request)
+        await response.write(gzip.compress(data))
+        return response
+
+    async def _object(self, request, path, fault, headers=None):
+        response, size = web.StreamResponse(headers=headers), path.stat().st_size
         if self.has_validators:
             response.headers["ETag"] = _etag(path)
             response.headers["Last-Modified"] = formatdate(0, usegmt=True)
@@ -114,7 +153,13 @@ class ObjectServer:
             response.content_length = stop - start
         await response.prepare(request)
         if request.method == "GET":
-            with open(path, "rb") as file:
+            with open(path, "rb") as file, suppress(ConnectionError):
+                if fault == "trickle":
+                    while start < stop and not self._stopping.is_set():
+                        await response.write(os.pread(file.fileno(), 1, start))
+                        await asyncio.sleep(0.02)
+                        start += 1
+                    return response
                 if fault:  # Half of it, up to a line's end.
                     stop = (
                         start
@@ -139,31 +184,44 @@ class ObjectServer:
     def _listing(self, bucket, query):
         prefix = query.get("prefix", "")
         paths = bucket.glob(prefix + "*") if query.get("delimiter") else bucket.rglob("*")
-        objects = "".join(
-            f"<Contents><Key>{escape(key)}</Key><Size>{path.stat().st_size}</Size>"
-            f"<LastModified>{_DATE}</LastModified><ETag>{_etag(path)}</ETag></Contents>"
-            for path in sorted(paths)
-            if path.is_file() and (key := str(path.relative_to(bucket))).startswith(prefix)
+        keys = {
+            str(path.relative_to(bucket)) + "/" * path.is_dir(): path
+            for path in paths
+            if path.is_file() or query.get("delimiter")
+        }
+        names = sorted(
+            key for key in keys if key.startswith(prefix) and key > query.get("marker", "")
         )
-        return web.Response(text=f"<ListBucketResult>{objects}</ListBucketResult>")
+        page = names[: self.page_keys]
+        objects = "".join(
+            f"<CommonPrefixes><Prefix>{escape(key)}</Prefix></CommonPrefixes>"
+            if key.endswith("/")
+            else f"<Contents><Key>{escape(key)}</Key><Size>{keys[key].stat().st_size}</Size>"
+            f"<LastModified>{_DATE}</LastModified><ETag>{self.listed_etag(keys[key])}</ETag>"
+            "</Contents>"
+            for key in page
+        )
+        more = f"<IsTruncated>{str(page != names).lower()}</IsTruncated>"
+        return web.Response(text=f"<ListBucketResult>{more}{objects}</ListBucketResult>")
 
     def _hub(self, parts, request):
         if self.token and request.headers.get("Authorization") != f"Bearer {self.token}":
-            return web.Response(status=401)
+            return web.Response(status=401, headers={"X-Error-Message": "Invalid credentials"})
         if parts[0] == "datasets":  # datasets/OWNER/NAME/resolve/REVISION/PATH
             target = "/".join(["/hub", *parts[1:3], *parts[5:]])
             path = self.root / target[1:]
             tag = f'"{_oid(path)}"' if path.exists() else ""
+            target = f"{quote(target)}?Expires={time.time() + self.redirect_seconds}"
             return web.Response(status=302, headers={"Location": target, "X-Linked-ETag": tag})
         repository = self.root.joinpath("hub", *parts[2:4])
         folder = repository.joinpath(*parts[6:])  # api/datasets/OWNER/NAME/tree/REVISION/PATH
         if not folder.is_dir():
             return web.Response(status=404, headers={"X-Error-Code": "EntryNotFound"})
-        files = [path for path in sorted(folder.rglob("*")) if path.is_file()]
+        files = sorted(folder.glob("**/*" if request.query["recursive"] == "true" else "*"))
         return web.json_response(
             [
                 {
-                    "type": "file",
+                    "type": "file" if path.is_file() else "directory",
                     "path": str(path.relative_to(repository)),
                     "size": path.stat().st_size,
                     "oid": _oid(path),
