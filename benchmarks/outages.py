@@ -9,8 +9,6 @@ import sys
 import tempfile
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).parents[1]))
-
 from fastio.storage.remote.transport import TRICKLE_SECONDS
 from tests.storage import soak
 

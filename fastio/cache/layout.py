@@ -34,7 +34,7 @@ RECORD_FIELDS = [
     ("size_bytes", "<u8"),
     ("length", "<i8"),
     ("encoding", "<u4"),
-    ("reserved", "<u4"),
+    ("change_tag", "<u4"),
     ("payload_checksum", "<u4"),
     ("record_checksum", "<u4"),
 ]

@@ -2,14 +2,16 @@
 
 import time
 import warnings
-from collections.abc import Iterable
+import weakref
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from fastio import _core
 from fastio._util.system import usable_memory_bytes
 from fastio.batching.ranks import local_world_size
-from fastio.cache import layout
+from fastio.cache import layout, superseded
+from fastio.cache.keys import Keys
 from fastio.cache.layout import Settings
 from fastio.errors import CacheError, FastioWarning
 
@@ -44,6 +46,14 @@ class Stores:
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_arena": None, "_open": {}, "_next_refresh": 0.0}
+
+    def claim(self, keys: Keys, samples: Sequence[str]) -> None:
+        """Keeps these keys' entries while this object lives, and drops those that they supersede.
+
+        `samples` are the paths of a few rows. To be called before any store is opened.
+        """
+        if self.folder and (record := superseded.claim(self.folder, keys, samples)):
+            weakref.finalize(self, record.close)
 
     def __str__(self) -> str:
         return f"the cache in {self.folder or 'memory'}"

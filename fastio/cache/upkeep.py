@@ -3,8 +3,8 @@
 import fcntl
 import os
 import time
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -173,18 +173,9 @@ def prune(folder: Path, *, unused: bool = False, dry_run: bool = False) -> tuple
     `cached` needs. Returns the entries and bytes that go. Shards being written are left alone.
     """
     layout.require_cache(folder)
-    with open(folder / layout.MARKER, "rb" if dry_run else "r+b") as marker:
-        try:
-            fcntl.flock(marker, (fcntl.LOCK_SH if dry_run else fcntl.LOCK_EX) | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise CacheError(f"{folder} is being pruned already") from None
-        except OSError:
-            pass  # The file system has no locks.
-        needed = dict(recorded_keys(folder))
-        if (folder / layout.CATALOGUE).exists():
-            header, arrays = read_catalogue(folder)
-            needed |= dict.fromkeys([*header["stores"], layout.store_name(SKIPPED)], arrays["keys"])
-        elif unused and not needed:
+    with pruning(folder, dry_run=dry_run):
+        needed = needed_keys(folder)
+        if unused and not needed:
             raise CacheError(
                 f"no `fastio precompute` or cached() has finished in {folder}, so nothing shows "
                 "which entries are in use"
@@ -205,6 +196,39 @@ def prune(folder: Path, *, unused: bool = False, dry_run: bool = False) -> tuple
             if unused and files.folder.name not in needed and not dry_run:
                 _remove_if_empty(files.folder)
     return entries, size_bytes
+
+
+@contextmanager
+def pruning(folder: Path, *, dry_run: bool = False) -> Iterator[None]:
+    """Lets one process at a time remove entries."""
+    with open(folder / layout.MARKER, "rb" if dry_run else "r+b") as marker:
+        try:
+            fcntl.flock(marker, (fcntl.LOCK_SH if dry_run else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise CacheError(f"{folder} is being pruned already") from None
+        except OSError:
+            pass  # The file system has no locks.
+        yield
+
+
+def needed_keys(folder: Path) -> dict[str, Keys]:
+    """By store, what `precompute` and `cached` have recorded."""
+    needed = dict(recorded_keys(folder))
+    if (folder / layout.CATALOGUE).exists():
+        header, arrays = read_catalogue(folder)
+        needed |= dict.fromkeys([*header["stores"], layout.store_name(SKIPPED)], arrays["keys"])
+    return needed
+
+
+def drop_entries(folder: Path, choose: Callable[[NDArray[np.void]], NDArray[np.bool_]]) -> None:
+    """Drops the chosen entries from each shard that they are half of. The caller is `pruning`."""
+    for files in _stores(folder):
+        is_dropped, sizes = choose(files.entries), files.entries["size_bytes"]
+        for name in files.idle if is_dropped.any() else ():
+            numbers = files.entries_of(name)
+            kept = numbers[~is_dropped[numbers]]
+            if len(kept) < len(numbers) and 2 * sizes[kept].sum() <= sizes[numbers].sum():
+                _rewrite_shard(_Shard(files, name, kept), dry_run=False)
 
 
 def _entries_to_keep(

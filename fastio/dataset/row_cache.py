@@ -12,6 +12,7 @@ from fastio.cache.layout import Settings
 from fastio.cache.options import Cache, CacheArgument, absolute_folder
 from fastio.cache.stores import Stores
 from fastio.corpus import Corpus
+from fastio.corpus.discover.locating import spread
 from fastio.corpus.store.catalogue import Catalogue, precomputed_rows
 from fastio.corpus.table.table import Rows
 from fastio.errors import SettingError
@@ -65,6 +66,7 @@ class RowCache:
         keys = name_rows(corpus)
         if folder and options.check_sources:
             keys[:, STAMP:] = stamp_rows(corpus)
+            stores.claim(keys, list(map(corpus.table.path, spread(range(len(corpus))))))
         return cls(keys, stores, options)
 
     def keys_of(self, rows: Sequence[int]) -> list[list[int] | None]:

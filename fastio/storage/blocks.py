@@ -39,9 +39,13 @@ class Block:
 
     def load(self) -> "Block":
         """Waits for another thread that is at it already. Raises an OSError or a StorageError."""
+        asked = time.monotonic()
         with self._lock:
-            if self._failure and time.monotonic() < self._failure[0] + RETRY_SECONDS:
-                raise copy.copy(self._failure[1])
+            if self._failure:
+                failed, cause = self._failure
+                # A failure of the storage is the answer only for those who were waiting for it.
+                if asked < failed + (RETRY_SECONDS if isinstance(cause, OSError) else 0):
+                    raise copy.copy(cause)
             if not os.path.exists(self.path):  # A cleaner of TMPDIR may have removed it.
                 try:
                     self._fill()

@@ -41,7 +41,7 @@ class ObjectServer:
         """Whether objects are "stored" with a Content-Encoding, or given one "on the fly"."""
         self.signature = None
         """If set, the query that every request must have."""
-        self.redirect_seconds = 3600
+        self.redirect_seconds, self.clock_ahead_seconds = 3600, 0
         self.has_validators = self.has_ranges = self.has_lengths = True
         self.region = None
         """If set, a request that is signed for another is answered as S3 does."""
@@ -78,6 +78,9 @@ class ObjectServer:
     @property
     def resolves(self):
         return sum(count for (_, name), count in self.requests.items() if "/resolve/" in name)
+
+    def _now(self):
+        return time.time() + self.clock_ahead_seconds
 
     async def _start(self):
         self._stopping = asyncio.Event()
@@ -117,7 +120,7 @@ class ObjectServer:
             return self._hub(name.split("/"), request)
         if "list-type" in request.query:
             return self._listing(self.root / name, request.query)
-        has_expired = float(request.query.get("Expires", "inf")) < time.time()
+        has_expired = float(request.query.get("Expires", "inf")) < self._now()
         if has_expired or self.signature not in (None, request.query_string):
             return web.Response(status=403)
         if not (self.root / name).is_file():
@@ -211,7 +214,7 @@ class ObjectServer:
             target = "/".join(["/hub", *parts[1:3], *parts[5:]])
             path = self.root / target[1:]
             tag = f'"{_oid(path)}"' if path.exists() else ""
-            target = f"{quote(target)}?Expires={time.time() + self.redirect_seconds}"
+            target = f"{quote(target)}?Expires={self._now() + self.redirect_seconds}"
             return web.Response(status=302, headers={"Location": target, "X-Linked-ETag": tag})
         repository = self.root.joinpath("hub", *parts[2:4])
         folder = repository.joinpath(*parts[6:])  # api/datasets/OWNER/NAME/tree/REVISION/PATH

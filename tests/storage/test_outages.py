@@ -6,7 +6,6 @@ import os
 import shutil
 import tempfile
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from email.utils import formatdate
 
@@ -17,8 +16,9 @@ from torch.utils.data import DataLoader
 import fastio
 from fastio.augment import TrimSilence
 from fastio.errors import AudioError, OutageError, SettingError, StorageError
-from fastio.storage import blocks, remote, retrying, sources
+from fastio.storage import blocks, remote, retrying, sources, windows
 from fastio.storage.remote import transport
+from tests.loading.helpers import eventually
 from tests.storage import layouts, soak
 
 ROWS = soak.SHARDS * soak.PER_SHARD
@@ -44,10 +44,6 @@ def go_down(store, monkeypatch):
     return begin
 
 
-def end_outage_after(server, seconds):
-    threading.Timer(seconds, setattr, (server, "outage", None)).start()
-
-
 def rows_of(dataset, **options):
     return [int(name) for batch in fastio.Loader(dataset, 8, **options) for name in batch["ids"]]
 
@@ -63,16 +59,17 @@ def test_a_short_soak(tmp_path):
 def test_an_outage_is_waited_out_and_said(store, caplog, monkeypatch, fault):
     monkeypatch.setattr(retrying, "_QUIET_SECONDS", 0.1)
     store.outage = fault
-    end_outage_after(store, 0.6)
-    with caplog.at_level(logging.WARNING, "fastio"):
-        assert rows_of(fastio.SpeechDataset(SHARDS, on_error="skip")) == list(range(ROWS))
+    with caplog.at_level(logging.WARNING, "fastio"), ThreadPoolExecutor(1) as pool:
+        rows = pool.submit(lambda: rows_of(fastio.SpeechDataset(SHARDS, on_error="skip")))
+        assert eventually(lambda: caplog.messages)
+        store.outage = None
+    assert rows.result() == list(range(ROWS))
     assert len(caplog.messages) == 1 and "waiting for it" in caplog.messages[0]
 
 
 @pytest.mark.parametrize("source", [FILES, SHARDS])
 @pytest.mark.parametrize("workers", [0, 2])
 def test_a_long_outage_is_never_a_bad_row(store, go_down, monkeypatch, source, workers):
-    monkeypatch.setattr(blocks, "RETRY_SECONDS", 0)
     dataset = fastio.SpeechDataset(source, sample_rate=16000, on_error="skip")
     go_down()
     with pytest.raises(OutageError, match=r"503 .* FASTIO_MAX_OUTAGE_SECONDS") as caught:
@@ -118,14 +115,14 @@ def test_precompute_stops_at_an_outage_and_goes_on_afterwards(store, monkeypatch
         lambda corpus: corpus.durations,
         lambda corpus: fastio.durations([CLIP]),
         lambda corpus: fastio.SpeechDataset(corpus, sample_rate=16000, augment=TrimSilence()),
-        lambda corpus: fastio.SpeechDataset(corpus, on_error="skip"),
+        lambda corpus: fastio.SpeechDataset(corpus, on_error="skip", min_duration=0.1),
         lambda corpus: corpus.joined(3),
     ],
 )
 def test_an_outage_is_never_a_missing_measurement(store, monkeypatch, work):
     corpus = fastio.Corpus(FILES)
     monkeypatch.setenv("FASTIO_MAX_OUTAGE_SECONDS", "0.05")
-    store.failures["bucket/0.wav"] = [503] * 999
+    store.failures = {f"bucket/{row}.wav": [503] * 999 for row in range(ROWS)}
     with pytest.raises(OutageError):
         work(corpus)
     store.failures.clear()
@@ -135,7 +132,8 @@ def test_an_outage_is_never_a_missing_measurement(store, monkeypatch, work):
 def test_an_outage_is_never_a_missing_neighbour_list_or_version(store, go_down, monkeypatch):
     (store.root / "bucket/train.csv").write_text("path,speaker\n0.wav,ann\n1.wav,bob")
     (store.root / "bucket/dev.csv").write_text("path,speaker\n2.wav,bob")
-    assert (corpus := fastio.Corpus("s3://bucket/dev.csv")).speaker_map["bob"] == 1
+    corpus = fastio.Corpus("s3://bucket/dev.csv")
+    assert corpus.speaker_map["bob"] == 1
     monkeypatch.setenv("FASTIO_MAX_OUTAGE_SECONDS", "0.05")
     store.failures["bucket/train.csv"] = [503] * 999
     with pytest.raises(OutageError, match=r"train\.csv"):
@@ -200,18 +198,22 @@ def test_the_deadline_is_a_number(store, monkeypatch):
         remote.read(CLIP)
 
 
-def test_an_epoch_from_the_hub_resolves_each_shard_once_until_that_expires(store):
-    limits = fastio.Limits(max_window_bytes=64 << 10)
-    dataset = fastio.SpeechDataset(SHARDS, sample_rate=16000, limits=limits)
-    for seconds in (3600, 0.3):
-        store.redirect_seconds = seconds
-        remote.forget_redirects()
+def test_an_epoch_from_the_hub_resolves_each_shard_once_until_that_expires(store, monkeypatch):
+    monkeypatch.setattr(windows, "BLOCK_BYTES", 1)  # A request for each row.
+    dataset = fastio.SpeechDataset(SHARDS, sample_rate=16000)
+    batches = np.random.default_rng(0).permutation(ROWS).reshape(-1, 8).tolist()
+
+    def epoch():
         store.clear()
-        assert sorted(rows_of(dataset, shuffle=True)) == list(range(ROWS))
-        assert store.resolves == soak.SHARDS or seconds < 1
-        assert store.downloads > 3 * soak.SHARDS
-    time.sleep(0.3)
-    assert sorted(rows_of(dataset, shuffle=True)) == list(range(ROWS))
+        loader = DataLoader(dataset, batch_sampler=batches, collate_fn=fastio.collate)
+        assert [list(map(int, batch["ids"])) for batch in loader] == batches
+        return store.resolves
+
+    remote.forget_redirects()  # As on a rank that has not scanned the shards.
+    assert epoch() == soak.SHARDS and store.downloads > ROWS / 2
+    assert epoch() == 0
+    store.clock_ahead_seconds = store.redirect_seconds
+    assert epoch() == soak.SHARDS
 
 
 def test_a_redirect_to_a_shards_old_bytes_is_dropped(store):
