@@ -10,6 +10,8 @@ FLAGS = -std=c++17 -O1 -g -Icsrc -DFUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION \
 SOURCES = $(shell find csrc/audio csrc/cache -name '*.cpp') csrc/simd_level.cpp
 HEADERS = $(shell find csrc fuzz -name '*.h')
 TARGETS = $(basename $(notdir $(wildcard fuzz/*.cpp)))
+export FASTIO_TEST_FFMPEG ?= $(shell $(PYTHON) -c \
+	'from fastio.audio.decoders import ffmpeg_candidates; print(next(ffmpeg_candidates()))')
 ifneq ($(shell uname -m),x86_64)
 SOURCES := $(filter-out %_avx2.cpp %_avx512.cpp,$(SOURCES))
 endif
@@ -24,7 +26,7 @@ $(OUT)/corpus-cache:
 	mkdir -p $@
 
 $(OUT)/corpus-%:
-	$(PYTHON) -m fuzz.seeds $* $@
+	$(PYTHON) -m fuzz.seeds $@ $*
 
 $(OUT)/fuzz-%: $(OUT)/fuzz/%.o $(SOURCES:%.cpp=$(OUT)/%.o)
 	clang++ $(FLAGS) $^ -o $@

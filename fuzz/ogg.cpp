@@ -1,7 +1,6 @@
-// Opus goes through the system's libopus. Both codecs also go through the excerpts for libsndfile,
+// Besides their decoders, Opus and Vorbis go through the excerpts for libsndfile,
 // each of which must be a whole stream that holds the samples asked for.
 #include "audio/ogg/file.h"
-#include "audio/ogg/opus.h"
 #include "exercise.h"
 
 namespace {
@@ -27,8 +26,7 @@ void check_excerpts(const ogg::OggFile& file, int64_t first) {
 }  // namespace
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
-  static const bool has_libopus = !use_libopus("libopus.so.0").empty();
-  if (!has_libopus) std::abort();
+  fuzz::require_libraries();
   const AudioSource source{"", 0, int64_t(size), data};
   const int wanted_rate = size % 7 * 4000;
   try {
@@ -36,7 +34,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     if (!file) return 0;
     const AudioInfo info = file->info();
     for (const int64_t first : {int64_t{0}, info.samples / 2, info.samples - 1}) {
-      check_excerpts(*file, first);
+      if (file->codec() != CodecKind::kFlac) check_excerpts(*file, first);
     }
     if (const auto reader = open_audio(source, kLimits, wanted_rate)) {
       fuzz::read_span(*reader, 0, kAllChannels);

@@ -1,4 +1,4 @@
-"""Writes a fuzz target's first inputs: python -m fuzz.seeds TARGET FOLDER."""
+"""Writes the first inputs of fuzz targets: python -m fuzz.seeds FOLDER TARGET [TARGET ...]."""
 
 import sys
 from itertools import product
@@ -10,7 +10,8 @@ from tests.audio.flac_writer import STEREO_CODES, flac
 from tests.audio.libopus import encode, music
 from tests.audio.mp3_writer import LINBITS_TABLES, MODES, random_mp3
 from tests.audio.ogg_writer import repaged
-from tests.audio.signals import ID3V1_TAG, encoded, encoded_by_ffmpeg, id3v2_tag, voice
+from tests.audio.signals import ID3V1_TAG, encoded, encoded_by_ffmpeg, id3v2_tag, remuxed, voice
+from tests.audio.track_writer import matroska, mp4, track_of
 
 
 def wav_seeds():
@@ -27,6 +28,16 @@ def celt_seeds():
         packets = encode(music(channels)[9000 : 9000 + 6 * samples], samples, kbps)
         body = b"".join(len(packet).to_bytes(2, "little") + packet for packet in packets)
         yield bytes([number, 5 * number]) + body
+
+
+def pcm_seeds():
+    subtypes = ["PCM_S8", "PCM_16", "PCM_24", "PCM_32", "FLOAT", "DOUBLE", "ULAW", "ALAW"]
+    for format, subtype, channels in product(["AIFF", "AU", "NIST"], subtypes, [1, 2]):
+        is_rare = format == "NIST" and subtype not in ("PCM_16", "ULAW", "ALAW")
+        if not is_rare:
+            yield encoded(voice(40, channels), format, subtype)
+    for format in ["AIFF", "AU", "NIST"]:
+        yield encoded(voice(40), format, "PCM_16", endian="LITTLE")
 
 
 def flac_seeds():
@@ -61,8 +72,47 @@ def ogg_seeds():
     yield encoded_by_ffmpeg(short, "ogg", "libopus")
 
 
+def _short(format, codec, channels=1, **options):
+    """With enough packets for several seek points, and few bytes."""
+    encoder = {} if codec == "flac" else {"b": "6000"}
+    samples = voice(700 if codec == "flac" else 8500, channels, rate=8000)
+    return encoded_by_ffmpeg(samples, format, codec, rate=8000, encoder=encoder, **options)
+
+
+def adts_seeds():
+    for channels in [1, 2]:
+        content = _short("adts", "aac", channels)
+        yield from [content, id3v2_tag(9) + content + id3v2_tag(20) + content + ID3V1_TAG]
+
+
+def matroska_seeds():
+    for codec, options in product(["libopus", "aac", "flac"], [{}, {"live": "1"}]):
+        yield _short("matroska", codec, 2, cluster_time_limit="300", **options)
+    yield _short("matroska", "libopus", video="mpeg4")
+    yield remuxed(encoded(voice(3000), "OGG", compression_level=1.0), "webm")
+    track = track_of(_short("webm", "libopus"))
+    for lacing in ["xiph", "ebml"]:
+        yield matroska(track, lacing=lacing, padding_ns={10: 10**7}, seconds=1)
+    yield matroska(track._replace(packets=track.packets[:1] * 10), lacing="fixed", is_live=True) * 2
+    yield matroska(track._replace(milliseconds=[20 * i + i // 20 * 500 for i in range(60)]))
+
+
+def mp4_seeds():
+    fragments = ["frag_keyframe", "empty_moov+default_base_moof+global_sidx", "empty_moov"]
+    for codec in ["aac", "libopus", "flac"]:
+        yield _short("mp4", codec, 2)
+    for flags in fragments:
+        yield _short("mp4", "aac", movflags=flags, frag_duration="400000")
+    yield _short("mp4", "aac", video="mpeg4", movflags="empty_moov+omit_tfhd_offset")
+    yield _short("mov", "aac", video="mpeg4")
+    track = track_of(_short("mp4", "aac"))
+    yield mp4(track, edits=[(100, -1), (5000, 2112)], chunks=(1, 2), is_wide=True)
+    yield mp4(track, gapless=(2112, 128, 8000), durations=[1024, 9000] + [1024] * 8)
+
+
 if __name__ == "__main__":
-    target, folder = sys.argv[1:]
+    folder, *targets = sys.argv[1:]
     Path(folder).mkdir(parents=True, exist_ok=True)
-    for number, content in enumerate(globals()[f"{target}_seeds"]()):
-        Path(folder, f"seed-{number}").write_bytes(content)
+    for target in targets:
+        for number, content in enumerate(globals()[f"{target}_seeds"]()):
+            Path(folder, f"{target}-{number}").write_bytes(content)

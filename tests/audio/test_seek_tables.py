@@ -13,7 +13,7 @@ from fastio.audio import decoders
 from fastio.audio.decode import decode
 from fastio.audio.source import AudioSource
 from tests.audio.ogg_writer import join, noise_opus, split
-from tests.audio.signals import encoded, in_memory, voice
+from tests.audio.signals import bytes_read, encoded, in_memory, voice
 
 CONTENT = noise_opus(200)
 BYTES_PER_SECOND = len(CONTENT) / 200
@@ -40,10 +40,6 @@ def settled(path, content):
 
 def tables(cache):
     return list(cache.glob("seek-tables-v1/*/*"))
-
-
-def bytes_read():
-    return int(Path("/proc/thread-self/io").read_text().split()[1])
 
 
 def check_segment(path, offset, content=CONTENT, start_byte=0):

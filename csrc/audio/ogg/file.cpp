@@ -60,7 +60,7 @@ std::unique_ptr<OggFile> OggFile::open(const AudioSource& source, const AudioLim
   const std::optional<CodecKind> kind = find_codec(bytes, window, start);
   if (!kind) return nullptr;
   auto file = std::make_unique<OggFile>(std::move(bytes), start, *kind, limits, wanted_rate);
-  return file->contents_.codec == CodecKind::kOther ? nullptr : std::move(file);
+  return file->codec() == CodecKind::kOther ? nullptr : std::move(file);
 }
 
 OggFile::OggFile(ByteSource bytes, int64_t start, CodecKind kind, const AudioLimits& limits,

@@ -35,6 +35,7 @@ class OggFile {
   OggFile(ByteSource bytes, int64_t start, CodecKind kind, const AudioLimits& limits,
           int wanted_rate);
 
+  CodecKind codec() const { return contents_.codec; }
   AudioInfo info() const { return info_; }
   bool follows_wanted_rate() const { return info_.sample_rate != contents_.sample_rate; }
   bool has_end_mark() const { return !contents_.lacks_end; }
