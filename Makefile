@@ -41,11 +41,11 @@ lint: $(VENV)/built-for-tests
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-sanitize:
-	$(MAKE) -j2 -f tests/native/Makefile SANITIZE=address,undefined
+sanitize: $(VENV)/built-for-tests
+	$(MAKE) -j2 -f tests/native/Makefile SANITIZE=address,undefined PYTHON=$(BIN)/python run formats
 
-sanitize-threads:
-	$(MAKE) -j2 -f tests/native/Makefile SANITIZE=thread
+sanitize-threads: $(VENV)/built-for-tests
+	$(MAKE) -j2 -f tests/native/Makefile SANITIZE=thread PYTHON=$(BIN)/python run formats
 
 clean:
 	rm -rf $(VENV) build dist fastio/*.so *.egg-info

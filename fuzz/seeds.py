@@ -11,6 +11,7 @@ from tests.audio.libopus import encode, music
 from tests.audio.mp3_writer import LINBITS_TABLES, MODES, random_mp3
 from tests.audio.ogg_writer import repaged
 from tests.audio.signals import ID3V1_TAG, encoded, encoded_by_ffmpeg, id3v2_tag, remuxed, voice
+from tests.audio.sphere_writer import sphere_with_shorten
 from tests.audio.track_writer import matroska, mp4, track_of
 
 
@@ -108,6 +109,13 @@ def mp4_seeds():
     track = track_of(_short("mp4", "aac"))
     yield mp4(track, edits=[(100, -1), (5000, 2112)], chunks=(1, 2), is_wide=True)
     yield mp4(track, gapless=(2112, 128, 8000), durations=[1024, 9000] + [1024] * 8)
+
+
+def ffmpeg_seeds():
+    kinds = ["mp4 alac", "wv wavpack", "asf wmav2", "avi pcm_u8", "matroska mp2", "mpegts mp2"]
+    for kind in kinds:
+        yield encoded_by_ffmpeg(voice(12_000, 2), *kind.split(), rate=16000)
+    yield sphere_with_shorten((voice(3000) * 2**12).astype(np.int16))
 
 
 if __name__ == "__main__":

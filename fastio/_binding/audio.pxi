@@ -81,6 +81,16 @@ cdef extern from "audio/ffmpeg/library.h" nogil:
     void set_ffmpeg_candidates "fastio::ffmpeg::set_candidates"(vector[string])
 
 
+cdef extern from "audio/ffmpeg/clip.h" nogil:
+    cdef cppclass NativeFfmpegClip "fastio::ffmpeg::Clip":
+        @staticmethod
+        unique_ptr[NativeFfmpegClip] open(
+            const AudioSource&, const AudioLimits&
+        ) except +raise_python_error
+        AudioInfo info()
+        vector[float] read(SampleSpan) except +raise_python_error
+
+
 cdef extern from "audio/seek_table.h" nogil:
     void native_set_seek_table_store "fastio::set_seek_table_store"(const string&, int64_t)
 
@@ -212,6 +222,44 @@ def open_ogg(source, limits, int wanted_rate):
         return None
     ogg.source, ogg.audio = source, ogg.file.get().info()
     return ogg
+
+
+cdef class FfmpegFile:
+    """A clip that only FFmpeg reads. Made by `open_ffmpeg`; for one thread."""
+
+    cdef unique_ptr[NativeFfmpegClip] clip
+    cdef object source
+    cdef AudioInfo audio
+
+    def close(self):
+        self.clip.reset()
+        self.audio.samples = 0
+
+    def info(self):
+        return self.audio.sample_rate, self.audio.channels, self.audio.samples
+
+    def read(self, int64_t first, int64_t count):
+        """`[L, C]`."""
+        cdef SampleSpan span = span_within(first, count, self.audio.samples)
+        cdef vector[float] samples
+        with nogil:
+            samples = self.clip.get().read(span)
+        interleaved = np.array(<float[:samples.size()]>samples.data())
+        return interleaved.reshape(-1, self.audio.channels)
+
+
+def open_ffmpeg(source, limits):
+    """None if FFmpeg is missing."""
+    cdef AudioSource native_source
+    fill_source(native_source, source)
+    cdef AudioLimits native_limits = to_audio_limits(limits)
+    cdef FfmpegFile file = FfmpegFile()
+    with nogil:
+        file.clip = NativeFfmpegClip.open(native_source, native_limits)
+    if not file.clip:
+        return None
+    file.source, file.audio = source, file.clip.get().info()
+    return file
 
 
 def use_libopus(bytes path not None):

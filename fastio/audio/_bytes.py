@@ -1,4 +1,4 @@
-"""A clip's encoded bytes, in the forms that decoding libraries take."""
+"""A clip's encoded bytes, as a file for libsndfile."""
 
 import io
 import os
@@ -14,8 +14,6 @@ class ClipBytes(io.RawIOBase):
         self.is_in_memory = source.data is not None
         self._start = source.start_byte
         self._position = 0
-        self.name = "clip.flac" if source.path.lower().endswith(".flac") else "clip"
-        """A hint to FFmpeg, which cannot tell a FLAC stream that starts mid-frame without it."""
         self._descriptor: int | None = None
         self.whole_file: int | None = None
         """The descriptor, if the clip is all of a file."""

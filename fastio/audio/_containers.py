@@ -11,7 +11,6 @@ MIN_PLACEHOLDER_BYTES = 0x7F000000
 
 _ASF_HEADER = bytes.fromhex("3026b2758e66cf11a6d900aa0062ce6c")
 _ASF_DATA = bytes.fromhex("3626b2758e66cf11a6d900aa0062ce6c")
-_EBML_HEADER, _MATROSKA_SEGMENT = bytes.fromhex("1a45dfa3"), bytes.fromhex("18538067")
 _FLV_FILE_SIZE = re.compile(rb"\0\x08filesize\0(.{8})", re.DOTALL)
 _MAX_CHUNKS = 100_000
 
@@ -23,10 +22,6 @@ def require_stated_size(content: ClipBytes) -> None:
         end = _caf_end(content)
     elif head.startswith(_ASF_HEADER):
         end = _asf_end(content, head)
-    elif head.startswith(_EBML_HEADER):
-        end = _matroska_end(head)
-    elif head[4:8] == b"ftyp":
-        end = _mp4_end(content)
     elif head.startswith(b"RIFF") and head[8:12] == b"AVI ":
         size = int.from_bytes(head[4:8], "little")
         end = 8 + size if size < MIN_PLACEHOLDER_BYTES else 0
@@ -57,28 +52,3 @@ def _asf_end(content: ClipBytes, head: bytes) -> int:
     start = int.from_bytes(head[16:24], "little")
     data = content.read_at(start, 24)
     return start + (int.from_bytes(data[16:], "little") if data.startswith(_ASF_DATA) else 0)
-
-
-def _matroska_end(head: bytes) -> int:
-    """The end of the segment. A size takes one more byte than it has leading zero bits."""
-    start = head.find(_MATROSKA_SEGMENT) + 4
-    if not 4 < start < len(head) - 8:
-        return 0
-    width = 9 - head[start].bit_length()
-    unknown = (1 << 7 * width) - 1
-    size = int.from_bytes(head[start : start + width], "big") & unknown
-    return 0 if size == unknown else start + width + size
-
-
-def _mp4_end(content: ClipBytes) -> int:
-    """The end of the last box of media. A fragmented file has no other promise of its length."""
-    position = end = 0
-    for _ in range(_MAX_CHUNKS):
-        box = content.read_at(position, 16)
-        size = int.from_bytes(box[8:] if box.startswith(b"\0\0\0\1") else box[:4], "big")
-        if len(box) < 8 or size < 8:  # 0: to the end of the file
-            break
-        position += size
-        if box[4:8] in (b"mdat", b"moof"):
-            end = position
-    return end

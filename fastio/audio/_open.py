@@ -65,7 +65,7 @@ def _open_with_library(
         return OggClip(ogg)
     content = cleanup.enter_context(ClipBytes(source))
     require_stated_size(content)
-    clip = open_with_sndfile(content, cleanup) or open_with_ffmpeg(content, limits, cleanup)
+    clip = open_with_sndfile(content, cleanup) or open_with_ffmpeg(source, content, limits, cleanup)
     _core.check_audio_format(clip.sample_rate, clip.channels, limits)
     if clip.samples <= 0:
         raise AudioError("it holds no samples")

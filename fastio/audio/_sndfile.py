@@ -1,4 +1,4 @@
-"""AIFF, SPHERE, compressed WAV and the other formats of libsndfile."""
+"""Compressed WAV, W64, CAF and the other formats of libsndfile."""
 
 import os
 import re
@@ -84,17 +84,14 @@ def open_with_sndfile(content: ClipBytes, cleanup: ExitStack) -> SndfileClip | N
     # It guesses the length of MPEG audio from the first frame, and stops there.
     if file.frames == _UNKNOWN_LENGTH or file.subtype.startswith("MPEG"):
         return None
-    _check_whole(file, content.read_at(0, 1024))
+    _check_whole(file)
     return SndfileClip(file, content)
 
 
-def _check_whole(file: soundfile.SoundFile, head: bytes) -> None:
-    promises = _SHORTENED.findall(file.extra_info)
-    if file.format == "NIST":
-        promises += [(count, file.frames) for count in re.findall(rb"sample_count -i (\d+)", head)]
-    # Some writers of SPHERE count the samples of all channels together.
-    for promised, found in ((int(promised), int(found)) for promised, found in promises):
-        if found < promised < MIN_PLACEHOLDER_BYTES and promised != found * file.channels:
+def _check_whole(file: soundfile.SoundFile) -> None:
+    for sizes in _SHORTENED.findall(file.extra_info):
+        promised, found = map(int, sizes)
+        if found < promised < MIN_PLACEHOLDER_BYTES:
             raise AudioError(
                 f"the file is cut off: it holds {found / promised:.1%} of what its header promises"
             )

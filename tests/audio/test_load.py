@@ -1,3 +1,4 @@
+import io
 import multiprocessing
 import os
 import re
@@ -24,10 +25,12 @@ from tests.audio.signals import decoded, encoded, encoded_by_ffmpeg, in_memory, 
 STEREO = voice(32_000, 2)
 
 
-@pytest.fixture(scope="module", params=["WAV", "FLAC", "MP3", "AIFF", "OGG", "M4A"])
+@pytest.fixture(scope="module", params=["WAV", "FLAC", "MP3", "AIFF", "OGG", "W64", "ALAC", "MKA"])
 def content(request):
     """Two seconds of stereo for each decoder."""
-    if request.param == "M4A":
+    if request.param == "MKA":
+        return encoded_by_ffmpeg(STEREO, "matroska", "flac", rate=16000)
+    if request.param == "ALAC":
         return encoded_by_ffmpeg(STEREO, "mp4", "alac", rate=16000)
     return encoded(STEREO, request.param)
 
@@ -48,6 +51,25 @@ def test_shapes_and_channels(path):
     assert torch.equal(fastio.load(path, channel=1)[0], both[1])
     with pytest.raises(AudioError, match="no channel 2"):
         fastio.load(path, channel=2)
+
+
+def test_bytes_and_open_files(content, path):
+    expected = fastio.load(path, offset=1)[0]
+    inside_more = io.BytesIO(b"junk" + content)
+    inside_more.seek(4)
+    with open(path, "rb") as file:
+        kinds = [bytes, bytearray, memoryview, io.BytesIO]
+        for source in [*(kind(content) for kind in kinds), inside_more, file, os.fsencode(path)]:
+            assert torch.equal(fastio.load(source, offset=1)[0], expected)
+
+
+def test_what_is_no_file_gives_a_short_error(tmp_path):
+    for source in [b"no audio " * 30_000, io.BytesIO(b"text"), io.BytesIO(), b""]:
+        with pytest.raises(AudioError, match=r"^<(bytes|stream)>: .{10,200}$"):
+            fastio.load(source)
+    for source in [io.StringIO("text"), 3, None, STEREO]:
+        with pytest.raises(SettingError, match="'rb'"):
+            fastio.load(source)
 
 
 def test_one_channel_keeps_its_axis(tmp_path):

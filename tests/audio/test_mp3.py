@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+import fastio
 from fastio.audio.decode import decode
 from fastio.audio.probe import probe
 from fastio.audio.source import AudioSource
@@ -12,6 +13,7 @@ from fastio.errors import AudioError
 from tests.audio.mp3_writer import random_mp3
 from tests.audio.signals import (
     ID3V1_TAG,
+    bytes_read,
     decoded,
     encoded,
     encoded_by_ffmpeg,
@@ -164,9 +166,26 @@ def test_bad_files(content, cause):
         decoded(content)
 
 
-def bytes_read():
-    with open("/proc/thread-self/io") as counters:
-        return int(counters.readline().split()[1])
+def test_without_a_xing_frame_zeros_are_padding_or_a_broken_download():
+    half, long = len(UNTAGGED) // 2, UNTAGGED * 40
+    for content, padding in [(UNTAGGED, bytes(1000)), (long, bytes(32 << 10) + ID3V1_TAG)]:
+        assert probe(in_memory(content + padding)) == probe(in_memory(content))
+    zeroed = UNTAGGED[:half] + bytes(half)
+    for content in [zeroed, id3v2_tag(50_000) + zeroed + ID3V1_TAG, long + bytes(100_000)]:
+        with pytest.raises(AudioError, match=r"^clip: the file is cut off: .*zeros"):
+            probe(in_memory(content))
+
+
+@pytest.mark.parametrize("span", [{}, {"offset": 0}])
+def test_without_a_xing_frame_a_listed_duration_shows_a_cut(tmp_path, span):
+    (tmp_path / "whole.mp3").write_bytes(UNTAGGED[:-10])
+    (tmp_path / "cut.mp3").write_bytes(UNTAGGED[: len(UNTAGGED) * 2 // 3])
+    rows = [{"path": str(tmp_path / f"{name}.mp3"), "duration": 3} for name in ["whole", "cut"]]
+    corpus = fastio.Corpus.from_records([row | span for row in rows])
+    dataset = fastio.SpeechDataset(corpus, sample_rate=48000)
+    assert len(dataset[0]["audio"]) == pytest.approx(144_000, abs=2400)
+    with pytest.raises(AudioError, match=r"cut\.mp3: .* 3 s"):
+        dataset[1]
 
 
 def test_a_clip_is_read_once(tmp_path):

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fastio
 from fastio.audio.decode import ALL_CHANNELS, decode
+from fastio.audio.formats import AUDIO_SUFFIXES, is_audio
 from fastio.audio.probe import probe
 from fastio.audio.source import AudioSource
 from fastio.errors import AudioError, MissingDependencyError
@@ -26,9 +27,11 @@ SPEECH = voice(4 * 48000, 2, rate=48000)
 @pytest.mark.parametrize(
     ("format", "subtype"),
     [
-        *[(format, "PCM_16") for format in ("AIFF", "AU", "NIST", "W64", "CAF")],
+        *[(format, "PCM_16") for format in ("W64", "CAF")],
         *[("WAV", subtype) for subtype in ("MS_ADPCM", "IMA_ADPCM", "GSM610")],
         ("CAF", "ALAC_16"),
+        ("AIFF", "IMA_ADPCM"),
+        ("AU", "G721_32"),
     ],
 )
 def test_formats_of_libsndfile(format, subtype):
@@ -70,6 +73,24 @@ def test_formats_of_ffmpeg(format, codec, options):
     for first in [4800, 3 * 48000]:
         segment = decoded(content, offset=first / 48000, duration=0.5)
         assert_allclose(segment, expected[:, first : first + 24000], rtol=0, atol=0.03)
+
+
+@pytest.mark.parametrize(
+    ("suffix", "format", "codec", "video"),
+    [
+        (".3gp", "3gp", "aac", "mpeg4"),
+        (".mkv", "matroska", "libopus", "mpeg4"),
+        (".mov", "mov", "pcm_s16be", "mpeg4"),
+        (".wv", "wv", "wavpack", None),
+    ],
+)
+def test_what_counts_as_audio(tmp_path, suffix, format, codec, video):
+    content = encoded_by_ffmpeg(SPEECH[:48000], format, codec, video=video)
+    assert suffix in AUDIO_SUFFIXES
+    assert is_audio(in_memory(content))
+    assert_allclose(decoded(content), SPEECH[:48000].T, atol=0.15)
+    assert not is_audio(in_memory(content[:60]))
+    assert not is_audio(in_memory(b"a.wav|some text\n" * 20))
 
 
 def amr(header=b"#!AMR\n", frame_type=b"\x3c", frame_bytes=31):

@@ -70,6 +70,7 @@ ODD_LAYOUTS = {
     "fmt last": wav(chunk(b"data", BODY), fmt()),
     "half a sample over": wav(fmt(), chunk(b"data", BODY + b"\1")),
     "size counts the header": wav(fmt(), chunk(b"data", BODY, len(PLAIN) - 8)),
+    "data size too large": wav(fmt(), chunk(b"data", BODY, 50 * len(BODY))),
     "ID3 tag": id3v2_tag(3000) + PLAIN,
 }
 

@@ -25,6 +25,7 @@ const Library* load(const std::string& path) {
   FIND(avcodec_version);
   FIND(av_log_set_level);
   FIND(av_mallocz);
+  FIND(av_free);
   FIND(av_strerror);
   FIND(av_opt_set);
   FIND(av_opt_find);
@@ -32,6 +33,8 @@ const Library* load(const std::string& path) {
   FIND(av_frame_free);
   FIND(av_packet_alloc);
   FIND(av_packet_free);
+  FIND(av_packet_unref);
+  FIND(avcodec_find_decoder);
   FIND(avcodec_find_decoder_by_name);
   FIND(avcodec_parameters_alloc);
   FIND(avcodec_parameters_free);
@@ -42,6 +45,14 @@ const Library* load(const std::string& path) {
   FIND(avcodec_send_packet);
   FIND(avcodec_receive_frame);
   FIND(avcodec_flush_buffers);
+  FIND(avio_alloc_context);
+  FIND(avio_context_free);
+  FIND(avformat_alloc_context);
+  FIND(avformat_open_input);
+  FIND(avformat_find_stream_info);
+  FIND(avformat_close_input);
+  FIND(av_read_frame);
+  FIND(av_seek_frame);
 #undef FIND
   const unsigned version = av.avcodec_version() >> 16;
   if (version < kOldestVersion || version > kNewestVersion) return nullptr;

@@ -2,6 +2,7 @@
 // is a packet's number in those tables, or else their count plus the byte of a fragment.
 #include <cmath>
 #include <map>
+#include <utility>
 
 #include "audio/track/mp4_header.h"
 #include "error.h"
@@ -285,17 +286,18 @@ class Mp4 final : public Container {
 }  // namespace
 
 std::unique_ptr<Container> parse_mp4(ByteWindow& file) {
-  constexpr int kMaxBoxesBeforeMovie = 4096;
+  constexpr int kMaxBoxes = 100'000;
   Box box = box_at(file, 0, file.size());
   const bool is_certain = box.name == name("ftyp");
-  for (int i = 0; box && i < kMaxBoxesBeforeMovie; ++i, box = box_at(file, box.end, file.size())) {
+  bool has_movie = false;
+  // This goes on past a track of another codec, since FFmpeg would not tell of a cut.
+  for (int i = 0; box && i < kMaxBoxes; ++i, box = box_at(file, box.end, file.size())) {
+    const bool is_movie = box.name == name("moov");
     if (box.end > file.size()) {
-      if (is_certain && (box.name == name("moov") || box.name == name("mdat"))) {
-        fail_cut_off(file.size(), box.end);
-      }
-    } else if (box.name == name("moov")) {
-      std::optional<Header> header = parse_header(file, box);
-      return header ? std::make_unique<Mp4>(std::move(*header)) : nullptr;
+      const bool is_needed = is_movie || box.name == name("mdat") || box.name == name("moof");
+      if (is_certain && is_needed) fail_cut_off(file.size(), box.end);
+    } else if (is_movie && !std::exchange(has_movie, true)) {
+      if (auto header = parse_header(file, box)) return std::make_unique<Mp4>(std::move(*header));
     }
   }
   return nullptr;
