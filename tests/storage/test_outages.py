@@ -204,6 +204,7 @@ def test_an_epoch_from_the_hub_resolves_each_shard_once_until_that_expires(store
     batches = np.random.default_rng(0).permutation(ROWS).reshape(-1, 8).tolist()
 
     def epoch():
+        dataset.release_buffers()
         store.clear()
         loader = DataLoader(dataset, batch_sampler=batches, collate_fn=fastio.collate)
         assert [list(map(int, batch["ids"])) for batch in loader] == batches
