@@ -21,10 +21,10 @@ Twiddle<float> root_of_unity(double numerator, int denominator) {
   return {float(std::cos(angle)), float(std::sin(angle))};
 }
 
-BlockFft::BlockFft(int points) : points_(points) {
+BlockFft::BlockFft(int points, int widest_even_radix) : points_(points) {
   if (points < 1) throw std::invalid_argument("a block needs at least one point");
   int size = points;
-  for (int radix : {4, 2, 3, 5, 7, 11, 13, 17, 19, 23, 29, kLargestRadix}) {
+  for (int radix : {widest_even_radix, 4, 2, 3, 5, 7, 11, 13, 17, 19, 23, 29, kLargestRadix}) {
     for (; size % radix == 0; size /= radix) {
       radices_.push_back(radix);
       std::vector<Twiddle<float>>& pass = twiddles_.emplace_back();

@@ -22,7 +22,8 @@ struct BlockFftPlan {
 class BlockFft {
  public:
   // `points` has no prime factor over kLargestRadix.
-  explicit BlockFft(int points);
+  // The convolver's kernel needs passes of 4 and 2 alone, and so a `widest_even_radix` of 4.
+  explicit BlockFft(int points, int widest_even_radix = 8);
   BlockFft(const BlockFft&) = delete;
 
   BlockFftPlan plan() const { return {points_, radices_.data(), twiddle_pointers_.data()}; }

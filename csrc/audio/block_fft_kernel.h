@@ -33,14 +33,11 @@ FASTIO_INLINE void butterfly(Complex<float> (&x)[7]) {
 template <int kRadix>
 void run_pass(Complex<float>* points, int count, int size, const Twiddle<float>* twiddles) {
   const int64_t stride = size / kRadix;
-  const auto step = [&](Complex<float> * at, auto twiddle) __attribute__((always_inline)) {
-    Complex<float> x[kRadix];
-#pragma GCC unroll 8
-    for (int q = 0; q < kRadix; ++q) x[q] = at[q * stride];
-    butterfly(x);
-    at[0] = x[0];
-#pragma GCC unroll 8
-    for (int q = 1; q < kRadix; ++q) at[q * stride] = twiddle(x[q], q);
+  const auto step = [&](Complex<float>* at, auto twiddle) __attribute__((always_inline)) {
+    fastio::transform<float, kRadix>([&](int q) FASTIO_INLINE_LAMBDA { return at[q * stride]; },
+                                     [&](int q, Complex<float> value) FASTIO_INLINE_LAMBDA {
+                                       at[q * stride] = q ? twiddle(value, q) : value;
+                                     });
   };
   for (Complex<float>* group = points; group < points + count; group += size) {
     step(group, [](Complex<float> value, int) { return value; });
@@ -85,11 +82,12 @@ void run_odd_pass(int radix, Complex<float>* points, int count, int size,
 
 // From natural to digit-reversed order. Depth first, until a part fits in the L1 cache.
 void transform(const BlockFftPlan& plan, Complex<float>* points, int count, int pass = 0) {
-  constexpr decltype(&run_pass<2>) kPasses[] = {nullptr,     nullptr,     run_pass<2>, run_pass<3>,
-                                                run_pass<4>, run_pass<5>, nullptr,     run_pass<7>};
+  constexpr decltype(&run_pass<2>) kPasses[] = {nullptr,     nullptr,     run_pass<2>,
+                                                run_pass<3>, run_pass<4>, run_pass<5>,
+                                                nullptr,     run_pass<7>, run_pass<8>};
   for (int size = count; size > 1; ++pass) {
     const int radix = plan.radices[pass];
-    if (radix <= 7) {
+    if (radix <= 8) {
       kPasses[radix](points, count, size, plan.twiddles[pass]);
     } else {
       run_odd_pass(radix, points, count, size, plan.twiddles[pass]);

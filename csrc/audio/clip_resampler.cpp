@@ -12,7 +12,7 @@ namespace {
 
 constexpr double kZeroCrossings = 6, kRolloff = 0.99;
 // A table shorter than this is repeated, so that each call of the kernel has enough to do.
-constexpr int kFewestTableResults = 64;
+constexpr int kFewestTableResults = 128;
 
 int64_t rounded_up(int64_t value, int64_t multiple) {
   return (value + multiple - 1) / multiple * multiple;
@@ -98,6 +98,7 @@ SampleSpan SincResampler::input_of(SampleSpan wanted) const {
 
 void SincResampler::run(ClipSpan in, SampleSpan wanted, float* out) const {
   const ResampleKernel& kernel = resample_kernel();
+  const SumTaps sum_taps = out_period_ == 1 ? kernel.sum_equal_taps : kernel.sum_taps;
   const int64_t size = first_inputs_.size(), end = wanted.first + wanted.count;
   thread_local Scratch scratch;
   for (int64_t done = wanted.first / kSincGroup * kSincGroup; done < end;) {
@@ -109,8 +110,7 @@ void SincResampler::run(ClipSpan in, SampleSpan wanted, float* out) const {
     const float* const input = with_silence_around(
         in.samples, in.span.count, needed.first - in.span.first, needed.count, spare + piece.count);
     write_within(piece, wanted, out, spare, [&](float* results) {
-      kernel.sum_taps(input, &first_inputs_[row], &weights_[row * taps_], taps_, piece.count,
-                      results);
+      sum_taps(input, &first_inputs_[row], &weights_[row * taps_], taps_, piece.count, results);
     });
     done += piece.count;
   }

@@ -21,7 +21,7 @@ const ConvolveKernel& chosen_kernel() {
 }
 
 struct Tables {
-  explicit Tables(int points) : fft(points / 4), twiddles(points / 4 * 6) {
+  explicit Tables(int points) : fft(points / 4, 4), twiddles(points / 4 * 6) {
     for (int bin = 0; bin < points / 4; ++bin) {
       const int slot = fft.slot_of(bin);
       for (int lane = 1; lane < 4; ++lane) {

@@ -4,6 +4,10 @@
 
 #include <cstring>
 
+#if defined(__AVX2__)
+#include <immintrin.h>
+#endif
+
 #include "audio/pcm.h"
 #include "audio/reader.h"
 
@@ -38,16 +42,33 @@ void convert_each(const uint8_t* __restrict in, int64_t count, float* __restrict
   for (int64_t i = 0; i < count; ++i) out[i] = decode(in + i * kBytes);
 }
 
+// Compilers find no good shuffle for three bytes by themselves.
+template <bool kBigEndian>
+void convert_24(const uint8_t* in, int64_t count, float* out) {
+  int64_t done = 0;
+#if defined(__AVX2__)
+  // Each half is read as sixteen bytes, of which it uses twelve.
+  const __m256i order = _mm256_broadcastsi128_si256(
+      kBigEndian ? _mm_setr_epi8(-1, 2, 1, 0, -1, 5, 4, 3, -1, 8, 7, 6, -1, 11, 10, 9)
+                 : _mm_setr_epi8(-1, 0, 1, 2, -1, 3, 4, 5, -1, 6, 7, 8, -1, 9, 10, 11));
+  for (; done + 10 <= count; done += 8) {
+    const auto half = [&](int first) {
+      return reinterpret_cast<const __m128i*>(in + 3 * (done + first));
+    };
+    const __m256i values = _mm256_shuffle_epi8(_mm256_loadu2_m128i(half(4), half(0)), order);
+    _mm256_storeu_ps(out + done, _mm256_cvtepi32_ps(values) * 0x1p-31f);
+  }
+#endif
+  convert_each<3>(in + 3 * done, count - done, out + done, [](const uint8_t* sample) {
+    return static_cast<int32_t>(load_top_aligned<uint32_t>(sample, 3, kBigEndian)) * 0x1p-31f;
+  });
+}
+
 void convert_signed(PcmEncoding encoding, const uint8_t* in, int64_t count, float* out) {
   const int bytes = encoding.bytes;
   if (!encoding.big_endian) {
     if (bytes == 2) return convert_native<int16_t>(in, count, 0x1p-15f, out);
     if (bytes == 4) return convert_native<int32_t>(in, count, 0x1p-31f, out);
-    if (bytes == 3) {
-      return convert_each<3>(in, count, out, [](const uint8_t* sample) {
-        return static_cast<int32_t>(load_top_aligned<uint32_t>(sample, 3, false)) * 0x1p-31f;
-      });
-    }
   }
   if (encoding.big_endian && bytes == 2) {
     return convert_each<2>(in, count, out, [](const uint8_t* sample) {
@@ -56,11 +77,8 @@ void convert_signed(PcmEncoding encoding, const uint8_t* in, int64_t count, floa
       return static_cast<int16_t>(stored << 8 | stored >> 8) * 0x1p-15f;
     });
   }
-  if (encoding.big_endian && bytes == 3) {
-    return convert_each<3>(in, count, out, [](const uint8_t* sample) {
-      return static_cast<int32_t>(load_top_aligned<uint32_t>(sample, 3, true)) * 0x1p-31f;
-    });
-  }
+  if (bytes == 3)
+    return (encoding.big_endian ? convert_24<true> : convert_24<false>)(in, count, out);
   for (int64_t i = 0; i < count; ++i) {
     const auto value = load_top_aligned<uint64_t>(in + i * bytes, bytes, encoding.big_endian);
     out[i] = static_cast<int64_t>(value) * 0x1p-63f;

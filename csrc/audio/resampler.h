@@ -42,14 +42,17 @@ struct ResamplePlan {
 
 constexpr int kSincGroup = 8;
 
+// Result i weighs `taps` samples from in + first_inputs[i] - first_inputs[0] on by row i of
+// `weights`. `taps` and `count` are multiples of kSincGroup.
+using SumTaps = void (*)(const float* in, const int64_t* first_inputs, const float* weights,
+                         int64_t taps, int64_t count, float* out);
+
 struct ResampleKernel {
   int blocks;  // converted by one call
   // `in` starts a margin early. `work` is aligned, with a float per block and point of each side.
   void (*run)(const ResamplePlan& plan, const float* in, float* out, void* work);
-  // Result i weighs `taps` samples from in + first_inputs[i] - first_inputs[0] on by row i of
-  // `weights`. `taps` and `count` are multiples of kSincGroup.
-  void (*sum_taps)(const float* in, const int64_t* first_inputs, const float* weights, int64_t taps,
-                   int64_t count, float* out);
+  SumTaps sum_taps;
+  SumTaps sum_equal_taps;  // where all rows of weights are equal
 };
 
 extern const ResampleKernel kBaselineResampleKernel, kAvx2ResampleKernel;
