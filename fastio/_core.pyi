@@ -281,3 +281,17 @@ def pick_strings(
     data: bytes | bytearray, bounds: NDArray[np.int64], rows: Sequence[int]
 ) -> list[str]: ...
 def file_stem(path: str) -> str: ...
+def gather_spans(
+    data: bytes | bytearray, starts: NDArray[np.int64], ends: NDArray[np.int64]
+) -> tuple[bytes, NDArray[np.int64]]: ...
+def split_json_objects(
+    data: bytes, bounds: NDArray[np.int64], max_columns: int
+) -> (
+    tuple[
+        list[tuple[str, int, tuple[bytes, NDArray[np.int64]], NDArray[np.bool_]]], NDArray[np.bool_]
+    ]
+    | None
+): ...
+def only_json_items(
+    data: bytes, bounds: NDArray[np.int64]
+) -> tuple[bytes, NDArray[np.int64]] | None: ...

@@ -7,7 +7,7 @@ OUT ?= build/fuzz
 
 FLAGS = -std=c++17 -O1 -g -Icsrc -DFUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION \
 	-fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all
-SOURCES = $(shell find csrc/audio csrc/cache -name '*.cpp') csrc/simd_level.cpp
+SOURCES = $(shell find csrc/audio csrc/cache csrc/manifest -name '*.cpp') csrc/simd_level.cpp
 HEADERS = $(shell find csrc fuzz -name '*.h')
 TARGETS = $(basename $(notdir $(wildcard fuzz/*.cpp)))
 export FASTIO_TEST_FFMPEG ?= $(shell $(PYTHON) -c \
@@ -22,7 +22,7 @@ endif
 $(TARGETS): %: $(OUT)/fuzz-% | $(OUT)/corpus-%
 	$< -max_total_time=$(SECONDS) -timeout=20 -len_control=0 -artifact_prefix=$(OUT)/$*- $(OUT)/corpus-$*
 
-$(OUT)/corpus-cache:
+$(OUT)/corpus-cache $(OUT)/corpus-json:
 	mkdir -p $@
 
 $(OUT)/corpus-%:

@@ -289,11 +289,11 @@ class Corpus:
             )
         # Without suffixes, the two sides of a call draw the same number.
         steps = self._table.without_numbers("id_suffixes").ids_in_steps()
-        ids = (name for ids in steps for name in ids)
-        digests = (hashlib.blake2b(os.fsencode(f"{seed}\0{name}")).digest()[:8] for name in ids)
-        draws = np.fromiter(digests, "S8", len(self))
-        held = np.zeros(len(self), bool)
-        held[np.argsort(draws, kind="stable")[: int(count)]] = True
+        salted = hashlib.blake2b(f"{seed}\0".encode())
+        draws = np.frombuffer(b"".join(_draws(salted, ids) for ids in steps), ">u8").astype("=u8")
+        last = np.partition(draws, int(count) - 1)[int(count) - 1]
+        held = draws < last
+        held[np.flatnonzero(draws == last)[: int(count) - held.sum()]] = True
         return self.select(np.flatnonzero(~held)), self.select(np.flatnonzero(held))
 
     def joined(
@@ -343,6 +343,16 @@ class Corpus:
             wrong = lowest if lowest < -count else highest
             raise IndexError(f"row {wrong} is outside a corpus of {count} rows")
         return [index % count for index in indices] if lowest < 0 else indices
+
+
+def _draws(salted: "hashlib.blake2b", ids: list[str]) -> bytes:
+    """Eight bytes for each id. Copying a hash takes half as long as making one."""
+    digests = []
+    for name in ids:
+        digest = salted.copy()
+        digest.update(name.encode("utf-8", "surrogateescape"))
+        digests.append(digest.digest())
+    return np.frombuffer(b"".join(digests), "S8")[:: salted.digest_size // 8].tobytes()
 
 
 def _precomputed_table(folder: Any) -> Table:

@@ -70,7 +70,8 @@ class Reading:
     @property
     def choices(self) -> dict[str, Any]:
         """All but the source that decides the rows."""
-        return {**vars(self), **vars(self.options), "source": None, "options": None, "inputs": None}
+        others = dict.fromkeys(["source", "options", "inputs", "applied"])
+        return {**vars(self), **vars(self.options), **others}
 
     @contextmanager
     def mirrored(self, inputs: Inputs) -> Iterator[tuple[Any, Options, Mirror]]:
@@ -85,6 +86,8 @@ class Reading:
             name, chunks, accounts = read_source(source, options)
             scan_sharded_manifests(source, options)
             table = build_table(chunks, name, options, self.numberings, mirror)
+            if options.encoding and "encoding" not in options.applied:
+                raise SettingError(f"{name} has no text files, so encoding cannot apply")
             for account in accounts:
                 account.check(table, mirror.restore)
         read = partial(self._training_table, inputs)

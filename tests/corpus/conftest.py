@@ -2,6 +2,7 @@ import warnings
 
 import pytest
 
+from fastio.corpus.parse import delimited
 from fastio.errors import FastioWarning
 
 
@@ -18,3 +19,10 @@ def cache(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.mktemp("cache")
     monkeypatch.setenv("FASTIO_CACHE_DIR", str(folder))
     return folder
+
+
+@pytest.fixture(params=["small", "large"])
+def either_size(request, monkeypatch):
+    """A large table is split a block at a time, and its cells are Arrow's."""
+    if request.param == "large":
+        monkeypatch.setattr(delimited, "_MIN_BYTES_FOR_ARROW", 0)

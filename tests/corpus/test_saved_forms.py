@@ -6,7 +6,7 @@ import io
 import json
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from fastio import Corpus, Limits
@@ -16,6 +16,8 @@ from fastio.errors import CorpusError, FastioWarning
 from tests.corpus.helpers import write, write_clip, write_lines
 
 TEXTS = ["Héllo, “you”; there", "2024-01-02", 'He said "no" \u2028 twice', "NA"]
+pytestmark = pytest.mark.usefixtures("either_size")
+
 NAMES = [f"c{n}" for n in range(4)]
 
 
@@ -211,7 +213,7 @@ def test_limits_refuse_and_can_be_raised(root):
     assert len(Corpus(path, limits=Limits(max_line_bytes=200_003))[1].text) == 200_000
 
 
-@settings(deadline=None, database=None)
+@settings(deadline=None, database=None, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.text("aé𝄞\r\n"), st.sampled_from(["utf-8", "utf-16", "utf-32"]), st.integers(4, 9))
 def test_blocks_split_anywhere_give_pythons_lines(root, text, encoding, size):
     path = write(root / "text", f"a{text}a".encode(encoding))

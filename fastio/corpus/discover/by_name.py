@@ -3,7 +3,7 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -69,6 +69,15 @@ class ClipFinder:
         self, prefixes: list[str], names: list[str], are_ids: bool
     ) -> dict[int, str] | None:
         """The ids whose clips have another extension; None if no clip is where it is expected."""
+        if len(set(prefixes)) == 1:  # The usual cases need no look at each row.
+            if (listing := self._listing(prefixes[0])).issuperset(names):
+                return {}
+            if (
+                not (are_ids and listing)
+                and listing.isdisjoint(names)
+                and "/" not in "".join(names)
+            ):
+                return None
         changed, is_any_there = {}, False
         by_stem: dict[str, dict[str, str]] = {}
         for place, (prefix, path) in enumerate(zip(prefixes, names, strict=True)):
@@ -96,11 +105,12 @@ class ClipFinder:
 
     def _search(self, origin: Origin, names: list[str]) -> dict[int, str]:
         root = self._root(origin)
-        keys = [stem(name) if is_audio_name(name) else name for name in names]
         if root not in self._below:
-            self._below[root] = _clips_below(root, set(keys))
+            self._below[root] = _clips_below(root, map(_key, names))
         found = {}
-        for place, (name, key) in enumerate(zip(names, keys, strict=True)):
+        for place, name in enumerate(names if self._below[root] else ()):
+            if (key := _key(name)) not in self._below[root]:
+                continue
             # The folders of an id count, and so does an extension that the manifest gave.
             is_id = origin.are_ids or not is_audio_name(name)
             ending = f"/{name.rpartition('/')[0]}/{key}".replace("//", "/") if is_id else f"/{name}"
@@ -120,7 +130,7 @@ class ClipFinder:
         return found
 
 
-def _clips_below(root: Path, wanted: set[str]) -> dict[str, list[str]]:
+def _clips_below(root: Path, wanted: Iterable[str]) -> dict[str, list[str]]:
     """By their stems. The root may be a whole disk, so a search that finds nothing is cut short."""
     clips: dict[str, list[str]] = defaultdict(list)
     with suppress(CorpusError):
@@ -129,10 +139,14 @@ def _clips_below(root: Path, wanted: set[str]) -> dict[str, list[str]]:
                 clips[stem(name)].append(prefix + name)
             if prefix.count("/") >= _MAX_DEPTH:
                 folders.clear()
-            if number == _FOLDERS_TRIED and wanted.isdisjoint(clips):
+            if number == _FOLDERS_TRIED and clips.keys().isdisjoint(wanted):
                 break
         return clips
     return {}
+
+
+def _key(name: str) -> str:
+    return stem(name) if is_audio_name(name) else name
 
 
 def _preference(name: str) -> tuple[int, str]:

@@ -3,7 +3,7 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from itertools import product, takewhile
 from pathlib import Path
@@ -58,7 +58,7 @@ def origins_of(
     else:
         absolute = np.frombuffer(paths.data, np.uint8)[paths.bounds[:-1]] == ord("/")
     # One list may have both `a.wav` and `wavs/b.wav`.
-    bare = np.array(["/" not in path for path in paths]) if subfolders else np.False_
+    bare = paths.last_of("/") < paths.bounds[:-1] if subfolders else np.False_
     masks = {"nested": ~absolute & ~bare, "bare": ~absolute & bare, "absolute": absolute}
     kinds = [kind for kind, mask in masks.items() if mask.any()]
     positions = np.zeros(len(paths), np.int32)
@@ -117,6 +117,9 @@ class _Paths(NamedTuple):
     column: Strings
     rows: Indices | range
 
+    def to_list(self) -> list[str]:
+        return self.column.pick(np.asarray(self.rows).tolist())
+
 
 def _grouped(paths: Strings, positions: NDArray[np.int32] | None, count: int) -> list[_Paths]:
     if positions is None:
@@ -165,34 +168,34 @@ def _relocate(
     positions: NDArray[np.int32] | None,
     audio_root: Path,
 ) -> tuple[Strings, tuple[Root, ...], NDArray[np.int32]]:
-    def split() -> Iterator[tuple[int, str, str]]:
-        numbers = [0] * len(paths) if positions is None else positions.tolist()
-        for number, path in zip(numbers, paths, strict=True):
-            cut = path.rfind("/") + 1
-            yield number, path[:cut], path[cut:]
+    starts, cuts, ends = paths.bounds[:-1], paths.last_of("/") + 1, paths.bounds[1:]
+    folders, codes = paths.parts(starts, cuts).encode_as_dictionary()
+    pairs = codes.astype(np.int64) * len(origins) + (0 if positions is None else positions)
+    # A group is one origin's rows in one folder.
+    keys, firsts, groups = np.unique(pairs, return_index=True, return_inverse=True)
+    rows = np.split(np.argsort(groups, kind="stable"), np.cumsum(np.bincount(groups))[:-1])
+    names = paths.parts(cuts, ends)
+    files: list[dict[str, _Paths]] = [{} for _ in origins]
+    group_of: dict[tuple[int, str], int] = {}
+    for group in np.argsort(firsts).tolist():
+        code, number = divmod(int(keys[group]), len(origins))
+        files[number][folders[code]] = _Paths(names, rows[group])
+        group_of[number, folders[code]] = group
 
-    files: list[dict[str, list[str]]] = [defaultdict(list) for _ in origins]
-    for number, folder, name in split():
-        files[number][folder].append(name)
     roots: dict[Root, int] = {}
-    places: dict[tuple[int, str], tuple[str, int]] = {}
+    dropped, numbers = np.zeros(len(keys), np.int64), np.zeros(len(keys), np.int32)
     for number, (origin, own) in enumerate(zip(origins, files, strict=True)):
         moves = _moves(own, audio_root, origin.subfolders) if isinstance(origin, Origin) else {}
         for folder in own:
             start, prefix = moves.get(folder, ("", ""))
             root = origin if isinstance(origin, Root) else Root(prefix, str(origin.folder))
-            places[number, folder] = folder[len(start) :], roots.setdefault(root, len(roots))
-    del files
-    stored, numbers = [], []
-    for number, folder, name in split():
-        kept, root_number = places[number, folder]
-        stored.append(kept + name)
-        numbers.append(root_number)
-    return Strings.of(stored), tuple(roots), np.array(numbers, np.int32)
+            dropped[group_of[number, folder]] = len(start.encode("utf-8", "surrogateescape"))
+            numbers[group_of[number, folder]] = roots.setdefault(root, len(roots))
+    return paths.parts(starts + dropped[groups], ends), tuple(roots), numbers[groups]
 
 
 def _moves(
-    files: dict[str, list[str]], audio_root: Path, subfolders: tuple[str, ...]
+    files: dict[str, _Paths], audio_root: Path, subfolders: tuple[str, ...]
 ) -> dict[str, _Move]:
     """Where each folder of the manifest is now. `files` has the names in each."""
     prefixes = [as_prefix(audio_root / name) for name in ("", *subfolders)]
@@ -224,12 +227,15 @@ def _moves(
 
 
 def _first_move(
-    folder: str, names: list[str], prefixes: list[str], names_in: Callable[[str], frozenset[str]]
+    folder: str, names: _Paths, prefixes: list[str], names_in: Callable[[str], frozenset[str]]
 ) -> _Move | None:
     """Drops leading folders, as few as possible, until any of the files turns up."""
+    first = names.column[int(names.rows[0])]
     for start, prefix in product(_starts(folder), prefixes):
         place = prefix + folder[len(start) :]
-        if os.path.isfile(place + names[0]) or not names_in(place).isdisjoint(names):
+        if os.path.isfile(place + first) or (
+            names_in(place) and not names_in(place).isdisjoint(names.to_list())
+        ):
             return _Move(start, prefix)
     return None
 
@@ -240,7 +246,7 @@ def _names_shared(move: _Move) -> int:
     return len(list(takewhile(lambda pair: pair[0] == pair[1], zip(old, new, strict=False))))
 
 
-def _refuse_merged_files(files: dict[str, list[str]], moves: dict[str, _Move]) -> None:
+def _refuse_merged_files(files: dict[str, _Paths], moves: dict[str, _Move]) -> None:
     folders_of_place = defaultdict(list)
     for folder, (start, prefix) in moves.items():
         if start:
@@ -248,7 +254,7 @@ def _refuse_merged_files(files: dict[str, list[str]], moves: dict[str, _Move]) -
     for place, folders in folders_of_place.items():
         owners: dict[str, str] = {}
         for folder in folders if len(folders) > 1 else ():
-            for name in files[folder]:
+            for name in files[folder].to_list():
                 if (other := owners.setdefault(name, folder)) != folder:
                     raise CorpusError(
                         f"{other + name!r} and {folder + name!r} would both become "

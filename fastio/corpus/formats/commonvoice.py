@@ -1,15 +1,19 @@
 """Common Voice: a TSV for each split, `clips/`, and in later releases `clip_durations.tsv`."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import repeat
 from pathlib import Path
+
+import numpy as np
 
 from fastio.corpus.discover.files import is_audio_name
 from fastio.corpus.formats.format import Format, Preview, one_by_one
 from fastio.corpus.interpret import roles
-from fastio.corpus.interpret.cells import read_numbers
+from fastio.corpus.interpret.cells import are_audio_names, read_numbers, read_strings
 from fastio.corpus.parse import delimited
-from fastio.corpus.parse.chunks import Chunk, Options
+from fastio.corpus.parse.chunks import Chunk, Options, as_cells, as_list
 from fastio.errors import CorpusError
 
 
@@ -22,12 +26,15 @@ def read(path: Path, options: Options) -> Iterator[Chunk]:
     for chunk in delimited.read_with_header(path, options):
         chunk.roles, chunk.subfolders = roles.recognise(chunk.columns), ("clips",)
         if column := chunk.roles.get("path"):
-            # Release 2 left out the extension.
-            clips = [clip.strip() for clip in chunk.columns[column]]
-            clips = [clip if not clip or is_audio_name(clip) else clip + ".mp3" for clip in clips]
-            chunk.columns[column] = clips
+            if not are_audio_names(clips := read_strings(chunk, column)):
+                # Release 2 left out the extension.
+                names = [name.strip() for name in clips]
+                chunk.columns[column] = [
+                    n if not n or is_audio_name(n) else n + ".mp3" for n in names
+                ]
             if seconds and "duration" not in chunk.roles:
-                chunk.add("duration", [seconds.get(clip) for clip in clips])
+                found = map(seconds.get, as_list(chunk.columns[column]), repeat(math.nan))
+                chunk.add("duration", as_cells(np.fromiter(found, np.float64, len(chunk))))
         yield chunk
 
 
@@ -40,7 +47,9 @@ def _clip_seconds(path: Path, options: Options) -> dict[str, float]:
             if len(found) < 2:
                 raise CorpusError(f"{path}: expected the columns 'clip' and 'duration[ms]'")
             lengths = read_numbers(chunk, found["duration"]) / 1000
-            seconds.update(zip(chunk.columns[found["path"]], lengths.tolist(), strict=True))
+            seconds.update(
+                zip(as_list(chunk.columns[found["path"]]), lengths.tolist(), strict=True)
+            )
     return seconds
 
 

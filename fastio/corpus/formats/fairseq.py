@@ -9,9 +9,9 @@ from itertools import islice
 from pathlib import Path
 
 from fastio.corpus.discover.files import is_audio_name
-from fastio.corpus.interpret.cells import bad_cell, parse_number
+from fastio.corpus.interpret.cells import bad_cell, parse_number, read_strings
 from fastio.corpus.parse import delimited
-from fastio.corpus.parse.chunks import Chunk, Options
+from fastio.corpus.parse.chunks import Chunk, Options, as_list
 from fastio.corpus.parse.layout import Layout, is_filler, split_line
 from fastio.corpus.parse.text import read_head, read_lines
 from fastio.corpus.table.provenance import shortened
@@ -51,7 +51,7 @@ def read_list(
     header = ["path", "num_samples", *map(str, range(2, layout.width))]
     layout = replace(layout, first_line=number + 1, header=header)
     for chunk in delimited.read_chunks(path, layout, options):
-        names = chunk.columns["path"]
+        names = read_strings(chunk, "path").to_list()
         if None in (files := [name if is_audio_name(name) else None for name in names]):
             raise bad_cell(chunk, "path", files.index(None), "which is not an audio file")
         chunk.columns["path"] = [os.path.join(folder, name.strip()) for name in names]
@@ -73,7 +73,9 @@ def read_slices(chunk: Chunk, options: Options) -> None:
     """`talk.wav:START:LENGTH` counts samples, and `audio.zip:START:LENGTH` bytes."""
     assert chunk.roles is not None
     if "text" not in options.columns and {"src_text", "tgt_text"} <= set(chunk.columns):
-        pairs = zip(chunk.columns["src_text"], chunk.columns["tgt_text"], strict=True)
+        pairs = zip(
+            *(as_list(chunk.columns[name]) for name in ("src_text", "tgt_text")), strict=True
+        )
         if differing := next((pair for pair in pairs if pair[0] and pair[0] != pair[1]), None):
             raise CorpusError(
                 f"{chunk.place(0)}: the rows have a transcript and a translation. Pass one of:",
@@ -82,7 +84,7 @@ def read_slices(chunk: Chunk, options: Options) -> None:
                     for name, text in zip(("src_text", "tgt_text"), differing, strict=True)
                 ),
             )
-    cells = chunk.columns["audio"]
+    cells = read_strings(chunk, "audio").to_list()
     if not any(slices := [_SLICE.fullmatch(cell.strip()) for cell in cells]):
         return
     chunk.columns["audio"] = [s[1] if s else cell for s, cell in zip(slices, cells, strict=True)]

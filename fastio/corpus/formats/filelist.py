@@ -4,14 +4,23 @@ import math
 import os
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
+
+import numpy as np
 
 from fastio.corpus.discover.files import USUAL_SUFFIXES, is_audio_name
 from fastio.corpus.discover.locating import search_folders, spread
 from fastio.corpus.formats import fairseq
 from fastio.corpus.formats.format import Format, Preview, one_by_one
-from fastio.corpus.interpret.cells import bad_cell, parse_number
+from fastio.corpus.interpret.cells import (
+    absent,
+    are_audio_names,
+    bad_cell,
+    parse_number,
+    read_strings,
+)
 from fastio.corpus.interpret.list_layouts import (
     Reading,
     check_later_rows,
@@ -21,7 +30,7 @@ from fastio.corpus.interpret.list_layouts import (
 from fastio.corpus.interpret.roles import ROLES
 from fastio.corpus.interpret.row_fields import read_text_files
 from fastio.corpus.parse import delimited
-from fastio.corpus.parse.chunks import Chunk, Options
+from fastio.corpus.parse.chunks import CHUNK_ROWS, Chunk, Options, as_list
 from fastio.corpus.parse.layout import Layout, find_layout
 from fastio.corpus.table.labels import AS_STATED, by_appearance
 from fastio.corpus.table.provenance import shortened
@@ -44,21 +53,30 @@ def read(path: Path, options: Options) -> Iterator[Chunk]:
     suffix = split = None
     for chunk in delimited.read_chunks(path, layout, options, needed_cells=2):
         chunk.columns = {str(number): cells for number, cells in enumerate(chunk.columns.values())}
-        if reading:
-            check_later_rows(chunk, reading)
-        else:
+        if not reading:
+            first_rows = {
+                name: as_list(cells[:CHUNK_ROWS]) for name, cells in chunk.columns.items()
+            }
+            sample = replace(chunk, columns=first_rows)
             if layout.separator == " " and not layout.form and "text" not in options.columns:
-                _refuse_columns_in_text(chunk)
+                _refuse_columns_in_text(sample)
             try:
-                reading = choose_reading(chunk, style, options.columns)
+                reading = choose_reading(sample, style, options.columns)
             except CorpusError:
                 _refuse_short_rows(chunk, layout)  # The likelier cause.
                 raise
-            split = split_column(chunk, reading, options.columns)
-        if "raw" in reading and "text" in reading:
+            split = split_column(sample, reading, options.columns)
+            check_later_rows(
+                chunk.take(np.arange(len(sample), len(chunk))), reading, options.columns
+            )
+        else:
+            check_later_rows(chunk, reading, options.columns)
+        if "raw" in reading and not np.diff(read_strings(chunk, reading["text"]).bounds).all():
             # LJSpeech's variants often leave out the normalised text.
-            pairs = zip(chunk.columns[reading["raw"]], chunk.columns[reading["text"]], strict=True)
-            chunk.columns[reading["text"]] = [new or old for old, new in pairs]
+            raw, texts = (as_list(chunk.columns[reading[role]]) for role in ("raw", "text"))
+            chunk.columns[reading["text"]] = [
+                new or old for old, new in zip(raw, texts, strict=True)
+            ]
         _refuse_short_rows(chunk, layout)
         chunk.roles = {role: name for role, name in reading.items() if role in ROLES}
         chunk.subfolders = AUDIO_FOLDERS
@@ -85,9 +103,9 @@ def lists_audio(file: Preview) -> bool:
 
 
 def _refuse_short_rows(chunk: Chunk, layout: Layout) -> None:
-    if None in (last := chunk.columns[str(layout.width - 1)]):
+    if (is_short := absent(chunk, str(layout.width - 1))).any():
         raise CorpusError(
-            f"{chunk.place(last.index(None))}: expected {layout.width} cells separated by "
+            f"{chunk.place(int(is_short.argmax()))}: expected {layout.width} cells separated by "
             f"{layout.separator!r}"
         ) from None
 
@@ -120,7 +138,9 @@ def _is_word(word: str) -> bool:
 
 def add_suffixes(chunk: Chunk, column: str, suffix: str | None, options: Options) -> str | None:
     """Completes names that lack an extension. Returns the one used, to pass for the next chunk."""
-    names = [name.strip() for name in chunk.columns[column]]
+    if are_audio_names(written := read_strings(chunk, column)):
+        return suffix
+    names = [name.strip() for name in written.to_list()]
     if not (bare := [name for name in names if name and not is_audio_name(name)]):
         return suffix
     chunk.names_are_ids = True

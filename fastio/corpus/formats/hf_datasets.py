@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -9,16 +10,25 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
+from fastio._util.progress import progress_bar
 from fastio.audio.source import AudioSource
 from fastio.corpus.formats.hf_features import apply_features
+from fastio.corpus.interpret import roles
 from fastio.corpus.interpret.row_fields import read_text_files
 from fastio.corpus.parse import embedded
 from fastio.corpus.parse.chunks import CHUNK_ROWS, Chunk, Options, present
 from fastio.corpus.table import arrow as pa
 from fastio.errors import CorpusError
+from fastio.limits import Limits
+from fastio.storage.memo import Memo
+from fastio.storage.versions import version_of
 
 NAME = "the dataset"
 _CLIPS_AT_ONCE = 256
+_UNKNOWN: Any = object()
 
 
 def is_dataset(source: object) -> bool:
@@ -31,7 +41,13 @@ class _Cells:
     """A dataset of just the audio column, which pickles as its files' names if it has any."""
 
     def fetch(self, path: str, position: int) -> AudioSource:
-        cell = self.audio[position].column(0)[0]
+        # `datasets` takes longer to give one row than fastio to decode it.
+        order = getattr(self.audio, "_indices", _UNKNOWN)
+        if order is _UNKNOWN:
+            cell = self.audio[position].column(0)[0]
+        else:
+            row = position if order is None else order.column(0)[position].as_py()
+            cell = self.audio.data.column(0)[row]
         data = embedded.encoded_audio(cell)
         if data is None and (name := embedded.file_name(cell)):
             return AudioSource(name)
@@ -64,6 +80,8 @@ def read(dataset: Any, options: Options) -> Iterator[Chunk]:
         if embeds:
             embedded.refuse_audio_root(NAME, options)
         fetcher = _Cells(audio) if embeds else None
+        used = roles.assign(embedded.other_columns(schema), None, options.columns)
+        seconds = _seconds(audio, options.limits) if embeds and "duration" not in used else None
 
     others = embedded.other_columns(schema)
     for first in range(0, len(dataset), CHUNK_ROWS):
@@ -76,6 +94,8 @@ def read(dataset: Any, options: Options) -> Iterator[Chunk]:
             if fetcher is not None:
                 chunk.fetcher = fetcher
                 chunk.add("start_byte", list(range(len(dataset))[rows]))
+            if seconds is not None:
+                chunk.add("seconds", seconds[rows].tolist())
             if spans := embedded.span_fields(schema, column):
                 embedded.attach_span(chunk, audio[rows].column(0), spans)
             embedded.refuse_unused_spans(chunk, partial(_source, audio, paths, first), options)
@@ -100,6 +120,25 @@ def _survey(audio: Any) -> tuple[list[str | None], bool]:
             index = cells.type.get_field_index("bytes") if pa.types.is_struct(cells.type) else -1
             embeds = embeds or index < 0 or bool(present(cells.flatten()[index]).any())
     return names, embeds or not all(names)
+
+
+def _seconds(audio: Any, limits: Limits) -> NDArray[np.float64]:
+    """Of each embedded clip, and NaN for others; remembered by the dataset's fingerprint."""
+    fingerprint = getattr(audio, "_fingerprint", None)
+    version = repr([version_of(each["filename"]) for each in audio.cache_files] + [limits])
+    version = hashlib.sha256(version.encode()).hexdigest()
+    memo = Memo.of("dataset-durations-v1", str(fingerprint))
+    if (known := memo.read()) and known[0] == version and len(known[1]) == 8 * len(audio):
+        return np.frombuffer(known[1], "<f8")
+    found: list[float] = []
+    with progress_bar("Reading audio headers", len(audio)) as advance:
+        for table in audio.iter(_CLIPS_AT_ONCE):
+            found += (embedded.seconds_of(cell, limits) for cell in table.column(0))
+            advance(len(table))
+    seconds = np.array(found, "<f8")
+    if fingerprint:
+        memo.write(seconds.tobytes(), version)
+    return seconds
 
 
 def _as_batch(table: pa.Table) -> pa.RecordBatch:

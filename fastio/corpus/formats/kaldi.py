@@ -2,21 +2,27 @@
 
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from fastio.corpus.discover.files import is_audio_name, list_folder
 from fastio.corpus.formats.format import Format, one_by_one
-from fastio.corpus.interpret.cells import parse_number
-from fastio.corpus.interpret.commands import checked_command, chunk_files_and_commands
+from fastio.corpus.interpret.cells import are_audio_names, parse_number
+from fastio.corpus.interpret.commands import Command, Shell, checked_command
 from fastio.corpus.interpret.roles import recognise
-from fastio.corpus.parse.chunks import Chunk, Options, Record
-from fastio.corpus.parse.text import place, read_head, read_keyed_lines
+from fastio.corpus.parse.chunks import Cells, Chunk, Options, as_list, take
+from fastio.corpus.parse.keyed_lists import KeyedList, read_keyed_list, split_words, take_or_null
+from fastio.corpus.parse.text import read_head
+from fastio.corpus.table.strings import Strings
 from fastio.errors import CorpusError
 
 _LIST_OF_COLUMN = {"text": "text", "speaker": "utt2spk", "language": "utt2lang"}
 _LISTS = (*_LIST_OF_COLUMN.values(), "segments", "utt2dur", "reco2dur")
 _ALIASES = {"trans": "text", "transcript": "text", "transcripts": "text", "scp": "", "wav": ""}
+_CHUNK_ROWS = 1 << 16
 _IN_ARCHIVE = re.compile(r"(.+\.ark):(\d{1,18})")
 _WITH_SPAN = re.compile(r"(.+), ?([\d.]+), ?([\d.]+)")  # WeNet's, in seconds.
 
@@ -62,36 +68,52 @@ def _scripts_among(paths: list[Path], options: Options) -> list[Path]:
 
 
 def read(path: Path, options: Options) -> Iterator[Chunk]:
-    script = script_of(path) or path
-    for chunk in chunk_files_and_commands(_records(script, options), script.parent):
+    whole = _rows(script_of(path) or path, options)
+    is_command = np.zeros(len(whole), bool)
+    if isinstance(paths := whole.columns["path"], list):
+        is_command = np.array([isinstance(each, Command) for each in paths])
+    cuts = {*range(0, len(whole), _CHUNK_ROWS), *(np.flatnonzero(np.diff(is_command)) + 1).tolist()}
+    for start, end in pairwise(sorted({*cuts, len(whole)})):
+        chunk = whole.take(np.arange(start, end))
         chunk.roles = recognise(chunk.columns) | {"start_byte": "start_byte"}
+        chunk.fetcher = Shell(Path.cwd()) if is_command[start] else None
         if "channel" not in options.columns:  # Kaldi never mixes channels.
             chunk.add("first_channel", [1] * len(chunk))
         yield chunk
 
 
-def _records(script: Path, options: Options) -> Iterator[Record]:
-    lists = _lists_of(script, list_folder(script.parent)[0])
-
-    def read_if_present(kind: str) -> dict[str, tuple[int, str]]:
-        return read_keyed_lines(lists[kind], options) if kind in lists else {}
-
-    recordings = {
-        name: (place(script, line), _audio(target, place(script, line), options))
-        for name, (line, target) in read_keyed_lines(script, options).items()
-    }
-    columns = {column: read_if_present(kind) for column, kind in _LIST_OF_COLUMN.items()}
-    if listing := lists.get("segments"):
-        utterances = _segments(listing, recordings, options)
+def _rows(script: Path, options: Options) -> Chunk:
+    paths = _lists_of(script, list_folder(script.parent)[0])
+    listing = recordings = read_keyed_list(script, options)
+    columns = _recordings(recordings, options)
+    lists = dict(_LIST_OF_COLUMN)
+    if "segments" in paths:
+        listing = read_keyed_list(paths["segments"], options)
+        columns = _segments(listing, recordings, columns)
     else:
-        listing, utterances = script, iter(recordings.items())
-        columns["duration"] = read_if_present("reco2dur") | read_if_present("utt2dur")
+        lists["duration"] = "utt2dur" if "utt2dur" in paths else "reco2dur"
+    _choose_files(columns, listing)
+    for column, kind in lists.items():
+        if kind not in paths:
+            continue
+        found = read_keyed_list(paths[kind], options, like=listing)
+        rows = found.rows_of(listing.keys)
+        if (rows >= 0).any():
+            columns[column] = take_or_null(found.values, rows)
+        if column == "text" and (rows >= 0).sum() < len(found.keys):
+            row = int(listing.rows_of(found.keys).argmin())
+            name = found.keys[row].as_py()
+            raise CorpusError(f"{found.place(row)}: {listing.path.name} lacks {name!r}")
+    return Chunk({"id": listing.keys, **columns}, listing.place, script.parent)
 
-    for name, (where, row) in utterances:
-        found = {column: lines.pop(name)[1] for column, lines in columns.items() if name in lines}
-        yield where, {"id": name, **_with_one_file(row, where), **found}
-    for name, (line, _) in columns["text"].items():
-        raise CorpusError(f"{place(lists['text'], line)}: {listing.name} lacks {name!r}")
+
+def _recordings(script: KeyedList, options: Options) -> dict[str, Cells]:
+    targets = Strings.of_arrow(script.values)
+    if are_audio_names(targets) and b" " not in targets.data and b"\t" not in targets.data:
+        return {"path": script.values}
+    rows = [_audio(target, script.place(row), options) for row, target in enumerate(targets)]
+    names = dict.fromkeys(["path", *(name for row in rows for name in row)])
+    return {name: [row.get(name) for row in rows] for name in names}
 
 
 def _audio(target: str, where: str, options: Options) -> dict[str, Any]:
@@ -107,32 +129,39 @@ def _audio(target: str, where: str, options: Options) -> dict[str, Any]:
     return {"path": target[1:-1] if is_quoted else target}
 
 
-def _with_one_file(row: dict[str, Any], where: str) -> dict[str, Any]:
+def _choose_files(columns: dict[str, Cells], listing: KeyedList) -> None:
     """ESPnet may list a file for each channel."""
-    if not isinstance(files := row["path"], list):
-        return row
-    channel = row.get("channel", "0")
-    if not channel.isdecimal() or int(channel) >= len(files):
-        raise CorpusError(f"{where}: there are {len(files)} channels, so no channel {channel}")
-    return {name: row[name] for name in row if name != "channel"} | {"path": files[int(channel)]}
+    if not isinstance(paths := columns["path"], list) or list not in set(map(type, paths)):
+        return
+    channels = as_list(columns.get("channel", [None] * len(paths)))
+    for row, files in enumerate(paths):
+        if isinstance(files, list):
+            channel, channels[row] = channels[row] or "0", None
+            if not channel.isdecimal() or int(channel) >= len(files):
+                problem = f"there are {len(files)} channels, so no channel {channel}"
+                raise CorpusError(f"{listing.place(row)}: {problem}")
+            paths[row] = files[int(channel)]
+    if "channel" in columns:
+        columns["channel"] = channels
 
 
-def _segments(
-    path: Path, recordings: dict[str, tuple[str, dict[str, Any]]], options: Options
-) -> Iterator[tuple[str, tuple[str, dict[str, Any]]]]:
-    for name, (line, rest) in read_keyed_lines(path, options).items():
-        where, words = place(path, line), rest.split()
-        if len(words) not in (3, 4):
-            raise CorpusError(f"{where}: expected 'UTTERANCE RECORDING START END', got {rest!r}")
-        recording, start, end, *channel = words
-        if recording not in recordings:
-            raise CorpusError(f"{where}: wav.scp lacks the recording {recording!r}")
-        if "start" in recordings[recording][1]:
-            raise CorpusError(f"{where}: wav.scp gives {recording!r} a span already; remove one")
-        span = {"start": start, "end": None if parse_number(end) == -1 else end}
-        if channel:
-            span["channel"] = channel[0]
-        yield name, (where, recordings[recording][1] | span)
+def _segments(listing: KeyedList, script: KeyedList, audio: dict[str, Cells]) -> dict[str, Cells]:
+    (names, starts, ends, channels), counts = split_words(listing.values, 4)
+    for row in np.flatnonzero((counts < 3) | (counts > 4))[:1].tolist():
+        raise CorpusError(
+            f"{listing.place(row)}: expected 'UTTERANCE RECORDING START END', "
+            f"got {listing.values[row].as_py()!r}"
+        )
+    recordings = script.rows_of(names)
+    for row in np.flatnonzero(recordings < 0)[:1].tolist():
+        name = names[row].as_py()
+        raise CorpusError(f"{listing.place(row)}: wav.scp lacks the recording {name!r}")
+    if "start" in audio:
+        raise CorpusError(f"both {script.path} and {listing.path.name} give spans; remove one")
+    if b"-" in Strings.of_arrow(ends).data:
+        ends = [None if parse_number(end) == -1 else end for end in as_list(ends)]
+    columns = {name: take(cells, recordings) for name, cells in audio.items()}
+    return columns | {"start": starts, "end": ends} | ({"channel": channels} if 4 in counts else {})
 
 
 FORMAT = Format(

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from fastio.corpus.formats.lhotse_audio import (
     seconds,
     tracks_of,
 )
+from fastio.corpus.formats.lhotse_columns import OVERHANG_SECONDS, plain_cuts
 from fastio.corpus.interpret.commands import chunk_files_and_commands
 from fastio.corpus.parse import json_files
 from fastio.corpus.parse.chunks import Chunk, Options, Record
@@ -24,7 +26,6 @@ from fastio.errors import CorpusError
 
 Converter = Callable[[Entry, str, Options], dict[str, Any]]
 
-_OVERHANG_SECONDS = 0.05
 ROLES = ("id", "path", "offset", "duration", "channel", "text", "speaker", "language")
 
 
@@ -52,9 +53,19 @@ def read(path: Path, options: Options) -> Iterator[Chunk]:
         path, convert = twin, partial(_supervision, _by_id(path, options))
     elif kind == "supervisions":
         convert = partial(_supervision, _by_id(_recordings_beside(path, options), options))
+    elif kind == "cuts" and json_files.is_json_lines(read_head(path, options)):
+        return _chunks_of_cuts(path, options)
     else:
         convert = _recording if kind == "recordings" else cut_row
     return _chunks(json_files.read_records(path, options), convert, path.parent, options)
+
+
+def _chunks_of_cuts(path: Path, options: Options) -> Iterator[Chunk]:
+    for block in json_files.read_line_blocks(path, options, plain_cuts):
+        if isinstance(block, Chunk):
+            yield replace(block, roles={role: role for role in ROLES})
+        else:
+            yield from _chunks(block, cut_row, path.parent, options)
 
 
 def is_cut_set(source: object) -> bool:
@@ -130,11 +141,11 @@ def cut_row(cut: Entry, where: str, options: Options) -> dict[str, Any]:
             overhang = max(
                 -start, start + seconds(entry, "duration") - seconds(track.cut, "duration")
             )
-            if _text(entry) and overhang > _OVERHANG_SECONDS:
+            if _text(entry) and overhang > OVERHANG_SECONDS:
                 raise CorpusError(
                     f"{where}: the supervision {entry['id']!r} reaches {overhang:.2f} s outside "
                     f"the cut {cut['id']!r}, so its text does not match; use "
-                    "CutSet.trim_to_supervisions()"
+                    "CutSet.trim_to_supervisions() in place of the step that shortened the cuts"
                 )
     supervisions = [entry for _, entry in sorted(placed, key=lambda pair: pair[0])]
     custom = _shared([track.cut.get("custom") or {} for track in tracks if not track.is_silence])

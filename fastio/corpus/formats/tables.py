@@ -23,7 +23,6 @@ def read(path: Path, options: Options) -> Iterator[Chunk]:
         # Coqui sorts the names in its `speaker_name`, also if they are numbers.
         chunk.numberings = {} if used.get("speaker") == "speaker_name" else AS_STATED
         if column := used.get("path"):
-            chunk.columns[column] = [name or "" for name in chunk.columns[column]]
             if fairseq.has_its_columns(list(chunk.columns)):
                 fairseq.read_slices(chunk, options)
             else:

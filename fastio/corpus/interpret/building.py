@@ -38,6 +38,7 @@ from fastio.corpus.interpret.row_fields import drop_skipped_rows, unpack_audio_o
 from fastio.corpus.interpret.segments import with_first_segments
 from fastio.corpus.notices import warn
 from fastio.corpus.parse.chunks import Chunk, Options, as_list, check_optional_keys
+from fastio.corpus.parse.layout import is_clip_name
 from fastio.corpus.store.durations import spans_in_seconds
 from fastio.corpus.table.extras import GrowingExtra
 from fastio.corpus.table.ids import default_id, folders_needed, has_repeats, suffixes_needed
@@ -357,9 +358,9 @@ def _no_path_column(chunk: Chunk) -> CorpusError:
     nested = [name for name in cells if any(isinstance(c, list | dict) for c in cells[name])]
     names_files = any(is_audio_name(str(cell)) for name in plain for cell in cells[name])
     remedy = "say which does with columns={'path': NAME}"
-    if not names_files and (
-        nested or not plain or (len(chunk) == 1 and len(cells) > 1 and chunk.typed)
-    ):
+    # In `{"a0": "Its text"}`, the keys are the rows.
+    has_keys_as_rows = chunk.typed and all(map(is_clip_name, cells))
+    if not names_files and (nested or not plain or has_keys_as_rows):
         remedy = NESTED_REMEDY
     return CorpusError(
         f"{chunk.place(0)}: no column names the audio file among {_listed(list(cells)[:20])}; "

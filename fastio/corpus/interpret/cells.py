@@ -6,13 +6,15 @@ import math
 import os
 import re
 import reprlib
+from contextlib import suppress
 from numbers import Real
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastio.corpus.parse.chunks import Cells, Chunk, as_list, is_text, present
+from fastio.corpus.discover.files import is_audio_name
+from fastio.corpus.parse.chunks import Cells, Chunk, as_list, is_text, numbers_of, present
 from fastio.corpus.table import arrow as pa
 from fastio.corpus.table.strings import Strings
 from fastio.errors import CorpusError
@@ -71,6 +73,15 @@ def _text_of(cell: Any) -> str | None:
     return str(cell) if isinstance(cell, str | Real) and not isinstance(cell, bool) else None
 
 
+def are_audio_names(names: Strings) -> bool:
+    """Whether all have the same audio extension, and no white space around them."""
+    if not len(names) or not is_audio_name(first := names[0]) or first != first.strip():
+        return False
+    if not names.all_end_with(first[first.rfind(".") :]):
+        return False
+    return bool((np.frombuffer(names.data, np.uint8)[names.bounds[:-1]] > ord(" ")).all())
+
+
 def holds_lists(cells: Cells) -> bool:
     first = next((cell for cell in as_list(cells[:32]) if cell is not None), None)
     return isinstance(first, list | tuple) or bool(getattr(first, "ndim", 0))
@@ -87,16 +98,21 @@ def absent(chunk: Chunk, name: str) -> NDArray[np.bool_]:
 def read_numbers(chunk: Chunk, name: str, role: str | None = None) -> NDArray[np.float64]:
     """Finite numbers, none negative; NaN where a cell is empty."""
     cells = chunk.columns[name]
-    if not isinstance(cells, list) and cells.type in (pa.float64(), pa.int64()):
-        kind = np.float64 if cells.type == pa.float64() else np.int64
-        values = np.frombuffer(cells.buffers()[1], kind, len(cells), cells.offset * 8)
-        numbers = np.where(present(cells), values, np.nan)
-    else:
+    if (numbers := numbers_of(_as_numbers(cells))) is None:
         numbers = np.fromiter(map(parse_number, as_list(cells)), np.float64, len(cells))
     if (wrong := np.flatnonzero(np.isinf(numbers) | (numbers < 0))).size:
         hint = f"; if the column is not the {role}, pass columns={{{role!r}: None}}" if role else ""
         raise bad_cell(chunk, name, int(wrong[0]), f"but must be a number, zero or more{hint}")
     return numbers
+
+
+def _as_numbers(cells: Cells) -> Cells:
+    """Text that is only digits and points needs no Python for each cell."""
+    is_arrow_text = not isinstance(cells, list) and is_text(cells.type)
+    if is_arrow_text and not Strings.of_arrow(cells).data.translate(None, b"0123456789."):
+        with suppress(pa.ArrowInvalid):
+            return cells.cast(pa.float64())  # type: ignore[union-attr]
+    return cells
 
 
 def parse_number(cell: Any) -> float:

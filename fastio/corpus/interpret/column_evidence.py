@@ -230,7 +230,8 @@ def _are_alike(raw: str, normalised: str) -> bool:
     is_code = bool(old) and raw.isascii() and " " not in raw  # Such as p225.
     if _has_digit(raw) and not _has_digit(normalised) and not is_code:
         return kept >= 0.8 * len(old)
-    return 2 * kept >= 0.6 * (len(old) + len(new))
+    # Writing things out hardly ever shortens a text.
+    return len(new) >= 0.75 * len(old) and 2 * kept >= 0.6 * (len(old) + len(new))
 
 
 def _is_language(cell: str) -> bool:

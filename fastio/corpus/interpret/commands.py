@@ -16,7 +16,7 @@ class Command(str):
 
 
 @dataclass(frozen=True)
-class _Shell:
+class Shell:
     folder: Path
 
     def fetch(self, path: str, position: int) -> AudioSource:
@@ -46,6 +46,6 @@ def checked_command(command: str, where: str, options: Options) -> Command:
 
 
 def chunk_files_and_commands(records: Iterable[Record], folder: Path) -> Iterator[Chunk]:
-    shell = _Shell(Path.cwd())
+    shell = Shell(Path.cwd())
     for is_command, run in groupby(records, lambda record: isinstance(record[1]["path"], Command)):
         yield from chunk_records(run, folder, fetcher=shell if is_command else None)

@@ -3,8 +3,11 @@
 from collections.abc import Iterator, Mapping
 from itertools import islice
 
+import numpy as np
+
 from fastio.corpus.discover.files import is_audio_name
-from fastio.corpus.interpret.column_evidence import Evidence, Shape
+from fastio.corpus.interpret.cells import read_labels
+from fastio.corpus.interpret.column_evidence import Evidence, Shape, shape_of
 from fastio.corpus.interpret.roles import ROLES
 from fastio.corpus.parse.chunks import Chunk
 from fastio.corpus.table.ids import default_id
@@ -108,17 +111,19 @@ def split_column(chunk: Chunk, reading: Reading, chosen: Mapping[str, str | None
     return next((name for name in spare if Evidence(chunk.columns[name][:1024]).is_splits), None)
 
 
-def check_later_rows(chunk: Chunk, reading: Reading) -> None:
+def check_later_rows(chunk: Chunk, reading: Reading, chosen: Mapping[str, str | None]) -> None:
     """A reading rests on the first rows, and lists of two layouts do get joined with `cat`."""
     for role in ("speaker", "language"):
-        if (
-            role in reading
-            and (column := Evidence(chunk.columns[reading[role]])).shapes[Shape.SENTENCE]
-        ):
-            row = next(n for n, cell in enumerate(column.cells) if Evidence([cell]).has_sentences)
+        if role not in reading or role in chosen or not len(chunk):
+            continue
+        names, positions = read_labels(chunk, reading[role])
+        is_sentence = np.array([shape_of(name.strip()) == Shape.SENTENCE for name in names])
+        if is_sentence.any():
+            row = int(is_sentence[positions].argmax())
+            cell = shortened(names[positions[row]])
             raise CorpusError(
                 f"{chunk.place(row)}: column {reading[role]} has held {role}s so far, but here it "
-                f"is {shortened(column.cells[row])!r}; if that is one, pass {_argument(reading)}"
+                f"is {cell!r}; if that is one, pass {_argument(reading)}"
             )
 
 

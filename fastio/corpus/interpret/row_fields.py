@@ -15,7 +15,7 @@ from fastio.corpus.discover.files import TRANSCRIPT_SUFFIXES, is_audio_name
 from fastio.corpus.discover.locating import clean_paths, locate, origins_of, whole_paths
 from fastio.corpus.interpret import roles
 from fastio.corpus.interpret.cells import absent, bad_cell, read_strings
-from fastio.corpus.parse.chunks import Chunk, Options, as_list
+from fastio.corpus.parse.chunks import Chunk, Options, as_list, is_json
 from fastio.corpus.parse.text import read_text
 from fastio.corpus.table import arrow as pa
 from fastio.corpus.table.labels import AS_STATED
@@ -46,7 +46,7 @@ def _unpack_spans(chunk: Chunk) -> None:
     """`"segment": {"start": 2, "end": 4}` or `"span": [2, 4]` gives `segment.start` and so on."""
     for column in filter(None, (roles.find_column(n, chunk.columns) for n in ("segment", "span"))):
         cells = chunk.columns[column]
-        if not isinstance(cells, list) and not pa.types.is_nested(cells.type):
+        if not (isinstance(cells, list) or pa.types.is_nested(cells.type) or is_json(cells.type)):
             continue
         objects = list(map(_as_span, as_list(cells)))
         for key in dict.fromkeys(key for each in objects for key in each):
@@ -174,7 +174,7 @@ def unpack_audio_objects(chunk: Chunk, options: Options) -> None:
 
 
 def _is_struct(cells: pa.Array) -> bool:
-    return bool(pa.types.is_struct(cells.type))
+    return bool(pa.types.is_struct(cells.type)) or is_json(cells.type)
 
 
 def _merged(chunk: Chunk, outer: str, inner: str, values: list[Any]) -> list[Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import islice
@@ -13,6 +14,7 @@ from numpy.typing import NDArray
 
 from fastio.corpus.discover.inputs import Inputs
 from fastio.corpus.table import arrow as pa
+from fastio.corpus.table.strings import Strings
 from fastio.errors import CorpusError
 from fastio.limits import DEFAULT_LIMITS, Limits
 
@@ -40,6 +42,8 @@ class Options:
     split: tuple[str, ...] = ()
     subset: tuple[str, ...] = ()
     inputs: Inputs = field(default_factory=Inputs, compare=False)
+    applied: set[str] = field(default_factory=set, compare=False)
+    """Gains "encoding" once any text is decoded."""
 
 
 @dataclass
@@ -119,16 +123,39 @@ def check_optional_keys(count: int, place: Callable[[int], str], limits: Limits)
 
 
 def as_list(cells: Cells) -> list[Any]:
-    values: list[Any] = cells if isinstance(cells, list) else cells.to_pylist()
-    return values
+    if isinstance(cells, list):
+        return cells
+    if is_json(cells.type):
+        texts = (text or "null" for text in as_list(cells.storage))
+        return list(json.loads(f"[{','.join(texts)}]"))
+    if is_text(cells.type) and not cells.null_count:
+        return Strings.of_arrow(cells).to_list()
+    return list(cells.to_pylist())
+
+
+def as_cells(numbers: NDArray[Any]) -> pa.Array:
+    """Arrow's own conversion would import pandas."""
+    buffer = pa.py_buffer(np.ascontiguousarray(numbers))
+    return pa.Array.from_buffers(pa.from_numpy_dtype(numbers.dtype), len(numbers), [None, buffer])
+
+
+def numbers_of(cells: Cells) -> NDArray[np.float64] | None:
+    """NaN where a cell is null; None unless Arrow holds them as numbers."""
+    if isinstance(cells, list) or cells.type not in (pa.float64(), pa.int64()):
+        return None
+    kind = np.float64 if cells.type == pa.float64() else np.int64
+    values = np.frombuffer(cells.buffers()[1], kind, len(cells), cells.offset * 8)
+    return np.where(present(cells), values, np.nan)
+
+
+def is_json(kind: pa.DataType) -> bool:
+    return isinstance(kind, pa.JsonType)
 
 
 def take(cells: Cells, rows: NDArray[np.int64]) -> Cells:
     if isinstance(cells, list):
         return [cells[row] for row in rows.tolist()]
-    # Arrow's own conversion of an array would import pandas.
-    buffer = pa.py_buffer(np.ascontiguousarray(rows, np.int64))
-    return cells.take(pa.Array.from_buffers(pa.int64(), len(rows), [None, buffer]))
+    return cells.take(as_cells(rows))
 
 
 def is_text(kind: pa.DataType) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 import struct
 from collections.abc import Callable, Iterable
@@ -12,12 +13,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastio.audio.probe import probe
+from fastio.audio.source import AudioSource
 from fastio.corpus.interpret import roles
 from fastio.corpus.interpret.cells import parse_number
 from fastio.corpus.parse.chunks import Chunk, Options, as_list
 from fastio.corpus.table import arrow as pa
 from fastio.corpus.table.ids import default_id
 from fastio.errors import AudioError, CorpusError, MissingDependencyError, SettingError
+from fastio.limits import Limits
 from fastio.storage.sources import Source, fetch_one
 
 _AUDIO_NAME = re.compile("audio|wav|flac|mp3|opus|bytes", re.I)
@@ -85,6 +88,15 @@ def encoded_audio(cell: pa.Scalar) -> bytes | None:
         return _as_wav(cell["array"].values, int(cell["sampling_rate"].as_py()))
     except (TypeError, ValueError, AttributeError, struct.error):
         return b""  # This fails the row alone, like a bad file.
+
+
+def seconds_of(cell: pa.Scalar, limits: Limits) -> float:
+    """NaN if the cell embeds nothing that can be read. Loading the row then tells why."""
+    try:
+        data = encoded_audio(cell)
+        return probe(AudioSource("clip", data=data), limits=limits).seconds if data else math.nan
+    except (AudioError, MissingDependencyError):
+        return math.nan
 
 
 def file_name(cell: pa.Scalar) -> str | None:

@@ -5,22 +5,27 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections import deque
-from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from functools import partial
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from fastio._util.system import usable_cores
+from fastio._util.threads import ordered_map
 from fastio.corpus.interpret import roles
+from fastio.corpus.parse import json_columns
 from fastio.corpus.parse.chunks import Chunk, Options, Record, chunk_records
 from fastio.corpus.parse.text import place, read_blocks, read_document, read_head
-from fastio.corpus.table import arrow as pa
 from fastio.errors import CorpusError
+from fastio.limits import Limits
+
+Converter = Callable[[dict[str, Any], Limits], dict[str, Any] | None]
+"""Turns a block's columns into others, or declines to."""
 
 _MAX_PARSING_THREADS = 3
-_SCHEMA_SAMPLE_BYTES = 1 << 14
+_BLOCK_BYTES = 2 << 20
 _PARSE_ERRORS = (ValueError, RecursionError)  # The second is for deep nesting.
 
 
@@ -55,73 +60,33 @@ def read_records(path: Path, options: Options) -> Iterator[Record]:
         yield from _records_of_document(path, options)
 
 
-def _chunks_of_lines(path: Path, options: Options) -> Iterator[Chunk]:
-    """Arrow parses blocks ahead on other threads; Python takes any block that Arrow refuses."""
+def read_line_blocks(
+    path: Path, options: Options, convert: Converter | None = None
+) -> Iterator[Chunk | Iterator[Record]]:
+    """Each block of JSON lines as a chunk or, if only Python's parser can read it, as records."""
+
+    def split(numbered: tuple[int, bytes]) -> Chunk | Iterator[Record]:
+        first, block = numbered
+        found = json_columns.split_objects(json_columns.lines_of(block), options.limits)
+        if found and found[0]:
+            chunk = Chunk(found[0], lambda row: place(path, first + row), path.parent)
+            chunk = chunk.take(np.flatnonzero(found[1]))
+            if columns := convert(chunk.columns, options.limits) if convert else chunk.columns:
+                return replace(chunk, columns=columns)
+        return _records_of_block(path, first, block)
+
+    blocks = read_blocks(path, options, _BLOCK_BYTES)
     threads = min(usable_cores(), _MAX_PARSING_THREADS)
-    schema = None
-    ahead: deque[tuple[int, bytes, Future[pa.Table | None]]] = deque()
-
-    def finish_oldest() -> Iterator[Chunk]:
-        nonlocal schema
-        first, block, parsing = ahead.popleft()
-        if (table := parsing.result()) is None:
-            records = list(_records_of_block(path, first, block))
-            schema = _schema_of(records, schema)
-            yield from chunk_records(records, path.parent, options.limits)
-        else:
-            columns = {name: table[name].chunk(0) for name in table.column_names}
-            yield Chunk(columns, partial(_place_in_block, path, first, block), path.parent)
-
-    with ThreadPoolExecutor(threads, "fastio-manifest") as pool:
-        for first, block in read_blocks(path, options):
-            if schema is None:
-                start = block[: block.find(b"\n", _SCHEMA_SAMPLE_BYTES) + 1] or block
-                schema = _schema_of(list(_records_of_block(path, first, start)), None)
-            ahead.append((first, block, pool.submit(_parse_with_arrow, block, schema)))
-            if len(ahead) > threads:
-                yield from finish_oldest()
-        while ahead:
-            yield from finish_oldest()
+    return ordered_map(split, blocks, threads, "manifest", ahead=threads)
 
 
-def _parse_with_arrow(block: bytes, schema: pa.Schema) -> pa.Table | None:
-    """None if the block does not fit the schema, or is not valid."""
-    if not len(schema) or not block[:64].lstrip().startswith(b"{"):
-        return None
-    try:
-        table = pa.json.read_json(
-            pa.BufferReader(block),
-            pa.json.ReadOptions(use_threads=False, block_size=len(block) + 1),
-            pa.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="error"),
-            # Arrow's default pool holds on to tens of megabytes for each thread.
-            memory_pool=pa.system_memory_pool(),
+def _chunks_of_lines(path: Path, options: Options) -> Iterator[Chunk]:
+    for block in read_line_blocks(path, options):
+        yield from (
+            [block]
+            if isinstance(block, Chunk)
+            else chunk_records(block, path.parent, options.limits)
         )
-    except pa.ArrowException:
-        return None
-    return table if len(table) and table.column(0).num_chunks == 1 else None
-
-
-def _schema_of(records: list[Record], known: pa.Schema | None) -> pa.Schema:
-    """Explicit types, since Arrow would turn text that looks like a date into a timestamp."""
-    types = {field.name: field.type for field in known or ()}
-    for _, row in records:
-        for name, value in row.items():
-            if type(value) is str:
-                types[name] = pa.string()
-            elif type(value) is bool:
-                types[name] = pa.bool_()
-            elif type(value) is int and types.get(name) != pa.float64():
-                types[name] = pa.int64()
-            elif type(value) is float:
-                types[name] = pa.float64()
-            else:
-                types.setdefault(name, pa.null())
-    return pa.schema({name: kind for name, kind in types.items() if name.isprintable()})
-
-
-def _place_in_block(path: Path, first: int, block: bytes, row: int) -> str:
-    lines = [number for number, line in enumerate(block.split(b"\n"), first) if line.strip()]
-    return place(path, lines[min(row, len(lines) - 1)])
 
 
 def _records_of_block(path: Path, first: int, block: bytes) -> Iterator[Record]:

@@ -7,7 +7,7 @@ import json
 import zlib
 from collections.abc import Generator, Iterator
 from contextlib import closing
-from itertools import chain
+from itertools import chain, pairwise
 from pathlib import Path
 
 from fastio.corpus.parse.chunks import Options
@@ -73,6 +73,7 @@ def read_pieces(path: Path, options: Options, size: int = BLOCK_BYTES) -> Iterat
     pieces = _read_bytes(path, options, max(size, 4))
     first = next(pieces, b"")
     encoding = _encoding_of(first, options)
+    options.applied.add("encoding")
     decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(), translate=True)
     line = 1
     for piece in chain([first], pieces, [b""]):
@@ -101,21 +102,24 @@ def read_blocks(
 ) -> Iterator[tuple[int, bytes]]:
     """Whole lines as valid UTF-8 that end in LF, each block with the number of its first line."""
     limit = options.limits.max_line_bytes
-    rest, line, last = b"", 1, ""
+    rest = b""
     # A byte becomes at most three, so only a line that began in an earlier piece can be too long.
-    for line, text in read_pieces(path, options, min(block_bytes, limit // 4)):
-        data = rest + text.encode("utf-8", "replace")
+    pieces = read_pieces(path, options, min(block_bytes, limit // 4))
+    for piece, following in pairwise(chain(pieces, [None])):
+        assert piece is not None
+        line, data = piece[0], rest + piece[1].encode("utf-8", "replace")
         end = data.rfind(b"\n") + 1
         if (data.find(b"\n") if end else len(data)) > limit:
             raise CorpusError(
                 f"{place(path, line)}: the line is longer than {limit} bytes; if that is "
                 "intended, pass limits=Limits(max_line_bytes=...)"
             )
+        if following is None and end < len(data):
+            data = data.rstrip(b"\x1a") + b"\n"  # DOS ended files with Ctrl-Z.
+            end = len(data)
         if end:
             yield line, _without_marks(data[:end])
-        rest, last = data[end:], text
-    if rest:  # DOS ended files with Ctrl-Z.
-        yield line + last.count(_LF), _without_marks(rest.rstrip(b"\x1a") + b"\n")
+        rest = data[end:]
 
 
 def _without_marks(block: bytes) -> bytes:
@@ -145,11 +149,12 @@ def read_document(path: Path, options: Options) -> str:
 def decode(data: bytes, where: str, options: Options) -> str:
     """Text that is not a file of its own."""
     encoding = _encoding_of(data, options)
+    options.applied.add("encoding")
     try:
         return data.decode(encoding)
     except UnicodeDecodeError:
         raise CorpusError(
-            f"{where} is not {encoding} text; name its encoding with encoding="
+            f"{where} is not {encoding} text; name its encoding, as in encoding='cp1252'"
         ) from None
 
 

@@ -12,13 +12,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastio.corpus.parse.chunks import Cells, is_text, present
+from fastio.corpus.parse.chunks import Cells, as_list, is_json, is_text, present
 from fastio.corpus.table import arrow as pa
 from fastio.corpus.table.strings import GrowingStrings, Indices, Strings
 
 # A leading zero marks a code, such as 007, which must stay text.
 _NUMBER = re.compile(r"\s*[-+]?(0|[1-9]\d*)([.,]\d+)?([eE][-+]?\d+)?\s*", re.ASCII)
 _MAYBE_THOUSANDS = re.compile(r"\s*[-+]?[1-9]\d{0,2},\d{3}\s*", re.ASCII)
+_NUMBERS = re.compile(rb"[\[\s]+[-\d]")
+_LONG_ARRAY_BYTES = 256
 
 
 class Kind(IntEnum):
@@ -50,7 +52,9 @@ class Extra:
             if pa.types.is_integer(cells.type) or cells.type == pa.float64():
                 strings = Strings.of_arrow(cells.cast(pa.string()))
                 return cls(strings, present(cells) * np.uint8(Kind.NUMBER))
-            cells = cells.to_pylist()
+            if is_json(cells.type) and not _are_long_arrays(cells):
+                return cls(Strings.of_arrow(cells.storage), present(cells) * np.uint8(Kind.JSON))
+            cells = as_list(cells)
         if set(map(type, cells)) == {str}:
             with suppress(UnicodeEncodeError):
                 return cls(Strings.of(cells), np.full(len(cells), Kind.TEXT, np.uint8))
@@ -69,7 +73,10 @@ class Extra:
         text = self.cells[row]
         if kind == Kind.NUMBER:
             return int(text) if text.strip().lstrip("+-").isdigit() else _decimal(text)
-        return json.loads(text) if kind == Kind.JSON else text
+        if kind != Kind.JSON:
+            return text
+        array = _numeric_array(value) if isinstance(value := json.loads(text), list) else None
+        return value if array is None else array
 
     def take(self, rows: Indices) -> Extra:
         return Extra(self.cells.take(rows), self.kinds[rows])
@@ -95,7 +102,15 @@ class GrowingExtra:
         self._cells.extend(extra.cells)
         self._kinds += bytes(first_row - len(self._kinds)) + extra.kinds.tobytes()
 
-    def _look_like_numbers(self, cells: list[str | None]) -> bool:
+    def _look_like_numbers(self, cells: Cells) -> bool:
+        if not isinstance(cells, list):
+            text = Strings.of_arrow(cells)
+            if not text.data.translate(None, b"0123456789"):
+                starts = text.bounds[:-1][np.diff(text.bounds) > 1]
+                return not (np.frombuffer(text.data, np.uint8)[starts] == ord("0")).any()
+            if not _NUMBER.fullmatch(text[0] or "0"):
+                return False
+            cells = text.encode_as_dictionary()[0]
         for cell in filter(None, set(cells)):
             if not _NUMBER.fullmatch(cell):
                 return False
@@ -113,6 +128,12 @@ class GrowingExtra:
         if self._all_numbers and cells.data and not ambiguous:
             kinds = (np.diff(cells.bounds) > 0) * np.uint8(Kind.NUMBER)
         return Extra(cells, kinds)
+
+
+def _are_long_arrays(cells: pa.Array) -> bool:
+    """Those would take several times the memory as text, and be parsed again in each epoch."""
+    text = Strings.of_arrow(cells.storage)
+    return len(text.data) > _LONG_ARRAY_BYTES * len(text) and bool(_NUMBERS.match(text.data))
 
 
 def _decimal(text: str) -> float:

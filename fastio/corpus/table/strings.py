@@ -59,6 +59,34 @@ class Strings:
         buffers = [None, pa.py_buffer(self.bounds), pa.py_buffer(self.data)]
         return pa.Array.from_buffers(pa.large_binary(), len(self), buffers)
 
+    def to_text(self, is_present: NDArray[np.bool_] | None = None) -> pa.Array:
+        """For strings that are valid UTF-8."""
+        is_whole = is_present is None or is_present.all()
+        bits = None if is_whole else pa.py_buffer(np.packbits(is_present, bitorder="little"))
+        buffers = [bits, pa.py_buffer(self.bounds), pa.py_buffer(self.data)]
+        return pa.Array.from_buffers(pa.large_string(), len(self), buffers)
+
+    def to_list(self) -> list[str]:
+        return self.pick(range(len(self)))
+
+    def parts(self, starts: Indices, ends: Indices) -> Strings:
+        """`data[start:end]` for each pair."""
+        return Strings(*_core.gather_spans(self.data, starts, ends))
+
+    def last_of(self, character: str) -> Indices:
+        """Where in `data` each row's last such character is; just before the row if it has none."""
+        places = np.append(-1, np.flatnonzero(np.frombuffer(self.data, np.uint8) == ord(character)))
+        return np.maximum(
+            places[np.searchsorted(places, self.bounds[1:]) - 1], self.bounds[:-1] - 1
+        )
+
+    def all_end_with(self, suffix: str) -> bool:
+        ending, ends = np.frombuffer(suffix.encode(), np.uint8), self.bounds[1:]
+        if (np.diff(self.bounds) < len(ending)).any():
+            return False
+        data = np.frombuffer(self.data, np.uint8)
+        return all((data[ends - back] == byte).all() for back, byte in enumerate(ending[::-1], 1))
+
     def __len__(self) -> int:
         return len(self.bounds) - 1
 
@@ -93,7 +121,7 @@ class Strings:
         """The distinct values, and each row's position among them."""
         encoded = self.to_arrow().dictionary_encode()
         positions = np.frombuffer(encoded.indices.buffers()[1], np.int32, len(self))
-        return list(Strings.of_arrow(encoded.dictionary)), positions
+        return Strings.of_arrow(encoded.dictionary).to_list(), positions
 
 
 def _bounds_of(values: Sequence[Sized]) -> Indices:
