@@ -23,6 +23,10 @@ struct SampleLoops {
   // Sixteen random bits pick one of the `quantiles` for each sample.
   void (*add_random)(float*, int64_t count, const float* quantiles, float gain, uint64_t key);
   double (*filtered_energy)(const float*, int64_t count, const Biquad* two, BiquadHistory&);
+  void (*clamp)(float*, int64_t count, float magnitude);
+  // ITU-T G.711 and back, rounded as libsndfile does.
+  void (*through_mu_law)(float*, int64_t count);
+  void (*through_a_law)(float*, int64_t count);
 };
 
 extern const SampleLoops kBaselineSampleLoops, kAvx2SampleLoops;

@@ -72,8 +72,39 @@ double filtered_energy(const float* samples, int64_t count, const Biquad* two,
   return energy;
 }
 
-constexpr SampleLoops kThisLevel{peak,       total<false>, total<true>,    scale,
-                                 add_scaled, add_random,   filtered_energy};
+void clamp(float* samples, int64_t count, float magnitude) {
+  for (int64_t i = 0; i < count; ++i) {
+    const float capped = samples[i] < magnitude ? samples[i] : magnitude;
+    samples[i] = capped > -magnitude ? capped : -magnitude;
+  }
+}
+
+// A code of G.711 is a float with four bits of mantissa, and stands for the middle of its interval.
+// `bias` is added before, and below `evenly_below` the intervals shrink no more.
+void compand(float* samples, int64_t count, int32_t full_scale, int32_t bias,
+             int32_t evenly_below) {
+  clamp(samples, count, 1);
+  const float scale = 32767.0f * full_scale / 32768;
+  for (int64_t i = 0; i < count; ++i) {
+    int32_t level = __builtin_rintf(__builtin_fabsf(samples[i]) * scale) + bias;
+    level = level < full_scale ? level : full_scale - 1;
+    const int32_t lift = level < evenly_below ? evenly_below : 0;
+    float value = level + lift;
+    uint32_t bits;
+    __builtin_memcpy(&bits, &value, sizeof bits);
+    bits = (bits & 0xFFF80000) | 0x00040000;
+    __builtin_memcpy(&value, &bits, sizeof bits);
+    // Adding zero drops the sign of a negative zero.
+    samples[i] = __builtin_copysignf((value - (lift + bias)) / full_scale, samples[i] + 0.0f);
+  }
+}
+
+void through_mu_law(float* samples, int64_t count) { compand(samples, count, 8192, 33, 0); }
+void through_a_law(float* samples, int64_t count) { compand(samples, count, 2048, 0, 16); }
+
+constexpr SampleLoops kThisLevel{peak,           total<false>, total<true>,     scale,
+                                 add_scaled,     add_random,   filtered_energy, clamp,
+                                 through_mu_law, through_a_law};
 
 }  // namespace
 }  // namespace fastio

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "augment/low_pass.h"
+
 namespace fastio {
 namespace {
 
@@ -53,6 +55,27 @@ void LoudnessStep::apply(Signal& signal, Worker&) const {
 
 void WhiteNoiseStep::apply(Signal& signal, Worker&) const {
   sample_loops().add_random(signal.samples, signal.count, quantiles_, gain_, random_key_);
+}
+
+void ClippingStep::apply(Signal& signal, Worker&) const {
+  const float peak = sample_loops().peak(signal.samples, signal.count);
+  sample_loops().clamp(signal.samples, signal.count, peak * part_of_peak_);
+}
+
+void LowPassStep::apply(Signal& signal, Worker& worker) const {
+  const std::vector<float> taps = low_pass_taps(edge_);
+  float* const out = reserve_floats(worker.buffers.spare, signal.count);
+  Convolver(taps.data(), taps.size()).run(signal.samples, signal.count, taps.size() / 2, out);
+  std::copy_n(out, signal.count, signal.samples);  // Zeros may follow there, to fill a segment.
+}
+
+void CodecStep::apply(Signal& signal, Worker& worker) const {
+  if (!there_.is_needed()) return round_trip(codec_, signal.samples, signal.count);
+  const SampleSpan own = {0, signal.count}, coded = {0, there_.length(signal.count)};
+  float* const samples = reserve_floats(worker.buffers.spare, coded.count);
+  there_.run(worker.host, {signal.samples, own, own.count}, coded, samples);
+  round_trip(codec_, samples, coded.count);
+  back_.run(worker.host, {samples, coded, coded.count}, own, signal.samples);
 }
 
 void HostStep::apply(Signal& signal, Worker& worker) const {

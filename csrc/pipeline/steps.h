@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "audio/convolver.h"
+#include "augment/codecs.h"
 #include "augment/levels.h"
 #include "augment/masks.h"
 #include "pipeline/part.h"
@@ -61,6 +62,37 @@ class WhiteNoiseStep : public WaveformStep {
   const float* quantiles_;
   float gain_;
   uint64_t random_key_;
+};
+
+class ClippingStep : public WaveformStep {
+ public:
+  explicit ClippingStep(double part_of_peak) : part_of_peak_(part_of_peak) {}
+  void apply(Signal& signal, Worker&) const override;
+
+ private:
+  double part_of_peak_;
+};
+
+class LowPassStep : public WaveformStep {
+ public:
+  // `edge` is a part of the sample rate.
+  explicit LowPassStep(double edge) : edge_(edge) {}
+  void apply(Signal& signal, Worker& worker) const override;
+
+ private:
+  double edge_;
+};
+
+class CodecStep : public WaveformStep {
+ public:
+  // The conversions lead to the codec's rate and back.
+  CodecStep(CodecSettings codec, Conversion there, Conversion back)
+      : codec_(std::move(codec)), there_(there), back_(back) {}
+  void apply(Signal& signal, Worker& worker) const override;
+
+ private:
+  CodecSettings codec_;
+  Conversion there_, back_;
 };
 
 class HostStep : public WaveformStep {

@@ -1,3 +1,6 @@
+from libc.stdint cimport uintptr_t
+
+
 cdef extern from "augment/random.h" nogil:
     uint64_t native_random_bits "fastio::random_bits"(uint64_t, uint64_t)
 
@@ -13,6 +16,17 @@ cdef extern from "augment/levels.h" namespace "fastio" nogil:
     SampleSpan native_loud_span "fastio::loud_span"(
         const float*, int64_t, int64_t, int64_t, double
     ) except +raise_python_error
+
+
+cdef extern from "augment/codecs.h" namespace "fastio" nogil:
+    cdef enum class CodecName:
+        kMuLaw
+
+    cdef cppclass CodecSettings:
+        CodecName name
+        int sample_rate
+        double strength
+        vector[uintptr_t] functions
 
 
 cdef extern from "augment/masks.h" namespace "fastio" nogil:
@@ -32,6 +46,10 @@ cdef extern from "augment/masks.h" namespace "fastio" nogil:
     const int kWarpTaps
     void draw_masks(const MaskSettings&, uint64_t, int64_t, int, int64_t*, int64_t*, int64_t*)
     void warp_taps(int64_t, const int64_t*, int64_t*, float*)
+
+
+# In CodecName's order.
+cdef tuple CODEC_NAMES = ("mulaw", "alaw", "opus", "mp3", "gsm")
 
 
 def random_bits(uint64_t key, int64_t number):

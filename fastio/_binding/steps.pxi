@@ -33,6 +33,15 @@ cdef extern from "pipeline/steps.h" namespace "fastio" nogil:
     cdef cppclass WhiteNoiseStep(NativeWaveformStep):
         WhiteNoiseStep(const float*, float, uint64_t) except +raise_python_error
 
+    cdef cppclass ClippingStep(NativeWaveformStep):
+        ClippingStep(double) except +raise_python_error
+
+    cdef cppclass LowPassStep(NativeWaveformStep):
+        LowPassStep(double) except +raise_python_error
+
+    cdef cppclass CodecStep(NativeWaveformStep):
+        CodecStep(CodecSettings, Conversion, Conversion) except +raise_python_error
+
     cdef cppclass HostStep(NativeWaveformStep):
         HostStep(void*) except +raise_python_error
 
@@ -128,6 +137,32 @@ cdef class WaveformStep:
             raise ValueError("sixteen bits pick a quantile")
         cdef WaveformStep self = WaveformStep(quantiles)
         self.native.reset(new WhiteNoiseStep(&quantiles[0], gain, random_key))
+        return self
+
+    @staticmethod
+    def of_clipping(double part_of_peak):
+        cdef WaveformStep self = WaveformStep()
+        self.native.reset(new ClippingStep(part_of_peak))
+        return self
+
+    @staticmethod
+    def of_low_pass(double edge):
+        if not 0 < edge < 0.5:
+            raise ValueError("the edge must lie below half the sample rate")
+        cdef WaveformStep self = WaveformStep()
+        self.native.reset(new LowPassStep(edge))
+        return self
+
+    @staticmethod
+    def of_codec(name, double strength, functions, there, back):
+        """`there` and `back` are each (from rate, to rate, resampler)."""
+        cdef WaveformStep self = WaveformStep(there, back)
+        cdef CodecSettings codec
+        codec.name, codec.sample_rate = <CodecName><int>CODEC_NAMES.index(name), there[1]
+        codec.strength, codec.functions = strength, functions
+        cdef Conversion to_codec = Conversion(there[0], there[1], native_of(there[2]))
+        cdef Conversion from_codec = Conversion(back[0], back[1], native_of(back[2]))
+        self.native.reset(new CodecStep(codec, to_codec, from_codec))
         return self
 
     @staticmethod

@@ -5,6 +5,7 @@ A transform makes its random choices for one row, and returns a step that the na
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from numbers import Integral, Real
 from typing import Any
 
@@ -31,6 +32,10 @@ class WaveformTransform(ABC):
     def longest_stretch(self) -> float:
         """The most by which it multiplies a clip's length."""
         return 1.0
+
+    def alternatives(self) -> Iterator["WaveformTransform"]:
+        """The transforms of which at most one is run: itself, unless it is a choice."""
+        yield self
 
     @abstractmethod
     def step(self, draws: Draws, sample_rate: int, limits: Limits) -> WaveformStep | None:

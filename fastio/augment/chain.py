@@ -37,7 +37,8 @@ class Chain:
         waveform = [(n, each) for n, each in numbered if isinstance(each, WaveformTransform)]
         last_whole = max((n for n, each in waveform if each.needs_whole_clip), default=-1)
         on_clips = tuple((n, each) for n, each in waveform if n <= last_whole)
-        if any(isinstance(t, PeakNormalize) and t.over == "segment" for _, t in on_clips):
+        early = (inner for _, each in on_clips for inner in each.alternatives())
+        if any(isinstance(each, PeakNormalize) and each.over == "segment" for each in early):
             name = type(transforms[last_whole]).__name__
             raise SettingError(
                 f"PeakNormalize(over='segment') must come after {name} in augment, since the "
@@ -63,10 +64,14 @@ class Chain:
         return all(each.is_fixed for each in self.transforms)
 
     @property
+    def changes_speed(self) -> bool:
+        every = (inner for each in self.on_waveforms for inner in each.alternatives())
+        return any(isinstance(each, Speed) and set(each.factors) != {1} for each in every)
+
+    @property
     def moves_samples(self) -> bool:
         """Whether a sound may come at another time than in the clip."""
-        speeds = (each for each in self.transforms if isinstance(each, Speed))
-        return self.trim is not None or any(set(each.factors) != {1} for each in speeds)
+        return self.trim is not None or self.changes_speed
 
     @property
     def longest_stretch(self) -> float:
@@ -83,7 +88,7 @@ class Chain:
 
 def _as_json(fields: Mapping[str, Any]) -> dict[str, Any]:
     """A fixed range is one number, and equal numbers are written alike."""
-    return {k: v if isinstance(v, str) else float(as_pair(v)[0]) for k, v in fields.items()}
+    return {k: v if isinstance(v, str | None) else float(as_pair(v)[0]) for k, v in fields.items()}
 
 
 def as_transforms(augment: Any) -> tuple[Transform, ...]:

@@ -177,6 +177,7 @@ def test_only_pitch_needs_numba(records, noises, pitch):
 import sys, fastio
 from fastio.augment import *
 every = [TrimSilence(), Speed(), Reverb(sys.argv[2]), Loudness(), PeakNormalize(), Gain(), Dither()]
+every += [OneOf([Codec("mp3")]), LowPass(3000), Clip(6)]
 every += [WhiteNoise(), Noise(sys.argv[2]), SpecAugment.preset("lhotse")]
 corpus = fastio.Corpus.from_records([{{"path": sys.argv[1]}}])
 options = dict(features="hifigan", segment_samples=512, energy=True, pitch={pitch})

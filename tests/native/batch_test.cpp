@@ -64,12 +64,17 @@ void build_augmented(const Setup& setup, std::shared_ptr<SoundCache> noises,
   const WhiteNoiseStep white(quantiles.data(), 0.1f, sound);
   const LoudnessStep loudness(-20, {1}, {1});
   const GainStep peak(0.9, true);
+  const LowPassStep low_pass(0.01 + 0.04 * sound);
+  const ClippingStep clipping(0.5);
+  static const SincResampler down(kRate, 8000), up(8000, kRate);
+  const CodecStep a_law({CodecName::kALaw, 8000}, {kRate, 8000, &down}, {8000, kRate, &up});
   const NoiseMix add = {0.5, 0.7, sound % 2 == 0};
   const SideRow noise = {noises, size_t(sound), {part_of(setup, sound)}};
   const NoiseStep whole(add, noise, 0.9, 0),
       stretch(add, noise, 0.9, 1.0 * samples_in(sound) / kRate);
-  const BuiltOutput audio =
-      build(setup, 6, {&speed, &reverb, &whole, &stretch, &white, &loudness, &peak})[0];
+  const BuiltOutput audio = build(setup, 6,
+                                  {&speed, &reverb, &whole, &stretch, &white, &loudness, &peak,
+                                   &low_pass, &clipping, &a_law})[0];
   for (size_t row = 0; row < audio.lengths.size(); ++row) {
     CHECK(audio.lengths[row] == samples_in(6 + row) * 10 / 11);
     const float* samples = static_cast<float*>(audio.values.get()) + row * audio.width;

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import fields
 from typing import Any
 
-from fastio.augment import Speed
+from fastio.augment.chain import Chain
 from fastio.dataset import collate
 from fastio.dataset.speech_view import SpeechView
 from fastio.loader import Loader
@@ -31,7 +31,9 @@ class TrialBatches:
         self._batches: list[list[int]] = []
         self._loader = Loader(dataset, batch_sampler=self._batches, num_workers=0, **kept)
         self._planned_seconds = None
-        if speech and any(isinstance(t, Speed) for part in speech.parts for t in part.augment):
+        if speech and any(
+            Chain.of(part.augment, part.features).changes_speed for part in speech.parts
+        ):
             self._planned_seconds = speech.lengths(with_tokens=False)
 
     def __call__(self, rows: list[int]) -> Any:
