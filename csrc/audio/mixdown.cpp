@@ -7,6 +7,7 @@
 
 #include "audio/pcm.h"
 #include "error.h"
+#include "scratch.h"
 
 namespace fastio {
 namespace {
@@ -91,6 +92,10 @@ class CheckedReader final : public AudioReader {
   bool states_length() const override { return reader_->states_length(); }
 
   void read(SampleSpan span, int channel, float* out) override {
+    const bool is_short = span.count * info().channels <= kMaxKeptValues;
+    if (channel == kChannelMean && is_short && reader_->mixes_after_decoding()) {
+      return mix_and_check(span, out);
+    }
     reader_->read(span, channel, out);
     if (channel != kChannelMean) return;
     check_mean(out, span.count, info().channels, [&](SampleSpan part, float* channels) {
@@ -99,6 +104,27 @@ class CheckedReader final : public AudioReader {
   }
 
  private:
+  static constexpr int64_t kMaxKeptValues = 1 << 17;  // They stay in the L2 cache.
+
+  // Starting AAC's decoder again for the check would cost as much as decoding a crop.
+  void mix_and_check(SampleSpan span, float* mean) {
+    const int channels = info().channels;
+    thread_local Scratch scratch;
+    auto* const rows = static_cast<float*>(scratch.reserve(channels * span.count * sizeof(float)));
+    reader_->read(span, kAllChannels, rows);
+    std::copy_n(rows, span.count, mean);
+    for (int channel = 1; channel < channels; ++channel) {
+      add_to_mean(rows + channel * span.count, span.count, channel, channels, mean);
+    }
+    check_finite(mean, span.count);
+    check_mean(mean, span.count, channels, [&](SampleSpan part, float* out) {
+      for (int channel = 0; channel < channels; ++channel) {
+        std::copy_n(rows + channel * span.count + part.first, part.count,
+                    out + channel * part.count);
+      }
+    });
+  }
+
   std::unique_ptr<AudioReader> reader_;
 };
 
@@ -107,6 +133,12 @@ class CheckedReader final : public AudioReader {
 std::unique_ptr<AudioReader> with_mixdown_check(std::unique_ptr<AudioReader> reader) {
   if (!reader || reader->info().channels == 1) return reader;
   return std::make_unique<CheckedReader>(std::move(reader));
+}
+
+void add_to_mean(const float* values, int64_t count, int channel, int channels,
+                 float* __restrict mean) {
+  const float scale = channel + 1 < channels ? 1 : 1.0f / channels;
+  for (int64_t i = 0; i < count; ++i) mean[i] = (mean[i] + values[i]) * scale;
 }
 
 void check_mixdown(const float* interleaved, int64_t samples, int channels, const float* mean) {

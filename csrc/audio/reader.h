@@ -48,6 +48,8 @@ class AudioReader {
   virtual bool follows_wanted_rate() const { return false; }
   // False if nothing in the file promises its length, so that a cut would go unnoticed.
   virtual bool states_length() const { return true; }
+  // Whether kChannelMean is no less work than kAllChannels, and is made with add_to_mean.
+  virtual bool mixes_after_decoding() const { return false; }
 };
 
 // Reads the header only, and holds one file descriptor and no large buffer. The content picks the

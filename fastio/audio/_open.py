@@ -11,6 +11,7 @@ from fastio import _core
 from fastio.audio import decoders
 from fastio.audio._bytes import ClipBytes
 from fastio.audio._containers import require_stated_size
+from fastio.audio._ffmpeg import open_with_ffmpeg
 from fastio.audio.source import AudioSource, describe
 from fastio.errors import AudioError, MissingDependencyError
 from fastio.limits import Limits
@@ -56,7 +57,6 @@ def _open_with_library(
     source: AudioSource, limits: Limits, wanted_rate: int, cleanup: ExitStack
 ) -> OpenClip:
     # Imported late: WAV and FLAC corpora never pay for loading libsndfile.
-    from fastio.audio._ffmpeg import open_with_ffmpeg
     from fastio.audio._ogg import OggClip
     from fastio.audio._sndfile import open_with_sndfile
 

@@ -153,8 +153,10 @@ def test_joined_matroska_files(is_live):
         packets=track("libopus").packets * 2, milliseconds=range(0, 9000, 20)
     )
     assert_reads_as(one * 2, ffmpeg_samples(matroska(twice)))
+    aac = matroska(track("aac"), is_live=is_live)
+    assert decoded(aac * 2, offset=3).shape[1] == 2 * decoded(aac).shape[1] - 3 * RATE
     with pytest.raises(AudioError, match="change mid-stream"):
-        decoded(one + matroska(track("aac")))
+        decoded(one + aac)
 
 
 def test_padding_in_the_middle_is_dropped():
@@ -234,6 +236,15 @@ def test_a_damaged_file_is_named(tmp_path, format, codec, options):
             fastio.SpeechDataset(corpus, sample_rate=16000)[0]
 
 
+def test_damage_between_fragments_does_not_end_the_audio_early():
+    content = write("mp4", "aac", **FRAGMENTS)
+    assert_array_equal(decoded(content + ID3V1_TAG), decoded(content))
+    at = content.rindex(b"moof") - 4
+    for header in [b"\x7f" * 8, b"\x7f\0\0\0junk", bytes(8)]:
+        with pytest.raises(AudioError, match=r"^clip: the file is (cut off|damaged)"):
+            probe(in_memory(content[:at] + header + content[at + 8 :]))
+
+
 def test_an_index_of_fragments_shows_a_cut_between_them():
     content = write("mp4", "aac", movflags="dash+global_sidx", **FRAGMENTS)
     with pytest.raises(AudioError, match=r"^clip: the file is cut off"):
@@ -263,7 +274,7 @@ def test_a_long_recording_is_scanned_once(tmp_path, monkeypatch, kind):
         assert_array_equal(segment, whole[:, offset * RATE : (offset + 2) * RATE])
 
 
-def test_webm_needs_no_pyav_and_no_libopus(remove_av, use_libopus):
+def test_webm_needs_only_one_of_pyav_and_libopus(remove_av, use_libopus):
     content = write("webm", "libopus")
     expected = ffmpeg_samples(content)
     use_libopus("libmissing.so")

@@ -123,6 +123,18 @@ std::optional<Codec> Codec::of_aac(Packet config) {
   Codec codec;
   codec.kind = CodecKind::kAac;
   codec.setup = config;
+  // FFmpeg's encoder adds that there is no SBR. That spares opening a decoder to find out.
+  constexpr int kRates[] = {96000, 88200, 64000, 48000, 44100, 32000,
+                            24000, 22050, 16000, 12000, 11025, 8000};
+  const int head = big_endian(config.substr(0, 2)), rate = head >> 7 & 15,
+            channels = head >> 3 & 15;
+  const bool is_plain =
+      type == kLowComplexity && head % 8 == 0 && config.substr(2) == Packet("\x56\xE5\0", 3);
+  if (is_plain && rate < int(std::size(kRates)) && (channels == 1 || channels == 2)) {
+    codec.sample_rate = kRates[rate];
+    codec.channels = channels;
+    codec.packet_samples = 1024;
+  }
   return codec;
 }
 

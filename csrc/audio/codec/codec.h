@@ -24,8 +24,8 @@ class Codec {
  public:
   // From the first header of Opus (RFC 7845), Vorbis or FLAC; none if it is of another codec.
   static std::optional<Codec> identify(Packet first);
-  // From an AudioSpecificConfig; none unless it is AAC-LC or HE-AAC. Only a decoded packet has the
-  // true format, since HE-AAC may double the rate and the channels unannounced.
+  // From an AudioSpecificConfig; none unless it is AAC-LC or HE-AAC. The format is left at 0
+  // where only a decoded packet can show it: HE-AAC may double the rate and channels unannounced.
   static std::optional<Codec> of_aac(Packet config);
 
   CodecKind kind;

@@ -6,6 +6,7 @@
 
 #include "audio/ffmpeg/decoder.h"
 #include "audio/flac.h"
+#include "audio/mixdown.h"
 #include "audio/ogg/opus.h"
 #include "audio/pcm.h"
 #include "error.h"
@@ -60,7 +61,7 @@ void write_frame(const Codec& codec, const ffmpeg::AVFrame& frame, int64_t skip,
     const int place = is_reordered ? codec.wav_place(channel) : channel;
     return reinterpret_cast<const float*>(frame.planes[place]) + skip;
   };
-  float* const __restrict target = out.samples + at;
+  float* const target = out.samples + at;
   if (out.channel == kAllChannels) {
     for (int row = 0; row < codec.channels; ++row) {
       std::copy_n(plane(row), count, target + row * out.stride);
@@ -69,9 +70,7 @@ void write_frame(const Codec& codec, const ffmpeg::AVFrame& frame, int64_t skip,
   }
   std::copy_n(plane(std::max(out.channel, 0)), count, target);
   for (int channel = 1; out.channel == kChannelMean && channel < codec.channels; ++channel) {
-    const float* const other = plane(channel);
-    const float scale = channel + 1 < codec.channels ? 1 : 1.0f / codec.channels;
-    for (int64_t i = 0; i < count; ++i) target[i] = (target[i] + other[i]) * scale;
+    add_to_mean(plane(channel), count, channel, codec.channels, target);
   }
 }
 
@@ -122,7 +121,7 @@ void decode_vorbis(const Codec& codec, const SpanPackets& packets, const SpanOut
 }  // namespace
 
 bool can_decode(CodecKind kind) {
-  if (kind == CodecKind::kAac || kind == CodecKind::kVorbis) return ffmpeg::library();
+  if (needs_ffmpeg(kind)) return ffmpeg::library();
   return kind == CodecKind::kFlac || (kind == CodecKind::kOpus && has_libopus());
 }
 

@@ -23,6 +23,11 @@ struct SpanOutput {
 // Whether the library that the codec needs, if any, is at hand.
 bool can_decode(CodecKind kind);
 
+// Whether libavcodec decodes it.
+inline bool needs_ffmpeg(CodecKind kind) {
+  return kind == CodecKind::kAac || kind == CodecKind::kVorbis;
+}
+
 // `sample_rate` is the codec's own, or for Opus one of kOpusRates.
 void decode_span(const Codec& codec, int sample_rate, const SpanPackets& packets,
                  const SpanOutput& out);

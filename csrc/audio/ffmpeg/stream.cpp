@@ -14,6 +14,9 @@ namespace {
 constexpr char kFormats[] =
     "aac,ac3,aiff,amr,ape,asf,au,avi,caf,dts,eac3,flac,flv,loas,matroska,mov,mp3,mpc,mpc8,mpeg,"
     "mpegts,nistsphere,ogg,rm,shn,tak,tta,voc,w64,wav,wv";
+constexpr char kUnknownFormat[] =
+    "it is not audio in a known format, or its header is damaged or cut off; convert headerless "
+    "audio to WAV";
 constexpr char kDamaged[] = "the file is damaged or cut off";
 constexpr int kBufferBytes = 32 << 10;
 
@@ -37,7 +40,7 @@ Stream::Stream(const Library& av, const ByteSource& bytes, const char* name)
   AVFormatContext* container = container_.release();  // A failure frees it.
   const int status = av.avformat_open_input(&container, name, nullptr, nullptr);
   container_.reset(container);
-  check_status(status, kNotAudio);
+  check_status(status, kUnknownFormat);
   check_status(av.avformat_find_stream_info(container, nullptr), kNotAudio);
 
   for (unsigned i = 0; i < container->stream_count && !audio_; ++i) {

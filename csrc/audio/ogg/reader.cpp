@@ -15,6 +15,7 @@ class OggReader final : public AudioReader {
   AudioInfo info() const override { return file_.info(); }
   bool follows_wanted_rate() const override { return file_.follows_wanted_rate(); }
   bool states_length() const override { return file_.has_end_mark(); }
+  bool mixes_after_decoding() const override { return needs_ffmpeg(file_.codec()); }
 
   void read(SampleSpan span, int channel, float* out) override {
     check_channel(channel, info().channels);

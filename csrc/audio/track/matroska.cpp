@@ -181,10 +181,11 @@ class Matroska final : public Container {
         segment_end = kUnknownEnd;
       }
       const std::optional<Element> element = element_at(file, position);
-      const bool is_entered = element && (element->id == kCluster || element->id == kSegment);
-      const int64_t end = !element ? kUnknownEnd : is_entered ? element->body : element->end;
-      if (end > std::min(segment_end, cluster_end)) fail_element(position);
-      if (!element) return;
+      if (!element && segment_end == kUnknownEnd) return;
+      if (!element) fail_element(position);
+      const bool is_entered = element->id == kCluster || element->id == kSegment;
+      const int64_t end = is_entered ? element->body : element->end;
+      if (end == kUnknownEnd || end > std::min(segment_end, cluster_end)) fail_element(position);
       const bool is_whole = end <= file.size();  // A live stream stops where it stops.
       switch (element->id) {
         case kSegment:
@@ -261,7 +262,8 @@ class Matroska final : public Container {
   void require_same_track(const Track& other) const {
     const std::optional<Codec> next = codec_of(other, 0);
     const bool is_same = next && other.number == track_.number && next->kind == codec.kind &&
-                         next->channels == codec.channels && next->setup == codec.setup;
+                         next->setup == codec.setup &&
+                         (codec.kind != CodecKind::kOpus || next->channels == codec.channels);
     if (!is_same) throw ClipError("its codec or channels change mid-stream; re-encode it");
   }
 

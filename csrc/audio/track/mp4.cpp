@@ -124,9 +124,9 @@ class FragmentWalk {
 
   void run(int64_t position, int64_t first_place) {
     while (const Box box = box_at(boxes_, position, file_.size())) {
-      const bool holds_audio = box.name == name("moof") || box.name == name("mdat");
-      if (holds_audio && box.end > file_.size()) fail_cut_off(file_.size(), box.end);
-      if (box.name == 0) fail_box(position);
+      if (box.end > file_.size() && is_trailer(box)) return;
+      if (!is_text(box.name)) fail_box(position);
+      if (box.end > file_.size()) fail_cut_off(file_.size(), box.end);
       if (box.name == name("sidx")) require_indexed_bytes(box);
       if (box.name == name("moof") && !read_fragment(box, first_place + box.start)) return;
       position = box.end;
@@ -135,6 +135,19 @@ class FragmentWalk {
   }
 
  private:
+  static bool is_text(uint32_t name) {
+    for (int shift = 0; shift < 32; shift += 8) {
+      if (uint8_t(name >> shift) < ' ' || uint8_t(name >> shift) > '~') return false;
+    }
+    return true;
+  }
+
+  // What may follow the last fragment: an index of them, or a tag that is no box.
+  bool is_trailer(const Box& box) {
+    const std::string_view text = boxes_.view(box.start, 3);
+    return box.name == name("mfra") || text == "TAG" || text == "ID3" || text == "APE";
+  }
+
   void require_indexed_bytes(const Box& index) {
     Fields fields(boxes_, index);
     const int time_bytes = fields.time_bytes();

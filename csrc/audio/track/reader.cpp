@@ -60,6 +60,7 @@ class TrackReader final : public AudioReader {
   }
   bool follows_wanted_rate() const override { return ticks_ > 1; }
   bool states_length() const override { return timeline_.states_length; }
+  bool mixes_after_decoding() const override { return needs_ffmpeg(container_->codec.kind); }
 
   void read(SampleSpan span, int channel, float* out) override {
     check_channel(channel, timeline_.channels);

@@ -127,7 +127,7 @@ std::vector<int64_t> Timeline::facts() const {
 Codec measured_codec(const Container& container, ByteWindow& file) {
   Codec codec = container.codec;
   if (codec.kind == CodecKind::kOpus) codec.sample_rate = kOpusClockRate;
-  if (codec.kind != CodecKind::kAac) return codec;
+  if (codec.kind != CodecKind::kAac || codec.packet_samples) return codec;
   container.walk(file, std::nullopt, [&](const StoredPacket& packet) {
     if (packet.size_bytes) measure_aac(codec, file.view(packet.byte, packet.size_bytes));
     return packet.size_bytes == 0;
