@@ -30,7 +30,7 @@ class Limits:
     max_window_bytes: int = 1 << 30
     """Shards that a rank shuffles together. Two windows lie in temporary files at a time."""
     allow_partial_streams: bool = False
-    """Read Ogg streams that lack their end mark or first pages, as some recorders leave them."""
+    """Read Ogg streams that lack their first pages or break off, as a recorded broadcast may."""
 
     def __post_init__(self) -> None:
         for field in fields(self):
