@@ -31,6 +31,8 @@ class Limits:
     """Shards that a rank shuffles together. Two windows lie in temporary files at a time."""
     allow_partial_streams: bool = False
     """Read Ogg streams that lack their first pages or break off, as a recorded broadcast may."""
+    keep_snapshot: bool = False
+    """Open a folder from `fastio index` although files have been added to its corpus since."""
 
     def __post_init__(self) -> None:
         for field in fields(self):

@@ -19,8 +19,12 @@ def data():
 
 @pytest.fixture(scope="session", autouse=True)
 def keep_out_of_the_users_cache(tmp_path_factory):
+    from fastio.corpus.store import opening
+
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("FASTIO_CACHE_DIR", str(tmp_path_factory.mktemp("user-cache")))
+        # No test should depend on how busy the machine is. Those of the index set it to 0.
+        patch.setattr(opening, "MIN_SECONDS", float("inf"))
         yield
 
 

@@ -13,12 +13,14 @@ import numpy as np
 import soundfile
 
 import fastio
+from fastio.corpus.discover.files import in_counting_order
 from fastio.corpus.discover.inputs import Inputs
 from fastio.corpus.store import opening
 from fastio.corpus.table.labels import Labels
 from fastio.corpus.table.strings import Strings
 from fastio.corpus.table.table import Root, Table
 from fastio.dataset import stored_tokens
+from fastio.storage import remote
 from fastio.storage.shards import Shard
 from tests.audio.signals import voice
 from tests.storage.layouts import add
@@ -114,8 +116,9 @@ def large_index(scratch, row_count, shard_rows=5000):
     for number in range(count):
         os.symlink(first, folder / f"{number:06}.tar")
     one, inputs, url = fastio.Corpus(first).table, Inputs(), f"s3://bucket/{row_count}"
-    names = inputs.listing(url)
-    inputs.versions = inputs.listed
+    listed = remote.list_folder(url, recursive=True)
+    names = sorted(listed, key=in_counting_order)
+    inputs.versions = {f"{url}/{name}": listed[name].version for name in names}
 
     def tiled(strings):
         sizes = np.tile(np.diff(strings.bounds), count)

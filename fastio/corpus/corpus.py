@@ -86,7 +86,7 @@ class Corpus:
                     f"{source} is {'an index' if is_index else 'a cache'}, so "
                     f"{' and '.join(unusable)} cannot apply"
                 )
-            stored = index.open_folder(source) if is_index else _precomputed_table(source)
+            stored = index.open_folder(source, limits) if is_index else _precomputed_table(source)
             self._table: Table = stored.renumbered(numberings, str(source))
         else:
             reading = Reading.checked(

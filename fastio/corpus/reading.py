@@ -12,7 +12,6 @@ from typing import Any
 
 from fastio.corpus.discover.held_out import numbered_like_training
 from fastio.corpus.discover.inputs import Inputs
-from fastio.corpus.discover.mirroring import Mirror, mirroring
 from fastio.corpus.discover.shard_lists import scan_sharded_manifests
 from fastio.corpus.discover.sources import in_fixed_order, read_source
 from fastio.corpus.interpret.building import build_table
@@ -22,7 +21,9 @@ from fastio.corpus.store.opening import through_index
 from fastio.corpus.table.table import Numberings, Table
 from fastio.errors import CorpusError, SettingError
 from fastio.limits import DEFAULT_LIMITS, Limits
+from fastio.storage.paths import given_path
 from fastio.storage.remote import is_url
+from fastio.storage.view import viewing
 
 
 @dataclass(frozen=True)
@@ -74,38 +75,35 @@ class Reading:
         return {**vars(self), **vars(self.options), **others}
 
     @contextmanager
-    def mirrored(self, inputs: Inputs) -> Iterator[tuple[Any, Options, Mirror]]:
-        """The source and options with local stand-ins for their URLs."""
-        with mirroring(inputs) as mirror:
-            root = mirror.folder(self.remote_root) if self.remote_root else self.options.audio_root
-            options = replace(self.options, audio_root=root, inputs=inputs)
-            yield mirror.source(self.source), options, mirror
+    def started(self, inputs: Inputs) -> Iterator[Options]:
+        """`inputs` gains what is read and looked at in the block."""
+        with viewing(inputs.view):
+            root = given_path(self.remote_root) if self.remote_root else self.options.audio_root
+            yield replace(self.options, audio_root=root, inputs=inputs)
 
     def table(self, inputs: Inputs) -> Table:
-        with self.mirrored(inputs) as (source, options, mirror):
-            name, chunks, accounts = read_source(source, options)
-            scan_sharded_manifests(source, options)
-            table = build_table(chunks, name, options, self.numberings, mirror)
+        with self.started(inputs) as options:
+            name, chunks, accounts = read_source(self.source, options)
+            scan_sharded_manifests(self.source, options)
+            table = build_table(chunks, name, options, self.numberings)
             if options.encoding and "encoding" not in options.applied:
                 raise SettingError(f"{name} has no text files, so encoding cannot apply")
             for account in accounts:
-                account.check(table, mirror.restore)
-        read = partial(self._training_table, inputs)
-        table = numbered_like_training(table, self.source, self.options.subset, read)
+                account.check(table)
+            read = partial(self._training_table, inputs)
+            table = numbered_like_training(table, self.source, self.options.subset, read)
         return table if self.channel is None else table.with_channel(self.channel)
 
     def _training_table(self, inputs: Inputs, source: Any, subset: tuple[str, ...]) -> Table:
-        if isinstance(source, str) and os.path.isfile(source):
-            inputs.note(Path(source))
         numberings, options = dict.fromkeys(self.numberings), replace(self.options, subset=subset)
         reading = replace(self, source=source, numberings=numberings, options=options)
-        return through_index(source, reading.choices, reading.table)
+        return through_index(source, reading.choices, reading.table, inputs)
 
 
 def _checked_folder(audio_root: str | os.PathLike[str] | None) -> Path | None:
     if audio_root is None:
         return None
-    folder = Path(os.path.expanduser(audio_root)).absolute()
+    folder = given_path(audio_root)
     if not folder.is_dir():
         raise CorpusError(f"audio_root={str(folder)!r} is not a folder")
     return folder

@@ -10,6 +10,7 @@ from typing import Any
 
 from fastio.batching import BucketSampler
 from fastio.batching.window_planner import WindowPlanner
+from fastio.corpus.store.legacy import selection_fingerprint
 from fastio.dataset.speech_view import SpeechView
 from fastio.errors import FastioWarning, SettingError
 
@@ -36,10 +37,10 @@ def load_state(
     fingerprints = [None, speech and speech.fingerprint]
     if isinstance(windowed := planner.cursor.planner, WindowPlanner) and _has_no_windows(state):
         planner.cursor.replace_planner(windowed.without_windows)
-    if speech and _has_no_windows(state) and state.get("corpus") not in fingerprints:
-        # It may be from before the corpus had an index, which has a quicker digest of a selection.
-        tables = (part.corpus.table for part in speech.parts)
-        fingerprints.append(speech.fingerprint_from(table.fingerprint() for table in tables))
+    if speech and isinstance(state, Mapping) and state.get("corpus") not in fingerprints:
+        corpora = (part.corpus for part in speech.parts)
+        earlier = (selection_fingerprint(each.table) or each.fingerprint() for each in corpora)
+        fingerprints.append(speech.fingerprint_from(earlier))
     # The sampler's own refusals come first, as they can name what differs.
     position = planner.cursor.checked_state(state)[1]
     if speech and state.get("corpus") not in fingerprints:

@@ -11,6 +11,8 @@ from typing import BinaryIO, ClassVar
 from fastio.storage import files, remote
 from fastio.storage.blocks import own_folder
 
+SHARD_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".parquet")
+
 BLOCK_BYTES = 4 << 20
 """What one request takes, and the run of a shard that an epoch's plan keeps together."""
 

@@ -23,7 +23,7 @@ _SAMPLES = 512
 _SAMPLE_BYTES = 8 << 10
 _END_BYTES = 256 << 10
 """Parquet's footer has the place and size of every piece."""
-_FEWEST_TO_LIST = 4
+FEWEST_TO_LIST = 4
 # The time goes in waiting for storage, so this is not tied to the number of cores.
 _THREADS = 32
 _MAX_TASK_FILES = 256
@@ -124,7 +124,7 @@ def _groups_of_urls(urls: Iterable[str], may_list: bool) -> Iterator[list[str]]:
     for url in urls:
         folders.setdefault(url.rpartition("/")[0], []).append(url)
     for folder, members in folders.items():
-        is_worth_it = may_list and remote.can_list(folder) and len(members) >= _FEWEST_TO_LIST
+        is_worth_it = may_list and remote.can_list(folder) and len(members) >= FEWEST_TO_LIST
         yield from [members] if is_worth_it else ([url] for url in members)
 
 

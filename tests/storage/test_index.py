@@ -33,7 +33,7 @@ EVERY_KIND = FIXTURE.with_name("index-v1-every-kind")
 def low_thresholds(monkeypatch, tmp_path_factory):
     monkeypatch.setenv("FASTIO_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
     monkeypatch.setattr(opening, "MIN_ROWS", 10)
-    monkeypatch.setattr(opening, "_MIN_BYTES", 0)
+    monkeypatch.setattr(opening, "_SMALL_BYTES", 0)
     monkeypatch.setattr(columns, "MAX_COPIED_ROWS", 4)
     monkeypatch.setattr(stored_tokens, "_STEP_ROWS", 700)
 
@@ -61,7 +61,8 @@ def manifest(tmp_path):
 
 def unindexed(source, monkeypatch, **options):
     with monkeypatch.context() as patch:
-        patch.setattr(opening, "_MIN_BYTES", 1 << 40)
+        patch.setattr(opening, "MIN_ROWS", 1 << 40)
+        patch.setenv("FASTIO_CACHE_DIR", os.environ["FASTIO_CACHE_DIR"] + "-unindexed")
         return fastio.Corpus(source, **options)
 
 
@@ -102,6 +103,8 @@ def test_an_indexed_corpus_is_the_same_corpus(manifest, monkeypatch, reads):
         lambda c: pickle.loads(pickle.dumps(c[100:])),
     ]:
         assert_same(change(corpus), change(plain))
+        for _ in range(2):  # The second is remembered.
+            assert change(corpus).fingerprint() == change(plain).fingerprint()
     assert isinstance(corpus[5:].table.texts, MappedStrings)
     assert corpus[5:].fingerprint() not in (corpus.fingerprint(), corpus[6:].fingerprint())
 
@@ -272,7 +275,7 @@ def test_passwords_and_signatures_reach_no_file_or_message(server, tmp_path_fact
     for attempt, words in [
         (lambda: command(shards, "--out", out / "index"), "not written to an index"),
         (lambda: command(files, "--out", out / "index"), "not written to an index"),
-        (lambda: fastio.Corpus(shards, columns={"text": "no"}), r"000002\.tar has no column"),
+        (lambda: fastio.Corpus(shards, columns={"text": "no"}), r"\.tar has no column"),
         (lambda: fastio.Corpus(shards.replace("000000..", "3..")), r"tar: its ranges"),
         (lambda: fastio.SpeechDataset(files, tokenizer=fastio.Characters("a")), r"flac \(id 0\)"),
     ]:

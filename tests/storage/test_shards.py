@@ -107,7 +107,9 @@ def test_signed_urls_are_kept_out_of_paths_and_scans(server, upload):
     assert_rows(f"{url}?Signature=a%2Fb", rows)
     assert all(target.endswith("?Signature=a%2Fb") for target in server.targets)
     assert fastio.Corpus(f"{url}?Signature=other")[0].path.endswith("EN-B000000.tar")
-    assert sum(target.endswith("other") for target in server.targets) == 3  # Only for versions.
+    assert (
+        sum(target.endswith("other") for target in server.targets) == 4
+    )  # Versions and the format.
 
 
 def test_parquet_with_durations_is_indexed_without_its_audio(server):
@@ -170,7 +172,7 @@ def test_an_interrupted_scan_goes_on_where_it_was(server, upload):
         fastio.Corpus(f"s3://hub/o/n/set/{name}")
     server.clear()
     assert len(fastio.Corpus(f"s3://hub/o/n/set/{name}")) == len(rows)
-    assert server.downloads == 1
+    assert server.downloads == 2  # That shard, and the start of the first for its format.
 
 
 def test_helper_processes_make_the_same_scans(upload, monkeypatch):

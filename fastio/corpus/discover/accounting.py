@@ -1,6 +1,5 @@
 """Checks that the rows of a folder leave out none of its audio, shards or manifests."""
 
-import os
 import re
 from collections.abc import Callable, Iterator
 from functools import cache
@@ -20,6 +19,7 @@ from fastio.corpus.parse.text import read_head
 from fastio.corpus.table.hash_set import HashSet
 from fastio.corpus.table.table import Table
 from fastio.errors import CorpusError
+from fastio.storage.paths import real_path
 
 Reader = Callable[[list[Part]], Iterator[Chunk]]
 
@@ -55,19 +55,18 @@ class Account:
                     else:
                         yield _stem(cell.get("path") if isinstance(cell, dict) else cell)
 
-    def check(self, table: Table, as_in_table: Callable[[str], str]) -> None:
-        """`as_in_table` gives the URL that a local folder stands for, or else the folder."""
+    def check(self, table: Table) -> None:
         if not (self._has_more or self._may_overlap):
             return
         contents = self._contents
-        listed = _Listed(table, as_in_table, contents.root)
+        listed = _Listed(table, contents.root)
         if self._may_overlap and len(listed.files_by_lister) > len(listed.files):
             names = ", ".join(repr(contents.name(part.path)) for part in contents.parts[:8])
             raise CorpusError(
                 f"{contents.root}: some of {names} list the same audio; pass the one that you want"
             )
         for shard in contents.other_shards:
-            if not listed.files.holds([(listed.folder(shard.parent), shard.name)])[0]:
+            if not listed.files.holds([(real_path(shard.parent), shard.name)])[0]:
                 remedy = "unpack it if it holds their audio, or "
                 _refuse(contents, f"the archive {contents.name(shard)!r}", remedy)
         for part in contents.other_manifests:
@@ -92,25 +91,21 @@ def _stem(written: object) -> str:
 class _Listed:
     """The files that the rows of the manifests below `root` play."""
 
-    def __init__(self, table: Table, as_in_table: Callable[[str], str], root: Path) -> None:
-        self._as_in_table = as_in_table
+    def __init__(self, table: Table, root: Path) -> None:
         self.folders: set[str] = set()
         self.files, self.names, self.files_by_lister = HashSet(), HashSet(), HashSet()
-        real_path = cache(os.path.realpath)
-        below = as_in_table(str(root)).rstrip("/") + "/"
+        real = cache(real_path)
+        below = str(root).rstrip("/") + "/"
         for clips in (table, table.parts.clips) if table.parts else (table,):
             listers = [each.folder for each in clips.roots]
             rows = zip(clips.column("root").tolist(), clips.whole_paths(), strict=True)
             for (number, path), _ in groupby(rows):
                 if f"{listers[number]}/".startswith(below):
                     written, _, name = path.rpartition("/")
-                    self.folders.add(folder := real_path(written))
+                    self.folders.add(folder := real(written))
                     self.files.add((folder, name))
                     self.names.add(name)
                     self.files_by_lister.add((folder, name, listers[number]))
-
-    def folder(self, path: Path) -> str:
-        return os.path.realpath(self._as_in_table(str(path)))
 
 
 def _account_for_audio(contents: Contents, listed: _Listed, stems: HashSet) -> list[str]:
@@ -118,7 +113,7 @@ def _account_for_audio(contents: Contents, listed: _Listed, stems: HashSet) -> l
     lost: list[str] = []
     passed_over: list[str] = []
     for prefix, joined in contents.audio.items():
-        folder = listed.folder(contents.root / prefix)
+        folder = real_path(contents.root / prefix)
         names = np.array(joined.split("/"), object)
         names = names[~listed.files.holds((folder, name) for name in names)]
         transcribed = set(contents.transcribed.get(prefix, "").split("/"))

@@ -15,6 +15,7 @@ from fastio.corpus.discover.locating import Origin, as_prefix, locate, spread
 from fastio.corpus.table.strings import Strings
 from fastio.corpus.table.table import Root
 from fastio.errors import CorpusError
+from fastio.storage.paths import is_file, path_of
 
 Located = tuple[Strings, tuple[Root, ...], NDArray[np.int32] | None]
 
@@ -48,7 +49,7 @@ class ClipFinder:
                 continue
             rows = np.arange(end - count, end) if order is None else order[end - count : end]
             sample = [int(rows[place]) for place in spread(range(count))]
-            is_there = any(os.path.isfile(roots[places_now[r]].prefix + stored[r]) for r in sample)
+            is_there = any(is_file(roots[places_now[r]].prefix + stored[r]) for r in sample)
             is_bare = not any("/" in paths[row] for row in sample)
             if not (origin.are_ids or (is_bare and not is_there)):
                 continue
@@ -96,7 +97,7 @@ class ClipFinder:
         if folder not in self._listings:
             self._listings[folder] = set()
             with suppress(CorpusError, ValueError):
-                self._listings[folder] = set(list_folder(Path(folder))[0])
+                self._listings[folder] = set(list_folder(path_of(folder))[0])
         return self._listings[folder]
 
     def _root(self, origin: Origin) -> Path:

@@ -1,14 +1,15 @@
 """Lists corpus folders, in the same order on every machine."""
 
-import os
 import re
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
 from fastio.audio.formats import AUDIO_SUFFIXES, is_audio
-from fastio.audio.source import AudioSource
 from fastio.errors import CorpusError
+from fastio.storage import view
+from fastio.storage.fetched import kind_of
+from fastio.storage.paths import audio_source, real_path
 
 USUAL_SUFFIXES = (".wav", ".flac", ".mp3", ".ogg", ".opus", ".m4a", ".WAV")
 TRANSCRIPT_SUFFIXES = (".txt", ".lab", ".trn", ".text", ".transcript")
@@ -31,7 +32,7 @@ def is_text_file(path: Path) -> bool:
     if not path.is_file():
         return False
     try:
-        with open(path, "rb") as file:
+        with path.open("rb") as file:
             start = file.read(512)
     except OSError:
         return False
@@ -41,7 +42,7 @@ def is_text_file(path: Path) -> bool:
 def is_audio_file(path: Path) -> bool:
     """By its content, for a name that does not tell."""
     may_be = not _NEVER_AUDIO.search(path.name) and path.is_file() and not is_text_file(path)
-    return may_be and is_audio(AudioSource(str(path)))
+    return may_be and is_audio(audio_source(path))
 
 
 def clips_among(folder: Path, files: list[str]) -> list[str]:
@@ -70,18 +71,10 @@ def clips_among(folder: Path, files: list[str]) -> list[str]:
 
 def list_folder(folder: Path) -> tuple[list[str], list[str]]:
     """The sorted names of its files and of its folders, without hidden ones such as `._a.wav`."""
-    files: list[str] = []
-    folders: list[str] = []
     try:
-        with os.scandir(folder) as entries:
-            for entry in entries:
-                if not entry.name.startswith(".") and entry.name != "__MACOSX":
-                    # The entry's own test raises for a link that leads to itself.
-                    is_folder = os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
-                    (folders if is_folder else files).append(entry.name)
+        return view.current().list_folder(str(folder))
     except OSError as error:
-        raise CorpusError(f"{folder}: {error.strerror}") from None
-    return sorted(files), sorted(folders)
+        raise CorpusError(error.strerror or error, path=folder, kind=kind_of(error)) from None
 
 
 def walk(root: Path) -> Iterator[tuple[str, list[str], list[str]]]:
@@ -93,7 +86,7 @@ def walk(root: Path) -> Iterator[tuple[str, list[str], list[str]]]:
     waiting = [""]
     while waiting:
         prefix = waiting.pop()
-        if (real := os.path.realpath(root / prefix)) not in seen:
+        if (real := real_path(root / prefix)) not in seen:
             seen.add(real)
             files, folders = list_folder(root / prefix)
             yield prefix, files, folders
@@ -109,6 +102,7 @@ def stem(path: str) -> str:
 def audio_by_stem(root: Path) -> dict[str, str]:
     """The audio below a folder, for transcripts that give only a file's name."""
     paths: dict[str, str] = {}
+    view.current().list_tree(str(root))
     for prefix, files, _ in walk(root):
         for name in filter(is_audio_name, files):
             other = paths.setdefault(stem(name), prefix + name)

@@ -26,6 +26,7 @@ from fastio.corpus.formats.format import Format, Preview
 from fastio.corpus.parse.chunks import Options
 from fastio.corpus.table.hash_set import HashSet
 from fastio.errors import CorpusError
+from fastio.storage.remote import is_url
 
 _TAR_NAME = re.compile(r"\.(tar|tar\.gz|tgz)$", re.I)
 _USUAL_NAME = re.compile(
@@ -232,12 +233,15 @@ def _main_manifests(folder: Path, found: list[Part], options: Options) -> list[P
 
 def _holds_more_audio(archive: Path, contents: Contents) -> bool:
     """False for a checkpoint, and for the archive that the folder's audio came in."""
+    is_checkpoint = archive.name.lower().endswith((".pth.tar", ".pt.tar"))
+    if is_url(str(archive)) and not contents.audio:  # A look into each would take long.
+        return not is_checkpoint
     try:
-        with tarfile.open(archive) as members:
+        with archive.open("rb") as file, tarfile.open(fileobj=file) as members:
             names = (member.name.rpartition("/")[2] for member in islice(members, _MEMBERS_TRIED))
             clip = next((n for n in names if is_audio_name(n) and not n.startswith(".")), None)
     except (tarfile.TarError, OSError, EOFError):
-        return not archive.name.lower().endswith((".pth.tar", ".pt.tar"))
+        return not is_checkpoint
     return clip is not None and not contents.stems.holds([stem(clip)])[0]
 
 

@@ -9,9 +9,12 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from fastio.corpus.discover.files import list_folder
 from fastio.corpus.table.labels import Labels
 from fastio.corpus.table.table import Table
 from fastio.errors import CorpusError, FastioError, FastioWarning, SettingError, StorageError
+from fastio.storage import view
+from fastio.storage.paths import exists, is_dir, is_file, path_of
 from fastio.storage.remote import is_url
 
 # A word may start at a capital, as in `myValSet`.
@@ -77,12 +80,11 @@ def _training_lists(name: str) -> dict[str, bool]:
             twins = ["/".join([*steps[:place], *rest])]
             # In `test/test.csv` and `train/train.csv`, the folder differs too.
             twins += ["/".join([*steps[: place - 1], _HELD_OUT.sub(word, steps[place - 1]), *rest])]
-            if is_url(name):
-                return {twins[0]: False}
-            if twin := next(filter(os.path.exists, reversed(twins)), None):
+            if twin := next(filter(exists, reversed(twins)), None):
                 return {} if _holds_shards(twin) else {twin: True}
-        if place == len(steps) - 1 and os.path.isfile(name):
-            return dict.fromkeys(_lists_beside(name), False)
+        if place == len(steps) - 1 and is_file(name):
+            with suppress(CorpusError):  # A bucket may allow reading but not listing.
+                return dict.fromkeys(_lists_beside(name), False)
         if twins := _folders_beside(steps, place):
             return dict.fromkeys(twins, False)
     return {}
@@ -93,25 +95,28 @@ def _lists_beside(path: str) -> list[str]:
     folder, name = os.path.split(path)
     suffix = os.path.splitext(name)[1]
     plain = re.sub(rf"[-_.]?{_HELD_OUT.pattern}", "", name).lstrip("-_")
-    others = [other for other in sorted(os.listdir(folder)) if other.endswith(suffix)]
+    others = [other for other in list_folder(path_of(folder))[0] if other.endswith(suffix)]
     found = [other for other in others if _TRAINING.search(other) and not _HELD_OUT.search(other)]
     found = found or [other for other in (plain, f"metadata{suffix}") if other in others][:1]
-    return list(filter(os.path.isfile, (os.path.join(folder, other) for other in found)))
+    return list(filter(is_file, (os.path.join(folder, other) for other in found)))
 
 
 def _folders_beside(steps: list[str], place: int) -> list[str]:
     """`train_sp/text` for `dev/text`, if no other folder may be meant."""
-    above = glob.escape("/".join(steps[:place]))
-    beside = map(os.path.basename, glob.glob(f"{above}/*"))
+    above = "/".join(steps[:place])
+    if is_url(above):  # A bucket's listing may be long, or not allowed.
+        return []
+    above = glob.escape(above)
+    beside = map(os.path.basename, view.current().glob(f"{above}/*[Tt][Rr][Aa][Ii][Nn]*"))
     names = (name for name in beside if _TRAINING.search(name) and not _HELD_OUT.search(name))
     paths = ("/".join([*steps[:place], name, *steps[place + 1 :]]) for name in names)
-    is_alike = os.path.isdir if os.path.isdir("/".join(steps)) else os.path.isfile
+    is_alike = is_dir if is_dir("/".join(steps)) else is_file
     found = [path for path in paths if is_alike(path)]
     return found if len(found) == 1 and not _holds_shards(found[0]) else []
 
 
 def _holds_shards(path: str) -> bool:
-    return os.path.isdir(path) and any(map(_SHARD.search, os.listdir(path)))
+    return is_dir(path) and any(map(_SHARD.search, list_folder(path_of(path))[0]))
 
 
 def _read(found: list[dict[str, bool]], name: str, read: Callable[[Any], Table]) -> Table | None:

@@ -16,6 +16,9 @@ from fastio.corpus.table.ids import first_words
 from fastio.corpus.table.strings import Indices, Strings
 from fastio.corpus.table.table import Root
 from fastio.errors import CorpusError
+from fastio.storage import view
+from fastio.storage.paths import is_dir, is_file
+from fastio.storage.remote import is_url
 
 T = TypeVar("T")
 
@@ -139,7 +142,7 @@ def _prefix(origin: Origin, paths: _Paths) -> str:
     heads = cache(lambda: {word.partition(b"/")[0] for word in first_words(column, rows)})
     folders = list(map(as_prefix, search_folders(origin.folder, origin.subfolders)))
     for folder in folders:
-        if any(os.path.isfile(folder + path) for path in sample):
+        if any(is_file(folder + path) for path in sample):
             return folder
         if not heads().isdisjoint(os.fsencode(name)[:8] for name in (".", "..", *names_in(folder))):
             split = (column[int(row)].rpartition("/") for row in rows)
@@ -150,7 +153,9 @@ def _prefix(origin: Origin, paths: _Paths) -> str:
 
 def _names_in(folder: str) -> frozenset[str]:
     try:
-        return frozenset(os.listdir(folder))
+        # Logs come and go in the working folder, which must not make an index stale.
+        files, folders = view.current().list_folder(folder, is_recorded=False)
+        return frozenset([*files, *folders])
     except (OSError, ValueError):
         return frozenset()
 
@@ -200,7 +205,9 @@ def _moves(
     """Where each folder of the manifest is now. `files` has the names in each."""
     prefixes = [as_prefix(audio_root / name) for name in ("", *subfolders)]
     first_move = partial(_first_move, prefixes=prefixes, names_in=cache(_names_in))
-    found = {folder: move for folder in files if (move := first_move(folder, files[folder]))}
+    # Each look at a URL is a request, and the other folders go along with these.
+    tried = spread(list(files)) if is_url(prefixes[0]) else files
+    found = {folder: move for folder in tried if (move := first_move(folder, files[folder]))}
     # `audio_root=/new/ann` is the old `/old/ann/`, and so it is not also the old `/old/bob/`.
     most: dict[str, int] = defaultdict(int)
     for move in set(found.values()):
@@ -218,7 +225,7 @@ def _moves(
         above = next((by_start[start] for start in _starts(folder) if start in by_start), None)
         if own and above and own.start == above.start:
             moves[folder] = own
-        elif above and not (is_absolute and os.path.isdir(folder)):
+        elif above and not (is_absolute and is_dir(folder)):
             moves[folder] = above
         else:
             moves[folder] = _Move("", "" if is_absolute else prefixes[0])
@@ -233,7 +240,7 @@ def _first_move(
     first = names.column[int(names.rows[0])]
     for start, prefix in product(_starts(folder), prefixes):
         place = prefix + folder[len(start) :]
-        if os.path.isfile(place + first) or (
+        if is_file(place + first) or (
             names_in(place) and not names_in(place).isdisjoint(names.to_list())
         ):
             return _Move(start, prefix)

@@ -9,12 +9,13 @@ from fastio.corpus.interpret import roles
 from fastio.corpus.parse.chunks import Chunk, Options, Record, chunk_records
 from fastio.corpus.parse.tar_index import scan_tars
 from fastio.errors import CorpusError
+from fastio.storage.paths import is_file, path_of
 from fastio.storage.shards import Shard
 
 
 def archives_of(folder: Path) -> list[Path]:
     """The files beside a folder that would unpack into it."""
-    return list(filter(Path.is_file, (Path(f"{folder}.tar"), Path(f"{folder}.tar.gz"))))
+    return list(filter(is_file, (path_of(f"{folder}.tar"), path_of(f"{folder}.tar.gz"))))
 
 
 class PackedAudio:

@@ -1,6 +1,5 @@
 """Turns whatever the caller passes as a source into chunks of rows."""
 
-import glob
 import os
 from collections.abc import Iterator, Mapping, Sequence, Set
 from functools import partial
@@ -9,10 +8,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from fastio.corpus.discover.accounting import Account
+from fastio.corpus.discover.expanding import expand
 from fastio.corpus.discover.files import in_counting_order
 from fastio.corpus.discover.folders import Contents, Part, survey
-from fastio.corpus.discover.patterns import RANGE, expand_ranges
-from fastio.corpus.discover.splits import chosen_rows, refuse_mixed_matches
+from fastio.corpus.discover.splits import chosen_rows
 from fastio.corpus.formats import folder, hf_datasets, lhotse, records, registry
 from fastio.corpus.formats.format import Format, Preview
 from fastio.corpus.parse.chunks import Chunk, Options
@@ -52,10 +51,11 @@ def read_source(source: Any, options: Options) -> Source:
             f"not {source!r:.60}{_hint(given[0]) if given else ''}"
         )
     try:
-        paths = [(n, path) for n, item in enumerate(given) for path in expand(os.fspath(item))]
+        named = expand(list(map(os.fspath, given)), options)
+        paths = [(number, path) for number, some in enumerate(named) for path in some]
         sources = [_found(path, format, options) for _, path in paths]
     except OSError as error:
-        raise CorpusError(f"{error.filename}: {error.strerror}") from None
+        raise CorpusError(f"{error.filename}: {error.strerror or error}") from None
     parts = [s.parts if isinstance(s, Contents) else [s] for s in sources]
     item_of: dict[Path | None, int] = {
         part.path: item for (item, _), some in zip(paths, parts, strict=True) for part in some
@@ -86,31 +86,12 @@ def _hint(item: Any) -> str:
     return ""
 
 
-def expand(pattern: str) -> Iterator[Path]:
-    # Links are kept: in a Hugging Face snapshot, the manifest's target is among unnamed blobs.
-    path = Path(os.path.expanduser(pattern)).absolute()
-    if path.exists():
-        yield path
-    elif RANGE.search(pattern):
-        yield from (path for each in expand_ranges(pattern) for path in expand(each))
-    elif matches := glob.glob(os.path.expanduser(pattern), recursive=True):
-        paths = [Path(match).absolute() for match in sorted(matches, key=in_counting_order)]
-        start = len(os.path.commonpath([path.parent for path in paths]).rstrip("/")) + 1
-        refuse_mixed_matches(pattern, [str(p)[start:] + "/" * p.is_dir() for p in paths])
-        yield from paths
-    elif "://" in pattern:
-        raise CorpusError(
-            f"{pattern} is a URL, but not s3://, gs://, hf:// or https://; download or mount it"
-        )
-    else:
-        raise CorpusError(f"{path} does not exist")
-
-
 def _found(path: Path, forced: Format | None, options: Options) -> Part | Contents:
     if not path.is_dir():
         if not path.is_file():
             raise CorpusError(f"{path} is not a regular file; save the manifest to one first")
-        return Part(path, forced or registry.format_of_file(Preview(path, options)))
+        sample = Preview(options.inputs.sample_for(path), options)
+        return Part(path, forced or registry.format_of_file(sample))
     contents = survey(path, options, finds_manifests=forced is not folder.FORMAT)
     if forced is None:
         contents.parts = contents.parts or [Part(path, folder.FORMAT)]

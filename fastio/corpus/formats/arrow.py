@@ -16,6 +16,7 @@ from fastio.corpus.parse import embedded
 from fastio.corpus.parse.chunks import CHUNK_ROWS, Chunk, Options, as_list
 from fastio.corpus.table import arrow as pa
 from fastio.errors import CorpusError
+from fastio.storage.remote import is_url
 
 _FILE_MAGIC = b"ARROW1"
 _STREAM_MAGIC = b"\xff\xff\xff\xff"
@@ -24,7 +25,7 @@ _STREAM_MAGIC = b"\xff\xff\xff\xff"
 def _read(path: Path, options: Options) -> Iterator[Chunk]:
     options.inputs.note(path)
     try:
-        with open(path, "rb") as file:
+        with path.open("rb") as file:
             is_stream = not file.peek(6).startswith(_FILE_MAGIC)
             reader = (pa.ipc.open_stream if is_stream else pa.ipc.open_file)(file)
             if embedded.audio_column(reader.schema, str(path), options) is not None:
@@ -44,6 +45,8 @@ def _read(path: Path, options: Options) -> Iterator[Chunk]:
 def _with_audio(path: Path, reader: object, is_stream: bool, options: Options) -> Iterator[Chunk]:
     if not is_stream:
         raise CorpusError(f"{path} is a Feather file with audio in it; save it as Parquet")
+    if is_url(str(path)):
+        raise CorpusError(f"{path} is an Arrow file with audio in it; download it, or use Parquet")
     purpose = "an Arrow file with audio in it"
     datasets = import_optional("datasets", package="datasets", purpose=purpose)
     return hf_datasets.read(datasets.Dataset.from_file(str(path)), options)
@@ -82,7 +85,7 @@ def _join_symbols(chunk: Chunk, options: Options) -> None:
 def _lists_audio(file: Preview) -> bool:
     opener = pa.ipc.open_file if file.start.startswith(_FILE_MAGIC) else pa.ipc.open_stream
     try:
-        with open(file.path, "rb") as stored:
+        with file.path.open("rb") as stored:
             return embedded.lists_audio(opener(stored).schema)
     except (pa.ArrowException, OSError):
         return True  # The reader names the damage.

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import groupby
 from pathlib import Path
 
-from fastio.corpus.discover.files import is_audio_file, is_audio_name
+from fastio.corpus.discover.files import is_audio_file, is_audio_name, list_folder
 from fastio.corpus.formats import folder
 from fastio.corpus.formats.format import Format, Preview
 from fastio.corpus.parse.chunks import Chunk, Options
@@ -18,7 +18,7 @@ def _read(paths: list[Path], options: Options) -> Iterator[Chunk]:
     for parent, run in groupby(paths, lambda path: path.parent):
         if parent not in listings:
             listings[parent] = folder.Sidecars(options)
-            listings[parent].add("", options.inputs.names_in(parent))
+            listings[parent].add("", list_folder(parent)[0])
         names = [path.name for path in run]
         paired = listings[parent].beside(names)
         yield from folder.chunks_of(parent, [names], paired, options)

@@ -16,6 +16,7 @@ from fastio.corpus.parse.layout import Layout, is_filler, split_line
 from fastio.corpus.parse.text import read_head, read_lines
 from fastio.corpus.table.provenance import shortened
 from fastio.errors import CorpusError
+from fastio.storage.paths import is_dir
 
 _SLICE = re.compile(r"(.+):(\d{1,18}):(\d{1,18})", re.ASCII)
 
@@ -31,7 +32,7 @@ def root_line(path: Path, layout: Layout, options: Options) -> tuple[int, str] |
     (number, first), (_, second) = filled
     root = first.strip(f' "{layout.separator}').replace("\\", "/")
     is_folder = "/" in root if layout.width == 2 else root.startswith("/")
-    is_folder = is_folder or os.path.isdir(path.parent / root) or os.path.isdir(root)
+    is_folder = is_folder or is_dir(path.parent / root) or is_dir(root)
     is_alone = layout.separator not in root and not is_audio_name(root)
     count = "".join(split_line(second, layout.separator, layout.width)[1:2])
     has_count = math.isfinite(parse_number(count))

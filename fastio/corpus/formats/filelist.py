@@ -35,6 +35,7 @@ from fastio.corpus.parse.layout import Layout, find_layout
 from fastio.corpus.table.labels import AS_STATED, by_appearance
 from fastio.corpus.table.provenance import shortened
 from fastio.errors import CorpusError
+from fastio.storage.paths import is_file
 
 AUDIO_FOLDERS = ("wavs", "wav", "audio", "clips", "flac", "mp3")
 _ROWS_EXAMINED = 3
@@ -99,7 +100,7 @@ def lists_audio(file: Preview) -> bool:
         return True
     folders = [file.path.parent / name for name in ("", *AUDIO_FOLDERS)]
     stems = [folder / cells[0] for folder in folders if folder.is_dir() for cells in rows]
-    return any(os.path.isfile(f"{stem}{suffix}") for stem in stems for suffix in USUAL_SUFFIXES)
+    return any(is_file(f"{stem}{suffix}") for stem in stems for suffix in USUAL_SUFFIXES)
 
 
 def _refuse_short_rows(chunk: Chunk, layout: Layout) -> None:
@@ -160,7 +161,7 @@ def add_suffixes(chunk: Chunk, column: str, suffix: str | None, options: Options
 def _find_suffix(names: list[str], chunk: Chunk, options: Options) -> str | None:
     folders = search_folders(options.audio_root or chunk.folder, chunk.subfolders)
     for folder, suffix, name in product(folders, (*USUAL_SUFFIXES, ""), spread(names)):
-        if os.path.isfile(os.path.join(folder, name.replace("\\", "/") + suffix)):
+        if is_file(os.path.join(folder, name.replace("\\", "/") + suffix)):
             return suffix
     return None
 

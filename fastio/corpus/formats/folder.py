@@ -23,6 +23,7 @@ from fastio.corpus.parse import embedded, json_files
 from fastio.corpus.parse.chunks import Chunk, Options, chunk_records
 from fastio.corpus.parse.text import place, read_document, read_head, read_lines
 from fastio.errors import AudioError, CorpusError
+from fastio.storage.paths import audio_source
 
 _MAY_HOLD_TEXT = re.compile(r"^(transcript|manifest)|\.(csv|tsv|jsonl|xlsx)$", re.I)
 # TIMIT counts samples, HTK tenths of microseconds, and Audacity seconds.
@@ -105,7 +106,7 @@ def chunks_of(
 
 
 def _source(root: Path, clips: list[str], row: int) -> AudioSource:
-    return AudioSource(str(root / clips[row]))
+    return audio_source(root / clips[row])
 
 
 def _refuse_unread_namesakes(
@@ -210,7 +211,7 @@ def _times(line: str) -> tuple[float, float, str] | None:
 
 def _span(clip: Path, start: float, end: float, text: str, options: Options) -> dict[str, Any]:
     try:
-        audio = probe(AudioSource(str(clip)), limits=options.limits)
+        audio = probe(audio_source(clip), limits=options.limits)
     except AudioError:  # Loading the row raises it again.
         return {"text": text}
     if isinstance(end, int):

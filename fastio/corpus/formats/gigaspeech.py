@@ -9,6 +9,7 @@ from fastio.corpus.formats.format import Format, Preview, one_by_one
 from fastio.corpus.parse.chunks import Chunk, Options, Record, chunk_records
 from fastio.corpus.parse.json_stream import read_list
 from fastio.errors import CorpusError
+from fastio.storage.paths import is_file
 
 _NAMES = ("GigaSpeech.json", "WenetSpeech.json")
 _MARKS = {"COMMA": ",", "PERIOD": ".", "QUESTIONMARK": "?", "EXCLAMATIONPOINT": "!"}
@@ -29,7 +30,7 @@ def _folders_read(folder: Path, files: list[str], folders: list[str]) -> list[st
 
 def read(path: Path, options: Options) -> Iterator[Chunk]:
     if path.is_dir():
-        path = next(filter(Path.is_file, map(path.joinpath, _NAMES)), path / _NAMES[0])
+        path = next(filter(is_file, map(path.joinpath, _NAMES)), path / _NAMES[0])
     return chunk_records(_records(path, options), path.parent)
 
 

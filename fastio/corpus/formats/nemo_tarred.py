@@ -1,7 +1,6 @@
 """NeMo's tarred sets: a manifest whose rows name members of `audio_N.tar`, by their `shard_id`."""
 
 import math
-import os
 import re
 from collections import Counter, OrderedDict
 from pathlib import Path
@@ -18,7 +17,6 @@ from fastio.corpus.table.ids import default_id
 from fastio.errors import CorpusError
 from fastio.storage import remote
 from fastio.storage.shards import Shard
-from fastio.storage.versions import version_of
 
 # NeMo stores a recording once, and calls its further segments name-sub1.wav and so on.
 _SEGMENT_MARK = re.compile(r"-sub\d+(?=\.\w+$|$)")
@@ -68,17 +66,17 @@ class TarredSet:
         name, number = as_list(chunk.columns[column][:1])[0], _shard_ids(chunk)[0]
         if not isinstance(name, str) or ("/" in name and not is_marked) or "\0" in name:
             return False
-        if os.path.isfile(self._folder / name):  # The shards have been unpacked.
+        if (self._folder / name).is_file():  # The shards have been unpacked.
             return False
-        folder = self._options.inputs.location(self._folder)
+        folder = str(self._folder)
         if is_marked and remote.is_url(folder) and not remote.can_list(folder):
-            url = f"{folder}/audio_{number}.tar"
-            return number is not None and version_of(url) is not None
-        names = (
-            self._options.inputs.names_in(self._folder)
-            if is_marked
-            else list_folder(self._folder)[0]
-        )
+            return number is not None and (self._folder / f"audio_{number}.tar").is_file()
+        try:
+            names = list_folder(self._folder)[0]
+        except CorpusError:  # A bucket may allow reading but not listing.
+            if is_marked:
+                raise
+            return False
         self._tars[None] = [self._folder / each for each in names if each.endswith(".tar")]
         for tar in self._tars[None]:
             if numbered := _NUMBER.search(tar.name):

@@ -30,6 +30,7 @@ from fastio.corpus.table import arrow as pa
 from fastio.errors import CorpusError
 from fastio.storage import files, remote
 from fastio.storage.fetched import Deferred
+from fastio.storage.paths import audio_source
 from fastio.storage.versions import size_in
 
 _BATCH_BYTES = 16 << 20
@@ -245,7 +246,7 @@ def _chunks_with_audio(
 
 def _source(chunk: Chunk, column: str, row: int) -> AudioSource | Deferred:
     if "<shard>" not in chunk.columns:
-        return AudioSource(str(chunk.folder / chunk.columns[column][row]))
+        return audio_source(chunk.folder / chunk.columns[column][row])
     shard = chunk.columns["<shard>"][row]
     return Deferred(shard.location, chunk.columns["<start_byte>"][row], 0, None, shard)
 

@@ -12,6 +12,7 @@ from fastio.corpus.formats.format import Format, Preview, one_by_one
 from fastio.corpus.parse.chunks import Chunk, Options, Record, chunk_records
 from fastio.corpus.parse.text import place, read_lines
 from fastio.errors import CorpusError
+from fastio.storage.paths import is_file
 
 _LINE = re.compile(r"(\S+)\s+(\S+)\s+(\S+)\s+([\d.]+)\s+([\d.]+)(?:\s+<([^>\s]*)>)?(?:\s+(.*))?")
 _NO_WORDS = "ignore_time_segment_in_scoring"
@@ -51,7 +52,7 @@ def _audio(folder: Path, options: Options, recording: str) -> str:
     if root := options.audio_root:
         folders = [root, *(root / each.name for each in folders)]
     paths = (each / name for each in folders for name in names)
-    return str(next(filter(Path.is_file, paths), folders[1] / f"{recording}.sph"))
+    return str(next(filter(is_file, paths), folders[1] / f"{recording}.sph"))
 
 
 FORMAT = Format(

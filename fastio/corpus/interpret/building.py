@@ -1,7 +1,6 @@
 """Checks the chunks that a reader gives and joins them into a table."""
 
 import math
-import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastio.corpus.discover.by_name import ClipFinder
+from fastio.corpus.discover.fetchers import with_fetchers
 from fastio.corpus.discover.files import is_audio_name
 from fastio.corpus.discover.locating import (
     Origin,
@@ -21,7 +21,6 @@ from fastio.corpus.discover.locating import (
     spread,
     whole_paths,
 )
-from fastio.corpus.discover.mirroring import Mirror
 from fastio.corpus.interpret import roles as column_roles
 from fastio.corpus.interpret import spans
 from fastio.corpus.interpret.cells import (
@@ -47,6 +46,7 @@ from fastio.corpus.table.provenance import EXTRA, ColumnUse, Provenance, shorten
 from fastio.corpus.table.strings import GrowingStrings, Strings
 from fastio.corpus.table.table import ABSENT, ID_SUFFIXES, PLAYBACK, Numberings, Parts, Root, Table
 from fastio.errors import CorpusError, SettingError
+from fastio.storage.paths import is_absolute, is_file
 from fastio.storage.remote import shown
 
 _KINDS_OF_LABEL = ("speaker", "language")
@@ -55,13 +55,13 @@ _SIDE = re.compile(r"[a-z]|left|right|average|mono|stereo|(ch|channel)[ _-]?\d+|
 
 
 def build_table(
-    chunks: Iterable[Chunk], name: str, options: Options, numberings: Numberings, mirror: Mirror
+    chunks: Iterable[Chunk], name: str, options: Options, numberings: Numberings
 ) -> Table:
     """`name` is the source, for messages; `numberings` are the speaker and language maps."""
     builder = _Builder(options)
     for chunk in chunks:
         builder.add(chunk)
-    table = with_first_segments(builder.finish(name, numberings, mirror), name)
+    table = with_first_segments(builder.finish(name, numberings), name)
     builder.check_transcripts(name)
     return _with_distinct_ids(_noting_missing_audio(table, name, options))
 
@@ -245,7 +245,7 @@ class _Builder:
             folders = [str(chunk.folder)] * len(places)
             return paths, list(map(Root, prefixes, folders, places)), positions
         if chunk.fetcher is not None or chunk.exact_paths:
-            is_whole = chunk.fetcher is not None or os.path.isabs(paths[0])
+            is_whole = chunk.fetcher is not None or is_absolute(paths[0])
             root = Root(
                 "" if is_whole else as_prefix(chunk.folder), str(chunk.folder), chunk.fetcher
             )
@@ -278,7 +278,7 @@ class _Builder:
             raise bad_cell(chunk, name, int(wrong[0]), problem)
         self._numbers["channel"].extend(self._count, np.nan_to_num(channels, nan=-1))
 
-    def finish(self, name: str, numberings: Numberings, mirror: Mirror) -> Table:
+    def finish(self, name: str, numberings: Numberings) -> Table:
         count = self._count
         if not count:
             marked = f" but {self._skipped_rows} marked to be skipped" if self._skipped_rows else ""
@@ -294,7 +294,7 @@ class _Builder:
         for kind, column in labels.items():
             if column is None and numberings.get(kind) is not None:
                 raise SettingError(f"{kind}_map was given, but {name} names no {kind}s")
-        uses = tuple(ColumnUse(*use, mirror.restore(sample)) for use, sample in self._uses.items())
+        uses = tuple(ColumnUse(*use, sample) for use, sample in self._uses.items())
         table = Table(
             paths=paths,
             texts=self._strings["text"].finish(count),
@@ -304,20 +304,20 @@ class _Builder:
             speakers=labels["speaker"],
             languages=labels["language"],
             extras={name: extra.finish(count) for name, extra in self._extras.items()},
-            parts=self._finish_parts(name, mirror),
+            parts=self._finish_parts(name),
             sample_rate=next(iter(self._sample_rates)) if len(self._sample_rates) == 1 else None,
             provenance=Provenance(uses, self._skipped_rows),
         )
-        table = mirror.with_urls(table)
+        table = with_fetchers(table)
         if "in_samples" in table.numbers:
             table = spans_in_seconds(table, self._options.limits)
         return table
 
-    def _finish_parts(self, name: str, mirror: Mirror) -> Parts | None:
+    def _finish_parts(self, name: str) -> Parts | None:
         counts = self._part_counts.finish(self._count)
         if self._clips is None or counts is None:
             return None
-        return Parts(self._clips.finish(name, {}, mirror), np.append(0, np.cumsum(counts)))
+        return Parts(self._clips.finish(name, {}), np.append(0, np.cumsum(counts)))
 
     def _check_columns(self, name: str) -> None:
         names = dict.fromkeys(column for column, _ in self._uses)
@@ -401,7 +401,7 @@ def _noting_missing_audio(table: Table, name: str, options: Options) -> Table:
     if any(root.fetcher for root in table.roots):
         return table
     paths = list(map(table.path, spread(range(len(table)))))
-    if any("://" in path or os.path.isfile(path) for path in paths):
+    if any("://" in path or is_file(path) for path in paths):
         return table
     searched = f" or under {options.audio_root}" if options.audio_root else ""
     warn(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable
 from functools import partial
 from numbers import Real
@@ -21,6 +20,7 @@ from fastio.corpus.table import arrow as pa
 from fastio.corpus.table.labels import AS_STATED
 from fastio.corpus.table.strings import Strings
 from fastio.errors import CorpusError
+from fastio.storage.paths import is_file, path_of, prefetch
 
 _NOT_SKIPPED = ("", "0", "0.0", "false", "no", "n", "nan", "none")
 _TEXT_FILES = ("text_filepath", "text_path", "text_file", "transcript_path", "transcript_file")
@@ -109,12 +109,13 @@ def read_text_files(chunk: Chunk, options: Options) -> None:
             paths = whole_paths(
                 *locate(written, *origins_of(written, chunk.folder, folders, root), root)
             )
-            if any(map(os.path.isfile, paths)):
+            if any(map(is_file, paths)):
                 break
+        prefetch(paths)
         for row, path in zip(rows, paths, strict=True):
-            if not os.path.isfile(path):
+            if not is_file(path):
                 raise bad_cell(chunk, column, row, f"but there is no file {path}")
-            texts[row] = read_text(Path(path), options)
+            texts[row] = read_text(path_of(path), options)
     chunk.columns[own or "text"], chunk.roles = texts, usual | {"text": own or "text"}
 
 
@@ -122,7 +123,7 @@ def _is_text_file(folder: Path, cell: str) -> bool:
     """A sentence may end in `.txt` too, so a name with spaces must be a file's."""
     name = cell.strip()
     is_named_so = name.lower().endswith(TRANSCRIPT_SUFFIXES)
-    return is_named_so and (" " not in name or os.path.isfile(folder / name))
+    return is_named_so and (" " not in name or is_file(folder / name))
 
 
 def drop_skipped_rows(chunk: Chunk, options: Options) -> None:

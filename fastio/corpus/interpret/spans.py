@@ -14,6 +14,7 @@ from fastio.corpus.interpret import roles
 from fastio.corpus.interpret.cells import bad_cell, holds_lists, parse_number, read_numbers
 from fastio.corpus.parse.chunks import Chunk, Options, as_list
 from fastio.errors import AudioError, CorpusError, MissingDependencyError
+from fastio.storage.paths import audio_source
 
 _SLACK_SECONDS = 0.1
 _ROWS_EXAMINED = 64
@@ -179,7 +180,9 @@ def _length(source: AudioSource, options: Options) -> tuple[float, float]:
     from fastio.audio.probe import probe
 
     try:
-        info = probe(source, limits=options.limits)
+        info = probe(
+            audio_source(source.path) if source.size_bytes < 0 else source, limits=options.limits
+        )
     except (AudioError, MissingDependencyError):
         return math.nan, math.nan
     return info.seconds, info.sample_rate

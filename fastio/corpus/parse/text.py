@@ -30,7 +30,7 @@ def _read_bytes(path: Path, options: Options, size: int) -> Generator[bytes, Non
     options.inputs.note(path)
     limits = options.limits
     try:
-        with open(path, "rb") as file:
+        with path.open("rb") as file:
             if not file.peek(2).startswith(_GZIP_MAGIC):
                 yield from iter(lambda: file.read(size), b"")
                 return

@@ -1,8 +1,10 @@
 """`fastio index`: builds an index in a folder of the user's choice, on one machine or many."""
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from fastio._util.atomic import PARTIAL_NAME, locked
 from fastio._util.progress import progress_bar
@@ -15,6 +17,9 @@ from fastio.corpus.store.scanning import Scan
 from fastio.corpus.table.table import Table
 from fastio.errors import CorpusError, FastioError, SettingError, StorageError
 from fastio.storage import remote
+from fastio.storage.paths import given_path, path_of
+from fastio.storage.patterns import expand_ranges
+from fastio.storage.view import Answers
 
 
 def build_index(
@@ -30,8 +35,8 @@ def build_index(
     with _writing_to(out):
         folder.mkdir(parents=True, exist_ok=True)
     if shard or ray:
-        with reading.mirrored(Inputs(scans_folder=folder)) as (source, options, _):
-            scans = scans_of_source(source, options)
+        with reading.started(Inputs(scans_folder=folder)) as options:
+            scans = scans_of_source(reading.source, options)
         own = scans[shard[0] :: shard[1]] if shard else scans
         _scan_on_ray(own, ray) if ray else scanning.finish(own)
         if missing := sum(not scan.is_done for scan in scans):
@@ -44,8 +49,25 @@ def build_index(
             for left in (*out.iterdir(), *folder.iterdir()):
                 if PARTIAL_NAME.fullmatch(left.name):  # Of a part that was killed.
                     left.unlink(missing_ok=True)
-            opening.save(path, table, inputs)
+            opening.seal_manifests(inputs, table)
+            opening.save(path, table, inputs, _listings(given, inputs, out))
     return 0
+
+
+def _listings(source: list[Any], inputs: Inputs, out: Path) -> Answers:
+    """What the source's folders and patterns held, by which a file that is added will be seen."""
+    tops = {str(given_path(name)) for item in source for name in expand_ranges(os.fspath(item))}
+    answers = inputs.view.answers
+
+    def is_below(folder: str, above: set[str]) -> bool:
+        return not above.isdisjoint([folder, *map(str, path_of(folder).parents)])
+
+    folders = {
+        folder: found
+        for folder, found in answers["folders"].items()
+        if is_below(folder, tops) and not is_below(folder, {str(out)})
+    }
+    return {**answers, "kinds": {}, "folders": folders}
 
 
 @contextmanager

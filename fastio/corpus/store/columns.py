@@ -21,6 +21,8 @@ MAX_COPIED_ROWS = 1 << 16
 """Fewer rows than this are copied into ordinary columns."""
 
 _STEP_ROWS = 1 << 13
+_FEWEST_GATHERED_ROWS = 1 << 10
+"""Arrow gathers strings faster than Python, but takes a while to import."""
 
 
 class Selection:
@@ -120,6 +122,11 @@ class MappedArray(NDArrayOperatorsMixin):
     def shape(self) -> tuple[int]:
         return (len(self),)
 
+    @property
+    def unchecked(self) -> Any:
+        """All the file's rows, for a caller that checks the pages of those that it reads."""
+        return self._all
+
     def to_bytes(self) -> bytes:
         """All the file's rows, whatever the selection."""
         stop = self._start + self._all.nbytes
@@ -133,8 +140,7 @@ class MappedArray(NDArrayOperatorsMixin):
         if (first := int(rows.min())) >= 0 and (last := int(rows.max())) - first < 4 * len(rows):
             return self._copy(range(first, last + 1)).take(rows - first)
         places = self._start + rows.astype(np.int64) % len(self._all) * self._width
-        for page in np.unique(places >> PAGE_SHIFT).tolist():
-            self.file.check(page << PAGE_SHIFT, (page << PAGE_SHIFT) + 1)
+        self.file.check_spans(places, places + 1)
         return self._all.take(rows)
 
     def _copy(self, rows: range) -> NDArray[Any]:
@@ -198,10 +204,14 @@ class MappedStrings(Strings):
         """These rows, as ordinary strings."""
         own = rows if self.selection.rows is None else self.selection.rows[rows].astype(np.int64)
         starts, stops = self.limits.at(own), self.limits.at(own + 1)
-        if not len(rows) or (starts[1:] != stops[:-1]).any():
+        if len(rows) and (starts[1:] == stops[:-1]).all():
+            content = self.content[int(starts[0]) : int(stops[-1])].tobytes()
+            return Strings(content, np.append(starts, stops[-1]) - starts[0])
+        if len(rows) < _FEWEST_GATHERED_ROWS:
             return Strings.of_bytes(list(map(self.raw, rows.tolist())))
-        content = self.content[int(starts[0]) : int(stops[-1])].tobytes()
-        return Strings(content, np.append(starts, stops[-1]) - starts[0])
+        file, first = self.content.file, self.content.place["start"]
+        file.check_spans(first + starts, first + stops)
+        return Strings(self.content.unchecked, self.limits.unchecked).take(own)
 
     @cached_property
     def _whole(self) -> Strings:

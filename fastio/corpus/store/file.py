@@ -1,5 +1,6 @@
 """The index's container: arrays, a checksum for each page of them, and JSON. See docs/shards.md."""
 
+import fcntl
 import json
 import mmap
 import os
@@ -16,6 +17,7 @@ from numpy.typing import NDArray
 
 from fastio._util.atomic import replacing
 from fastio.errors import CorpusError
+from fastio.storage import user_cache
 
 VERSION = 1
 PAGE_SHIFT = 16
@@ -86,6 +88,10 @@ class IndexFile:
         with open(path, "rb") as file:
             if (size := os.fstat(file.fileno()).st_size) < _FOOTER.size:
                 raise self.damage("it is cut off")
+            if is_disposable:
+                user_cache.mark_used(path)
+                with suppress(OSError):  # The mapping keeps the lock, so the file is not dropped.
+                    fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
             self.data = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
         self.data.madvise(mmap.MADV_RANDOM)
         pages, text_bytes, stated, version, magic = _FOOTER.unpack(self.data[-_FOOTER.size :])
@@ -132,6 +138,16 @@ class IndexFile:
             if self._pages_read % _RESIDENT_PAGES == 0:
                 self.let_go(0, self._size)
 
+    def check_spans(self, starts: NDArray[np.int64], stops: NDArray[np.int64]) -> None:
+        """`check` for many, which are seldom longer than a page."""
+        firsts = starts >> PAGE_SHIFT
+        for page in np.unique(
+            firsts[np.frombuffer(self.is_checked, np.uint8)[firsts] == 0]
+        ).tolist():
+            self.check(page << PAGE_SHIFT, (page << PAGE_SHIFT) + 1)
+        for span in np.flatnonzero((stops - 1) >> PAGE_SHIFT > firsts).tolist():
+            self.check(int(starts[span]), int(stops[span]))
+
     def let_go(self, start: int, stop: int) -> None:
         """Unmaps pages, so that they do not count as this process's. The page cache keeps them."""
         start -= start % mmap.PAGESIZE
@@ -144,4 +160,6 @@ class IndexFile:
             remedy = "the next start will build it again"
             with suppress(OSError):
                 self.path.unlink()
-        return DamagedIndexError(f"the index {self.path} is damaged ({cause}); {remedy}")
+        return DamagedIndexError(
+            f"the index {self.path} is damaged ({cause}); {remedy}", kind="damaged"
+        )

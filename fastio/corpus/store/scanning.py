@@ -26,8 +26,6 @@ from fastio.storage.fetched import kind_of
 from fastio.storage.memo import Memo
 from fastio.storage.versions import is_same, sealed, size_in
 
-SHARD_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".parquet")
-
 _KIND = "shard-scans-v2"
 """Raised when a release measures or lists a shard's members differently."""
 _THREADS = 4

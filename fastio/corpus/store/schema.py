@@ -97,18 +97,20 @@ def write_table(table: Table, writer: Writer) -> Json:
     }
 
 
-def read_table(stored: Json, file: IndexFile, selection: Selection) -> Table:
-    """Short columns are copied, and long ones stay in the file."""
+def read_table(
+    stored: Json, file: IndexFile, selection: Selection, *, is_copied: bool = False
+) -> Table:
+    """Short columns are copied. Long ones stay in the file, unless `is_copied`."""
     if not (set(stored) <= _TABLE_KEYS and set(stored["numbers"]["items"]) <= _NUMBERS):
         raise _of_later_release(file)
 
     def array(place: Json) -> Any:
         values = MappedArray(file, place, selection)
-        return values if len(values) > columns.MAX_COPIED_ROWS else values[:]
+        return values if not is_copied and len(values) > columns.MAX_COPIED_ROWS else values[:]
 
     def strings(place: Json) -> Strings:
         data, bounds = (MappedArray(file, place[name], Selection()) for name in ("data", "bounds"))
-        if len(bounds) - 1 > columns.MAX_COPIED_ROWS:
+        if not is_copied and len(bounds) - 1 > columns.MAX_COPIED_ROWS:
             return MappedStrings(data, bounds, selection)
         return Strings(data.to_bytes(), bounds[:])
 
@@ -131,7 +133,7 @@ def read_table(stored: Json, file: IndexFile, selection: Selection) -> Table:
         return Extra(cells=strings(place["cells"]), kinds=array(place["kinds"]))
 
     def parts(place: Json) -> Parts:
-        clips = read_table(place["clips"], file, selection)
+        clips = read_table(place["clips"], file, selection, is_copied=is_copied)
         return Parts(clips=clips, bounds=array(place["bounds"]))
 
     return Table(

@@ -1,12 +1,12 @@
 """Tables whose columns are mapped from an index."""
 
-from hashlib import sha256
-
+from fastio._util.atomic import locked
 from fastio.corpus.store.columns import MappedStrings, Selection
 from fastio.corpus.store.file import IndexFile
 from fastio.corpus.store.schema import read_table
 from fastio.corpus.table.strings import Strings
 from fastio.corpus.table.table import Table
+from fastio.storage.memo import Memo
 
 
 def origin(table: Table) -> tuple[IndexFile, Selection] | None:
@@ -21,11 +21,24 @@ def origin(table: Table) -> tuple[IndexFile, Selection] | None:
 
 
 def stored_fingerprint(table: Table) -> str | None:
-    """Saves a pass over the rows. For some of an index's rows, it is a digest of which they are."""
+    """`table.fingerprint()` of an index's rows, without a pass over them after the first start."""
     if not (found := origin(table)):
         return None
-    whole: str = found[0].contents["fingerprint"]
-    return sha256(f"{whole} {found[1].digest}".encode()).hexdigest() if found[1].digest else whole
+    file, selection = found
+    if selection.rows is None:
+        whole: str = file.contents["fingerprint"]
+        return whole
+    memo = Memo.of("fingerprints-v1", f"{file.digest} {selection.digest} {sorted(table.numbers)}")
+    with locked(memo.path):
+        if stored := memo.read():
+            return stored[1].decode()
+        memo.write((fingerprint := table.fingerprint()).encode())
+    return fingerprint
+
+
+def copy_of(file: IndexFile) -> Table:
+    """A table that no longer needs the file."""
+    return read_table(file.contents["table"], file, Selection(), is_copied=True)
 
 
 def whole_table(table: Table) -> Table:

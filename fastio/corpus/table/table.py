@@ -54,6 +54,7 @@ ID_SUFFIXES = {"start_byte": "#{}", "channel": "#ch{}", "duration": "+{:.3f}"}
 """What sets apart rows of one file that start together, such as the two sides of a call."""
 
 _STEP_ROWS = 8192
+_FINGERPRINT_STEP_ROWS = 1 << 16
 _FOLDERS_SHOWN = 3
 
 
@@ -276,11 +277,23 @@ class Table:
         digest = hashlib.sha256()
         for ids in self.without_numbers("id_suffixes").ids_in_steps():
             digest.update("\0".join([*ids, ""]).encode("utf-8", "surrogateescape"))
-        offsets = self.column("offset")
-        crops = np.where(np.isnan(offsets), np.nan, self.column("duration"))
-        for numbers in (offsets, crops, self.column("channel"), self.texts.bounds):
-            digest.update(np.nan_to_num(numbers, nan=-1).astype("<f8").data)
-        digest.update(self.texts.data)
+
+        def steps() -> Iterator[Indices]:  # An index's columns are never copied whole.
+            starts = range(0, len(self), _FINGERPRINT_STEP_ROWS)
+            return (np.arange(start, min(start + starts.step, len(self))) for start in starts)
+
+        for name in ("offset", "duration", "channel"):
+            for rows in steps():
+                numbers = self.values(name, rows)
+                if name == "duration":  # It counts only as the length of a span.
+                    numbers = np.where(np.isnan(self.values("offset", rows)), np.nan, numbers)
+                digest.update(np.nan_to_num(numbers, nan=-1).astype("<f8").data)
+        digest.update((ends := np.zeros(1, "<f8")).data)
+        for rows in steps():
+            ends = (ends[-1] + self.texts.take(rows).bounds[1:]).astype("<f8")
+            digest.update(ends.data)
+        for rows in steps():
+            digest.update(self.texts.take(rows).data)
         if self.parts is not None:
             clips = self.parts.clips
             digest.update(clips.fingerprint().encode())

@@ -50,12 +50,14 @@ class RemoteFiles:
 
     prefix: str
     query: str = ""
-    """From its `?` on: a signature that is good for the whole folder."""
+    """From its `?` on: a signature for the URLs that start with `signed_prefix` and have none."""
+    signed_prefix: str = ""
 
     def url(self, path: str) -> str:
         if self.prefix and not can_list(self.prefix):
-            return self.prefix + quote(os.fsencode(path.removeprefix(self.prefix))) + self.query
-        return path
+            path = self.prefix + quote(os.fsencode(path.removeprefix(self.prefix)))
+        is_signed = self.query and path.startswith(self.signed_prefix) and "?" not in path
+        return path + self.query if is_signed else path
 
 
 def download(url: str, file: BinaryIO, span: Span | None = None) -> State:

@@ -1,6 +1,7 @@
 """Finds the store that holds a URL, and opens it again when its credentials are refused."""
 
 import os
+import posixpath
 import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -36,6 +37,10 @@ def _split(url: str) -> tuple[tuple[Any, ...], str]:
     if not can_list(url):
         return (), url
     scheme, _, rest = url.partition("://")
+    if (
+        "/./" in rest or "/../" in rest
+    ):  # A manifest may say `../wavs/a.wav`, which no store resolves.
+        rest = posixpath.normpath(rest)
     if scheme == "hf":
         if not (parts := hub.NAME.fullmatch(rest)):
             raise RemoteError("a Hub URL is hf://datasets/OWNER/NAME[@REVISION]/PATH")
