@@ -39,8 +39,8 @@ class ObjectServer:
         self.listed_etag = _etag
         self.gzips = None
         """Whether objects are "stored" with a Content-Encoding, or given one "on the fly"."""
-        self.signature = None
-        """If set, the query that every request must have."""
+        self.refuses = lambda name, query: False
+        """Whether to answer a request for an object with 403."""
         self.redirect_seconds, self.clock_ahead_seconds = 3600, 0
         self.has_validators = self.has_ranges = self.has_lengths = True
         self.region = None
@@ -121,7 +121,7 @@ class ObjectServer:
         if "list-type" in request.query:
             return self._listing(self.root / name, request.query)
         has_expired = float(request.query.get("Expires", "inf")) < self._now()
-        if has_expired or self.signature not in (None, request.query_string):
+        if has_expired or self.refuses(name, request.query_string):
             return web.Response(status=403)
         if not (self.root / name).is_file():
             return web.Response(status=404)

@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Callable, Iterator, Mapping
+from datetime import datetime
 from typing import Any, BinaryIO, TypeVar
 
 from fastio._util.system import import_optional
@@ -87,4 +88,7 @@ class FsspecStore(Store):
 def _state(info: Mapping[str, Any]) -> State:
     fields = {name.lower(): value for name, value in info.items()}
     size = -1 if info.get("size") is None else int(info["size"])
-    return State.of(size, str(next(filter(None, map(fields.get, _MARKS)), "")))
+    mark = next(filter(None, map(fields.get, _MARKS)), "")
+    # One system may give a time as a number in its listings, and as a date for a single file.
+    mark = mark.timestamp() if isinstance(mark, datetime) else mark
+    return State.of(size, f"{mark:.6f}" if isinstance(mark, float) else str(mark))
