@@ -41,3 +41,25 @@ cdef inline int64_t integer_at(const Py_buffer& integers, Py_ssize_t index) noex
     if integers.itemsize == 4:
         return (<const int32_t*>integers.buf)[index]
     return (<const int64_t*>integers.buf)[index]
+
+
+def pad_integer_lists(list rows not None, int64_t pad_id, int64_t multiple):
+    """Lists of Python's ints as int64 `[rows, width]`. None if they hold anything else."""
+    cdef Py_ssize_t position, column, longest = 0
+    cdef list row
+    for each in rows:
+        if type(each) is not list:
+            return None
+        longest = max(longest, len(<list>each))
+    if not longest:
+        return None
+    result = np.full((len(rows), longest + -longest % multiple), pad_id, np.int64)
+    cdef int64_t[:, ::1] padded = result
+    for position in range(len(rows)):
+        row = rows[position]
+        for column in range(min(len(row), longest)):
+            value = row[column]
+            if type(value) is not int:
+                return None
+            padded[position, column] = value
+    return result

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from fastio.augment.base import FeatureTransform, WaveformTransform, as_pair
+from fastio.augment.custom import OnFeatures, OnWaveform
 from fastio.augment.levels import PeakNormalize
 from fastio.augment.spec_augment import SpecAugment
 from fastio.augment.speed import Speed
@@ -58,6 +59,10 @@ class Chain:
     @property
     def on_waveforms(self) -> list[WaveformTransform]:
         return [each for _, each in self.on_clips + self.on_segments]
+
+    @property
+    def calls_user_code(self) -> bool:
+        return any(map(_calls_user_code, self.transforms))
 
     @property
     def is_fixed(self) -> bool:
@@ -127,3 +132,13 @@ def _target(transform: FeatureTransform, features: Mapping[str, Features]) -> st
     if not keys:
         raise SettingError(f"{name} changes features, but the dataset has none that it could")
     raise SettingError(f"{name} needs key= to be one of {keys}, got {transform.key!r}")
+
+
+def _calls_user_code(transform: Transform) -> bool:
+    is_users = not type(transform).__module__.startswith("fastio.")
+    inner = getattr(transform, "transforms", ())
+    return (
+        is_users
+        or isinstance(transform, OnWaveform | OnFeatures)
+        or any(map(_calls_user_code, inner))
+    )

@@ -5,7 +5,7 @@ use only integer arithmetic, correctly rounded float operations, running sums (`
 reorder) and sorts without ties. A change to any plan needs a new state version beside the old.
 """
 
-from fastio.batching.epoch import EpochPlan, IndexBatch
+from fastio.batching.epoch import EpochPlan, Request
 from fastio.batching.sampler import BucketSampler
 
-__all__ = ["BucketSampler", "EpochPlan", "IndexBatch"]
+__all__ = ["BucketSampler", "EpochPlan", "Request"]

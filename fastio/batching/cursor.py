@@ -1,63 +1,81 @@
-"""Where a sampler is in training: its seed, the next epoch and the pass in progress."""
+"""Where a sampler is in training: its seed, the next epoch and the passes in progress."""
 
 import os
 import threading
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from fastio._util.first_use import announce_use
 from fastio.batching.epoch import EpochPlan
-from fastio.batching.planner import EpochPlanner, Planner
+from fastio.batching.planner import EpochPlanner
 from fastio.batching.ranks import check_ranks, has_process_group, resolve_ranks
 from fastio.batching.settings import checked_integer
 from fastio.batching.state import Position, check_fingerprint, read_state, write_state
 from fastio.errors import SettingError
 
+_MAX_PEEKS = 10
+"""In a row. Later ones count, or a loop of nothing but peeks would never leave its first batch."""
 
-@dataclass
+
+class _Upcoming(NamedTuple):
+    """What decides where the next pass starts."""
+
+    epoch: int
+    is_named: bool = False
+    loaded: Position | None = None
+
+
+@dataclass(eq=False)
 class Pass:
-    """One iteration over a sampler. Whoever hands its batches to training keeps the counts."""
+    """The position of one iterator."""
 
     start: Position
     world_size: int
     batch_count: int
-    is_resumed: bool
-    earlier_looks: int
-    """How many passes from the same start came just before this one, and were only looks."""
-    first_step: int
-    """The step that this pass gives first. The others follow in their order."""
+    outer: "Pass | None"
+    """The pass in whose loop this one began."""
+    upcoming_before: _Upcoming
+    position_before: Position
     delivered: int = 0
-    was_left: bool = False
-    is_look: bool = True
+    is_peek: bool = True
     """True until a second batch is asked for, as after `next(iter(loader))`."""
+    is_open: bool = True
+    is_exhausted: bool = False
+    is_undone: bool = False
+    is_prefetched: bool = False
+    """Whether its batches go to a loader that takes them before training does."""
+    dropped_inner_passes: int = 0
 
     @property
-    def is_over(self) -> bool:
-        return self.was_left or self.delivered == self.batch_count
+    def is_running(self) -> bool:
+        return self.is_open and self.delivered < self.batch_count
 
-    def position_after(self, batches: int) -> Position:
-        if batches > self.batch_count:
+    def position(self, delivered: int | None = None) -> Position:
+        """After the batches that it has given, or after the caller's count of them."""
+        count = self.delivered if delivered is None else delivered
+        if count > self.batch_count:
             raise SettingError(
-                f"batches_delivered={batches}, but this pass has {self.batch_count} batches"
+                f"batches_delivered={count}, but this pass has {self.batch_count} batches"
             )
-        if batches == self.batch_count:
+        if count < self.batch_count:
+            return self.start.after(count, self.world_size)
+        if delivered is None and self.is_exhausted:
             return Position(self.start.epoch + 1)
-        # A position names the first steps. One that was given ahead of its turn will come again.
-        return self.start.after(batches - (0 < batches <= self.first_step), self.world_size)
+        is_in_loop = delivered is None and self.is_open
+        return Position(self.start.epoch, ending="in loop" if is_in_loop else "left")
 
 
 class Cursor:
-    """Chooses the batches of each pass.
+    """Chooses the batches of each pass. A pass moves on by one epoch, even if it is left early.
 
-    A pass moves on by one epoch, unless it is only a look and that would lose rows: when other
-    ranks may not have looked, or when it began at a loaded state. The next pass then covers the
-    same batches again. It starts with a new one, so that a loop of looks makes progress.
+    Two kinds change nothing once they are dropped: a peek, and an unfinished pass that began
+    inside another's loop.
 
     Args:
         seed: An integer or a function that gives one. If the function has a `mark_used` method,
-            that is called whenever a pass proves to be more than a look.
+            that is called whenever a pass proves to be more than a peek.
     """
 
     def __init__(
@@ -78,11 +96,10 @@ class Cursor:
         self._seed_source = seed if callable(seed) else None
         self._seed = None if callable(seed) else checked_integer("seed", seed)
         self._mark_seed_used: Callable[[], None] | None = getattr(seed, "mark_used", None)
-        self._next_epoch = 0
-        self._is_epoch_named = False
-        self._loaded: Position | None = None
-        self._latest: Pass | None = None
-        self._counted: Pass | None = None  # The latest, unless an epoch has been named since.
+        self._upcoming = _Upcoming(0)
+        self._open: list[Pass] = []  # Oldest first, and only since an epoch was last named.
+        self._followed: Pass | None = None  # The pass whose position a state holds.
+        self._peeks = 0
         self._cached_plan: tuple[object, EpochPlan] | None = None
         self.make_locks()
 
@@ -90,7 +107,7 @@ class Cursor:
         dropped = ["_cached_plan", "_seed_lock", "_plan_lock"]
         if self._seed is not None:  # Copies agree on it already.
             dropped += ["_seed_source", "_mark_seed_used"]
-        return {**vars(self), **dict.fromkeys(dropped)}
+        return {**vars(self), **dict.fromkeys(dropped), "_open": []}
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
         announce_use()  # This may be a new process.
@@ -120,94 +137,128 @@ class Cursor:
 
     @property
     def epoch(self) -> int:
-        return self._next_epoch if self._counted is None else self._counted.start.epoch
+        return self._followed.start.epoch if self._followed else self._upcoming.epoch
 
     def set_epoch(self, epoch: int) -> None:
-        self._next_epoch = checked_integer("epoch", epoch, minimum=0)
-        self._is_epoch_named = True
+        epoch = checked_integer("epoch", epoch, minimum=0)
+        self._upcoming = _Upcoming(epoch, True, self._upcoming.loaded)
         # Some trainers name an epoch just after starting it; that pass goes on being counted.
-        counted = self._counted
-        if counted and (counted.start.epoch != epoch or counted.is_over):
-            self._counted = None
+        if not ((running := self._running()) and running.start.epoch == epoch):
+            self._open, self._followed = [], None
 
     def plan_from(self, start: Position) -> EpochPlan:
         arguments = (self.seed, start, *self.ranks())
         with self._plan_lock:
             if self._cached_plan is None or self._cached_plan[0] != arguments:
-                self._cached_plan = (arguments, self._planner_at(start).plan(*arguments))
+                plan = self.planner.with_lengths(start.saved_lengths).plan(*arguments)
+                self._cached_plan = arguments, plan.rest_after(len(plan)) if start.ending else plan
             return self._cached_plan[1]
 
-    def upcoming(self, skipped_steps: int = 0) -> tuple[EpochPlan, Pass]:
-        """The next pass and its batches, without starting it."""
-        world_size = self.ranks()[1]
-        start, is_resumed, looks = self._upcoming_start()
-        if skipped_steps:
-            start = replace(start, progress=()).after(skipped_steps, world_size)
-        plan = self.plan_from(start)
-        # A resumed run must go on exactly, so the first look at it leaves the order alone.
-        first_step = max(min(looks - is_resumed, len(plan) - 1), 0)
-        this_pass = Pass(start, world_size, len(plan), is_resumed, looks, first_step)
-        return plan.with_first(first_step) if first_step else plan, this_pass
+    def upcoming_start(self) -> Position:
+        epoch, is_named, loaded = self._upcoming
+        if loaded and loaded.epoch == epoch:
+            return loaded
+        outer = None if is_named else self._running()
+        # Each peek inside a loop shows another batch.
+        return Position(epoch + outer.dropped_inner_passes if outer else epoch)
 
     def begin(self, skipped_steps: int = 0) -> tuple[EpochPlan, Pass]:
-        plan, this_pass = self.upcoming(skipped_steps)
-        self._latest = self._counted = this_pass
-        self._next_epoch, self._is_epoch_named = this_pass.start.epoch + 1, False
-        self._loaded = None
+        """Starts the next pass. Its iterator calls `deliver`, `commit` and `end`."""
+        start, world_size = self.upcoming_start(), self.ranks()[1]
+        if skipped_steps:
+            start = replace(start, progress=(), ending=None).after(skipped_steps, world_size)
+        plan = self.plan_from(start)
+        outer, before = self._running(), self._position()
+        this_pass = Pass(start, world_size, len(plan), outer, self._upcoming, before)
+        self._open.append(this_pass)
+        self._followed = outer or this_pass
+        # The rest of an epoch stays owed until `commit`, so a peek that is kept cannot use it up.
+        if not start.progress:
+            self._upcoming = _Upcoming(start.epoch + 1)
         return plan, this_pass
 
+    def deliver(self, this_pass: Pass) -> None:
+        this_pass.delivered += 1
+        if not this_pass.is_peek and this_pass in self._open:
+            self._followed = this_pass
+
     def commit(self, this_pass: Pass) -> None:
-        """Notes that the pass is more than a look."""
-        if this_pass.is_look and self._mark_seed_used:
+        """Notes that the pass is more than a peek."""
+        if not this_pass.is_peek:
+            return
+        this_pass.is_peek, self._peeks = False, 0
+        self._use_up(this_pass)
+        if self._mark_seed_used:
             self._mark_seed_used()
-        this_pass.is_look = False
+
+    def end(self, this_pass: Pass) -> None:
+        """Notes that the pass's iterator is exhausted or dropped."""
+        outer, this_pass.outer, this_pass.is_open = this_pass.outer, None, False
+        if this_pass not in self._open:
+            return
+        if outer and outer.is_running:
+            is_whole = not this_pass.is_peek and this_pass.delivered == this_pass.batch_count
+            outer.dropped_inner_passes = 0 if is_whole else outer.dropped_inner_passes + 1
+            self._followed = this_pass if is_whole and outer.is_peek else outer
+            this_pass.is_undone = not is_whole
+        elif this_pass.is_peek:
+            self._peeks += 1
+            this_pass.is_undone = self._peeks <= _MAX_PEEKS
+        if not this_pass.is_undone:
+            self._use_up(this_pass)
+            # A later pass has taken effect, so dropping an earlier one can no longer undo it.
+            for earlier in self._open[: self._open.index(this_pass)]:
+                earlier.upcoming_before = self._upcoming
+        elif this_pass is self._open[-1]:
+            self._upcoming = this_pass.upcoming_before
+        self._open.remove(this_pass)
 
     def state_dict(self, batches_delivered: int | None = None) -> dict[str, Any]:
-        if self._counted is None:
-            position = self._upcoming_start()[0]
-        else:
-            done = self._counted.delivered if batches_delivered is None else batches_delivered
-            position = self._counted.position_after(done)
-        planner, provisional = self._planner_at(position), {}
-        if isinstance(planner, Planner):
-            earlier_rows = (row for row, _ in position.saved_lengths)
-            provisional = planner.lengths_of({*self.guessed_rows, *self.failed_rows, *earlier_rows})
+        if batches_delivered is None and self._followed and self._followed.is_prefetched:
+            raise SettingError(
+                "a DataLoader's workers take this sampler's batches before training does, so it "
+                "cannot count them. Pass state_dict(batches_delivered=step + 1), or use "
+                "fastio.Loader and save its state_dict()"
+            )
+        position = self._position(batches_delivered)
+        planner = self.planner.with_lengths(position.saved_lengths)
+        earlier_rows = (row for row, _ in position.saved_lengths)
+        provisional = planner.lengths_of({*self.guessed_rows, *self.failed_rows, *earlier_rows})
         return write_state(self.seed, position, planner.fingerprint, provisional)
 
     def checked_state(self, state: Mapping[str, Any]) -> tuple[int, Position]:
         """The seed and position in `state`, if it was saved with these lengths and settings."""
         seed, position = read_state(state)
-        planner = self._planner_at(position)
+        planner = self.planner.with_lengths(position.saved_lengths)
         check_fingerprint(state, planner.fingerprint)
         if planner is self.planner or not position.progress:
             position = replace(position, saved_lengths=())
         return seed, position
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        seed, self._loaded = self.checked_state(state)
+        seed, loaded = self.checked_state(state)
         with self._seed_lock:
             self._seed, self._seed_source, self._mark_seed_used = seed, None, None
-        self._next_epoch = self._loaded.epoch
-        self._latest = self._counted = None
+        self._upcoming = _Upcoming(loaded.epoch + (loaded.ending == "left"), False, loaded)
+        self._open, self._followed, self._peeks = [], None, 0
 
-    def _planner_at(self, position: Position) -> EpochPlanner:
-        if position.saved_lengths and isinstance(self.planner, Planner):
-            return self.planner.with_lengths(position.saved_lengths)
-        return self.planner
+    def _running(self) -> Pass | None:
+        followed = self._followed
+        return followed if followed and followed.is_running and followed in self._open else None
 
-    def _upcoming_start(self) -> tuple[Position, bool, int]:
-        """Where the next pass starts, whether that was loaded, and the looks taken from there."""
-        latest, epoch = self._latest, self._next_epoch
-        if self._loaded and self._loaded.epoch == epoch:
-            return self._loaded, True, 0
-        if latest and latest.is_look and self._is_epoch_named:
-            if latest.is_resumed and latest.start.epoch == epoch:
-                return latest.start, True, 0
-        elif latest and latest.is_look and (latest.is_resumed or self.ranks()[1] > 1):
-            has_unseen_batch = latest.first_step + 1 < latest.batch_count
-            if has_unseen_batch or not latest.earlier_looks:
-                return latest.start, latest.is_resumed, latest.earlier_looks + 1
-        return Position(epoch), False, 0
+    def _use_up(self, this_pass: Pass) -> None:
+        start = this_pass.start
+        if start.progress and this_pass in self._open and self._upcoming.epoch == start.epoch:
+            self._upcoming = _Upcoming(start.epoch + 1)
+
+    def _position(self, delivered: int | None = None) -> Position:
+        followed, (_, is_named, loaded) = self._followed, self._upcoming
+        if followed is None:
+            return loaded if loaded and not is_named else self.upcoming_start()
+        # Trainers name each epoch, and may stop after its first step.
+        if followed.is_undone and delivered is None and not followed.upcoming_before.is_named:
+            return followed.position_before
+        return followed.position(delivered)
 
 
 _cursors: weakref.WeakSet[Cursor] = weakref.WeakSet()

@@ -2,33 +2,54 @@
 
 import copy
 import hashlib
-from collections.abc import Hashable, Iterable, Iterator, Sequence
-from typing import Protocol, overload
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, Protocol, overload
 
 import numpy as np
 
 from fastio.batching.ordering import Ints
 
 
-class IndexBatch(list[int]):
-    """Rows of a dataset, with the epoch and seed from which their augmentation is drawn.
+class Window(NamedTuple):
+    """Rows that a rank is about to load."""
 
-    `repeats` numbers the copies of each row within the epoch, from 0, so that every copy gets
-    draws of its own. None stands for all zeros.
+    key: Hashable
+    rows: Callable[[], Ints]
+    """In the order of their use."""
+
+
+class Request(list[int]):
+    """The rows of one batch, and all else that building it depends on.
+
+    It is a list, so that it passes through a stock DataLoader to the dataset.
     """
 
-    def __init__(
-        self,
-        rows: Iterable[int] = (),
-        *,
-        epoch: int = 0,
-        seed: int = 0,
-        repeats: list[int] | None = None,
-    ) -> None:
+    epoch = 0
+    seed = 0
+    repeats: list[int] | None = None
+    """Numbers the copies of each row within the epoch, so that each gets draws of its own."""
+    drawable_rows = 0
+    """How many of the dataset's rows its plan can draw; 0 if that is not known."""
+    is_substitute = False
+    spare_rows: Sequence[int] = ()
+    """Rows that are known to be in training, where no others are."""
+    windows: tuple[Window, ...] | None = ()
+    """Read-ahead hints: its own window and, from halfway through that, the next.
+
+    Empty if the plan has no windows, and None once they have been passed on to storage.
+    """
+
+    def __init__(self, rows: Iterable[int] = (), **fields: Any) -> None:
         super().__init__(rows)
-        self.epoch = epoch
-        self.seed = seed
-        self.repeats = repeats
+        vars(self).update(fields)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A worker process builds only some of a window's batches, so it must not fetch them all.
+        return {**vars(self), "windows": None if self.windows else self.windows}
+
+    def of_rows(self, rows: Iterable[int], **changes: Any) -> "Request":
+        """Other rows, in the same epoch."""
+        return Request(rows, **{**vars(self), "repeats": None, "windows": None, **changes})
 
 
 class Steps(Protocol):
@@ -43,7 +64,7 @@ class Steps(Protocol):
     def row_count(self, first_step: int) -> int:
         """Rows from that step on."""
 
-    def batch(self, step: int) -> IndexBatch:
+    def batch(self, step: int) -> Request:
         """A new list at each call. The plan sets its epoch and seed."""
 
 
@@ -61,13 +82,13 @@ class ArraySteps:
     def row_count(self, first_step: int) -> int:
         return len(self._rows) - int(self._bounds[first_step])
 
-    def batch(self, step: int) -> IndexBatch:
+    def batch(self, step: int) -> Request:
         span = slice(self._bounds.item(step), self._bounds.item(step + 1))
         repeats = None if self._repeats is None else self._repeats[span].tolist()
-        return IndexBatch(self._rows[span].tolist(), repeats=repeats)
+        return Request(self._rows[span].tolist(), repeats=repeats)
 
 
-class EpochPlan(Sequence[IndexBatch]):
+class EpochPlan(Sequence[Request]):
     """An immutable sequence of batches.
 
     Attributes:
@@ -78,41 +99,46 @@ class EpochPlan(Sequence[IndexBatch]):
     """
 
     def __init__(
-        self, steps: Steps, *, epoch: int, seed: int, start_step: int, repeated_rows: int
+        self,
+        steps: Steps,
+        *,
+        epoch: int,
+        seed: int,
+        start_step: int,
+        repeated_rows: int,
+        drawable_rows: int,
     ) -> None:
         self.epoch = epoch
         self.seed = seed
         self.start_step = start_step
         self.repeated_rows = repeated_rows
         self._steps = steps
-        self._promoted = 0  # The step that has been moved to the front.
+        self._drawable_rows = drawable_rows
         self._skipped = 0
 
     @property
     def key(self) -> Hashable:
         """Equal for two plans only if their batches, epoch and seed are."""
-        return self.epoch, self.seed, self._steps.key, self._promoted, self._skipped
+        return self.epoch, self.seed, self._steps.key, self._skipped
 
     @property
     def row_count(self) -> int:
-        if not 0 < self._skipped <= self._promoted:
-            return self._steps.row_count(self._skipped)
-        return self._steps.row_count(self._skipped - 1) - len(self._steps.batch(self._promoted))
+        return self._steps.row_count(self._skipped)
 
     def __len__(self) -> int:
         return len(self._steps) - self._skipped
 
     @overload
-    def __getitem__(self, step: int) -> IndexBatch: ...
+    def __getitem__(self, step: int) -> Request: ...
     @overload
-    def __getitem__(self, step: slice) -> list[IndexBatch]: ...
-    def __getitem__(self, step: int | slice) -> IndexBatch | list[IndexBatch]:
+    def __getitem__(self, step: slice) -> list[Request]: ...
+    def __getitem__(self, step: int | slice) -> Request | list[Request]:
         steps = range(len(self))
         if isinstance(step, slice):
             return [self._batch(number) for number in steps[step]]
         return self._batch(steps[step])
 
-    def __iter__(self) -> Iterator[IndexBatch]:
+    def __iter__(self) -> Iterator[Request]:
         return map(self._batch, range(len(self)))
 
     def __repr__(self) -> str:
@@ -125,16 +151,7 @@ class EpochPlan(Sequence[IndexBatch]):
         rest.start_step += steps
         return rest
 
-    def with_first(self, step: int) -> "EpochPlan":
-        """The same batches, with one of them moved to the front. Only for a plan as it was made."""
-        moved = copy.copy(self)
-        moved._promoted = step
-        return moved
-
-    def _batch(self, step: int) -> IndexBatch:
-        step += self._skipped
-        if step <= self._promoted:
-            step = step - 1 if step else self._promoted
-        batch = self._steps.batch(step)
-        batch.epoch, batch.seed = self.epoch, self.seed
+    def _batch(self, step: int) -> Request:
+        batch = self._steps.batch(step + self._skipped)
+        batch.epoch, batch.seed, batch.drawable_rows = self.epoch, self.seed, self._drawable_rows
         return batch

@@ -9,7 +9,7 @@ import numpy as np
 from fastio.batching.budget import full_batches
 from fastio.batching.epoch import ArraySteps, EpochPlan
 from fastio.batching.grouping import Grouping, choose_grouping, tightest_grouping
-from fastio.batching.ordering import Floats, permutation
+from fastio.batching.ordering import Floats, Ints, permutation
 from fastio.batching.settings import Settings
 from fastio.batching.sharding import Batches, Sharding, sharded_count
 from fastio.batching.state import Position, fingerprint_of
@@ -34,8 +34,17 @@ class EpochPlanner(Protocol):
 
     def plan(self, seed: int, position: Position, rank: int, world_size: int) -> EpochPlan: ...
 
+    def drawn_rows(self) -> Ints | None:
+        """The rows that an epoch may have; None for all."""
 
-class Planner:
+    def lengths_of(self, rows: Iterable[int]) -> dict[int, float]:
+        """The first length of those rows whose length a state must keep, in case it changes."""
+
+    def with_lengths(self, pairs: tuple[tuple[int, float], ...]) -> "EpochPlanner":
+        """The planner for these rows if some, given as (row, length), had other first lengths."""
+
+
+class WholePlanner:
     """Plans from the lengths of all rows, `[columns, rows]`."""
 
     def __init__(self, lengths: Floats, weights: Floats | None, settings: Settings) -> None:
@@ -43,7 +52,8 @@ class Planner:
         self.row_count: int = lengths.shape[1]
         self.fingerprint = fingerprint_of(lengths, weights, settings)
         self._row_lengths, self._weights = lengths, weights
-        self._variant: tuple[object, Planner] | None = None
+        self._drawable_rows = self.row_count if weights is None else int(np.count_nonzero(weights))
+        self._variant: tuple[object, WholePlanner] | None = None
         self._slots = None if weights is None else WeightedSlots(lengths, weights)
         self._lengths = lengths if self._slots is None else self._slots.lengths
         self._usual_grouping = choose_grouping(self._lengths, settings)
@@ -73,16 +83,18 @@ class Planner:
             seed=seed,
             start_step=start_step,
             repeated_rows=sharding.repeated_rows,
+            drawable_rows=self._drawable_rows,
         )
 
+    def drawn_rows(self) -> Ints | None:
+        return None if self._weights is None else np.flatnonzero(self._weights)
+
     def lengths_of(self, rows: Iterable[int]) -> dict[int, float]:
-        """The first length of these rows; of none, if lengths do not affect the batches."""
         if self.settings.budget.fixed_size and not self.settings.bucket:
             return {}
         return {row: self._row_lengths.item(0, row) for row in rows if row < self.row_count}
 
-    def with_lengths(self, pairs: tuple[tuple[int, float], ...]) -> "Planner":
-        """The planner for these rows if some, given as (row, length), had other first lengths."""
+    def with_lengths(self, pairs: tuple[tuple[int, float], ...]) -> "WholePlanner":
         now = self.lengths_of(row for row, _ in pairs)
         changed = {row: length for row, length in pairs if now.get(row, length) != length}
         if not changed:
@@ -90,7 +102,7 @@ class Planner:
         if self._variant is None or self._variant[0] != changed:
             lengths = self._row_lengths.copy()
             lengths[0, list(changed)] = list(changed.values())
-            self._variant = changed, Planner(lengths, self._weights, self.settings)
+            self._variant = changed, WholePlanner(lengths, self._weights, self.settings)
         return self._variant[1]
 
     @property

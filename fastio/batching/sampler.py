@@ -3,16 +3,17 @@
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastio._util.callers import calls_from
 from fastio.batching.budget import Budget
 from fastio.batching.cursor import Cursor
-from fastio.batching.epoch import EpochPlan, IndexBatch
+from fastio.batching.epoch import EpochPlan, Request
 from fastio.batching.ordering import Floats
-from fastio.batching.planner import EpochPlanner, Planner
+from fastio.batching.planner import EpochPlanner, WholePlanner
 from fastio.batching.settings import (
     Settings,
     checked_integer,
@@ -25,6 +26,8 @@ from fastio.errors import FastioWarning
 
 if TYPE_CHECKING:
     from fastio.batching.row_sampler import RowSampler
+
+Sampler = TypeVar("Sampler", bound="BucketSampler")
 
 
 class BucketSampler:
@@ -90,17 +93,17 @@ class BucketSampler:
         if weights is not None:
             weights = checked_weights(weights, columns.shape[1], settings)
         _warn_of_long_rows(columns, weights, budget)
-        self.cursor = Cursor(Planner(columns, weights, settings), seed, rank, world_size)
+        self.cursor = Cursor(WholePlanner(columns, weights, settings), seed, rank, world_size)
 
     @classmethod
     def from_planner(
-        cls,
+        cls: type[Sampler],
         planner: EpochPlanner,
         *,
         seed: int | Callable[[], int] = 0,
         rank: int | None = None,
         world_size: int | None = None,
-    ) -> "BucketSampler":
+    ) -> Sampler:
         """A sampler whose batches come from another kind of planner."""
         sampler = cls.__new__(cls)
         sampler.cursor = Cursor(planner, seed, rank, world_size)
@@ -158,16 +161,19 @@ class BucketSampler:
         """This rank's batches in a whole epoch."""
         return self.cursor.planner.step_count(*self.cursor.ranks())
 
-    def __iter__(self) -> Iterator[IndexBatch]:
-        plan, this_pass = self.cursor.begin()
+    def __iter__(self) -> Iterator[Request]:
+        cursor = self.cursor
+        plan, this_pass = cursor.begin()
+        this_pass.is_prefetched = any(calls_from("torch.utils.data.dataloader", "_try_put_index"))
         try:
-            for batch in plan:
-                this_pass.delivered += 1
-                yield batch
-                self.cursor.commit(this_pass)
-            self.cursor.commit(this_pass)
+            for request in plan:
+                cursor.deliver(this_pass)
+                yield request
+                cursor.commit(this_pass)
+            cursor.commit(this_pass)
+            this_pass.is_exhausted = True
         finally:
-            this_pass.was_left = True
+            cursor.end(this_pass)
 
     def plan(self, epoch: int, *, start_step: int = 0) -> EpochPlan:
         """This rank's batches in any epoch. It is thread-safe and leaves the position alone."""
@@ -177,20 +183,21 @@ class BucketSampler:
 
     def upcoming_plan(self) -> EpochPlan:
         """What `begin_epoch` would return now."""
-        return self.cursor.upcoming()[0]
+        return self.cursor.plan_from(self.cursor.upcoming_start())
 
     def begin_epoch(self) -> EpochPlan:
         """Starts a pass and gives its batches. Iteration does this at its first `next`."""
         plan, this_pass = self.cursor.begin()
         self.cursor.commit(this_pass)
+        self.cursor.end(this_pass)
         return plan
 
     def state_dict(self, batches_delivered: int | None = None) -> dict[str, Any]:
         """The position, as a small dict of JSON types that is the same on all ranks.
 
         Args:
-            batches_delivered: How many batches of the latest pass training has had. The default,
-                the number yielded, is too high if something prefetches from the sampler.
+            batches_delivered: How many batches of the latest pass training has had. The default
+                is the number yielded, and is refused under a DataLoader that has workers.
         """
         if batches_delivered is not None:
             batches_delivered = checked_integer("batches_delivered", batches_delivered, minimum=0)

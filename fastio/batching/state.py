@@ -9,13 +9,15 @@ Version 1 is a dict of JSON types:
     fingerprint  the settings by name, the number of rows, and digests of lengths and weights
     provisional  [[row, length], ...], only if there are any: the lengths that repairing a bad file
                  may change. The digest is checked, and the epoch is finished, with these in place.
+    ending       only if the epoch before `epoch` had given its last batch, but its iterator had not
+                 yet said so: "in loop", or "left" if it had been dropped. See `Position.ending`.
 """
 
 import hashlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -34,6 +36,11 @@ class Position:
     """(world size, steps done), oldest first. Each shards what the one before it left."""
     saved_lengths: tuple[tuple[int, float], ...] = ()
     """(row, length) where this epoch was begun with other lengths than the rows have now."""
+    ending: Literal["in loop", "left"] | None = None
+    """Given if nothing is left of this epoch, but the program may not have counted it yet.
+
+    Its pass is empty. That pass comes next after "in loop", and after "left" only if it is named.
+    """
 
     def after(self, steps: int, world_size: int) -> "Position":
         if steps == 0:
@@ -67,12 +74,14 @@ def write_state(
     state = {
         "version": _VERSION,
         "seed": seed,
-        "epoch": position.epoch,
+        "epoch": position.epoch + bool(position.ending),
         "progress": [list(pair) for pair in position.progress],
         "fingerprint": dict(fingerprint),
     }
     if provisional:
         state["provisional"] = [list(pair) for pair in sorted(provisional.items())]
+    if position.ending:
+        state["ending"] = position.ending
     return state
 
 
@@ -101,9 +110,10 @@ def read_state(state: Mapping[str, Any]) -> tuple[int, Position]:
             )
             for row, length in state.get("provisional", ())
         )
-        return seed, Position(
-            checked_integer("epoch", state["epoch"], minimum=0), progress, lengths
-        )
+        if (ending := state.get("ending")) not in (None, "in loop", "left"):
+            raise ValueError(f"its ending is {ending!r}")
+        epoch = checked_integer("epoch", state["epoch"], minimum=bool(ending)) - bool(ending)
+        return seed, Position(epoch, progress, lengths, ending)
 
 
 def check_fingerprint(state: Mapping[str, Any], fingerprint: Mapping[str, Any]) -> None:

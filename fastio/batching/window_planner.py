@@ -1,17 +1,16 @@
 """Plans that follow the storage: a rank reads a few windows' blocks at a time, each block once."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from functools import cached_property, partial
 from itertools import accumulate, pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from fastio.batching.blocks import Blocks, Reordered, RowFacts
-from fastio.batching.epoch import EpochPlan, IndexBatch
+from fastio.batching.epoch import EpochPlan, Request, Window
 from fastio.batching.ordering import Ints, starts_of
-from fastio.batching.planner import Planner
 from fastio.batching.settings import Settings
 from fastio.batching.sharding import Batches, sharded_count
 from fastio.batching.state import Position
@@ -22,28 +21,11 @@ MAX_WINDOW_ROWS = 1 << 15
 _MIN_WINDOW_BLOCKS = 4
 
 
-class Window(NamedTuple):
-    """Rows that a rank is about to load."""
-
-    key: Hashable
-    rows: Callable[[], Ints]
-    """In the order of their use."""
-
-
-class WindowBatch(IndexBatch):
-    windows: tuple[Window, ...] | None = None
-    """Its own window and, from halfway through that, the next. None once storage has been told."""
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        # A worker process builds only some of a window's batches, so it must not fetch them all.
-        make = partial(IndexBatch, epoch=self.epoch, seed=self.seed, repeats=self.repeats)
-        return make, (list(self),)
-
-
 class WindowPlanner:
-    """Has the face of `Planner`. Under a budget, `settings.bucket` must be true.
+    """Plans an epoch window by window, so that each shard is read once.
 
-    `order` has the rows as they lie in storage, if that is not by their numbers.
+    Under a budget, `settings.bucket` must be true. `order` has the rows as they lie in storage, if
+    that is not by their numbers.
     """
 
     def __init__(
@@ -52,7 +34,11 @@ class WindowPlanner:
         self.settings, self.row_count = settings, len(facts)
         stored = facts if order is None else Reordered(facts, order)
         self.blocks = blocks = Blocks.of(stored, settings.budget)
-        self._facts, self._order = facts, order
+        self._order = order
+        sizes = np.diff(blocks.bounds)
+        self._drawable_rows = int(
+            (sizes if blocks.draws is None else sizes[blocks.draws > 0]).sum()
+        )
         affordable = max_window_bytes * self.row_count // max(blocks.size_bytes, 1)
         fewest = -(-_MIN_WINDOW_BLOCKS * self.row_count // len(blocks.costs))
         self.window_rows = max(min(affordable, MAX_WINDOW_ROWS), fewest)
@@ -70,11 +56,17 @@ class WindowPlanner:
             **self.settings.by_name(),
         }
 
-    @cached_property
-    def without_windows(self) -> Planner:
-        """For a run that was begun with a plan over all rows at once."""
-        rows = np.arange(self.row_count)
-        return Planner(self._facts.lengths(rows), self._facts.weights(rows), self.settings)
+    def drawn_rows(self) -> Ints | None:
+        if self.blocks.draws is None:
+            return None
+        rows = np.flatnonzero(np.repeat(self.blocks.draws > 0, np.diff(self.blocks.bounds)))
+        return rows if self._order is None else np.sort(self._order[rows])
+
+    def lengths_of(self, rows: Iterable[int]) -> dict[int, float]:
+        return {}
+
+    def with_lengths(self, pairs: tuple[tuple[int, float], ...]) -> "WindowPlanner":
+        return self
 
     def step_count(self, rank: int, world_size: int) -> int:
         batch_count = int(self._layout(world_size).firsts[-1])
@@ -104,6 +96,7 @@ class WindowPlanner:
             seed=seed,
             start_step=start_step,
             repeated_rows=line.repeated_rows + len(repeats),
+            drawable_rows=self._drawable_rows,
         )
 
     def _layout(self, world_size: int) -> Layout:
@@ -194,11 +187,11 @@ class _WindowSteps:
     def row_count(self, first_step: int) -> int:
         return sum(map(self._epoch.row_count, _cut(self._runs, first_step, len(self))))
 
-    def batch(self, step: int) -> IndexBatch:
+    def batch(self, step: int) -> Request:
         run = bisect_right(self._first_steps, step) - 1
         done = step - self._first_steps[run]
         drawn = self._epoch.rows(self._runs[run][done]).tolist()
-        batch = WindowBatch(drawn)
+        batch = Request(drawn)
         if max(drawn) > ROW_MASK:
             batch[:] = [row & ROW_MASK for row in drawn]
             batch.repeats = [row >> COPY_SHIFT for row in drawn]

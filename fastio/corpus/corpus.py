@@ -20,6 +20,7 @@ from fastio.corpus.store import opening as index
 from fastio.corpus.store.durations import measure_durations, stored_seconds
 from fastio.corpus.store.tables import stored_fingerprint
 from fastio.corpus.table.arrays import load_array
+from fastio.corpus.table.extras import Extra
 from fastio.corpus.table.provenance import EXTRA
 from fastio.corpus.table.strings import Indices
 from fastio.corpus.table.table import Rows, Table
@@ -218,19 +219,24 @@ class Corpus:
 
     def extra_values(self, name: str, indices: Sequence[int]) -> list[Any]:
         """Numbers, strings or arrays; None for a row without a value. A `.npy` path is loaded."""
+        rows = self._checked(indices)
+        values = list(map(self._extra(name).value, rows))
+        roots = [self._table.roots[number] for number in self._table.pick("root", rows)]
+        return [
+            load_array(value, root, self._limits) if _is_array_file(value) else value
+            for value, root in zip(values, roots, strict=True)
+        ]
+
+    def names_array_files(self, name: str, rows: Sequence[int]) -> bool:
+        """Whether `extra_values` would open a file. Not part of the public API."""
+        return any(map(_is_array_file, map(self._extra(name).value, rows)))
+
+    def _extra(self, name: str) -> Extra:
         column = name if name in self._table.extras else find_column(name, self._table.extras)
         if column is None:
             known = ", ".join(map(repr, self.extra_columns)) or "none"
             raise SettingError(f"the corpus has no extra column {name!r}; it has {known}")
-        rows = self._checked(indices)
-        values = [self._table.extras[column].value(row) for row in rows]
-        roots = [self._table.roots[number] for number in self._table.pick("root", rows)]
-        return [
-            load_array(value, root, self._limits)
-            if isinstance(value, str) and value.endswith(".npy")
-            else value
-            for value, root in zip(values, roots, strict=True)
-        ]
+        return self._table.extras[column]
 
     def with_table(self, table: Table, durations: NDArray[np.float64] | None = None) -> "Corpus":
         """A copy with other rows, and their `durations` if known. Not part of the public API."""
@@ -359,3 +365,7 @@ def _precomputed_table(folder: Any) -> Table:
     from fastio.corpus.store.catalogue import open_table  # It imports features and tokenizers.
 
     return open_table(folder)
+
+
+def _is_array_file(value: Any) -> bool:
+    return isinstance(value, str) and value.endswith(".npy")

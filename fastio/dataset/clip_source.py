@@ -29,7 +29,7 @@ from fastio.dataset.references import (
 from fastio.dataset.row_cache import RowCache
 from fastio.dataset.skipping import SkipLog
 from fastio.dataset.tokens import Rows, Tokens
-from fastio.errors import AudioError, CorpusError, FastioError, SettingError, TextError
+from fastio.errors import AudioError, CorpusError, FastioError, TextError
 from fastio.limits import Limits
 from fastio.pipeline import Clips, Outputs, Pipeline, Recipe
 from fastio.pipeline.outputs import UNKNOWN_RATE
@@ -88,18 +88,20 @@ class ClipSource:
         self._pipeline = self._pipeline or Pipeline(self.outputs)
         return self._pipeline
 
+    @property
+    def draws_references(self) -> bool:
+        return isinstance(self.reference_rows, Groups)
+
     def with_references(
         self, reference: Reference, cache: CacheArgument, read_ahead: int | None
     ) -> "ClipSource":
         """`cache` and `read_ahead` are the dataset's, for reference files of their own."""
-        if not isinstance(reference, Reference):
-            raise SettingError(f"reference must be a fastio.Reference, got {reference!r}")
         own, limits = self.outputs, self.limits
         outputs = reference_outputs(reference, own)
         rows: Groups | Numbers
         if reference.column is None:
             references = replace(self, declared=outputs, tokens=None)
-            rows = Groups.of(self.corpus, reference.by)
+            rows = Groups.of(self.corpus, reference)
         else:
             files, rows = named_files(self.corpus, reference.column, limits)
             unreadable: Mapping[Part, str] = {}
@@ -149,7 +151,7 @@ class ClipSource:
         redraws: Sequence[int] = (),
     ) -> Clips:
         """`groups` stand in for those that references are drawn from. See `Groups.pick`."""
-        listed, count = self.corpus.rows(rows), len(rows)
+        listed, count = self.corpus.table.rows(rows), len(rows)
         errors: list[FastioError | None] = [None] * count
         extras: list[dict[str, Any] | None] = [None] * count
         if self.declared.extras or self.unreadable or (self.tokens and self.tokens.errors):
@@ -188,21 +190,25 @@ class ClipSource:
                 raise CorpusError(f"{self.corpus[row].path}: its row has no value for {name!r}")
         return values
 
-    def settle(self, loads: int, failures: Mapping[int, FastioError], *, counted: bool) -> None:
+    def has_label_files(self, rows: list[int]) -> bool:
+        """Whether an extra value of these rows is in a file, which the program may rewrite."""
+        return any(self.corpus.names_array_files(name, rows) for name in self.declared.extras)
+
+    def report_failures(
+        self, loads: int, failures: Mapping[int, FastioError], is_substitute: bool
+    ) -> None:
         """Logs the bad ones among so many rows, or raises the first. `failures` are by row."""
         if self.skip_log:
-            return self.skip_log.record(loads, failures, counted=counted)
+            return self.skip_log.record(loads, failures, is_substitute)
         for error in failures.values():
             raise copy.copy(error)  # The original would be in a cycle that keeps the workers alive.
 
-    def announce(self, rows: list[int]) -> None:
+    def prefetch_files(self, rows: list[int]) -> None:
         """Starts fetching those of the rows that are far away and not cached."""
         self.sources.prefetch_files(self._uncached_parts(rows))
 
-    def expect(self, windows: Sequence[tuple[Hashable, Callable[[], Rows]]] | None) -> None:
+    def expect_windows(self, windows: Sequence[tuple[Hashable, Callable[[], Rows]]]) -> None:
         """Has shards fetched in blocks: for a batch's windows, or else for a small corpus."""
-        if windows is None or not self.fetches_blocks:
-            return
         for number, (key, rows) in enumerate(windows):
             sources = partial(self._sources_to_fetch, rows)
             if number:

@@ -10,7 +10,7 @@ import torch
 from torch.utils.data import default_collate, default_convert
 
 from fastio import _core
-from fastio.dataset.items import Item, SpeechItems
+from fastio.dataset.items import MARK, Item, SpeechItems, specially_padded_keys
 from fastio.errors import SettingError
 from fastio.pipeline import Batch, Padding
 from fastio.pipeline.batch import IGNORED_LABEL
@@ -69,7 +69,7 @@ def finishing(
     if not pad_values and transform is None:
         return collate_fn
     default_fn = default_collate if is_batched else default_convert
-    return Finisher(collate_fn or default_fn, pad_values, transform)
+    return Finisher(collate_fn or default_fn, pad_values and dict(pad_values), transform)
 
 
 def _repadded(batch: Batch, pad_values: Mapping[str, float]) -> dict[str, Any]:
@@ -98,8 +98,11 @@ def _collate_values(values: Sequence[Any], pad_values: Mapping[str, float], key:
     if isinstance(first, Mapping):
         return _collate_dicts(values, pad_values)
     if all(map(_is_array, values)):
-        value = pad_values.get(key, IGNORED_LABEL if key == "labels" else 0)
-        return _pad_arrays(values, Padding(value=value), key)
+        axis, value, multiple = (
+            mark[1][mark[0]] if (mark := getattr(first, MARK, None)) else Padding()
+        )
+        value = pad_values.get(key, IGNORED_LABEL if key == "labels" else value)
+        return _pad_arrays(values, Padding(axis, value, multiple), key)
     if isinstance(first, tuple):
         columns = [_collate_values(c, pad_values, key) for c in zip(*values, strict=True)]
         return type(first)(*columns) if hasattr(first, "_fields") else columns
@@ -113,7 +116,12 @@ def _collate_dicts(items: Sequence[Any], pad_values: Mapping[str, float]) -> dic
     for item in items:
         if item.keys() != first.keys():
             raise SettingError(f"items differ in their keys: {list(first)} and {list(item)}")
-    paddings = first.paddings if all(isinstance(item, Item) for item in items) else {}
+    paddings: Mapping[str, Padding] = {}
+    if Item.recovered(first) is None:
+        _refuse_lost_padding(first, pad_values)
+    elif len(recovered := list(filter(None, map(Item.recovered, items)))) == len(items):
+        items = recovered
+        paddings = {key: each for key, each in items[0].paddings.items() if key in first}
     batch = {}
     for key in first:
         values = [item[key] for item in items]
@@ -125,9 +133,19 @@ def _collate_dicts(items: Sequence[Any], pad_values: Mapping[str, float]) -> dic
                     row.movedim(padding.axis, 0)[item.fill_starts[key] :] = padding.value
         else:
             batch[key] = _collate_values(values, pad_values, key)
-    for key in paddings.keys() & first.keys():
-        batch[f"{key}_lens"] = torch.tensor([_length(item, key) for item in items])
+    for key in paddings:
+        lengths = [_length(item, key) for item in items]
+        batch[f"{key}_lens"] = torch.from_numpy(np.array(lengths, np.int64))
     return batch
+
+
+def _refuse_lost_padding(item: Mapping[Any, Any], pad_values: Mapping[str, float]) -> None:
+    for key in specially_padded_keys & item.keys() - pad_values.keys() if "ids" in item else ():
+        if f"{key}_lens" in item:
+            raise SettingError(
+                f"these dicts have none of their dataset's tensors left, so how {key!r} is padded "
+                f"is not known. Change each item in place, or pass pad_values={{{key!r}: ...}}"
+            )
 
 
 def _length(item: Item, key: str) -> int:
@@ -137,15 +155,55 @@ def _length(item: Item, key: str) -> int:
 
 def _is_array(value: Any) -> bool:
     if isinstance(value, list):
-        return not value or isinstance(value[0], Number | np.number) or _is_array(value[0])
+        return (
+            not value or isinstance(value[0], Number | np.number | np.bool_) or _is_array(value[0])
+        )
     if isinstance(value, np.ndarray):
         return value.ndim > 0 and value.dtype.kind in "biufc"
     return isinstance(value, torch.Tensor) and value.ndim > 0
 
 
+def _as_tensor(value: Any) -> torch.Tensor:
+    """Python's floats are always float32: a trainer may change torch's default during a step."""
+    if isinstance(value, torch.Tensor):
+        return value
+    if isinstance(value, np.ndarray):
+        return torch.tensor(value)
+    array, first = np.array(value), value
+    while isinstance(first, list) and first:
+        first = first[0]
+    is_untyped = array.dtype == np.float64 and not isinstance(first, np.generic | np.ndarray)
+    return torch.from_numpy(array.astype(np.float32) if is_untyped else array)
+
+
+def _pad_rows_of_numbers(values: Sequence[Any], padding: Padding) -> torch.Tensor | None:
+    """The quick way for the usual rows: lists of ids, or arrays of one type and one axis."""
+    first = values[0]
+    if padding.value % 1:
+        return None
+    if type(first) is list:
+        ids = _core.pad_integer_lists(list(values), int(padding.value), padding.multiple)
+        return None if ids is None else torch.from_numpy(ids)
+    try:
+        arrays = [each.numpy() if type(each) is torch.Tensor else each for each in values]
+    except (RuntimeError, TypeError):  # It needs gradients, is on a GPU, or is bfloat16.
+        return None
+    dtype = getattr(arrays[0], "dtype", None)
+    if not all(type(a) is np.ndarray and a.ndim == 1 and a.dtype == dtype for a in arrays):
+        return None
+    width = max(map(len, arrays))
+    shape = len(arrays), width + -width % padding.multiple
+    batch = np.full(shape, np.array(padding.value).astype(dtype))
+    for position, array in enumerate(arrays):
+        batch[position, : len(array)] = array
+    return torch.from_numpy(batch)
+
+
 def _pad_arrays(values: Sequence[Any], padding: Padding, key: Any) -> torch.Tensor:
     """Stacks arrays, padding each axis to the longest."""
-    tensors = [v if isinstance(v, torch.Tensor) else torch.tensor(v) for v in values]
+    if (padded := _pad_rows_of_numbers(values, padding)) is not None:
+        return padded
+    tensors = list(map(_as_tensor, values))
     # An empty list has no type of its own.
     like = next((tensor for tensor in tensors if tensor.numel()), tensors[0])
     for tensor in tensors:

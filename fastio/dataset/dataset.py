@@ -1,10 +1,10 @@
 """`SpeechDataset`."""
 
 import inspect
-import operator
+import pickle
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -19,13 +19,15 @@ from fastio.cache.options import CacheArgument
 from fastio.corpus import Corpus
 from fastio.corpus.store.catalogue import precomputed_rows
 from fastio.dataset import arguments
+from fastio.dataset.build import BatchBuilder, TrainingRows, checked_rows, current_draw
 from fastio.dataset.clip_source import ClipSource, open_sources
-from fastio.dataset.items import Item, SpeechItems
-from fastio.dataset.randomness import Request, drawing_from, spares_among
+from fastio.dataset.items import Item
+from fastio.dataset.other_loaders import check_concatenations, is_under_a_loader
 from fastio.dataset.references import Reference
 from fastio.dataset.row_cache import RowCache
 from fastio.dataset.selection import Filters, select_rows
-from fastio.dataset.skipping import SkipLog, build_or_substitute, run_redrawing
+from fastio.dataset.skipping import SkipLog
+from fastio.dataset.wrappers import RowMap
 from fastio.errors import SettingError
 from fastio.features.prosody import Energy, Pitch, start_compiling_pitch
 from fastio.limits import DEFAULT_LIMITS, Limits
@@ -34,7 +36,8 @@ from fastio.pipeline.outputs import UNKNOWN_RATE, TokenFormat
 from fastio.pipeline.segments import FrameExtrasArgument
 from fastio.pipeline.tracks import named_tracks
 
-_SETTLED = (
+_FIXED = (
+    "all_rows_in_training",
     "audio",
     "augment",
     "cache",
@@ -81,8 +84,10 @@ class SpeechDataset(Dataset[Item]):
         read_ahead: How many files are read at once, apart from the computing threads. By default
             64 for URLs and network mounts, and none for a local disk.
         on_error: With `"skip"`, a bad row leaves its batch, is logged once and is listed in
-            `skipped_rows`. A batch with no good row is replaced by one good row.
+            `skipped_rows`.
         max_skipped_fraction: Skipping more than this share of the rows loaded is an error.
+        all_rows_in_training: Says that no row is held out, so any may be a reference or stand in
+            for a bad one. Only a stock DataLoader, or a sampler of your own, needs to be told.
         limits: Bounds on manifests and audio files.
         corpus_options: Those of `Corpus`, such as `columns` and `speaker_map`.
 
@@ -120,6 +125,7 @@ class SpeechDataset(Dataset[Item]):
         read_ahead: int | None = None,
         on_error: Literal["raise", "skip"] = "raise",
         max_skipped_fraction: float = 0.5,
+        all_rows_in_training: bool = False,
         limits: Limits = DEFAULT_LIMITS,
         **corpus_options: Any,
     ) -> None:
@@ -127,6 +133,8 @@ class SpeechDataset(Dataset[Item]):
             raise SettingError(f"on_error must be 'raise' or 'skip', got {on_error!r}")
         if not 0 <= max_skipped_fraction <= 1:
             raise SettingError(f"max_skipped_fraction must be 0 to 1, got {max_skipped_fraction!r}")
+        if not isinstance(reference, Reference | None):
+            raise SettingError(f"reference must be a fastio.Reference, got {reference!r}")
         named = arguments.named_features(features)
         arguments.sample_rates(named, audio, sample_rate, limits)  # Before a long manifest is read.
         if pitch:
@@ -175,7 +183,9 @@ class SpeechDataset(Dataset[Item]):
         filters = Filters(
             min_duration, max_duration, max_tokens, min_tokens_per_second, max_tokens_per_second
         )
-        corpus, tokens, self.filtered_rows = select_rows(corpus, filters, tokenizer, on_error)
+        corpus, tokens, self.filtered_rows = select_rows(
+            corpus, filters, tokenizer, on_error, reference
+        )
         if not outputs.segment:
             arguments.refuse_long_clips(corpus, named, chain.longest_stretch)
         maps = {"speaker": corpus.table.speakers, "language": corpus.table.languages}
@@ -202,6 +212,7 @@ class SpeechDataset(Dataset[Item]):
         self.corpus, self.features, self.audio, self.tokenizer = corpus, named, audio, tokenizer
         self.augment, self.segment_samples = chain.transforms, segment_samples
         self.cache, self.on_error = cache, on_error
+        self.all_rows_in_training = all_rows_in_training
         self.clip_source = clip_source
         """For fastio's other modules; not part of the public API."""
 
@@ -209,23 +220,20 @@ class SpeechDataset(Dataset[Item]):
         return len(self.corpus)
 
     def __getitem__(self, index: int) -> Item:
-        return build_or_substitute(self._build, [index], spares_among(len(self))).data[0]
+        if (draw := current_draw.get()) and draw.builder.parts[draw.part] is self:
+            [row] = checked_rows([index], len(self))
+            return draw.builder.item_of_part(draw.part, row, draw.request)
+        request = draw.request.of_rows([index]) if draw else [index]
+        item: Item = self._builder(makes_own_items=False).fetch(request)[0]
+        return item
 
     def __getitems__(self, indices: Sequence[int]) -> Sequence[Item]:
-        if not overrides_items(self):
-            return build_or_substitute(self._build, indices, spares_among(len(self)))
-        request = Request.of(indices, is_random=self.clip_source.declared.is_random)
-        self.clip_source.expect(getattr(indices, "windows", ()))
-        items = []
-        for position, index in enumerate(indices):
-            with drawing_from(request.of_position(position)):
-                items.append(self[index])
-        return items
+        return self._builder(makes_own_items=self.makes_own_items).fetch(indices)
 
     def __setattr__(self, name: str, value: Any) -> None:
         # A subclass that makes its own items may give these names a meaning of its own.
-        is_settled = name in _SETTLED and "clip_source" in vars(self) and not overrides_items(self)
-        if is_settled and value is not getattr(self, name):
+        is_fixed = name in _FIXED and "clip_source" in vars(self) and not self.makes_own_items
+        if is_fixed and value is not getattr(self, name):
             raise SettingError(f"{name} cannot be changed once the dataset is made; make another")
         super().__setattr__(name, value)
 
@@ -235,12 +243,29 @@ class SpeechDataset(Dataset[Item]):
         return twin
 
     def __getstate__(self) -> dict[str, Any]:
-        # Worker processes need only its ids, and it may be a lambda.
-        return {**vars(self), "tokenizer": None}
+        state = dict(vars(self))
+        if "tokenizer" in state:
+            state["_carried_tokenizer"] = _CarriedTokenizer(state.pop("tokenizer"))
+        return state
 
     def __repr__(self) -> str:
         keys = self.clip_source.declared.padded_keys
         return f"<SpeechDataset of {len(self)} rows: {', '.join(keys)}>"
+
+    @cached_property
+    def tokenizer(self) -> Any:
+        """Reached only in a copy. Worker processes need just the ids, so they never load it."""
+        return vars(self)["_carried_tokenizer"].load()
+
+    @property
+    def makes_own_items(self) -> bool:
+        """Whether a subclass has its own `__getitem__`, which batches must not bypass."""
+        return type(self).__getitem__ is not SpeechDataset.__getitem__
+
+    @property
+    def keeps_labels(self) -> bool:
+        """Whether its items' speakers and languages are its corpus's, and so may be renumbered."""
+        return not self.makes_own_items
 
     @property
     def sample_rate(self) -> int:
@@ -267,33 +292,41 @@ class SpeechDataset(Dataset[Item]):
         """Frees the memory that is kept for later batches, and flushes the cache to its disk."""
         self.clip_source.release_buffers()
 
-    def _build(self, indices: Sequence[int], *, counted: bool = True) -> SpeechItems:
-        """The good rows among `indices`, which may be none."""
-        source, rows = self.clip_source, checked_rows(indices, len(self))
-        source.expect(getattr(indices, "windows", ()))
-        request = Request.of(indices, is_random=source.declared.is_random)
-        clips_after = partial(source.clips, rows, request.random_keys(rows), request.groups)
-        batch = run_redrawing(source.pipeline, clips_after)
-        failures = {rows[position]: error for position, error in sorted(batch.failures.items())}
-        source.settle(len(rows), failures, counted=counted)
-        return SpeechItems(batch)
+    def _builder(self, *, makes_own_items: bool) -> BatchBuilder:
+        """For any caller but a `Loader`, which has one of its own."""
+        is_loading = is_under_a_loader()
+        if is_loading:
+            check_concatenations()
+        training = TrainingRows(is_known=self.all_rows_in_training or not is_loading)
+        row_map = RowMap([len(self)], None, None)
+        return BatchBuilder([self], [self.clip_source], row_map, training, makes_own_items)
 
 
-def overrides_items(dataset: SpeechDataset) -> bool:
-    """Whether a subclass makes its own items, which the batched path must not bypass."""
-    return type(dataset).__getitem__ is not SpeechDataset.__getitem__
+class _CarriedTokenizer:
+    """A dataset must reach its worker processes even if its tokenizer is a lambda."""
 
+    def __init__(self, tokenizer: Any) -> None:
+        self._tokenizer = tokenizer
+        self._pickled: bytes | None = None
+        self._fault: str | None = None
 
-def keeps_labels(dataset: SpeechDataset) -> bool:
-    """Whether its items' speakers and languages are its corpus's, and so may be renumbered."""
-    return not overrides_items(dataset) or getattr(dataset, "has_corpus_labels", False)
+    def __deepcopy__(self, memo: dict[int, Any]) -> "_CarriedTokenizer":
+        return self
 
+    def __getstate__(self) -> dict[str, Any]:
+        state = {**vars(self), "_tokenizer": None}
+        try:
+            return state | {"_pickled": self._pickled or pickle.dumps(self._tokenizer)}
+        except Exception as error:
+            return state | {"_fault": str(error)}
 
-def checked_rows(indices: Sequence[int], count: int) -> list[int]:
-    rows = list(map(operator.index, indices))
-    if not rows or not -count <= (lowest := min(rows)) <= max(rows) < count:
-        raise IndexError(f"rows {rows[:8]} are not all among this dataset's {count}")
-    return [row % count for row in rows] if lowest < 0 else rows
+    def load(self) -> Any:
+        if self._fault:
+            raise SettingError(
+                f"this dataset was pickled, but its tokenizer could not be ({self._fault}); use "
+                "a function or class from the top level of a module"
+            )
+        return pickle.loads(self._pickled) if self._pickled else self._tokenizer
 
 
 def _opened(source: Any, limits: Limits, options: Mapping[str, Any]) -> Corpus:

@@ -6,7 +6,13 @@ from typing import Any
 
 import torch
 
-from fastio.pipeline import Batch, Padding
+from fastio.pipeline import Batch, BatchFacts, Padding
+
+MARK = "fastio_padding"
+"""The attribute of an item's tensors: their key, and what the item knows of padding."""
+
+specially_padded_keys: set[str] = set()
+"""Those that some item in this process does not simply pad with zeros."""
 
 
 class Item(dict[str, Any]):
@@ -17,6 +23,38 @@ class Item(dict[str, Any]):
     """Each value's size on its time axis as it was built. Its `_lens` holds while that does."""
     fill_starts: Mapping[str, int] = {}
     """Where padding starts within that, for a key that is cut with the segment."""
+
+    def set_paddings(self, paddings: Mapping[str, Padding], extents: Mapping[str, int]) -> None:
+        """Marks the tensors too, since a program may move them to a dict or tuple of its own."""
+        self.paddings, self.extents = paddings, extents
+        # In Python's own types, so that `torch.load` accepts a saved tensor.
+        plain = {key: tuple(each) for key, each in paddings.items()}
+        for key, padding in paddings.items():
+            if isinstance(value := self.get(key), torch.Tensor):
+                vars(value)[MARK] = key, plain, extents, self.fill_starts
+            if padding.value or padding.multiple != 1:
+                specially_padded_keys.add(key)
+
+    @classmethod
+    def recovered(cls, values: Mapping[Any, Any]) -> "Item | None":
+        """The item that a dict was made from, if it still has one of that item's tensors."""
+        if isinstance(values, Item):
+            return values
+        for key, value in values.items():
+            if (mark := getattr(value, MARK, None)) and mark[0] == key:
+                item = cls(values)
+                _, plain, item.extents, item.fill_starts = mark
+                item.paddings = {k: Padding(*p) for k, p in plain.items() if f"{k}_lens" in item}
+                return item
+        return None
+
+
+class OwnItems(list[Any]):
+    """The items that a subclass's `__getitem__` made."""
+
+    def __init__(self, items: Iterable[Any], facts: BatchFacts) -> None:
+        super().__init__(items)
+        self.facts = facts
 
 
 class SpeechItems(UserList[Item]):
@@ -61,17 +99,24 @@ class SpeechItems(UserList[Item]):
         return list(self)
 
     def _item(self, position: int) -> Item:
-        item = Item()
-        item.paddings = paddings = self.batch.paddings
-        item.extents = {key: extents[position] for key, extents in self.batch.extents.items()}
-        item.fill_starts = {key: starts[position] for key, starts in self.batch.fill_starts.items()}
+        item, paddings = Item(), self.batch.paddings
+        extents = {key: each[position] for key, each in self.batch.extents.items()}
         for key, values in self.batch.values.items():
-            value = values[position]
             if key in paddings:
                 # A copy, since a view would keep the whole batch alive and be pickled with it.
-                value = value.narrow(paddings[key].axis, 0, item.extents[key])
-                value = value.clone(memory_format=torch.contiguous_format)
-            elif isinstance(value, torch.Tensor):
-                value = value.item()
-            item[key] = value
+                item[key] = _row_of(values, position, paddings[key].axis, extents[key])
+            elif isinstance(values, torch.Tensor):
+                item[key] = values.numpy().item(position)
+            else:
+                item[key] = values[position]
+        item.fill_starts = {key: starts[position] for key, starts in self.batch.fill_starts.items()}
+        item.set_paddings(paddings, extents)
         return item
+
+
+def _row_of(values: torch.Tensor, position: int, axis: int, extent: int) -> torch.Tensor:
+    """Through NumPy, which is several times as quick as torch for a small array."""
+    if values.dtype == torch.bfloat16:
+        return _row_of(values.view(torch.int16), position, axis, extent).view(values.dtype)
+    place: Any = (position, ..., slice(extent), *[slice(None)] * (-1 - axis))
+    return torch.from_numpy(values.numpy()[place].copy())

@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from fastio.corpus.table.labels import Labels
 from fastio.dataset.clip_source import ClipSource
+from fastio.dataset.items import Item
 from fastio.errors import AudioError, SettingError
 from fastio.pipeline import Outputs
 
@@ -17,20 +19,25 @@ _LABELS = ("speaker", "language")
 def joint_outputs(sources: Sequence[ClipSource]) -> Outputs:
     """What a batch of any of their rows holds. Their transforms and segments may differ."""
     known = []
-    for source in sources:
+    for source in dict.fromkeys(sources):
         with suppress(AudioError):  # No clip gives its rate, and its rows will report why.
             known.append(source.outputs)
     first, *others = known or [sources[0].declared]
     for other in others:
         _check_agreement(first, other)
-    identities = {each.tokens.identity for each in known if each.tokens} - {None}
-    if len(identities) > 1 or len({each.tokens.pad_id for each in known if each.tokens}) > 1:
+    refuse_other_tokenizers(sources)
+    labels = tuple(key for key in _LABELS if any(key in each.labels for each in known))
+    return replace(first, labels=labels)
+
+
+def refuse_other_tokenizers(sources: Sequence[ClipSource]) -> None:
+    formats = [each.declared.tokens for each in sources if each.declared.tokens]
+    identities = {each.identity for each in formats} - {None}
+    if len(identities) > 1 or len({each.pad_id for each in formats}) > 1:
         raise SettingError(
             "the datasets of a ConcatDataset have different tokenizers, so one id would mean two "
             "symbols; give them all one, such as Characters.from_corpus(first + second)"
         )
-    labels = tuple(key for key in _LABELS if any(key in each.labels for each in known))
-    return replace(first, labels=labels)
 
 
 def _check_agreement(first: Outputs, other: Outputs) -> None:
@@ -55,13 +62,13 @@ def _check_agreement(first: Outputs, other: Outputs) -> None:
 
 def numbered_together(sources: list[ClipSource], *, can_renumber: bool) -> list[ClipSource]:
     """With the speaker and language numbers that joining their corpora with `+` would give."""
-    no_rows = np.zeros(0, np.int64)
+    no_rows, given, sources = np.zeros(0, np.int64), sources, list(dict.fromkeys(sources))
+    places = {source: place for place, source in enumerate(sources)}
     for kind in _LABELS:
         columns = [getattr(source.corpus.table, f"{kind}s") for source in sources]
         emptied = [column and column.take(no_rows) for column in columns]
         if (joint := Labels.join(kind, emptied, [0] * len(sources))) is None:
             continue
-        sources = list(sources)
         for part, column in enumerate(columns):
             if column is None or column.numbering.items() <= joint.numbering.items():
                 continue
@@ -76,4 +83,23 @@ def numbered_together(sources: list[ClipSource], *, can_renumber: bool) -> list[
             )
             corpus = corpus.with_table(replace(corpus.table, **changes))
             sources[part] = replace(sources[part], corpus=corpus)
-    return sources
+    return [sources[places[source]] for source in given]
+
+
+def label_alike(
+    items: list[Any], origins: list[tuple[ClipSource, int, bool]], sources: list[ClipSource]
+) -> None:
+    """Gives items that their parts made the numbers of the whole, and -1 for none.
+
+    `origins` has each item's source and row, and whether its labels are that row's.
+    """
+    for key in _LABELS if all(isinstance(item, Item) for item in items) else ():
+        if not any(key in source.declared.labels for source in sources):
+            continue
+        is_in_batch = any(key in item for item in items)
+        for item, (source, row, is_kept) in zip(items, origins, strict=True):
+            if key not in source.declared.labels:
+                if is_kept or is_in_batch:  # A subclass may have removed the key on purpose.
+                    item.setdefault(key, -1)
+            elif is_kept and isinstance(item.get(key), int):
+                item[key] = (getattr(source.corpus.rows([row]), f"{key}_numbers") or [-1])[0]

@@ -34,6 +34,7 @@ class Reference:
             None draws from all the other rows.
         max_seconds: A longer reference is cropped to this, at a random place.
         column: A column that names each row's reference file, in place of a drawn row.
+        allow_self: A row that has no other in its group is its own reference, and not left out.
 
     Example:
         >>> SpeechDataset("LibriTTS", features="f5", reference=Reference(max_seconds=6))
@@ -42,6 +43,7 @@ class Reference:
     by: str | None = "speaker"
     max_seconds: float | None = None
     column: str | None = None
+    allow_self: bool = False
 
     def __post_init__(self) -> None:
         if self.max_seconds is not None:
@@ -75,37 +77,57 @@ def crop_keys(random_keys: Sequence[int]) -> list[int]:
 class Groups:
     """The rows that may be each other's references."""
 
-    def __init__(self, group_of_row: Numbers, is_readable: NDArray[np.bool_]) -> None:
-        self._group_of_row, self._is_readable = group_of_row, is_readable
-        members = np.flatnonzero(is_readable)
+    def __init__(
+        self, group_of_row: Numbers, is_member: NDArray[np.bool_], allows_self: bool
+    ) -> None:
+        self._group_of_row, self._is_member = group_of_row, is_member
+        self._allows_self = allows_self
+        members = np.flatnonzero(is_member)
         self._members = members[np.argsort(group_of_row[members], kind="stable")]
         sizes = np.bincount(group_of_row[members], minlength=group_of_row.max() + 1)
         self._bounds = np.append(0, np.cumsum(sizes))
 
     @classmethod
-    def of(cls, corpus: Corpus, by: str | None) -> "Groups":
-        return cls(_group_numbers(corpus, by), corpus.durations > 0)
+    def of(cls, corpus: Corpus, reference: Reference) -> "Groups":
+        numbers = _group_numbers(corpus, reference.by)
+        return cls(numbers, corpus.durations > 0, reference.allow_self)
 
     def within(self, rows: Numbers) -> "Groups":
         """The same groups without any other row, so that none leaks across a split."""
         is_inside = np.zeros(len(self._group_of_row), bool)
         is_inside[rows] = True
-        return Groups(self._group_of_row, self._is_readable & is_inside)
+        return Groups(self._group_of_row, self._is_member & is_inside, self._allows_self)
+
+    def lone_rows(self) -> Numbers:
+        """Those that have no other row to draw, unless they may be their own."""
+        is_lone = (np.diff(self._bounds) == 1) & (not self._allows_self)
+        return np.asarray(self._members[self._bounds[:-1][is_lone]])
+
+    def refuse_lone_rows(self, corpus: Corpus) -> None:
+        if len(rows := self.lone_rows()):
+            raise SettingError(
+                f"{len(rows)} row(s) in training have no other of their group there to be their "
+                f"reference, such as {corpus[int(rows[0])].path}. Split the corpus and make a "
+                "dataset of each side, which leaves such rows out; or pass "
+                "Reference(allow_self=True), and they are their own"
+            )
 
     @property
     def members(self) -> Numbers:
         return self._members
 
     def pick(self, row: int, random_key: int, redraws: int = 0) -> int:
-        """Another row of its group, or the row itself if there is none.
+        """Another row of its group; the row itself only if that is allowed, or it is unreadable.
 
         `redraws` counts the earlier picks for this key that could not be read.
         """
         group = self._group_of_row.item(row)
         first, end = self._bounds.item(group), self._bounds.item(group + 1)
         others = end - first - 1
-        if redraws >= min(others, _MOST_REDRAWS):
-            return row
+        if redraws >= (most := min(others, _MOST_REDRAWS)):
+            if self._allows_self or most < 1:
+                return row
+            redraws = most - 1  # The same bad one again, which costs the row.
         place = (Draws(random_key).below(_PICK_STREAM, others) + redraws * _REDRAW_STEP) % others
         # The last member is never drawn, and stands in for the row itself.
         picked = self._members.item(first + place)
@@ -117,14 +139,16 @@ def _group_numbers(corpus: Corpus, by: str | None) -> Numbers:
     if by is None:
         return np.zeros(len(corpus), np.int64)
     if by in ("speaker", "language"):
-        values = corpus.speakers if by == "speaker" else corpus.languages
-    else:
-        values = corpus.extra_values(by, range(len(corpus)))
-    if values is None:
-        raise SettingError(
-            f"Reference draws by {by}, but the corpus names none; if any row will do, as in a "
-            "corpus of one speaker, pass Reference(by=None)"
-        )
+        if (labels := corpus.table.speakers if by == "speaker" else corpus.table.languages) is None:
+            raise SettingError(
+                f"Reference draws by {by}, but the corpus names none; if any row will do, as in a "
+                "corpus of one speaker, pass Reference(by=None)"
+            )
+        groups = np.array(labels.positions, np.int64)
+        nameless = np.flatnonzero(np.array([not name for name in labels.names])[groups])
+        groups[nameless] = len(labels.names) + np.arange(len(nameless))
+        return groups
+    values = corpus.extra_values(by, range(len(corpus)))
     if not all(value is None or isinstance(value, str | Real) for value in values):
         raise SettingError(f"cannot draw references by {by!r}: it holds more than names or numbers")
     numbers: dict[object, int] = {}

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from fastio.cache.layout import TOKENIZER
 from fastio.corpus import Corpus
 from fastio.corpus.store.catalogue import precomputed_rows
+from fastio.dataset.references import Groups, Reference
 from fastio.dataset.stored_tokens import stored_tokens
 from fastio.dataset.tokens import Rows, Tokens, refuse_without_transcripts
 from fastio.errors import SettingError
@@ -20,6 +21,10 @@ from fastio.text.table import tokenize_corpus
 _logger = logging.getLogger("fastio")
 
 _STEP_ROWS = 1 << 18
+_LACKS = {
+    "no_transcript": "without a transcript",
+    "no_reference": "without another row of their group to be their reference",
+}
 
 
 @dataclass(frozen=True)
@@ -36,7 +41,11 @@ class Filters:
 
 
 def select_rows(
-    corpus: Corpus, filters: Filters, tokenizer: Any, on_error: Literal["raise", "skip"]
+    corpus: Corpus,
+    filters: Filters,
+    tokenizer: Any,
+    on_error: Literal["raise", "skip"],
+    reference: Reference | None,
 ) -> tuple[Corpus, Tokens | None, dict[str, int]]:
     """The rows that pass, their tokens, and how many rows each filter removed.
 
@@ -77,9 +86,15 @@ def select_rows(
         is_given = tokenizer is not None
         tokens = _tokenize(corpus, tokenizer, on_error) if is_given else _precomputed_tokens(corpus)
         apply(["max_tokens", "min_tokens_per_second", "max_tokens_per_second"])
+    if len(corpus) and reference and reference.column is None:
+        keep = np.ones(len(corpus), bool)
+        keep[Groups.of(corpus, reference).lone_rows()] = False
+        if count := int((~keep).sum()):
+            corpus, tokens = corpus.filter(keep), tokens and tokens.select(np.flatnonzero(keep))
+            removed["no_reference"] = count
 
     summary = ", ".join(
-        f"{count} by {name}={bounds[name]:g}" if name in bounds else f"{count} without a transcript"
+        f"{count} by {name}={bounds[name]:g}" if name in bounds else f"{count} {_LACKS[name]}"
         for name, count in removed.items()
     )
     if not len(corpus):

@@ -105,7 +105,7 @@ class PassCheck:
 
     def before_next_batch(self) -> None:
         this_pass = self._pass
-        if self._store is None or (this_pass.is_look and this_pass.batch_count):
+        if self._store is None or (this_pass.is_peek and this_pass.batch_count):
             return
         left = this_pass.batch_count - this_pass.delivered
         if left <= 2 and self._key is None:

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from torch.utils.data import ConcatDataset, Subset
 
 from fastio.corpus.table.labels import place_names
+from fastio.dataset import SpeechDataset
 from fastio.dataset.speech_view import SpeechView
+from fastio.dataset.wrappers import RowMap
 from fastio.errors import SettingError
 
 Shares = float | Mapping[Any, float] | Sequence[float]
@@ -58,19 +59,20 @@ def _groups(
     if speech is None:
         raise SettingError(f"only a SpeechDataset has a {column!r} to balance by; pass weights")
     places: dict[Any, int] = {}
-    columns = []
-    for corpus in (part.corpus for part in speech.parts):
+
+    def groups_of(part: SpeechDataset) -> NDArray[np.int32]:
+        corpus = part.corpus
         if column not in ("speaker", "language"):
             try:
-                columns.append(place_names(corpus.extra_values(column, range(len(corpus))), places))
+                return place_names(corpus.extra_values(column, range(len(corpus))), places)
             except TypeError:
                 raise _not_groups(column) from None
-        elif labels := corpus.table.speakers if column == "speaker" else corpus.table.languages:
-            columns.append(place_names(labels.names, places)[np.asarray(labels.positions)])
-        else:
-            raise SettingError(f"cannot balance by {column}: {corpus!r} names none")
-    groups = np.concatenate(columns)
-    return list(places), groups if speech.numbers is None else groups[speech.numbers]
+        if labels := corpus.table.speakers if column == "speaker" else corpus.table.languages:
+            return place_names(labels.names, places)[np.asarray(labels.positions)]
+        raise SettingError(f"cannot balance by {column}: {corpus!r} names none")
+
+    groups = speech.column(groups_of)
+    return list(places), groups
 
 
 def _not_groups(column: str) -> SettingError:
@@ -78,15 +80,14 @@ def _not_groups(column: str) -> SettingError:
 
 
 def _sources(dataset: Any) -> NDArray[np.int32]:
-    if isinstance(dataset, Subset):
-        return _sources(dataset.dataset)[np.asarray(dataset.indices, np.int64)]
-    if not isinstance(dataset, ConcatDataset):
+    sizes, numbers, members = RowMap.of(dataset, subclasses=True)
+    if members is None:
         raise SettingError(
             "balancing by source needs a ConcatDataset, whose members are the sources, or a "
             "corpus with a column named 'source'"
         )
-    sizes = np.diff([0, *dataset.cumulative_sizes])
-    return np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
+    sources = np.repeat(np.array(members, np.int32), sizes)
+    return sources if numbers is None else sources[numbers]
 
 
 def _shares(column: str, shares: Any, counts: Mapping[Any, int]) -> Mapping[Any, float]:

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import asdict, replace
 from typing import Any, Literal
 
 import torch
@@ -13,19 +14,18 @@ from fastio.batching.ranks import cores_per_rank
 from fastio.batching.settings import checked_integer
 from fastio.dataset.collation import finishing
 from fastio.dataset.speech_view import SpeechView
+from fastio.dataset.wrappers import outline_of
 from fastio.errors import SettingError
 from fastio.loader.balance import Balance
-from fastio.loader.changes import FixedRows
-from fastio.loader.delivery import Built, Delivery, Failed, raising
 from fastio.loader.device import devices, gpu, transfer
 from fastio.loader.device.backends import BackendName, choose_backend
 from fastio.loader.device.pinning import PinnedMemory
-from fastio.loader.passes import PassObserver, planned_pass
-from fastio.loader.processes import ProcessPrefetcher
+from fastio.loader.iterator import LoaderIterator, PassObserver, Stats, planned_pass
+from fastio.loader.order import Order
+from fastio.loader.result import Result
 from fastio.loader.sampling import Lengths, PlanOptions, plan_batches
 from fastio.loader.stamping import StampedBatches
 from fastio.loader.state import load_state, save_state
-from fastio.loader.stats import Stats
 from fastio.loader.workers import WORKER_ATTRIBUTES, Workers, chooses_threads, start_workers
 from fastio.pipeline.outputs import ShapeOptions
 
@@ -126,7 +126,7 @@ class Loader(DataLoader[Any]):
         shapes = ShapeOptions(feature_dtype, pad_to_seconds, pad_to_tokens)
         speech = SpeechView.of(dataset)
         given_sampler = sampler if batch_sampler is None else batch_sampler
-        self._speech = speech = speech and speech.for_loading(shapes, given_sampler)
+        speech = speech and speech.for_loading(shapes)
         options = PlanOptions(
             max_batch_seconds=max_batch_seconds,
             lengths=lengths,
@@ -162,7 +162,7 @@ class Loader(DataLoader[Any]):
             backend, speech, shapes, collate_fn, pad_values, transform, threads=self._uses_threads
         )
 
-        planned, self._options = plan_batches(
+        planned, options = plan_batches(
             dataset,
             speech,
             options,
@@ -177,11 +177,8 @@ class Loader(DataLoader[Any]):
         if (self._backend or shapes.given()) and not is_batched:
             raise SettingError("a back end and shaping are for batches, but batch_size is None")
         newer_options: dict[str, Any] = {} if in_order else {"in_order": False}  # torch 2.6 on
-        loaded = dataset
-        if speech is not None:
-            loaded = speech.batched_dataset() if is_batched else speech.unbatched_dataset()
         super().__init__(
-            loaded,
+            dataset if speech is None else _for_stock_loaders(speech),
             batch_size if planned is None else 1,
             shuffle if planned is None else None,
             sampler,
@@ -200,8 +197,8 @@ class Loader(DataLoader[Any]):
             **newer_options,
         )
 
-        # Lightning rebuilds a loader from the attributes that are named after its arguments.
-        vars(self).update(vars(self._options), **vars(shapes))
+        # A trainer may rebuild a loader from the attributes that are named after its arguments.
+        vars(self).update(vars(options), **vars(shapes))
         self.pad_values = pad_values
         self.transform = transform
         self.device = device
@@ -212,17 +209,25 @@ class Loader(DataLoader[Any]):
         if planned is not None:
             vars(self).update(batch_size=batch_size, drop_last=drop_last)
 
-        self._planner: BucketSampler | None = None
+        fixed = {
+            id(each): each for each in (dataset, self.dataset) if speech or planned is not None
+        }
+        self._order = Order(
+            self.batch_sampler if is_batched else self.sampler,
+            speech,
+            [(each, outline_of(each)) for each in fixed.values()],
+        )
+        self._order.follow_training_rows(is_first=True)
         self._stamped: StampedBatches | None = None
-        if isinstance(self.batch_sampler, BucketSampler):
-            self._planner = self.batch_sampler
-            vars(self)["sampler"] = self._planner.sampler  # Tells trainers not to shard again.
-        elif speech and is_batched:
+        if (planner := self._order.planner) is not None:
+            vars(self)["sampler"] = planner.sampler  # Tells trainers not to shard again.
+        elif speech:
             self._stamped = StampedBatches(
                 self.batch_sampler, self.sampler, len(dataset), seed, generator
             )
-        has_fixed_rows = speech is not None or planned is not None
-        self._rows = FixedRows(dataset, self.dataset) if has_fixed_rows else FixedRows()
+        has_seconds = planned is not None and lengths is None and options.has_budget
+        self._budget = planned.settings.budget if planned is not None and has_seconds else None
+        self._may_lose_steps = False
         self._stats = Stats()
         self._workers: Workers | None = None
         self._gpu: gpu.Gpu | None = None
@@ -232,20 +237,13 @@ class Loader(DataLoader[Any]):
         self._skipped_steps = 0
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
-        if self._planner is not None:
-            results = raising(self._planned_pass(self._planner))
-        else:
-            self._prepare_pass()
-            with gpu.made_current(self._gpu):  # torch's pinning thread takes the current GPU.
-                built = (
-                    self._threaded_pass() if self._uses_threads else map(Built, super().__iter__())
-                )
-            results = self._on_device(built)
-        return Delivery(results, self._stats, self._options.is_overrun_by, self.__len__)
+        planner = self._order.planner
+        results = self._unplanned_pass() if planner is None else self._planned_pass(planner)
+        return LoaderIterator(results, self._stats, self._budget, self.__len__)
 
     def __len__(self) -> int:
-        if self._planner is not None:
-            self.length_was_read = self._planner.world_size > 1
+        if (planner := self._order.planner) is not None:
+            self.length_was_read = planner.world_size > 1
         return max(super().__len__() - self._skipped_steps, 0)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -270,23 +268,23 @@ class Loader(DataLoader[Any]):
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the batches delivered so far: small, and the same on all ranks."""
-        return save_state(self._planner, self._speech)
+        return save_state(self._order.planner, self._order.speech)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Makes the next pass go on from a saved position."""
-        load_state(self._planner, self._speech, state)
+        load_state(self._order.planner, self._order.speech, state)
 
     def stats(self) -> dict[str, Any]:
         """Totals over the batches delivered so far; docs/loader.md lists them."""
-        return self._stats.as_dict()
+        return asdict(self._stats)
 
     def close(self) -> None:
         """Stops the workers and frees spare memory. Iterating again starts them anew."""
         if self._workers:
             self._workers.close()
         self._workers = self._iterator = None
-        if self._speech:
-            self._speech.release_buffers()
+        if self._order.speech:
+            self._order.speech.builder.release_buffers()
         if self._backend:
             self._backend.close()
         if self._pinned:
@@ -303,11 +301,13 @@ class Loader(DataLoader[Any]):
             super().check_worker_number_rationality()
 
     def _prepare_pass(self) -> None:
-        self._rows.require_unchanged()
-        if self._speech and self._speech.follow_sampler():
-            self._workers = self._iterator = None  # Persistent processes have the old rows.
+        order = self._order
+        order.require_same_rows()
+        may_lose_steps = order.speech is not None and order.may_lose_steps
+        if order.follow_training_rows() or may_lose_steps != self._may_lose_steps:
+            self._workers, self._may_lose_steps = None, may_lose_steps
         # torch pins for its own workers, and starts CUDA only after it has forked them.
-        builds_here = self._uses_threads or (self._planner is not None and not self.num_workers)
+        builds_here = self._uses_threads or (not self._is_torchs and not self.num_workers)
         pins = devices.is_gpu(self.device) or (self.pin_memory and builds_here)
         current = gpu.gpu_for(self.device, pins=pins)
         if current != self._gpu:
@@ -315,7 +315,7 @@ class Loader(DataLoader[Any]):
         if pins and current and not self._pinned:
             self._pinned = PinnedMemory(current, self.max_prefetch_bytes)
 
-    def _on_device(self, results: Iterator[Built]) -> Iterator[Built]:
+    def _on_device(self, results: Iterator[Result]) -> Iterator[Result]:
         if self.device is None and not self._backend:
             return results
         route = transfer.Route(torch.device(self.device or "cpu"), self.lens_on_host)
@@ -323,36 +323,45 @@ class Loader(DataLoader[Any]):
             route = route._replace(compute=self._backend.compute, finish=self.transform)
         return transfer.on_device(results, route, self._pinned)
 
-    def _planned_pass(self, planner: BucketSampler) -> Iterator[Built | Failed]:
+    def _planned_pass(self, planner: BucketSampler) -> Iterator[Result]:
         """A generator, so that a bare `iter()` starts nothing and the epoch is chosen late."""
         self._prepare_pass()
         workers = self._started_workers()
         yield from planned_pass(
             planner.cursor,
-            lambda plan: self._on_device(workers.follow_plan(plan, planner)),
+            lambda plan: self._on_device(workers.results(plan, planner)),
             skipped_steps=self._skipped_steps,
             observer=self.observer,
             stats=self._stats,
-            reads_files=self._speech is not None,
+            reads_files=self._order.speech is not None,
         )
 
-    def _threaded_pass(self) -> Iterator[Built]:
-        index_batches = iter(self._index_sampler)
+    def _unplanned_pass(self) -> Iterator[Result]:
+        self._prepare_pass()
+        if self._is_torchs:
+            with gpu.made_current(self._gpu):  # torch's pinning thread takes the current GPU.
+                return self._on_device(map(Result, super().__iter__()))
+        requests = iter(self._stamped or self._index_sampler)
         # DataLoader draws its workers' seed here, which decides what a sampler draws next.
-        if not (self.persistent_workers and self._workers):
+        has_processes = self.num_workers and not self._uses_threads
+        if not (has_processes or (self.persistent_workers and self._workers)):
             torch.empty((), dtype=torch.int64).random_(generator=self.generator)
-        workers = self._started_workers()
-        assert not isinstance(workers, ProcessPrefetcher)
-        return workers.follow(index_batches)
+        return self._on_device(self._started_workers().results(requests, None))
+
+    @property
+    def _is_torchs(self) -> bool:
+        """Whether DataLoader's own iterator builds the batches."""
+        return not (self._uses_threads or self._order.speech or self._order.planner is not None)
 
     def _started_workers(self) -> Workers:
         if self._workers is None:
-            speech, collate_fn = self._speech, self.collate_fn
+            view, collate_fn = self._order.speech, self.collate_fn
+            speech = None if view is None else view.builder
             if self._backend:
                 speech, collate_fn = self._backend.route(collate_fn)
             self._workers = start_workers(
                 self,
-                speech,
+                speech and replace(speech, may_be_empty=self._may_lose_steps),
                 collate_fn,
                 gpu=self._gpu,
                 pinned=self._pinned,
@@ -361,6 +370,15 @@ class Loader(DataLoader[Any]):
             )
         return self._workers
 
-    @property
-    def _index_sampler(self) -> Any:
-        return super()._index_sampler if self._stamped is None else self._stamped
+
+def _for_stock_loaders(speech: SpeechView) -> Any:
+    """A dataset from which a trainer's stock DataLoader gets the same batches.
+
+    torch's wrappers would drop the epoch and seed of a request, and a dataset knows nothing of the
+    Loader's shape. So a copy of the outermost gets the builder's `fetch` as its `__getitems__`.
+    """
+    dataset = speech.dataset
+    if dataset is not speech.parts[0] or speech.shape.given() or "__getitems__" in vars(dataset):
+        dataset = copy.copy(dataset)
+        dataset.__getitems__ = speech.builder.fetch
+    return dataset

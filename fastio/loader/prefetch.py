@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent import futures
 from concurrent.futures import Future
 from functools import partial
@@ -12,24 +12,24 @@ from typing import Any, NamedTuple
 from fastio._util.system import usable_cores
 from fastio.batching import BucketSampler
 from fastio.batching.epoch import EpochPlan
-from fastio.loader.changes import SettingsWatch
-from fastio.loader.delivery import BatchTimeoutError, Built, Failed, raising
+from fastio.dataset.build import BatchBuilder
+from fastio.loader.result import BatchTimeoutError, Result
 from fastio.loader.thread_pool import ThreadPool
 
 _END = object()
 
 
 class PrefetchSettings(NamedTuple):
-    build: Callable[[Any], Built]
+    build: Callable[[Any], Result]
+    build_early: Callable[[Any], Result | Callable[[], Result]] | None
+    """Does what may be done before a request's epoch begins, and gives the rest as a function."""
+    speech: BatchBuilder | None
     threads: int
     max_batches: int
     max_bytes: int
     held_bytes: Callable[[], int]
     """What batches that have left the queue still take of `max_bytes`."""
     timeout_seconds: float | None
-    watch: SettingsWatch | None
-    """None if the next epoch must not be read early."""
-    announce: Callable[[Any], None] | None
 
 
 class _Queue:
@@ -41,7 +41,8 @@ class _Queue:
         # Fewer threads leave a core free anyway, and more are there to wait for storage.
         self.pool = ThreadPool(settings.threads, has_reserve=1 < settings.threads == self._cores)
         self.process = os.getpid()
-        self.pending: deque[Future[Built]] = deque()
+        self.pending: deque[Future[Any]] = deque()
+        self._reads_ahead = bool(settings.speech and settings.speech.reads_ahead)
         self.next_plan: Future[EpochPlan] | None = None
         self._largest_bytes: int | None = None
 
@@ -53,38 +54,44 @@ class _Queue:
             affordable = free_bytes // max(self._largest_bytes, 1)
         return len(self.pending) < max(min(affordable, self.settings.max_batches), 1)
 
-    def submit(self, indices: Any) -> None:
-        if self.settings.announce:
-            self.settings.announce(indices)
-        self.pending.append(self.pool.submit(partial(self.settings.build, indices)))
+    def submit(self, request: Any) -> None:
+        if self._reads_ahead and self.settings.speech:
+            self.settings.speech.prefetch_files(request)
+        self.pending.append(self.pool.submit(partial(self.settings.build, request)))
 
-    def submit_from_next_plan(self, step: int) -> None:
+    def submit_early(self, step: int) -> None:
         # The plan was queued first, so a thread that waits for it cannot starve it.
-        build, watch, plan = self.settings.build, self.settings.watch, self.next_plan
-        assert plan is not None and watch is not None
+        build_early, plan = self.settings.build_early, self.next_plan
+        assert plan is not None and build_early is not None
+        self.pending.append(self.pool.submit(lambda: build_early(plan.result()[step])))
 
-        def build_early() -> Built:
-            indices = plan.result()[step]
-            watch.check()
-            built = build(indices)
-            watch.check()
-            return built
+    def begin_epoch(self, plan: EpochPlan) -> None:
+        """Has the batches that were begun early finished, in order."""
+        early, self.pending, self.next_plan = self.pending, deque(), None
+        for future in reversed(early):
+            future.cancel()  # If it has not started. No thread may wait for work behind it.
+        for step, future in enumerate(early):
+            if future.cancelled() or (future.done() and future.exception()):
+                self.submit(plan[step])
+            elif future.done() and isinstance(future.result(), Result):
+                self.pending.append(future)
+            else:
+                self.pending.append(self.pool.submit(partial(_finish, future)))
 
-        self.pending.append(self.pool.submit(build_early))
-
-    def take(self) -> Built | Failed:
+    def take(self) -> Result | None:
+        """None if the first batch is not ready in time."""
         first, timeout = self.pending[0], self.settings.timeout_seconds
         middle = self.pending[len(self.pending) // 2]
         self.pool.set_hurry(not (first.done() and middle.done()))
         if not (first.done() or futures.wait([first], timeout).done):
-            return Failed(BatchTimeoutError(timeout))
+            return None
         self.pending.popleft()  # Only now, since Ctrl-C may end the wait.
         if error := first.exception():
-            return Failed(error)
-        built = first.result()
-        size_bytes = built.facts.size_bytes if built.facts else 0
+            return Result(error=error)
+        result: Result = first.result()
+        size_bytes = result.facts.size_bytes if result.facts else 0
         self._largest_bytes = max(self._largest_bytes or 0, size_bytes)
-        return built
+        return result
 
     def close(self, *, wait: bool = False) -> None:
         self.pending.clear()
@@ -94,7 +101,12 @@ class _Queue:
             self.pool.shut_down(wait=wait)
 
 
-class Prefetcher:
+def _finish(early: Future[Result | Callable[[], Result]]) -> Result:
+    begun = early.result()
+    return begun if isinstance(begun, Result) else begun()
+
+
+class Threads:
     """Each pass has its own threads. One that ends whole leaves them, at work, to the next."""
 
     def __init__(self, settings: PrefetchSettings) -> None:
@@ -110,89 +122,64 @@ class Prefetcher:
         for queue in [*self._running, *filter(None, [parked])]:
             queue.close(wait=wait)
         self._running.clear()
+        if wait and self._settings.speech:
+            self._settings.speech.release_buffers()
 
-    def discard_speculation(self) -> None:
-        parked, self._parked = self._parked, None
-        if parked:
-            parked.close()
-
-    def follow(self, index_batches: Iterator[Any]) -> Iterator[Built]:
-        """For a caller's sampler, whose next epoch cannot be drawn early without changing it."""
-        return raising(self._follow(index_batches))
-
-    def follow_plan(self, plan: EpochPlan, sampler: BucketSampler) -> Iterator[Built]:
-        return raising(self._follow_plan(plan, sampler))
-
-    def _follow(self, index_batches: Iterator[Any]) -> Iterator[Built | Failed]:
-        queue = _Queue(self._settings)
+    def results(self, requests: Iterable[Any], planner: BucketSampler | None) -> Iterator[Result]:
+        # A caller's sampler cannot be asked for its next epoch without changing it.
+        plan = requests if isinstance(requests, EpochPlan) and self._settings.build_early else None
+        queue = self._parked_at(plan) or _Queue(self._settings)
+        owed = submitted = len(queue.pending)
+        todo = iter(requests if plan is None else plan.rest_after(submitted))
+        next_epoch_steps = len(planner) if planner is not None and plan is not None else 0
 
         def top_up() -> None:
-            while queue.has_room() and (indices := next(index_batches, _END)) is not _END:
-                queue.submit(indices)
-
-        self._running.add(queue)
-        try:
-            top_up()
-            while queue.pending:
-                try:
-                    built = queue.take()
-                except KeyboardInterrupt as interrupt:
-                    built = Failed(interrupt)
-                top_up()
-                yield built
-                self._require_usable(queue)
-        finally:
-            self._running.discard(queue)
-            queue.close()
-
-    def _follow_plan(self, plan: EpochPlan, sampler: BucketSampler) -> Iterator[Built | Failed]:
-        queue = self._unpark(plan)
-        steps, next_epoch_steps = len(plan), len(sampler) if self._settings.watch else 0
-
-        def top_up(taken: int) -> None:
+            nonlocal owed, submitted
             while queue.has_room():
-                step = taken + len(queue.pending)
                 # Planning millions of rows takes seconds, so it starts well before it is needed.
-                if next_epoch_steps and queue.next_plan is None and 2 * step >= steps:
-                    queue.next_plan = queue.pool.submit(partial(sampler.plan, plan.epoch + 1))
-                if step < steps:
-                    queue.submit(plan[step])
-                elif step < steps + next_epoch_steps:
-                    queue.submit_from_next_plan(step - steps)
+                if planner and plan and queue.next_plan is None and 2 * submitted >= len(plan):
+                    queue.next_plan = queue.pool.submit(partial(planner.plan, plan.epoch + 1))
+                if (request := next(todo, _END)) is not _END:
+                    queue.submit(request)
+                    owed, submitted = owed + 1, submitted + 1
+                elif queue.next_plan and len(queue.pending) - owed < next_epoch_steps:
+                    queue.submit_early(len(queue.pending) - owed)
                 else:
                     return
 
         self._running.add(queue)
-        handed_on = False
+        is_parked = False
         try:
-            for step in range(steps):
-                self._require_usable(queue)
-                top_up(step)
-                while isinstance(built := queue.take(), Failed) and built.is_timeout:
-                    yield built
-                    self._require_usable(queue)
-                top_up(step + 1)
-                if step + 1 == steps and next_epoch_steps:
+            top_up()
+            while owed:
+                try:
+                    result = queue.take()
+                    owed -= result is not None
+                except KeyboardInterrupt as interrupt:
+                    result = Result(error=interrupt)
+                top_up()
+                if not owed and queue.next_plan:
                     # Before the last batch is handed over, as trainers do not ask for another.
-                    self.discard_speculation()
+                    self._parked_at(None)
                     self._running.remove(queue)
-                    self._parked, handed_on = queue, True
-                yield built
+                    self._parked, is_parked = queue, True
+                yield result or Result(error=BatchTimeoutError(self._settings.timeout_seconds))
+                if owed:
+                    self._require_usable(queue)
         finally:
-            if not handed_on:
+            if not is_parked:
                 self._running.discard(queue)
                 queue.close()
 
-    def _unpark(self, plan: EpochPlan) -> _Queue:
-        if self._settings.watch and self._settings.watch.begin_epoch():
-            self.discard_speculation()
+    def _parked_at(self, plan: EpochPlan | None) -> _Queue | None:
+        """The threads that have begun on this plan. Any others are stopped."""
         queue, self._parked = self._parked, None
         if queue and queue.process == os.getpid() and queue.next_plan:
-            if queue.next_plan.result().key == plan.key:
-                queue.next_plan = None
+            if plan is not None and queue.next_plan.result().key == plan.key:
+                queue.begin_epoch(plan)
                 return queue
             queue.close()
-        return _Queue(self._settings)
+        return None
 
     def _require_usable(self, queue: _Queue) -> None:
         if queue.process != os.getpid():

@@ -1,18 +1,18 @@
-"""Builds planned batches in torch's worker processes, and on into the next epoch."""
+"""Builds batches in torch's worker processes."""
 
 import os
 import signal
-from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import starmap
 from typing import Any, ClassVar
 
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, get_worker_info
 
-from fastio.batching import BucketSampler, EpochPlan, IndexBatch
-from fastio.loader.changes import SettingsWatch
-from fastio.loader.delivery import BatchTimeoutError, Built, Failed, next_or_failure, raising
+from fastio.batching import BucketSampler
+from fastio.dataset.build import BatchBuilder
 from fastio.loader.device.gpu import Gpu, made_current
+from fastio.loader.result import BatchTimeoutError, Result, catching_errors
 
 _TIMED_OUT = "DataLoader timed out"
 
@@ -21,38 +21,32 @@ _TIMED_OUT = "DataLoader timed out"
 class _CollateWithFacts:
     collate_fn: Callable[[Any], Any]
 
-    def __call__(self, items: Any) -> Built:
-        return Built(self.collate_fn(items), getattr(items, "facts", None))
+    def __call__(self, items: Any) -> tuple[Any, Any]:
+        facts = getattr(items, "facts", None)
+        return self.collate_fn(items) if facts is None or facts.rows else None, facts
 
 
 @dataclass(frozen=True)
-class _IgnoreCtrlC:
-    """A terminal sends it to workers too, but the loop may catch it and go on."""
-
+class _StartWorker:
+    speech: BatchBuilder | None
     worker_init_fn: Callable[[int], None] | None
 
     def __call__(self, worker: int) -> None:
+        # A terminal sends Ctrl-C to workers too, but the loop may catch it and go on.
         signal.signal(signal.SIGINT, signal.SIG_IGN)
+        if self.speech and (info := get_worker_info()):
+            vars(info.dataset)["__getitems__"] = self.speech.fetch  # In this process's copy.
         if self.worker_init_fn is not None:
             self.worker_init_fn(worker)
 
 
 class _Feed:
-    """A batch sampler that goes through a plan and then, if it has a sampler, the later epochs."""
+    """The batch sampler of all the passes that one set of workers makes."""
 
-    def __init__(self, plan: EpochPlan, sampler: BucketSampler | None) -> None:
-        self.plan = plan
-        self.keys_ahead: deque[object] = deque()
-        self._sampler = sampler
+    requests: Iterable[Any] = ()
 
-    def __iter__(self) -> Iterator[IndexBatch]:
-        plan = self.plan
-        self.keys_ahead.clear()
-        yield from plan
-        while self._sampler is not None and len(self._sampler):
-            plan = self._sampler.plan(plan.epoch + 1)
-            self.keys_ahead.append(plan.key)
-            yield from plan
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.requests)
 
 
 class _WorkerGroup:
@@ -60,12 +54,11 @@ class _WorkerGroup:
 
     _inherited: ClassVar[list[object]] = []
 
-    def __init__(self, feed: _Feed, options: Mapping[str, Any]) -> None:
+    def __init__(self, options: Mapping[str, Any]) -> None:
         self._process = os.getpid()
-        self.results: Iterator[Built] | None = None
-        self._feed = feed
-        self._may_be_stuck = False
-        self._loader = DataLoader(batch_sampler=feed, **options)
+        self._batches: Any = None
+        self._feed = _Feed()
+        self._loader = DataLoader(batch_sampler=self._feed, **options)
 
     def __del__(self, getpid: Callable[[], int] = os.getpid) -> None:
         if self._process != getpid():  # Dropping torch's iterator would stop the parent's workers.
@@ -74,83 +67,58 @@ class _WorkerGroup:
     def is_usable(self) -> bool:
         return self._process == os.getpid() and all(each.is_alive() for each in self._workers())
 
-    def take(self) -> Built | Failed:
-        assert self.results is not None
-        built = next_or_failure(self.results)
-        assert built is not None
-        # torch's timeout has no class of its own. A worker's error starts with "Caught".
-        is_late = isinstance(built, Failed) and str(built.errors[0]).startswith(_TIMED_OUT)
-        self._may_be_stuck = is_late or (isinstance(built, Failed) and built.is_interrupt)
-        if is_late:
-            del built  # A cycle through its traceback would keep the workers alive.
-            return Failed(BatchTimeoutError(self._loader.timeout))
-        return built
+    def begin_pass(self, requests: Iterable[Any]) -> Iterator[Result]:
+        self._feed.requests = requests
+        self._batches = iter(self._loader)
+        return catching_errors(starmap(Result, self._batches))
 
-    def leave_pass(self) -> None:
-        if self._may_be_stuck and self._process == os.getpid():
-            for worker in self._workers():  # torch would wait five seconds for each stuck one.
-                worker.terminate()
-                worker.join(1)
-        self.results = None
+    def end_pass(self, *, may_be_stuck: bool) -> None:
+        if self._process != os.getpid():
+            return
+        for worker in self._workers() if may_be_stuck else ():
+            worker.terminate()  # torch would wait five seconds for each stuck one.
+            worker.join(1)
+        self._batches = None
 
     def _workers(self) -> Any:
-        iterator = self._loader._iterator if self.results is None else self.results
+        iterator = self._loader._iterator if self._batches is None else self._batches
         return getattr(iterator, "_workers", ())
 
-    def turn_to(self, plan: EpochPlan) -> None:
-        ahead = self._feed.keys_ahead
-        if self.results is None or not ahead or ahead.popleft() != plan.key:
-            self._feed.plan, self.results = plan, None
-            self.results = iter(self._loader)
 
-
-class ProcessPrefetcher:
-    """Each pass has its own workers. One that ends whole leaves them, at work, to the next."""
+class Processes:
+    """As under DataLoader, each pass has new workers unless they are `persistent_workers`."""
 
     def __init__(
-        self, options: Mapping[str, Any], gpu: Gpu | None, *, crosses_epochs: bool
+        self, options: Mapping[str, Any], speech: BatchBuilder | None, gpu: Gpu | None
     ) -> None:
         """`options` are DataLoader's, but for those that choose the batches."""
         self._options = {
             **options,
             "collate_fn": _CollateWithFacts(options["collate_fn"]),
-            "worker_init_fn": _IgnoreCtrlC(options["worker_init_fn"]),
+            "worker_init_fn": _StartWorker(speech, options["worker_init_fn"]),
         }
-        self._gpu, self._crosses_epochs = gpu, crosses_epochs
-        self._watch = SettingsWatch(options["dataset"], options["collate_fn"])
-        self._parked: _WorkerGroup | None = None
+        self._gpu = gpu
+        self._idle: _WorkerGroup | None = None
 
     def close(self) -> None:
-        self._parked = None
+        self._idle = None
 
-    def follow_plan(self, plan: EpochPlan, sampler: BucketSampler) -> Iterator[Built]:
-        return raising(self._follow_plan(plan, sampler))
-
-    def _follow_plan(self, plan: EpochPlan, sampler: BucketSampler) -> Iterator[Built | Failed]:
-        if self._watch.begin_epoch():  # The workers have copies of what has changed.
-            self._parked = None
-        group, self._parked = self._parked, None
+    def results(self, requests: Iterable[Any], planner: BucketSampler | None) -> Iterator[Result]:
+        group, self._idle = self._idle, None
         if group is None or not group.is_usable():
-            group = _WorkerGroup(
-                _Feed(plan, sampler if self._crosses_epochs else None), self._options
-            )
+            group = _WorkerGroup(self._options)
         with made_current(self._gpu):  # torch's pinning thread takes the current GPU.
-            group.turn_to(plan)
-        handed_on = has_failed = False
+            results = group.begin_pass(requests)
+        may_be_stuck = False
         try:
-            for step in range(len(plan)):
-                while isinstance(built := group.take(), Failed) and built.is_timeout:
-                    yield built
-                if isinstance(built, Failed) and built.is_interrupt:
-                    raise built.errors.pop()  # It may have left torch's iterator in any state.
-                has_failed |= isinstance(built, Failed)
-                if step + 1 == len(plan) and self._crosses_epochs and not has_failed:
-                    # Before the last batch is handed over, as trainers do not ask for another.
-                    self._parked, handed_on = group, True
-                    del group
-                yield built
+            for result in results:
+                # torch's timeout has no class of its own. A worker's error starts with "Caught".
+                if is_late := str(result.error).startswith(_TIMED_OUT):
+                    result.error = BatchTimeoutError(self._options["timeout"])
+                may_be_stuck = is_late or isinstance(result.error, KeyboardInterrupt)
+                yield result
         finally:
-            if not handed_on:
-                group.leave_pass()
-                if self._options["persistent_workers"]:
-                    self._parked = group
+            del results
+            group.end_pass(may_be_stuck=may_be_stuck)
+            if self._options["persistent_workers"]:
+                self._idle = group

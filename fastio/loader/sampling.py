@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from torch.utils.data import IterableDataset
 
 from fastio.batching import BucketSampler
 from fastio.batching.settings import checked_limit, checked_weights
+from fastio.dataset import SpeechDataset
 from fastio.dataset.speech_view import SpeechView
 from fastio.errors import SettingError
 from fastio.loader.agreement import SharedSeed
 from fastio.loader.balance import Balance, balanced_weights
 from fastio.loader.windowed import SpeechFacts, needs_windows, window_planner
-from fastio.pipeline import BatchFacts
 
 Lengths = ArrayLike | Callable[[Any], Any]
 
@@ -57,16 +57,13 @@ class PlanOptions:
         if given := [name for name in self.given() if name != but]:
             raise SettingError(f"{given[0]} needs fastio to plan the batches, but {reason}")
 
-    def is_overrun_by(self, facts: BatchFacts) -> bool:
-        """Whether a speech batch, as its files turned out, is over a budget."""
-        sizes = (
-            (facts.padded_seconds, self.max_batch_seconds),
-            (facts.rows * facts.longest_tokens, self.max_batch_tokens),
-            (facts.padded_seconds * facts.longest_tokens, self.max_batch_cost),
-        )
-        return self.lengths is None and any(
-            limit and size > limit * (1 + 1e-9) for size, limit in sizes
-        )
+
+class PlannedSampler(BucketSampler):
+    """The sampler that a Loader makes. A trainer may give it to another, with the same options."""
+
+    planned_with: dict[str, Any]
+    speech_facts: SpeechFacts | None = None
+    """What either planner needs, since a state may be of the other one."""
 
 
 def plan_batches(
@@ -82,8 +79,7 @@ def plan_batches(
 ) -> tuple[BucketSampler | None, PlanOptions]:
     """The sampler, if fastio is to plan, and the options with any lengths worked out."""
     if given_sampler is not None:
-        # Lightning rebuilds a Loader from its options and a copy of its own sampler's attributes.
-        if getattr(given_sampler, "_planned_with", None) != options.outline():
+        if getattr(given_sampler, "planned_with", None) != options.outline():
             draws_noise = speech and not isinstance(given_sampler, BucketSampler)
             options.refuse_all("a sampler was given", but="seed" if draws_noise else None)
     elif speech is None and options.lengths is None:
@@ -96,7 +92,7 @@ def plan_batches(
         if options.lengths is not None:
             options = replace(options, lengths=_given_lengths(dataset, options.lengths))
         sampler = _make_sampler(dataset, speech, options, batch_size, shuffle, drop_last, generator)
-        vars(sampler)["_planned_with"] = options.outline()
+        sampler.planned_with = options.outline()
         return sampler, options
     return None, options
 
@@ -109,7 +105,7 @@ def _make_sampler(
     shuffle: bool,
     drop_last: bool,
     generator: torch.Generator | None,
-) -> BucketSampler:
+) -> PlannedSampler:
     if options.seed is not None and generator is not None:
         raise SettingError("seed and generator both choose the order; pass one")
     bucket = (shuffle or options.has_budget) if options.bucket is None else options.bucket
@@ -139,7 +135,7 @@ def _make_sampler(
         "world_size": options.world_size,
     }
     make = partial(
-        BucketSampler,
+        PlannedSampler,
         max_batch_length=max_length,
         batch_size=batch_size,
         shuffle=shuffle,
@@ -151,13 +147,17 @@ def _make_sampler(
     )
     # Rows in order need no windows. Unsorted, a budget's batches could not be counted beforehand.
     may_have_windows = bucket or (shuffle and not options.has_budget)
-    if speech and options.lengths is None and may_have_windows and needs_windows(speech):
+    facts = None
+    if speech and options.lengths is None and may_have_windows:
         settings = make(np.zeros((0, 2))).settings
         weights: Any = balanced
         if options.weights is not None:
             weights = checked_weights(options.weights, len(dataset), settings)
         facts = SpeechFacts(speech, measures, with_tokens, weights)
-        return BucketSampler.from_planner(window_planner(facts, settings), **place)
+        if needs_windows(facts):
+            sampler = PlannedSampler.from_planner(window_planner(facts, settings), **place)
+            sampler.speech_facts = facts
+            return sampler
 
     lengths: Any = options.lengths
     if lengths is None:  # Unless it measures, no file need be opened.
@@ -168,6 +168,7 @@ def _make_sampler(
         )
     given = balanced.take(np.arange(len(dataset))) if balanced else options.weights
     sampler = make(lengths, weights=given, **place)
+    sampler.speech_facts = facts
     if speech and measures:
         sampler.cursor.guessed_rows = _unmeasured_rows(speech)
     return sampler
@@ -175,15 +176,13 @@ def _make_sampler(
 
 def _unmeasured_rows(speech: SpeechView) -> list[int]:
     """The rows that are planned by a typical length, since their files cannot be read."""
-    masks = []
-    for part in speech.parts:
+
+    def mask_of(part: SpeechDataset) -> NDArray[np.bool_]:
         is_fixed = part.segment_samples or any(f.fixed_length for f in part.features.values())
         # Asking for the durations of rows that all take one width would open every file.
-        masks.append(np.zeros(len(part), bool) if is_fixed else np.isnan(part.corpus.durations))
-    mask = np.concatenate(masks)
-    rows: list[int] = np.flatnonzero(
-        mask if speech.numbers is None else mask[speech.numbers]
-    ).tolist()
+        return np.zeros(len(part), bool) if is_fixed else np.isnan(part.corpus.durations)
+
+    rows: list[int] = np.flatnonzero(speech.column(mask_of)).tolist()
     return rows
 
 

@@ -8,11 +8,14 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from fastio.batching import BucketSampler
-from fastio.batching.window_planner import WindowPlanner
+from fastio.batching.planner import EpochPlanner, WholePlanner
 from fastio.corpus.store.legacy import selection_fingerprint
 from fastio.dataset.speech_view import SpeechView
 from fastio.errors import FastioWarning, SettingError
+from fastio.loader.windowed import window_planner
 
 
 def save_state(planner: BucketSampler | None, speech: SpeechView | None) -> dict[str, Any]:
@@ -34,24 +37,41 @@ def load_state(
             stacklevel=3,
         )
         return
-    fingerprints = [None, speech and speech.fingerprint]
-    if isinstance(windowed := planner.cursor.planner, WindowPlanner) and _has_no_windows(state):
-        planner.cursor.replace_planner(windowed.without_windows)
-    if speech and isinstance(state, Mapping) and state.get("corpus") not in fingerprints:
-        corpora = (part.corpus for part in speech.parts)
-        earlier = (selection_fingerprint(each.table) or each.fingerprint() for each in corpora)
-        fingerprints.append(speech.fingerprint_from(earlier))
-    # The sampler's own refusals come first, as they can name what differs.
-    position = planner.cursor.checked_state(state)[1]
-    if speech and state.get("corpus") not in fingerprints:
-        raise SettingError(
-            "the saved state belongs to another corpus: the ids, transcripts or order of its rows "
-            f"differ. Restore it, or call set_epoch({position.epoch}) instead to start that epoch "
-            "afresh"
-        )
+    cursor, usual = planner.cursor, planner.cursor.planner
+    cursor.replace_planner(_planner_of(state, planner))
+    try:
+        # The sampler's own refusals come first, as they can name what differs.
+        position = cursor.checked_state(state)[1]
+        if speech and not _is_of_corpus(state, speech):
+            raise SettingError(
+                "the saved state belongs to another corpus: the ids, transcripts or order of its "
+                f"rows differ. Restore it, or call set_epoch({position.epoch}) instead to start "
+                "that epoch afresh"
+            )
+    except SettingError:
+        cursor.replace_planner(usual)
+        raise
     planner.load_state_dict(state)
 
 
-def _has_no_windows(state: Any) -> bool:
-    fingerprint = state.get("fingerprint") if isinstance(state, Mapping) else None
-    return isinstance(fingerprint, Mapping) and "window_rows" not in fingerprint
+def _planner_of(state: Any, sampler: BucketSampler) -> EpochPlanner:
+    """A run goes on under the planner that it began with."""
+    planner, facts = sampler.cursor.planner, getattr(sampler, "speech_facts", None)
+    saved = state.get("fingerprint") if isinstance(state, Mapping) else None
+    if facts is None or not isinstance(saved, Mapping):
+        return planner
+    if (has_windows := "window_rows" in saved) == ("window_rows" in planner.fingerprint):
+        return planner
+    if has_windows:
+        return window_planner(facts, planner.settings)
+    rows = np.arange(len(facts))
+    return WholePlanner(facts.lengths(rows), facts.weights(rows), planner.settings)
+
+
+def _is_of_corpus(state: Mapping[str, Any], speech: SpeechView) -> bool:
+    if state.get("corpus") in (None, speech.fingerprint):
+        return True
+    earlier = speech.fingerprint_from(
+        lambda part: selection_fingerprint(part.corpus.table) or part.corpus.fingerprint()
+    )
+    return bool(state["corpus"] == earlier)

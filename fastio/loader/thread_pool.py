@@ -60,9 +60,12 @@ class ThreadPool:
         if self._regulars.executor.is_shut_down:  # The interpreter is exiting.
             return False
         try:
-            run_into(*self._tasks.popleft())
+            entry = self._tasks.popleft()
         except IndexError:
             return False
+        if entry[0].set_running_or_notify_cancel():
+            run_into(*entry)
+        del entry  # A task's traceback keeps this frame.
         return True
 
 

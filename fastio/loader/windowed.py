@@ -11,7 +11,6 @@ from fastio.batching.blocks import BLOCK_SHARE, Placement
 from fastio.batching.ordering import Floats, Ints
 from fastio.batching.settings import Settings
 from fastio.batching.window_planner import WindowPlanner
-from fastio.corpus.store import opening
 from fastio.corpus.table.placement import places_of, positions_of
 from fastio.dataset.clip_source import ClipSource
 from fastio.dataset.speech_view import SpeechView
@@ -26,6 +25,8 @@ _MIN_BLOCK_BYTES = 3 << 19
 _SAMPLED_PAIRS = 1024
 _STRIDE = 2_654_435_761
 """A prime. Even steps could all fall on the ends of shards."""
+MAX_ROWS_AT_ONCE = 1 << 20
+_MORE_ROWS_WITH_TOKENS = 8
 _MAX_JUMPS = 0.02
 _MAX_CHANGES_OF_WEIGHT = 0.15
 
@@ -60,12 +61,14 @@ class SpeechFacts:
         return Placement(sizes, shares, is_tied)
 
 
-def needs_windows(speech: SpeechView) -> bool:
+def needs_windows(facts: SpeechFacts) -> bool:
     """Whether there are too many rows to plan at once, or more to fetch than a window holds."""
-    if len(speech.dataset) > opening.MIN_ROWS:
-        return True
-    if not any(source.fetches_blocks for source in speech.sources):
-        return False
+    speech = facts.speech
+    is_local = not any(source.fetches_blocks for source in speech.sources)
+    # Windows sort by one length, and so take up to a tenth more steps under a budget on two.
+    most_rows = MAX_ROWS_AT_ONCE * (_MORE_ROWS_WITH_TOKENS if is_local and facts.with_tokens else 1)
+    if len(facts) > most_rows or is_local:
+        return len(facts) > most_rows
     sizes, _, is_fetched = _places(speech, np.arange(len(speech.dataset)))
     return int(sizes[is_fetched].sum()) > _max_window_bytes(speech)
 

@@ -1,23 +1,24 @@
 """Chooses who builds a Loader's batches: threads, processes or the caller."""
 
 import warnings
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Protocol
 
 import torch
 from torch.utils.data import DataLoader, IterableDataset
 
-from fastio.batching import BucketSampler, EpochPlan
-from fastio.dataset.collation import collate
-from fastio.dataset.speech_view import SpeechView
+from fastio.batching import BucketSampler
+from fastio.dataset.build import BatchBuilder
+from fastio.dataset.collation import Finisher, collate
+from fastio.dataset.other_loaders import fetch_items
 from fastio.errors import FastioWarning, SettingError
-from fastio.loader.changes import SettingsWatch
-from fastio.loader.delivery import Built
 from fastio.loader.device.gpu import Gpu, made_current
 from fastio.loader.device.pinning import PinnedMemory
-from fastio.loader.prefetch import Prefetcher, PrefetchSettings
-from fastio.loader.processes import ProcessPrefetcher
+from fastio.loader.prefetch import PrefetchSettings, Threads
+from fastio.loader.processes import Processes
+from fastio.loader.result import Result, catching_errors
 from fastio.pipeline import BatchFacts
 
 _PROCESS_OPTIONS = (
@@ -56,61 +57,71 @@ def chooses_threads(
     return threads
 
 
-@dataclass(frozen=True)
-class Builder:
-    """Indices to a batch. It must not hold the Loader, or dropping that would not stop threads."""
+class Workers(Protocol):
+    def results(self, requests: Iterable[Any], planner: BucketSampler | None) -> Iterator[Result]:
+        """One for each request, in order. With a planner, `requests` is one of its plans."""
 
-    dataset: Any
-    speech: SpeechView | None
+    def close(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Job:
+    """A request to its batch. It must not hold the Loader, whose end stops the threads."""
+
+    fetch: Callable[[Any], Any]
     collate_fn: Callable[[Any], Any]
     is_batched: bool
+    speech: BatchBuilder | None
     gpu: Gpu | None
     pinned: PinnedMemory | None
+    calls_user_code: bool
+    """Whether `collate_fn` does."""
 
-    def __call__(self, indices: Any) -> Built:
+    def __call__(self, request: Any, items: Any = None) -> Result:
+        if self.gpu is None:
+            return self._result(request, items)
+        with self.gpu.made_current():
+            return self._result(request, items)
+
+    def before_its_epoch(self, request: Any) -> Result | Callable[[], Result]:
+        """Does fastio's own part, and leaves whatever the program may still change."""
+        assert self.speech is not None
+        if self.speech.reads_label_files(request):
+            return partial(self, request)
+        if not self.calls_user_code:
+            return self(request)
         with made_current(self.gpu):
-            items = self._fetch(indices)
-            batch = self.collate_fn(items)
-            facts = getattr(items, "facts", None) if self.speech else None
-            if facts is None:
-                rows = len(indices) if self.is_batched else 1
-                facts = BatchFacts(rows=rows, size_bytes=_size_bytes(batch))
-            if self.pinned:
-                batch, facts.size_bytes = self.pinned.pin(batch)
-        return Built(batch, facts)
+            return partial(self, request, self.fetch(request))
 
-    def _fetch(self, indices: Any) -> Any:
-        if not self.is_batched:
-            return self.dataset[indices]
-        if self.speech:
-            return self.speech.fetch(indices)
-        if fetch_all := getattr(self.dataset, "__getitems__", None):
-            return fetch_all(indices)
-        return [self.dataset[index] for index in indices]
+    def _result(self, request: Any, items: Any) -> Result:
+        items = self.fetch(request) if items is None else items
+        facts = items.facts if self.speech else BatchFacts(len(request) if self.is_batched else 1)
+        if not facts.rows and self.speech:
+            return Result(None, facts)
+        batch = self.collate_fn(items)
+        if self.pinned:
+            batch, facts.size_bytes = self.pinned.pin(batch)
+        facts.size_bytes = facts.size_bytes or _size_bytes(batch)
+        return Result(batch, facts)
 
 
 @dataclass(frozen=True)
 class Inline:
     """`num_workers=0`: each batch is built when it is asked for."""
 
-    build: Builder
+    job: Job
 
-    def follow(self, index_batches: Iterator[Any]) -> Iterator[Built]:
-        return map(self.build, index_batches)
-
-    def follow_plan(self, plan: EpochPlan, sampler: BucketSampler) -> Iterator[Built]:
-        return map(self.build, plan)
+    def results(self, requests: Iterable[Any], planner: BucketSampler | None) -> Iterator[Result]:
+        return catching_errors(map(self.job, requests))
 
     def close(self) -> None:
-        """Nothing runs between batches."""
-
-
-Workers = Inline | Prefetcher | ProcessPrefetcher
+        if self.job.speech:
+            self.job.speech.release_buffers()
 
 
 def start_workers(
     loader: DataLoader[Any],
-    speech: SpeechView | None,
+    speech: BatchBuilder | None,
     collate_fn: Callable[[Any], Any],
     *,
     gpu: Gpu | None,
@@ -118,40 +129,54 @@ def start_workers(
     threads: bool,
     max_bytes: int,
 ) -> Workers:
-    # These datasets may give other items in the next epoch, so it must not be read early.
-    crosses_epochs = not (
-        hasattr(loader.dataset, "set_epoch") or (speech and speech.makes_own_items)
-    )
+    """`collate_fn` is the Loader's, or what a back end puts in its place."""
+    is_batched = loader.batch_sampler is not None
+    is_fastios = collate_fn is not loader.collate_fn or _is_plain_collate(collate_fn)
+    if speech and not is_batched:
+        collate_fn = partial(_convert_single_item, collate_fn)
     if loader.num_workers and not threads:
         options = {name: getattr(loader, name) for name in _PROCESS_OPTIONS}
-        return ProcessPrefetcher(options, gpu, crosses_epochs=crosses_epochs)
+        if not getattr(loader, "in_order", True) and not isinstance(
+            loader.batch_sampler, BucketSampler
+        ):
+            options["in_order"] = False
+        return Processes({**options, "collate_fn": collate_fn}, speech, gpu)
 
     if loader.pin_memory and not pinned:
         warnings.warn("pin_memory has no effect without a GPU", FastioWarning, stacklevel=1)
-    is_batched = loader.batch_sampler is not None
-    if speech and pinned and is_batched and _keeps_buffers(loader.collate_fn):
-        speech = speech.with_sources(speech.sources, allocator=pinned.gpu.allocate_pinned)
-    build = Builder(loader.dataset, speech, collate_fn, is_batched, gpu, pinned)
+    # Any other function takes the batch apart into copies, so pinning its buffers is no use.
+    if speech and pinned and getattr(loader.collate_fn, "collate_fn", loader.collate_fn) is collate:
+        speech = replace(speech, allocator=pinned.gpu.allocate_pinned)
+    if speech:
+        fetch: Callable[[Any], Any] = speech.fetch
+    else:
+        fetch = partial(fetch_items, loader.dataset) if is_batched else loader.dataset.__getitem__
+    job = Job(fetch, collate_fn, is_batched, speech, gpu, pinned, calls_user_code=not is_fastios)
     if not loader.num_workers:
         if loader.timeout:
             raise SettingError("timeout needs num_workers > 0")
-        return Inline(build)
+        return Inline(job)
     settings = PrefetchSettings(
-        build,
+        job,
+        job.before_its_epoch if speech and speech.is_frozen else None,
+        speech,
         threads=loader.num_workers,
         max_batches=loader.num_workers * (loader.prefetch_factor or 1),
         max_bytes=max_bytes,
         held_bytes=pinned.bytes_being_copied if pinned else int,
         timeout_seconds=loader.timeout or None,
-        watch=SettingsWatch(loader.dataset, collate_fn) if crosses_epochs else None,
-        announce=speech.announce if speech and is_batched and speech.reads_ahead else None,
     )
-    return Prefetcher(settings)
+    return Threads(settings)
 
 
-def _keeps_buffers(collate_fn: Any) -> bool:
-    """Any other function takes the batch apart into copies, so pinning its buffers is no use."""
-    return getattr(collate_fn, "collate_fn", collate_fn) is collate
+def _is_plain_collate(collate_fn: Any) -> bool:
+    if isinstance(collate_fn, Finisher) and collate_fn.transform is None:
+        collate_fn = collate_fn.collate_fn
+    return collate_fn is collate
+
+
+def _convert_single_item(convert: Callable[[Any], Any], items: Any) -> Any:
+    return convert(items[0])
 
 
 def _size_bytes(value: Any) -> int:

@@ -34,19 +34,6 @@ class BatchFacts:
     cache_misses: int = 0
     stage_seconds: dict[str, float] = field(default_factory=dict)
 
-    def add(self, other: "BatchFacts") -> None:
-        self.rows += other.rows
-        self.audio_seconds += other.audio_seconds
-        self.padded_seconds += other.padded_seconds
-        self.longest_tokens = max(self.longest_tokens, other.longest_tokens)
-        self.size_bytes += other.size_bytes
-        self.skipped_rows += other.skipped_rows
-        self.substitutes += other.substitutes
-        self.cache_hits += other.cache_hits
-        self.cache_misses += other.cache_misses
-        for stage, seconds in other.stage_seconds.items():
-            self.stage_seconds[stage] = self.stage_seconds.get(stage, 0.0) + seconds
-
 
 class Batch(NamedTuple):
     values: dict[str, Any]

@@ -24,6 +24,7 @@ def cached(
     *,
     key: str,
     fn: Callable[[Any], Any] | None = None,
+    reads: Iterable[str] | None = None,
     time_axis: int | None = None,
     drop: Iterable[str] = (),
     batch_size: int = 16,
@@ -35,17 +36,19 @@ def cached(
 
     Args:
         dataset: A deterministic map-style dataset.
-        key: Names `fn`, and a dataset that is not fastio's. Change it when they change, or the old
-            rows are served.
+        key: Names `fn`, and a dataset that is not fastio's. Change it when they change.
         fn: Maps a batch from `fastio.collate` to a dict of tensors, which join each row's keys.
             A tensor `k` is cut to `k_lens`. A bare tensor, or one with its lengths, is `features`.
+            Without it, rows have the outputs that are stored under `key`, if there are any.
+        reads: The keys that `fn` is given, with their `_lens`; by default all. A change to any
+            other leaves the stored outputs valid.
         time_axis: The axis of `fn`'s padded outputs that their lengths count, if it is not clear.
         drop: Keys not to store, such as `fn`'s inputs.
         batch_size, num_workers: For the pass that fills the cache.
 
     Example:
         >>> encode = lambda b: encoder(audio_signal=b["features"], length=b["features_lens"])
-        >>> rows = cached(dataset, "encoded", key="parakeet-0.6b", fn=encode)
+        >>> rows = cached(dataset, "encoded", key="parakeet-0.6b", fn=encode, reads=["features"])
         >>> loader = Loader(rows, max_batch_seconds=600, shuffle=True)
     """
     if not isinstance(key, str) or not key:
@@ -54,8 +57,8 @@ def cached(
         raise SettingError("cached needs a map-style dataset that has rows")
     if directory == "memory":
         raise SettingError("cached needs a folder, not memory; for one so named, pass './memory'")
-    if time_axis is not None and fn is None:
-        raise SettingError("time_axis is for the outputs of fn, which was not given")
+    if fn is None and (time_axis is not None or reads is not None):
+        raise SettingError("reads and time_axis are for fn, which was not given")
     if operator.index(batch_size) < 1:
         raise SettingError(f"batch_size must be 1 or more, got {batch_size!r}")
     speech = SpeechView.of(dataset)
@@ -65,7 +68,8 @@ def cached(
             "of the corpus (precompute does), and use on_error='raise'"
         )
     folder = absolute_folder(Cache(directory).location)
-    outputs = RowOutputs(fn, time_axis) if fn else None
+    reads = [reads] if isinstance(reads, str) else reads
+    outputs = RowOutputs(fn, time_axis, None if reads is None else list(reads)) if fn else None
     dropped = sorted([drop] if isinstance(drop, str) else drop)
     request = CacheRequest(
         Stores(folder), key, outputs, time_axis, dropped, batch_size, num_workers

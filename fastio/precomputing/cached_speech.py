@@ -14,13 +14,13 @@ from fastio.augment.draws import Draws
 from fastio.cache.layout import Settings
 from fastio.cache.uses import Use
 from fastio.dataset import SpeechDataset
+from fastio.dataset.build import checked_rows, current_draw
 from fastio.dataset.clip_source import ClipSource
-from fastio.dataset.dataset import checked_rows, keeps_labels
 from fastio.dataset.items import Item
 from fastio.dataset.mixing import joint_outputs
-from fastio.dataset.randomness import Request
 from fastio.dataset.references import Groups, crop_keys
 from fastio.dataset.speech_view import SpeechView
+from fastio.dataset.wrappers import fold
 from fastio.errors import CacheError, SettingError
 from fastio.pipeline.outputs import REFERENCE, ShapeOptions
 from fastio.precomputing.clip_items import ClipItems
@@ -44,27 +44,35 @@ class CachedSpeechDataset(SpeechDataset):
         request: CacheRequest,
     ) -> None:
         # A Loader may have given the part a `__getitems__` of its own.
-        vars(self).update({name: each for name, each in vars(part).items() if name[0] != "_"})
+        vars(self).update(
+            {name: each for name, each in vars(part).items() if name != "__getitems__"}
+        )
         if isinstance(groups := source.reference_rows, Groups):
             source = replace(source, reference_rows=groups.within(rows))
         self.corpus, self.clip_source = source.corpus, source
         self.lengths = lengths
-        self.has_corpus_labels = keeps_labels(part)
+        self._keeps_labels = part.keeps_labels
         self.origin = [_origin_of(part), request.key, request.dropped, request.time_axis]
         """What its items were made by, for a further `cached` of them."""
         self._items = items
         self._is_stored = np.isin(np.arange(len(part)), rows)
 
     def __getitem__(self, index: int) -> Any:
+        if not (draw := current_draw.get()) or draw.builder.parts[draw.part] is not self:
+            return self._builder(makes_own_items=True).fetch([index])[0]
         [row] = checked_rows([index], len(self))
         if not self._is_stored[row]:
             raise CacheError(f"row {row} is outside the Subset that cached() was given")
         item, groups = self._items(row), self.clip_source.reference_rows
         if not isinstance(groups, Groups):
             return item
-        request = Request.of([row], is_random=True)
-        [key] = request.random_keys([row])
-        return joined(item, self._reference((request.groups or groups).pick(row, key), key))
+        [key] = draw.builder.random_keys({draw.part: {0: row}}, draw.request)
+        groups = draw.builder.training.groups.get(draw.part, groups)
+        return joined(item, self._reference(groups.pick(row, key), key))
+
+    @property
+    def keeps_labels(self) -> bool:
+        return self._keeps_labels
 
     def __repr__(self) -> str:
         return f"<SpeechDataset of {len(self)} cached rows>"
@@ -142,14 +150,14 @@ def cache_speech(speech: SpeechView, request: CacheRequest) -> tuple[Any, Use]:
         use = Use.joining([each.clips() for each in made], [e for m in made for e in m.entries()])
     result = _rebuilt(speech.dataset, parts)
     lengths = np.concatenate([parts[id(part)].lengths for part in speech.parts])
-    result.lengths = lengths[speech.all_numbers()]
+    result.lengths = lengths[speech.row_map.all_numbers()]
     return result, use
 
 
 def _rows_of_parts(speech: SpeechView) -> tuple[dict[int, Rows], dict[int, Rows]]:
     """By a part's id: which of its rows the view has, and for each row a place in the view."""
     places = {id(part): np.full(len(part), -1) for part in speech.parts}
-    numbers, first = speech.all_numbers(), 0
+    numbers, first = speech.row_map.all_numbers(), 0
     for part in speech.parts:
         inside = np.flatnonzero((numbers >= first) & (numbers < first + len(part)))
         places[id(part)][numbers[inside] - first] = inside
@@ -184,8 +192,7 @@ def _without_references(part: SpeechDataset, source: ClipSource) -> SpeechDatase
 
 
 def _rebuilt(dataset: Any, parts: dict[int, CachedSpeechDataset]) -> Any:
-    if isinstance(dataset, SpeechDataset):
-        return parts[id(dataset)]
-    if isinstance(dataset, Subset):
-        return Subset(_rebuilt(dataset.dataset, parts), copy.copy(dataset.indices))
-    return ConcatDataset([_rebuilt(member, parts) for member in dataset.datasets])
+    def of_subset(subset: Subset[Any], inner: Any) -> Any:
+        return Subset(inner, copy.copy(subset.indices))
+
+    return fold(dataset, lambda part: parts[id(part)], of_subset, ConcatDataset)

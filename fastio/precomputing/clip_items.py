@@ -92,13 +92,20 @@ class ClipItems:
 
     def _fill(self, request: CacheRequest) -> None:
         rows, outputs = self._rows, request.outputs
-        common = {"kind": "outputs", "key": request.key, "time_axis": request.time_axis}
-        for settings in request.stores_like(common) if outputs else ():
+        common: dict[str, Any] = {"kind": "outputs", "key": request.key}
+        if outputs:
+            common["time_axis"] = request.time_axis
+        for settings in request.stores_like(common):
             self._open_results(settings)
-        lacks = self._lack_outputs(rows) if outputs else np.zeros(len(rows), bool)
+        lacks = self._lack_outputs(rows) if request.has_outputs else np.zeros(len(rows), bool)
+        request.require_function(int(lacks.sum()))
         # Which of the row's own keys are kept depends on which `fn` stands in for.
-        if is_settled := not lacks.all():
-            self._choose_kept(self._outputs(int(rows[~lacks][0])) if outputs else ())
+        if has_chosen_kept := not lacks.all():
+            first = int(rows[~lacks][0])
+            stored = self._outputs(first) if request.has_outputs else {}
+            if outputs:
+                outputs.require_as_stored(lambda: self._dataset[first], stored, request.key)
+            self._choose_kept(stored)
             lacks |= self._lack_kept(rows)
         missing = rows[lacks]
         if outputs and len(missing):  # Rows of a length together, so that little padding is made.
@@ -108,14 +115,14 @@ class ClipItems:
             of_row, numbers = dict(zip(batch, items, strict=True)), np.array(batch)
             if outputs and (wanted := numbers[self._lack_outputs(numbers)].tolist()):
                 made = outputs([of_row[row] for row in wanted])
-                settings = {**common, "reads": sorted(outputs.reads)}
+                settings = {**common, "reads": sorted(outputs.reads or ())}
                 number = self._open_results(settings)
                 for row, item in zip(wanted, made, strict=True):
                     self._add(settings, self._results[number][1][row], item)
                     self._store_of_row[row] = number
-            if not is_settled:
+            if not has_chosen_kept:
                 self._choose_kept(self._outputs(batch[0]))
-                is_settled = True
+                has_chosen_kept = True
             for row in numbers[self._lack_kept(numbers)].tolist():
                 self._keep(row, of_row[row])
 

@@ -43,7 +43,7 @@ def fill_on_threads(dataset: SpeechDataset, rows: RowNumbers, threads: int) -> O
         for start in range(0, len(rows), _CHUNK_ROWS):
             chunk = rows[start : start + _CHUNK_ROWS].tolist()
             if source.sources.requests:
-                source.announce(chunk)
+                source.prefetch_files(chunk)
             yield chunk
 
     def outcome_of(chunk: list[int]) -> Outcome:

@@ -75,8 +75,7 @@ def _decode(node: Any, arrays: memoryview) -> Any:
         if form == "dict":
             return mapping
         item = Item(mapping)
-        item.paddings = {key: Padding(*padding) for key, padding in details[0].items()}
-        item.extents = details[1]
+        item.set_paddings({key: Padding(*each) for key, each in details[0].items()}, details[1])
         return item
     shape, start = details
     count = math.prod(shape)

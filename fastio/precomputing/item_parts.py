@@ -35,7 +35,7 @@ def joined(*parts: Any, hidden: Collection[str] = ()) -> Item:
         if isinstance(part, Item):
             for key in part.paddings.keys() - taken:
                 paddings[key], extents[key] = part.paddings[key], part.extents[key]
-    result.paddings, result.extents = paddings, extents
+    result.set_paddings(paddings, extents)
     return result
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,22 @@ class CacheRequest:
     dropped: list[str]
     batch_size: int
     num_workers: int
+
+    @cached_property
+    def has_outputs(self) -> bool:
+        """Whether rows have a function's outputs: that given, or one that is stored by this key."""
+        stored: Any = (
+            {"kind": "outputs", "key": self.key},
+            {"kind": "items", "key": self.key, "fn": True},
+        )
+        return self.outputs is not None or any(map(self.stores_like, stored))
+
+    def require_function(self, missing: int) -> None:
+        if missing and self.has_outputs and self.outputs is None:
+            raise CacheError(
+                f"{self.stores.folder} has a function's outputs under key={self.key!r}, but not "
+                f"for {missing} of these rows. Pass fn to compute them, or change key to do without"
+            )
 
     def stores_like(self, settings: Mapping[str, Any]) -> list[Settings]:
         """The folder's stores that have these settings, among others."""

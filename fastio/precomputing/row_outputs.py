@@ -1,7 +1,6 @@
 """Splits what a batched function returns into rows, each without its padding."""
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection, Mapping, Sequence
 from itertools import zip_longest
 from typing import Any
 
@@ -10,28 +9,28 @@ import torch
 
 from fastio.dataset.collation import collate
 from fastio.dataset.items import Item
-from fastio.errors import SettingError
+from fastio.errors import AudioError, SettingError
 from fastio.pipeline import Padding
 from fastio.precomputing.item_parts import base_key, only
-from fastio.precomputing.read_keys import WatchedBatch
 
 # Front ends round a batch's width up by less than this many frames.
 _WIDTH_SLACK = 16
 _TOLERANCE = 1e-3
-# Not the labels: a default may happen to equal them throughout one batch.
-_TRIED_COLUMNS = ("index", "ids", "text", "tokens")
+# Another GPU, or half precision, moves values by about half of this, and flips a few codes.
+_STORED_TOLERANCE, _MOST_CHANGED_CODES = 0.02, 0.1
 
 
 class RowOutputs:
-    def __init__(self, fn: Callable[[Any], Any], time_axis: int | None) -> None:
+    def __init__(
+        self, fn: Callable[[Any], Any], time_axis: int | None, reads: Collection[str] | None
+    ) -> None:
         self._fn = fn
         self._time_axis = time_axis
         self._axes: dict[str, int] = {}
         self._fixed_sizes: dict[str, list[int]] = {}
-        self.reads: set[str] = set()
-        """The keys that the function has read so far, without their `_lens`."""
-        self._withheld: set[str] | None = None
-        """The keys that a function which goes through its whole batch is not given."""
+        self.reads = None if reads is None else set(map(base_key, reads))
+        """The keys that the function is given, without their `_lens`. At first, None is all."""
+        self._has_tried_stored = False
         self._is_known_to_repeat = False
         self._sees_padding = False
         """Whether a row's values may depend on the padding that its batch gives it."""
@@ -40,7 +39,7 @@ class RowOutputs:
     def __call__(self, items: Sequence[Any]) -> list[Item]:
         """The function's outputs for each item."""
         rows = [] if self._sees_padding else self._split(items)
-        sizes = [_sizes_of(only(i, self.reads) if isinstance(i, Mapping) else i) for i in items]
+        sizes = [_sizes_of(self._given(item)) for item in items]
         if rows and (len(set(sizes)) == 1 or self._ignores_padding(items, sizes, rows)):
             return rows
         self._sees_padding = True
@@ -49,6 +48,27 @@ class RowOutputs:
             positions = [position for position, each in enumerate(sizes) if each == size]
             found |= zip(positions, self._split([items[each] for each in positions]), strict=True)
         return [found[position] for position in range(len(items))]
+
+    def require_as_stored(self, item: Callable[[], Any], stored: Any, key: str) -> None:
+        """Computes one stored row again, once, in case the function has changed under its key."""
+        if self._has_tried_stored:
+            return
+        self._has_tried_stored = True
+        try:
+            outputs = self._run([item()])
+        except AudioError:  # The audio may have been removed since.
+            return
+        for name in outputs.keys() & stored.keys():
+            now, then = outputs[name][0], torch.as_tensor(stored[name])
+            if (padding := getattr(stored, "paddings", {}).get(name)) and now.ndim == then.ndim:
+                now = now.narrow(
+                    padding.axis, 0, min(now.shape[padding.axis], then.shape[padding.axis])
+                )
+            if not _is_much_the_same(now, then):
+                raise SettingError(
+                    f"fn now gives another {name!r} than is stored under key={key!r}. If the model "
+                    "has changed, change key; to read the stored outputs, leave out fn"
+                )
 
     def _ignores_padding(
         self, items: Sequence[Any], sizes: list[tuple[int, ...]], rows: list[Item]
@@ -91,41 +111,25 @@ class RowOutputs:
             row.extents = {key: row[key].shape[padding.axis] for key, padding in paddings.items()}
         return rows
 
+    def _given(self, item: Any) -> Any:
+        if not isinstance(item, Mapping):
+            if self.reads is not None:
+                raise SettingError(f"reads names keys, but the items are of {type(item).__name__}")
+            return item
+        if self.reads is None:
+            self.reads = set(map(base_key, item))
+        if absent := self.reads - set(map(base_key, item)):
+            raise SettingError(f"reads names {min(absent)!r}, which the rows do not have")
+        given = only(item, [key for key in item if base_key(key) in self.reads])
+        return given if isinstance(item, Item) else dict(given)
+
     def _run(self, items: Sequence[Any]) -> dict[str, torch.Tensor]:
-        batch = collate(items)
-        if not isinstance(items[0], Item):
-            self.reads |= set(batch) if isinstance(batch, Mapping) else set()
-            return self._call(batch, len(items))
         try:
-            outputs, watched = self._watch(batch, self._withheld or set())
-        except KeyError:
-            if not self._withheld:
-                raise
-            self._withheld = set()
-            outputs, watched = self._watch(batch, set())
-        if watched.was_taken_whole and self._withheld is None:
-            self._withheld = self._idle_columns(batch, outputs)
-            return self._run(items)
-        withheld = self._withheld or set()
-        read = watched.asked | (batch.keys() if watched.was_taken_whole else set())
-        self.reads |= set(map(base_key, read)) - withheld
-        return outputs
-
-    def _idle_columns(self, batch: dict[str, Any], outputs: dict[str, torch.Tensor]) -> set[str]:
-        """Those that the function does as well without, as when it only moves them to a GPU."""
-        idle: set[str] = set()
-        for key in filter(batch.__contains__, _TRIED_COLUMNS):
-            with suppress(Exception):
-                fewer, watched = self._watch(batch, idle | {key})
-                if key not in watched.asked and fewer.keys() == outputs.keys():
-                    idle |= {key} if all(_is_close(fewer[k], outputs[k]) for k in fewer) else set()
-        return idle
-
-    def _watch(
-        self, batch: dict[str, Any], withheld: set[str]
-    ) -> tuple[dict[str, torch.Tensor], WatchedBatch]:
-        watched = WatchedBatch({k: v for k, v in batch.items() if base_key(k) not in withheld})
-        return self._call(watched, len(next(iter(batch.values())))), watched
+            return self._call(collate(list(map(self._given, items))), len(items))
+        except KeyError as error:
+            if isinstance(items[0], Mapping) and error.args and error.args[0] in list(items[0]):
+                raise SettingError(f"fn reads {error}, so add that to reads=") from error
+            raise
 
     def _call(self, batch: Any, row_count: int) -> dict[str, torch.Tensor]:
         with torch.no_grad():
@@ -208,6 +212,15 @@ def _sizes_of(value: Any) -> tuple[int, ...]:
 
 def _is_real(values: torch.Tensor) -> bool:
     return values.is_floating_point() or values.is_complex()
+
+
+def _is_much_the_same(now: torch.Tensor, then: torch.Tensor) -> bool:
+    if now.shape != then.shape:
+        return False
+    if not _is_real(then):
+        return bool((now != then).sum() <= _MOST_CHANGED_CODES * then.numel())
+    now, then = (each.to(torch.complex128).nan_to_num(0, 0, 0) for each in (now, then))
+    return bool((now - then).abs().norm() <= _STORED_TOLERANCE * then.abs().norm())
 
 
 def _is_close(alone: torch.Tensor | int, batched: torch.Tensor | int) -> bool:

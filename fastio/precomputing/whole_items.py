@@ -47,7 +47,12 @@ class CachedDataset(Dataset[Any]):
         return self._stores[self._settings].lengths(self._keys)
 
     def fill(self, dataset: Any, order: Rows, request: CacheRequest) -> None:
-        missing = order[self.lengths[order] < 0]
+        is_missing = self.lengths[order] < 0
+        missing = order[is_missing]
+        request.require_function(len(missing))
+        if request.outputs and not is_missing.all():
+            row = int(order[~is_missing][0])
+            request.outputs.require_as_stored(lambda: dataset[row], self[row], request.key)
         if not len(missing):
             return
         first, second = (_bytes_of(dataset[int(missing[0])], request.dropped) for _ in "12")
@@ -73,7 +78,12 @@ def item_settings(dataset: Any, request: CacheRequest) -> dict[str, Any]:
     settings = {"kind": "items", "key": request.key, "rows": len(dataset), "drop": request.dropped}
     if isinstance(dataset, Subset) and not SpeechView.of(dataset):
         settings["subset"] = _subset_digest(dataset)
-    return settings | {"fn": request.outputs is not None, "time_axis": request.time_axis}
+    settings |= {"fn": request.has_outputs, "time_axis": request.time_axis}
+    if request.has_outputs and not request.outputs:  # As they were when the function was given.
+        named = {name: settings[name] for name in settings.keys() - {"drop", "time_axis"}}
+        for stored in request.stores_like(named)[:1]:
+            settings |= {"drop": stored["drop"], "time_axis": stored["time_axis"]}
+    return settings
 
 
 def cache_items(
@@ -84,11 +94,11 @@ def cache_items(
     keys[:, 1] = order = np.arange(len(dataset))
     keys[:, 0] = keys[:, 1] * _ODD_MULTIPLIER
     if speech:
-        clips = np.concatenate(list(map(clip_keys, speech.sources)))[speech.all_numbers()]
+        clips = np.concatenate(list(map(clip_keys, speech.sources)))[speech.row_map.all_numbers()]
         keys[:, STAMP:] = clips[:, STAMP:]
         if request.outputs:  # Rows of a length together, so that little padding is computed.
             order = np.argsort(-speech.lengths(with_tokens=False), kind="stable")
-    result = CachedDataset(request.stores, settings, keys, None if request.outputs else dataset)
+    result = CachedDataset(request.stores, settings, keys, None if request.has_outputs else dataset)
     result.fill(dataset, order, request)
     name = layout.store_name(settings)
     # Any other dataset counts as one clip, so only its own next use takes this one's place.
@@ -118,7 +128,7 @@ def _subset_digest(dataset: Any) -> str:
 
 def speech_digest(speech: SpeechView) -> str:
     """All that fastio knows its datasets to depend on. Stores are named by it, so it is fixed."""
-    numbers, first = speech.all_numbers(), 0
+    numbers, first = speech.row_map.all_numbers(), 0
     digest = hashlib.sha256(numbers.astype("<i8").tobytes())
     for source in speech.sources:
         corpus, tokens = source.corpus, source.tokens

@@ -1,11 +1,11 @@
 import numpy as np
 import soundfile
 
-from fastio.batching import IndexBatch
+from fastio.batching import Request
 
 
 def items_of(dataset, *, epoch=0, seed=0):
-    return list(dataset.__getitems__(IndexBatch(range(len(dataset)), epoch=epoch, seed=seed)))
+    return list(dataset.__getitems__(Request(range(len(dataset)), epoch=epoch, seed=seed)))
 
 
 def waveforms_of(dataset, **when):

@@ -1,7 +1,9 @@
 """The way to a GPU, with a simulated one in its place."""
 
+import gc
 import os
 import time
+import weakref
 
 import pytest
 import torch
@@ -130,9 +132,9 @@ def test_pinned_blocks_count_whole_towards_the_bound(gpu):
     batches = iter(megabytes(40, pin_memory=True, **options))
     for _ in range(20):
         next(batches)
-    assert eventually(lambda: len(gpu.live) >= 7)
+    assert eventually(lambda: len(gpu.live) >= 6)
     time.sleep(0.1)
-    assert len(gpu.live) == 7  # With the one that was delivered last.
+    assert len(gpu.live) == 6
 
 
 def test_a_stalled_copy_stream_cannot_pile_up_pinned_memory(gpu):
@@ -144,6 +146,22 @@ def test_a_stalled_copy_stream_cannot_pile_up_pinned_memory(gpu):
         assert len(found) < 20 or len(gpu.live) <= 6 + 2  # One being built, and one being sent.
     gpu.run()
     assert [batch.unique().tolist() for batch in found] == [[number] for number in range(40)]
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_leaving_a_loop_whose_next_batch_is_an_error_frees_this_one(gpu, workers):
+    def load(rows):
+        return torch.full((8,), 1 / (1 - rows[0]))
+
+    gc.disable()
+    try:
+        options = {"collate_fn": load, "threads": True, "num_workers": workers, **TO_THE_GPU}
+        loader = fastio.Loader(range(2), lengths=[1, 1], **options)
+        batch = weakref.ref(next(iter(loader)))
+        assert batch() is None
+        assert loader.state_dict()["progress"] == []  # The iterator is gone too.
+    finally:
+        gc.enable()
 
 
 def test_close_frees_the_pinned_memory_after_its_copies(records, gpu):

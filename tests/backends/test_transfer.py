@@ -12,7 +12,8 @@ from torch.nn.utils.rnn import pack_sequence
 
 import fastio
 from fastio import augment
-from fastio.loader.device.transfer import OneAhead
+from fastio.loader.device.transfer import one_ahead
+from fastio.loader.result import Result
 from tests.backends.helpers import PRESETS
 from tests.loading.helpers import dataset_of
 
@@ -20,17 +21,16 @@ from tests.loading.helpers import dataset_of
 def test_the_next_batch_is_sent_before_this_one_is_used_and_errors_keep_their_turn():
     sent = []
 
-    def send(number):
-        sent.append(number)
-        return 6 // number
+    def send(result):
+        sent.append(result.batch)
+        result.batch = 6 // result.batch
 
-    batches = OneAhead(iter([1, 2, 0, 3]), send, str)
+    results = one_ahead(map(Result, [1, 2, 0, 3]), send, lambda result: None)
     assert sent == []
-    assert (next(batches), sent) == ("6", [1, 2])
-    assert (next(batches), sent) == ("3", [1, 2, 0])
-    with pytest.raises(ZeroDivisionError):
-        next(batches)
-    assert list(batches) == ["2"]
+    assert (next(results).batch, sent) == (6, [1, 2])
+    assert (next(results).batch, sent) == (3, [1, 2, 0])
+    assert isinstance(next(results).error, ZeroDivisionError)
+    assert [result.batch for result in results] == [2]
 
 
 def test_tensors_are_moved_in_any_container():

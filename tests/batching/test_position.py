@@ -34,7 +34,7 @@ def resumed(steps):
 def test_each_started_pass_moves_on_but_a_bare_iter_does_not():
     sampler = ten_steps()
     iter(sampler)
-    assert next(iter(sampler)).epoch == sampler.epoch == 0
+    assert list(islice(sampler, 2))[1].epoch == sampler.epoch == 0
     assert list(sampler) == list(sampler.plan(1))
     waiting = iter(sampler)
     sampler.set_epoch(5)
@@ -98,11 +98,12 @@ def test_naming_the_epoch_just_after_starting_it_loses_no_count():
     assert sampler.state_dict() == state_after(5)
 
 
-def test_an_abandoned_iterator_does_not_move_the_next_pass():
+def test_an_iterator_from_before_an_epoch_was_named_moves_nothing():
     sampler = resumed(10)
     sampler.set_epoch(1)
     abandoned = iter(sampler)
     next(abandoned)
+    sampler.set_epoch(2)
     next(iter(sampler))
     next(abandoned)
     assert sampler.state_dict() == state_after(1)

@@ -1,7 +1,9 @@
 """The plan that follows the storage keeps the promises of the plain one."""
 
+import json
 import pickle
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -163,7 +165,7 @@ def test_a_rank_touches_the_blocks_of_its_window_alone(monkeypatch):
         units += sum(len({row // 50 for row in rows}) for rows in windows.values())
         assert max(map(len, windows.values())) < 1200
     assert units < 400 + 20
-    assert type(copy := pickle.loads(pickle.dumps(batch))).__name__ == "IndexBatch"
+    assert type(copy := pickle.loads(pickle.dumps(batch))).__name__ == "Request"
     assert (copy, copy.seed) == (batch, 3)
 
 
@@ -183,3 +185,17 @@ def test_weights_give_each_source_its_share(limits):
         assert shares == pytest.approx([0.5, 0.3, 0.2, 0], abs=0.01) and shares[3] == 0
         ever |= {row for row, _ in drawn if row < 30_000}
     assert len(ever) > 0.75 * 30_000
+
+
+VERSION_1 = json.loads(Path(__file__).with_name("window_states_v1.json").read_text())
+
+
+@pytest.mark.parametrize("case", VERSION_1, ids=lambda case: case["name"])
+def test_version_1_states_resume_as_they_always_have(case):
+    """Users hold such states. If this fails, fix the planner; never regenerate the file."""
+    rows = np.arange(240)
+    lengths = np.stack([1 + rows * 37 % 101 / 4, 5 + rows * 53 % 89.0])[: case["columns"]]
+    facts = Facts(lengths, 8, weights=1.0 + rows // 80 if case["weighted"] else None)
+    samplers = ranks_of(planner_of(facts, 48, **case["limits"]), 3, case["state"])
+    assert [each.state_dict() for each in samplers] == [case["state"]] * 3
+    assert list(map(list, samplers)) == case["batches"]

@@ -83,7 +83,7 @@ def test_an_encoders_output_is_stored_per_row(records, folder, time_last):
         assert row["encoded_lens"] == alone.shape[1] == rows.lengths[row["index"]]
         assert row["tokens"].equal(item["tokens"]) and "features_lens" not in row
 
-    again = fastio.cached(dataset, folder, key="conv", fn=lambda batch: 1 / 0, drop=["features"])
+    again = fastio.cached(dataset, folder, key="conv", drop=["features"])
     batch = next(iter(fastio.Loader(again, 4, lengths=again.lengths)))
     assert batch["encoded"].shape[2 if time_last else 1] == batch["encoded_lens"].max()
     assert batch["tokens"].equal(fastio.collate(dataset.__getitems__(range(4)))["tokens"])

@@ -34,16 +34,22 @@ def speech(records, **options):
     return dataset_of(records, **{"tokenizer": fastio.Characters(), **options})
 
 
+def outputs_in(folder):
+    return sum(not str(entry[0]).startswith("inputs") for entry in entries_of(folder))
+
+
 def encoded_rows(dataset, folder, prepare=lambda batch: batch, **options):
     """How many clips are encoded anew. The result must be right either way."""
-    encoder = Encoder(prepare)
-    rows = fastio.cached(dataset, folder, key="a", fn=encoder, **{"drop": "audio", **options})
+    encoder, before = Encoder(prepare), outputs_in(folder)
+    options = {"drop": "audio", "reads": ["audio"], **options}
+    rows = fastio.cached(dataset, folder, key="a", fn=encoder, **options)
     for index in range(len(dataset)):
         ours, item = rows[index], dataset[index]
         assert ours["codes"].equal(item["audio"][::4]) and len(ours["codes"]) == rows.lengths[index]
         assert all(ours[key] == item[key] for key in ("index", "text", "ids"))
         assert ours["tokens"].equal(item["tokens"])
-    return len(encoder.seen)
+    assert len(encoder.seen) <= outputs_in(folder) - before + 1  # One stored row is tried.
+    return outputs_in(folder) - before
 
 
 def to_device(batch):
@@ -107,13 +113,15 @@ def test_codes_are_those_of_each_clip_alone(tmp_path, folder):
     assert not all(
         row[:, : own.shape[1]].equal(own) for row, own in zip(padded, alone, strict=True)
     )
-    rows = fastio.cached(dataset, folder, key="encodec", fn=encode, drop=["audio"])
+    rows = fastio.cached(dataset, folder, key="encodec", fn=encode, drop=["audio"], reads="audio")
     assert all(row["codes"].equal(own) for row, own in zip(rows, alone, strict=True))
 
     seen.clear()
     records[1]["text"] = "edited"
-    rows = fastio.cached(speech(records), folder, key="encodec", fn=encode, drop=["audio"])
-    assert (seen, rows[1]["text"], rows[1]["codes"].equal(alone[1])) == ([], "edited", True)
+    rows = fastio.cached(
+        speech(records), folder, key="encodec", fn=encode, drop=["audio"], reads="audio"
+    )
+    assert (seen, rows[1]["text"], rows[1]["codes"].equal(alone[1])) == ([1], "edited", True)
 
 
 @pytest.mark.parametrize(
@@ -191,13 +199,13 @@ def test_fixed_transforms_are_stored_and_random_ones_refused(own_records, tmp_pa
         precompute(own_records, tmp_path / name, augment=transforms, tokenizer=fastio.Characters())
     assert encoded_rows(fastio.SpeechDataset(tmp_path / "plain"), folder) == 12
     for dataset in (speech(own_records, augment=fixed), fastio.SpeechDataset(tmp_path / "fixed")):
-        assert_same_batches(fastio.Loader(fastio.cached(dataset, folder, key="a"), 5), expected)
+        assert_same_batches(fastio.Loader(fastio.cached(dataset, folder, key="b"), 5), expected)
         encoded_rows(dataset, folder)
     for options in ({"augment": augment.Speed()}, {"segment_samples": 800}, {"on_error": "skip"}):
         with pytest.raises(SettingError):
             fastio.cached(speech(own_records, **options), folder, key="a")
     with pytest.raises(SettingError, match="drop names"):
-        fastio.cached(speech(own_records), folder, key="a", drop="features")
+        fastio.cached(speech(own_records), folder, key="b", drop="features")
 
 
 class Doubled(fastio.SpeechDataset):
@@ -209,11 +217,11 @@ class Doubled(fastio.SpeechDataset):
 
 def test_a_subclass_keeps_its_own_items(own_records, folder):
     dataset = Doubled(fastio.Corpus.from_records(own_records), tokenizer=fastio.Characters())
-    assert encoded_rows(Subset(dataset, [3, 1, 3]), folder) == 2
-    rows = fastio.cached(dataset, folder, key="a")
+    assert encoded_rows(Subset(dataset, [3, 1, 3]), folder) == 3
+    rows = fastio.cached(dataset, folder, key="b")
     stock = DataLoader(dataset, 12, collate_fn=fastio.collate)
     assert_same_batches(fastio.Loader(rows, max_batch_seconds=99, bucket=False), stock)
-    plain = fastio.cached(speech(own_records), folder, key="a")
+    plain = fastio.cached(speech(own_records), folder, key="b")
     assert (2 * plain[0]["audio"]).equal(rows[0]["audio"])
 
 
@@ -259,3 +267,51 @@ def test_a_cropped_reference_keeps_a_fixed_width(own_records, folder):
     )
     assert ours["reference_features"].shape == theirs["reference_features"].shape
     assert (ours["reference_features_lens"] - theirs["reference_features_lens"]).abs().max() <= 1
+
+
+def test_without_reads_any_change_to_a_row_computes_it_again(own_records, folder):
+    assert encoded_rows(speech(own_records), folder, reads=None) == 12
+    own_records[2]["text"] = "edited"
+    assert encoded_rows(speech(own_records), folder, reads=None) == 1
+
+
+@pytest.mark.parametrize(
+    ("reads", "message"), [("tokens", "add that to reads"), ("mel", "not have")]
+)
+def test_reads_must_name_what_fn_reads(own_records, folder, reads, message):
+    with pytest.raises(SettingError, match=message):
+        fastio.cached(speech(own_records), folder, key="a", fn=Encoder(), reads=[reads])
+
+
+KINDS = [
+    speech,
+    lambda records: Doubled(fastio.Corpus.from_records(records)),
+    lambda records: list(speech(records)),
+]
+
+
+@pytest.mark.parametrize("make", KINDS)
+@pytest.mark.parametrize("is_integer", [False, True])
+def test_other_weights_under_an_old_key_are_refused(own_records, folder, make, is_integer):
+    def with_weight(weight):
+        def encode(batch):
+            values = batch["audio"] * weight
+            return (values * 8).long() if is_integer else values, batch["audio_lens"]
+
+        return fastio.cached(make(own_records), folder, key="a", fn=encode)
+
+    first = with_weight(1)[0]["features"]
+    assert with_weight(1.001)[0]["features"].equal(first)
+    with pytest.raises(SettingError, match="change key"):
+        with_weight(1.5)
+
+
+@pytest.mark.parametrize("make", KINDS)
+def test_a_stored_key_without_fn_gives_the_stored_outputs(own_records, folder, make):
+    stored = fastio.cached(make(own_records[:9]), folder, key="a", fn=Encoder(), time_axis=-1)
+    rows = fastio.cached(make(own_records[:9]), folder, key="a")
+    assert all(
+        ours["codes"].equal(theirs["codes"]) for ours, theirs in zip(rows, stored, strict=True)
+    )
+    with pytest.raises(CacheError, match="Pass fn"):
+        fastio.cached(make(own_records), folder, key="a")

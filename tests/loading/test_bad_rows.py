@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import soundfile
-from torch.utils.data import Subset
+from torch.utils.data import DataLoader, Subset
 
 import fastio
-from fastio.errors import AudioError
+from fastio.errors import AudioError, SettingError
 from tests.loading.helpers import (
     assert_same_batches,
     dataset_of,
@@ -74,19 +74,83 @@ def test_an_unreadable_file_is_planned_like_any_other(tmp_path):
     assert sorted(row for batch in rows for row in batch) == list(range(1, 20))
 
 
-def test_a_wholly_bad_batch_gets_a_counted_substitute_from_the_same_subset(tmp_path):
-    records = write_clips(tmp_path, 30)
-    for row in (2, 3):
+def with_missing_files(tmp_path, count, missing, kind=fastio.SpeechDataset, **options):
+    records = write_clips(tmp_path, count)
+    for row in missing:
         os.unlink(records[row]["path"])
-    runs = []
+    return kind(fastio.Corpus.from_records(records), on_error="skip", **options)
+
+
+class OwnItems(fastio.SpeechDataset):
+    def __getitem__(self, index):
+        try:
+            return super().__getitem__(index)
+        except Exception:
+            return None
+
+
+def test_a_wholly_bad_batch_on_a_rank_gets_a_counted_substitute_from_the_same_subset(tmp_path):
+    subset, runs = Subset(with_missing_files(tmp_path, 30, (4, 5)), range(12)), []
     for workers in (0, 3):
-        subset = Subset(dataset_of(records, on_error="skip"), range(6))
-        loader = fastio.Loader(subset, batch_size=2, num_workers=workers)
+        loader = fastio.Loader(subset, batch_size=2, num_workers=workers, rank=0, world_size=2)
         runs.append(rows_of(loader))
         assert (loader.stats()["substitute_rows"], loader.stats()["skipped_rows"]) == (1, 2)
     assert runs[0] == runs[1]
-    assert runs[0][::2] == [[0, 1], [4, 5]]
-    assert runs[0][1] in ([0], [1], [4], [5])
+    assert runs[0][::2] == [[0, 1], [8, 9]]
+    assert len(runs[0][1]) == 1 and runs[0][1][0] < 12
+
+
+@pytest.mark.parametrize("kind", [fastio.SpeechDataset, OwnItems])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"batch_size": 3},
+        {"batch_size": None},
+        {"num_workers": 0, "device": "cpu"},
+        {"num_workers": 1, "threads": False},
+        {"sampler": range(7), "num_workers": 1, "threads": False},
+        {"max_batch_seconds": 1.5},
+    ],
+    ids=str,
+)
+def test_without_shuffling_each_good_row_comes_once(tmp_path, kind, options):
+    dataset = with_missing_files(tmp_path, 7, (0, 3, 6), kind)
+    loader = fastio.Loader(dataset, **options)
+    for _ in range(2):
+        rows = [row for batch in loader for row in np.atleast_1d(batch["index"]).tolist()]
+        assert sorted(rows) == [1, 2, 4, 5]
+    assert (loader.stats()["skipped_rows"], loader.stats()["substitute_rows"]) == (6, 0)
+
+
+def test_ranks_that_may_be_uneven_repeat_no_row_either(tmp_path):
+    dataset = with_missing_files(tmp_path, 7, (0, 3))
+    ranks = [fastio.Loader(dataset, rank=rank, world_size=2, uneven="allow") for rank in (0, 1)]
+    assert sorted(row for each in ranks for [row] in rows_of(each)) == [1, 2, 4, 5, 6]
+
+
+def test_a_substitute_is_never_a_row_of_weight_zero(tmp_path):
+    dataset = with_missing_files(tmp_path, 12, [0])
+    loader = fastio.Loader(dataset, 1, shuffle=True, weights=[1] * 3 + [0] * 9)
+    rows = rows_of(loader)
+    assert len(rows) == 12 and {row for [row] in rows} == {1, 2}
+
+
+def test_under_a_sampler_of_unknown_rows_a_substitute_is_one_that_it_gave(tmp_path, monkeypatch):
+    monkeypatch.setenv("RANK", "0")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    dataset = with_missing_files(tmp_path, 12, [5])
+    assert rows_of(fastio.Loader(dataset, 1, sampler=iter([7, 5]))) == [[7], [7]]
+
+
+def test_a_stock_loader_takes_a_substitute_only_if_told_that_no_row_is_held_out(tmp_path):
+    def load(**options):
+        subset = Subset(with_missing_files(tmp_path, 6, [0], **options), [0, 1])
+        return rows_of(DataLoader(subset, collate_fn=fastio.collate))
+
+    with pytest.raises(SettingError, match="all_rows_in_training=True"):
+        load()
+    assert len(load(all_rows_in_training=True)) == 2
 
 
 def test_a_run_that_skips_most_rows_stops(tmp_path):

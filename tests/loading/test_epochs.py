@@ -1,20 +1,22 @@
-"""What a program may do between epochs: make a new Loader, look at a batch, change things."""
+"""What a program may do between epochs: make a new Loader, peek at a batch, change things."""
 
 import json
 import shutil
-import threading
+import time
 from functools import partial
 from itertools import islice
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import soundfile
 import torch
-from torch.utils.data import ConcatDataset, RandomSampler, Subset, WeightedRandomSampler
+from torch.utils.data import ConcatDataset, DataLoader, RandomSampler, Subset, WeightedRandomSampler
 
 import fastio
+from fastio import augment
 from fastio.errors import AudioError, SettingError
-from tests.loading.helpers import dataset_of, eventually, rows_of, write_clips
+from tests.loading.helpers import dataset_of, rows_of, write_clips
 
 
 def shuffled(dataset, **options):
@@ -73,12 +75,12 @@ def test_copies_from_a_callers_sampler_are_numbered_in_each_epoch(records):
     sampler = WeightedRandomSampler([1] + [0] * 40, 5)
     loader = fastio.Loader(dataset_of(records), 2, sampler=sampler)
     for _ in range(2):
-        assert [batch.repeats for batch in loader._index_sampler] == [[0, 1], [2, 3], [4]]
+        assert [batch.repeats for batch in loader._stamped] == [[0, 1], [2, 3], [4]]
 
 
 @pytest.mark.parametrize("names_epoch", [False, True])
 @pytest.mark.parametrize("steps", [0, 2, 5, 6])
-def test_a_look_after_loading_a_state_keeps_the_offset(records, steps, names_epoch):
+def test_a_peek_after_loading_a_state_keeps_the_offset(records, steps, names_epoch):
     dataset = dataset_of(records)
     reference = shuffled(dataset, seed=1)
     epochs = [rows_of(reference) for _ in range(3)]
@@ -95,30 +97,125 @@ def test_a_look_after_loading_a_state_keeps_the_offset(records, steps, names_epo
     assert rows_of(resumed) == epochs[epoch + 1]
 
 
-def test_more_looks_after_loading_a_state_lose_no_row_and_make_progress(records):
-    interrupted = shuffled(dataset_of(records), seed=1)
-    batches = iter(interrupted)
-    list(islice(batches, 2))
-    state, rest = interrupted.state_dict(), rows_of(batches)
-    for looks in (2, 3):
-        interrupted.load_state_dict(state)
-        seen = rows_of(next(iter(interrupted)) for _ in range(looks))
-        assert seen == [rest[0], *rest][:looks]
-        assert flat(rows_of(interrupted)) == flat(rest)
+def position(loader):
+    state = loader.state_dict()
+    return state["epoch"], sum(steps for _, steps in state["progress"])
 
 
-@pytest.mark.parametrize("steps", range(1, 4))
-def test_a_state_saved_soon_after_a_look_on_one_rank_loses_no_row(steps):
-    def make():
-        return fastio.BucketSampler(range(40), batch_size=4, rank=0, world_size=2)
+def numbers(**options):
+    """Twenty steps of two rows."""
+    options = {"lengths": range(40), "batch_size": 2, "shuffle": True, "seed": 0, **options}
+    return fastio.Loader(range(40), collate_fn=list, **options)
 
-    sampler, resumed = make(), make()
-    next(iter(sampler))
-    done = list(islice(sampler, steps))
-    resumed.load_state_dict(sampler.state_dict())
-    rows = flat([*done, *resumed])
-    assert sorted(set(rows)) == flat(make())
-    assert len(rows) == 20 + 4 * (steps == 1)
+
+PEEKS = {
+    "dropped": lambda loader: next(iter(loader)),
+    "kept": lambda loader: (kept := iter(loader), next(kept)),
+    "three batches": lambda loader: list(islice(loader, 3)),
+}
+
+
+@pytest.mark.parametrize("peek", PEEKS)
+@pytest.mark.parametrize("at", [1, 2, 5])
+@pytest.mark.parametrize("options", [{}, {"rank": 0, "world_size": 2}], ids=str)
+def test_a_peek_inside_the_loop_changes_no_state(peek, at, options):
+    loader, plain = numbers(**options), numbers(**options)
+    expected, found = list(plain), []
+    for step, rows in enumerate(loader, 1):
+        found.append(rows)
+        if step == at:
+            held = PEEKS[peek](loader)
+        assert step == len(loader) or position(loader) == (0, step)
+    del held
+    assert found == expected
+    assert list(loader) == list(plain)
+
+
+@pytest.mark.parametrize("peeks", [1, 3])
+def test_peeks_between_epochs_and_after_loading_change_nothing(peeks):
+    loader, plain = numbers(), numbers()
+    list(islice(plain, 2))
+    for state in (loader.state_dict(), plain.state_dict()):
+        for each in (loader, plain):
+            each.load_state_dict(state)
+        for _ in range(2):
+            for _ in range(peeks):
+                next(iter(loader))
+            assert loader.state_dict() == plain.state_dict()
+            assert list(loader) == list(plain)
+
+
+def test_a_peek_that_is_kept_does_not_use_up_a_loaded_state():
+    loader, expected = numbers(), list(numbers())
+    list(islice(loader, 5))
+    loader.load_state_dict(loader.state_dict())
+    next(kept := iter(loader))
+    assert list(loader) == expected[5:]
+    assert position(loader) == (1, 0) and len(kept) == 20
+
+
+def test_a_loop_of_nothing_but_peeks_moves_on():
+    loader = numbers()
+    assert len({tuple(next(iter(loader))) for _ in range(30)}) > 10
+    assert len({tuple(next(iter(loader))) for _ in loader}) > 10
+
+
+def test_a_whole_pass_inside_the_loop_leaves_the_state_with_the_loop():
+    loader = numbers()
+    for step, _ in enumerate(loader, 1):
+        if step == 4:
+            assert flat(loader) == list(range(40))
+            assert position(loader) == (0, 4)
+
+
+def test_a_named_epoch_that_stops_after_one_step_saves_that_step():
+    (loader := numbers()).set_epoch(3)
+    next(iter(loader))
+    assert position(loader) == (3, 1)
+
+
+@pytest.mark.parametrize(
+    ("saved", "names"), [("in loop", False), ("in loop", True), ("left", True)]
+)
+@pytest.mark.parametrize("world_size", [1, 2])
+def test_nothing_is_left_of_an_epoch_that_was_saved_at_its_last_step(saved, names, world_size):
+    loader = numbers()
+    for step, _ in enumerate(loader, 1):
+        state = loader.state_dict()
+        if step == 20:
+            break
+    state = json.loads(json.dumps(state if saved == "in loop" else loader.state_dict()))
+    resumed, plain = (numbers(rank=0, world_size=world_size) for _ in "12")
+    resumed.load_state_dict(state)
+    assert resumed.state_dict() == state and state["ending"] == saved
+    epochs = []
+    for epoch in range(2):
+        if names:
+            resumed.set_epoch(epoch)
+        epochs.append(list(resumed))
+    plain.set_epoch(1)
+    assert epochs == [[], list(plain)]
+
+
+def test_a_trainer_that_counted_the_saved_epoch_names_the_next():
+    loader = numbers()
+    states = [loader.state_dict() for _ in loader]
+    (resumed := numbers()).load_state_dict(states[-1])
+    resumed.set_epoch(1)
+    assert list(resumed) == list(loader)
+
+
+def test_a_samplers_state_under_a_stock_loaders_workers_needs_the_count():
+    sampler, resumed = (fastio.BucketSampler(range(40), batch_size=2) for _ in "12")
+    batches = iter(DataLoader(range(40), batch_sampler=sampler, num_workers=1, collate_fn=list))
+    done = list(islice(batches, 3))
+    with pytest.raises(SettingError, match="batches_delivered"):
+        sampler.state_dict()
+    resumed.load_state_dict(sampler.state_dict(batches_delivered=3))
+    batches = iter(DataLoader(range(40), batch_sampler=resumed, collate_fn=list))
+    done += islice(batches, 3)
+    sampler.load_state_dict(resumed.state_dict())
+    assert flat([*done, *sampler]) == list(range(40))
 
 
 @pytest.mark.parametrize("options", [{}, {"shuffle": False, "sampler": range(8)}])
@@ -194,22 +291,45 @@ def test_a_change_between_epochs_holds_from_the_next_batch(records, kind, thread
         assert {value for batch in loader for value in batch["tag"].tolist()} == {epoch}
 
 
-def test_a_flag_that_is_set_only_for_validation_does_not_reach_the_next_epoch():
-    dataset, is_validating, built = Configured(), threading.Event(), []
+settings = SimpleNamespace(scale=1)
 
-    def wait_for_validation(items):
-        built.append(items)
-        assert len(built) != 4 or is_validating.wait(30)
-        return [item["tag"] for item in items]
 
-    options = {"lengths": [1] * 12, "num_workers": 1, "threads": True}
-    loader = fastio.Loader(dataset, 4, collate_fn=wait_for_validation, **options)
-    list(loader)
-    dataset.tag = 1
-    is_validating.set()
-    assert eventually(lambda: {"tag": 1} in built[-1])
-    dataset.tag = 0
-    assert list(loader) == [[0] * 4] * 3
+@pytest.mark.parametrize("threads", [True, False])
+@pytest.mark.parametrize("hook", ["transform", "collate_fn", "augment"])
+@pytest.mark.parametrize("kind", ["module", "array", "file", "teacher"])
+def test_a_function_reads_its_values_only_once_their_epoch_has_begun(
+    records, tmp_path, monkeypatch, threads, hook, kind
+):
+    array, path, teacher = np.zeros(500), tmp_path / "scale", torch.nn.Linear(1, 1)
+    write, read = {
+        "module": (partial(monkeypatch.setattr, settings, "scale"), lambda: settings.scale),
+        "array": (partial(array.__setitem__, -1), lambda: array[-1]),
+        "file": (lambda value: path.write_text(str(value)), lambda: int(path.read_text())),
+        "teacher": (teacher.bias.data.fill_, teacher.bias.item),
+    }[kind]
+    functions = {
+        "transform": lambda batch: {"audio": batch["audio"] * 0 + read()},
+        "collate_fn": lambda items: {"audio": torch.full((1, 1), read())},
+    }
+    transforms = [augment.OnWaveform(lambda samples, _: samples * 0 + read())] * (hook == "augment")
+    options = {hook: functions[hook]} if hook in functions else {}
+    dataset = dataset_of(records[:8], augment=transforms)
+    loader = fastio.Loader(dataset, 2, num_workers=1, prefetch_factor=4, threads=threads, **options)
+    for epoch in range(3):
+        write(epoch)
+        assert {batch["audio"][0, 0].item() for batch in loader} == {epoch}
+        time.sleep(0.02 * threads)  # Long enough to build ahead.
+
+
+def test_files_of_labels_are_read_once_their_epoch_has_begun(records, tmp_path):
+    path = str(tmp_path / "labels.npy")
+    np.save(path, [0])
+    dataset = dataset_of([{**record, "labels": path} for record in records[:4]], extra="labels")
+    loader = fastio.Loader(dataset, 2, num_workers=2)
+    for epoch in range(3):
+        np.save(path, [epoch])
+        assert {batch["labels"][0, 0].item() for batch in loader} == {epoch}
+        time.sleep(0.02)
 
 
 @pytest.mark.parametrize("saved", ["on the error", "earlier"])

@@ -6,7 +6,7 @@ import torch
 from torch.utils.data import ConcatDataset, DataLoader, DistributedSampler, RandomSampler, Subset
 
 import fastio
-from fastio.dataset import randomness
+from fastio.dataset import build
 from fastio.errors import SettingError
 from tests.loading.helpers import assert_same_batches, dataset_of, rows_of, vits_dataset
 
@@ -167,7 +167,7 @@ def test_resume_counts_batches_delivered_not_prefetched(records):
         next(batches)
         resumed = budgeted(dataset, num_workers=1)
         resumed.load_state_dict(json.loads(json.dumps(interrupted.state_dict())))
-        rest = [*resumed, *resumed] if step < len(reference) else [*resumed]
+        rest = [*resumed, *resumed]
         assert_same_batches(rest, expected[step:])
 
 
@@ -243,13 +243,13 @@ def test_a_collate_fn_assigned_between_epochs_is_used(records):
 @pytest.fixture
 def stamps(monkeypatch):
     """The (epoch, seed) of each batch of rows that any SpeechDataset builds."""
-    seen, key_of = set(), randomness.epoch_key
+    seen, key_of = set(), build._epoch_key
 
     def noting(seed, epoch):
         seen.add((epoch, seed))
         return key_of(seed, epoch)
 
-    monkeypatch.setattr(randomness, "epoch_key", noting)
+    monkeypatch.setattr(build, "_epoch_key", noting)
     return seen
 
 

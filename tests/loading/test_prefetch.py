@@ -12,6 +12,7 @@ import pytest
 import torch
 
 import fastio
+from fastio.pipeline import Pipeline
 from tests.loading.helpers import dataset_of, eventually, loader_threads, rows_of
 
 
@@ -35,18 +36,24 @@ def planned(loader, epoch):
     return [list(rows) for rows in loader.batch_sampler.plan(epoch)]
 
 
-def test_prefetch_runs_on_into_the_next_epoch_and_builds_nothing_twice(records):
-    recorder = Recorder()
-    loader = shuffled(records, transform=recorder)
+@pytest.mark.parametrize("workers", [1, 2])
+def test_only_fastios_own_work_runs_on_into_the_next_epoch(records, monkeypatch, workers):
+    recorder, decoded, run = Recorder(), [], Pipeline.run
+    monkeypatch.setattr(
+        Pipeline, "run", lambda *given: decoded.append(given[1].rows) or run(*given)
+    )
+    loader = shuffled(records, transform=recorder, num_workers=workers)
     batches = iter(loader)
     for _ in range(len(loader)):  # As trainers do, without reaching StopIteration.
         next(batches)
     del batches
-    assert eventually(lambda: len(recorder.built) == len(loader) + 4)
-    assert sorted(recorder.built) == sorted(planned(loader, 0) + planned(loader, 1)[:4])
+    assert eventually(lambda: len(decoded) == len(loader) + 2 * workers)
+    assert sorted(decoded) == sorted(planned(loader, 0) + planned(loader, 1)[: 2 * workers])
+    assert sorted(recorder.built) == sorted(planned(loader, 0))
     loader.set_epoch(1)
     assert rows_of(loader) == planned(loader, 1)
-    assert eventually(lambda: len(recorder.built) == 2 * len(loader) + 4)
+    assert eventually(lambda: len(decoded) == 2 * len(loader) + 2 * workers)
+    assert workers > 1 or recorder.built == planned(loader, 0) + planned(loader, 1)
 
 
 def test_speculation_is_dropped_when_another_epoch_is_named(records):
@@ -87,11 +94,11 @@ def test_threads_stop_and_the_next_epoch_is_whole(records, ending):
     before = loader_threads()
     loader = shuffled(records)
     try:
-        for _ in loader:
+        for step, _ in enumerate(loader):
             assert loader_threads() - before
-            if ending == "break":
+            if step and ending == "break":
                 break
-            if ending == "interrupt":
+            if step and ending == "interrupt":
                 raise KeyboardInterrupt
     except KeyboardInterrupt:
         pass
@@ -206,21 +213,13 @@ def values_of(batches, key):
     return {value for batch in batches for value in batch[key].tolist()}
 
 
-@pytest.mark.parametrize("threads", [False, True])
-@pytest.mark.parametrize("count", [12, 3])
-def test_foreign_datasets_with_lengths_are_prefetched_across_epochs(tmp_path, threads, count):
-    dataset = Journal(tmp_path / "reads", count)
-    loader = foreign(dataset, threads=threads)
-    batches = list(loader)
-    assert eventually(lambda: dataset.reads() > count)
-    for epoch in (1, 2):
-        batches += loader
-        assert rows_of(batches)[-len(loader) :] == planned(loader, epoch)
-    workers = values_of(batches, "process")
-    assert (workers == {os.getpid()}) if threads else (len(workers - {os.getpid()}) == 2)
-    assert dataset.reads() <= 3 * count + 4 * 3
-    loader.set_epoch(7)
-    assert rows_of(loader) == planned(loader, 7)
+@pytest.mark.parametrize("persistent", [False, True])
+def test_worker_processes_outlast_an_epoch_only_if_they_are_persistent(tmp_path, persistent):
+    loader = foreign(Journal(tmp_path / "reads"), num_workers=1, persistent_workers=persistent)
+    batches = [*loader, *loader]
+    assert rows_of(batches) == planned(loader, 0) + planned(loader, 1)
+    assert len(values_of(batches, "process") - {os.getpid()}) == 2 - persistent
+    assert loader.dataset.reads() == 24
 
 
 @pytest.mark.parametrize("threads", [False, True])
@@ -246,7 +245,9 @@ def test_persistent_workers_outlast_a_break_and_another_epoch(tmp_path):
 
 @pytest.mark.parametrize("ending", ["break", "close", "drop"])
 def test_worker_processes_stop(tmp_path, ending):
-    loader = foreign(Journal(tmp_path / "reads"), num_workers=1)
+    loader = foreign(
+        Journal(tmp_path / "reads"), num_workers=1, persistent_workers=ending != "break"
+    )
     [worker] = values_of([next(iter(loader))] if ending == "break" else loader, "process")
     assert psutil.pid_exists(worker) == (ending != "break")
     if ending == "close":

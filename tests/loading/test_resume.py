@@ -6,6 +6,7 @@ from torch.utils.data import ConcatDataset, Subset
 
 import fastio
 from fastio.errors import FastioWarning, SettingError
+from fastio.loader import windowed
 from tests.loading.helpers import dataset_of, rows_of
 
 SAVED = json.loads(Path(__file__).with_name("loader_states_v1.json").read_text())
@@ -75,7 +76,7 @@ def test_a_foreign_dataset_resumes_from_every_step(workers):
     for done, state in enumerate(states, 1):
         resumed = make()
         resumed.load_state_dict(state)
-        rest = [*resumed, *resumed] if done < len(states) else [*resumed]
+        rest = [*resumed, *resumed]
         assert [batch.tolist() for batch in rest] == expected[done:]
 
 
@@ -138,9 +139,47 @@ def test_naming_an_epoch_again_saves_its_start(records, through_sampler, steps):
     assert position(loader) == (0, 0)
 
 
-def test_the_state_follows_the_latest_of_two_iterators(records):
+def test_the_state_follows_the_iterator_that_last_went_on(records):
     loader = shuffled(dataset_of(records))
     first, second = iter(loader), iter(loader)
-    for batches in (first, second, first, first, second, first):
-        next(batches)
-    assert position(loader) == (1, 2)
+    found = [next(each) and position(loader) for each in (first, second, first, second, first)]
+    assert found == [(0, 1), (0, 1), (0, 2), (1, 2), (0, 3)]
+
+
+def without_audio(count):
+    records = [
+        {"path": f"/a/{n}.wav", "text": "ab" * (1 + n % 7), "duration": 1 + n * 37 % 101 / 8}
+        for n in range(count)
+    ]
+    return dataset_of(records, tokenizer=fastio.Characters(), sample_rate=16000)
+
+
+@pytest.mark.filterwarnings("ignore:.*the audio is not at")
+def test_a_version_1_state_that_was_planned_in_windows_goes_on_in_them():
+    saved = json.loads(Path(__file__).with_name("loader_window_state_v1.json").read_text())
+    whole = without_audio(300)
+    dataset = ConcatDataset([Subset(whole, range(150, 300)), Subset(whole, range(140))])
+    loader = fastio.Loader(dataset, max_batch_cost=2000, shuffle=True)
+    before = loader.state_dict()
+    with pytest.raises(SettingError, match="another corpus"):
+        loader.load_state_dict({**saved["state"], "corpus": "0"})
+    assert loader.state_dict() == before
+    loader.load_state_dict(saved["state"])
+    assert loader.state_dict() == saved["state"]
+    assert list(loader.batch_sampler) == saved["rest"]
+
+
+@pytest.mark.filterwarnings("ignore:.*the audio is not at")
+def test_a_budget_on_two_lengths_takes_no_more_steps_just_past_the_size_for_windows(monkeypatch):
+    dataset = without_audio(300)
+    steps = len(fastio.Loader(dataset, max_batch_cost=2000, shuffle=True))
+    monkeypatch.setattr(windowed, "MAX_ROWS_AT_ONCE", 299)
+    assert len(fastio.Loader(dataset, max_batch_cost=2000, shuffle=True)) == steps
+    assert "window_rows" in shuffled(dataset).state_dict()["fingerprint"]
+
+
+def test_a_dataset_under_many_subsets_is_digested_once(records, monkeypatch):
+    dataset, calls, digest = dataset_of(records), [], fastio.Corpus.fingerprint
+    monkeypatch.setattr(fastio.Corpus, "fingerprint", lambda self: calls.append(1) or digest(self))
+    shuffled(ConcatDataset([Subset(dataset, [row]) for row in range(40)])).state_dict()
+    assert len(calls) == 1

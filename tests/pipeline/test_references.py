@@ -5,7 +5,15 @@ import numpy as np
 import pytest
 import scipy.stats
 import torch
-from torch.utils.data import ConcatDataset, DataLoader, Subset, SubsetRandomSampler
+from torch.utils.data import (
+    BatchSampler,
+    ConcatDataset,
+    DataLoader,
+    StackDataset,
+    Subset,
+    SubsetRandomSampler,
+    WeightedRandomSampler,
+)
 
 import fastio
 from fastio import Reference, augment
@@ -69,8 +77,10 @@ class OwnItems(fastio.SpeechDataset):
 
 @pytest.mark.parametrize("kind", [fastio.SpeechDataset, OwnItems])
 def test_no_reference_comes_from_across_a_split(records, kind):
-    dataset = kind(fastio.Corpus.from_records(records), reference=Reference())
-    rows = [0, 3, 6, 1, 4, 2]
+    rows, corpus = [0, 3, 6, 1, 4, 2], fastio.Corpus.from_records(records)
+    with pytest.raises(SettingError, match=r"clip0-2\.wav.*allow_self=True"):
+        fastio.Loader(Subset(kind(corpus, reference=Reference()), rows))
+    dataset = kind(corpus, reference=Reference(allow_self=True))
     loader = fastio.Loader(Subset(dataset, rows), 4, seed=0, num_workers=0)
     rebuilt = DataLoader(
         loader.dataset, batch_sampler=loader.batch_sampler, collate_fn=loader.collate_fn
@@ -92,8 +102,14 @@ def test_filtered_and_unreadable_rows_are_never_references(records, tmp_path):
 def test_groups_by_another_column_and_rows_without_one(records):
     books = ["a", "a", None, None, "b", "b", "b"]
     corpus = fastio.Corpus.from_records(records[:7]).with_column("book", books)
-    items = items_of(fastio.SpeechDataset(corpus, reference=Reference(by="book")))
+    items = items_of(fastio.SpeechDataset(corpus, reference=Reference("book", allow_self=True)))
     assert [item["reference_index"] for item in items[:4]] == [1, 0, 2, 3]
+    paired = fastio.SpeechDataset(
+        corpus, reference=Reference("book"), tokenizer=fastio.Characters()
+    )
+    assert paired.filtered_rows == {"no_reference": 2}
+    for item in items_of(paired):
+        assert item["index"] != item["reference_index"] and len(item["tokens"]) == len(item["text"])
     anyone = fastio.Loader(fastio.SpeechDataset(corpus, reference=Reference(by=None)), 7)
     assert {other for row, other in pairs_of(anyone, 60) if row == 0} == set(range(1, 7))
 
@@ -197,11 +213,11 @@ def test_a_bad_reference_costs_no_good_row(records, tmp_path, kind, cache):
     bad = [{**gone, "speaker": speaker} for speaker in "bbbbc"]
     corpus = fastio.Corpus.from_records([*records[:2], records[3], *bad])
     skipping = {"on_error": "skip", "max_skipped_fraction": 1}
-    dataset = kind(corpus, reference=Reference(), cache=cache, **skipping)
-    for batch_size in (8, 2):
-        loader = fastio.Loader(dataset, batch_size, seed=0, num_workers=0)
-        for _ in range(4):
-            assert pairs_of(loader)[:3] == [(0, 2), (1, 1), (2, 0)]
+    for allow_self, expected in ((False, [(0, 2), (2, 0)]), (True, [(0, 2), (1, 1), (2, 0)])):
+        dataset = kind(corpus, reference=Reference(allow_self=allow_self), cache=cache, **skipping)
+        for batch_size in (8, 2):
+            loader = fastio.Loader(dataset, batch_size, seed=0, num_workers=0)
+            assert pairs_of(loader, 4) == expected * 4
     assert sorted(dataset.skipped_rows) == [3, 4, 5, 6, 7]
     strict = kind(corpus, reference=Reference(), cache=cache)
     with pytest.raises(AudioError, match=r"gone\.wav"):
@@ -241,3 +257,65 @@ def test_references_follow_a_sampler_to_its_next_fold(records, options):
     for fold in (range(6), range(6, 12)):
         sampler.indices = list(fold)
         assert {other for _, other in pairs_of(loader)} == set(fold)
+
+
+class OwnSampler:
+    def __iter__(self):
+        return iter(range(6))
+
+
+FIRST_SIX = [1] * 6 + [0] * 6
+
+
+@pytest.mark.parametrize("threads", [True, False])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"weights": FIRST_SIX, "shuffle": True},
+        {"balance": {"side": {"train": 1, "test": 0}}, "shuffle": True},
+        {"sampler": WeightedRandomSampler(FIRST_SIX, 12)},
+        {"sampler": range(6)},
+        {"batch_sampler": [[0, 1, 2, 3], [4, 5]]},
+        {"batch_sampler": BatchSampler(SubsetRandomSampler(range(6)), 2, False)},
+        {"batch_sampler": fastio.BucketSampler([1] * 12, batch_size=3, weights=FIRST_SIX)},
+    ],
+    ids=lambda options: next(iter(options)),
+)
+def test_a_row_that_is_never_drawn_is_no_reference(records, options, threads):
+    rows = [{**record, "side": "train" if n < 6 else "test"} for n, record in enumerate(records)]
+    dataset = dataset_of(rows, reference=Reference(by=None))
+    loader = fastio.Loader(dataset, threads=threads, num_workers=1, **options)
+    assert {other for _, other in pairs_of(loader, 3)} <= set(range(6))
+
+
+@pytest.mark.parametrize(
+    "load",
+    [
+        lambda dataset: fastio.Loader(dataset, sampler=OwnSampler()),
+        lambda dataset: DataLoader(Subset(dataset, range(6)), collate_fn=fastio.collate),
+        lambda dataset: DataLoader(dataset, sampler=range(6), batch_size=None, num_workers=1),
+        lambda dataset: DataLoader(ConcatDataset([Subset(dataset, range(6))]), collate_fn=len),
+        lambda dataset: fastio.Loader(StackDataset(dataset), threads=True, collate_fn=len),
+        lambda dataset: DataLoader(
+            dataset,
+            batch_sampler=fastio.BucketSampler([1] * 12, batch_size=3, weights=FIRST_SIX),
+            collate_fn=len,
+        ),
+    ],
+)
+def test_references_are_refused_where_the_rows_in_training_are_unknown(records, load):
+    with pytest.raises(SettingError, match="all_rows_in_training=True"):
+        next(iter(load(dataset_of(records, reference=Reference()))))
+    assert next(iter(load(dataset_of(records, reference=Reference(), all_rows_in_training=True))))
+
+
+def test_a_stock_loader_over_a_plan_of_all_rows_needs_no_telling(records):
+    sampler = fastio.BucketSampler([1] * 12, batch_size=3)
+    dataset = dataset_of(records, reference=Reference())
+    stock = DataLoader(dataset, batch_sampler=sampler, collate_fn=fastio.collate)
+    assert len(pairs_of(stock)) == 12
+
+
+def test_a_corpus_of_speakers_with_one_clip_each_is_refused(records):
+    with pytest.raises(SettingError, match="3 without another row of their group"):
+        dataset_of(records[:3], reference=Reference())

@@ -1,10 +1,11 @@
 """Builds the batch of a trial as training would build it, at its largest."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import fields
 from typing import Any
 
 from fastio.augment.chain import Chain
+from fastio.batching import Request
 from fastio.dataset import collate
 from fastio.dataset.speech_view import SpeechView
 from fastio.loader import Loader
@@ -23,12 +24,21 @@ _MOST_EPOCHS = 32
 _LONG_ENOUGH = 0.99
 
 
+class _OneBatch:
+    """A batch sampler. Its row may draw any reference, as it would in training."""
+
+    request = Request()
+
+    def __iter__(self) -> Iterator[Request]:
+        yield self.request
+
+
 class TrialBatches:
     def __init__(self, dataset: Any, speech: SpeechView | None, options: Mapping[str, Any]) -> None:
         kept = {name: value for name, value in options.items() if name not in _NOT_FOR_TRIALS}
         if "lengths" in options:
             kept.setdefault("collate_fn", collate)
-        self._batches: list[list[int]] = []
+        self._batches = _OneBatch()
         self._loader = Loader(dataset, batch_sampler=self._batches, num_workers=0, **kept)
         self._planned_seconds = None
         if speech and any(
@@ -58,6 +68,6 @@ class TrialBatches:
         return seconds.index(max(seconds))
 
     def _built(self, rows: list[int]) -> Any:
-        self._batches[:] = [rows]
+        self._batches.request = Request(rows, drawable_rows=len(self._loader.dataset))  # type: ignore[arg-type]
         [batch] = self._loader
         return batch

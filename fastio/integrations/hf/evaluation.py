@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from fastio.batching import BucketSampler, IndexBatch
+from fastio.batching import BucketSampler, Request
 
 
 class WholeBatches:
@@ -26,7 +26,7 @@ class WholeBatches:
     def __len__(self) -> int:
         return len(self._numbers)
 
-    def __iter__(self) -> Iterator[IndexBatch]:
+    def __iter__(self) -> Iterator[Request]:
         return (self._plan[min(number, len(self._plan) - 1)] for number in self._numbers)
 
     def is_repeat(self, step: int) -> bool:

@@ -178,12 +178,11 @@ def _within(width: int, lengths: torch.Tensor) -> Any:
 
 
 def _refuse_long_labels(speech: SpeechView, max_tokens: int) -> None:
-    columns = [part.token_counts for part in speech.parts]
-    if any(column is None for column in columns):
+    if any(part.token_counts is None for part in speech.parts):
         return
-    counts = speech.per_row([column.tolist() for column in columns if column is not None])
+    counts = speech.column(lambda part: np.asarray(part.token_counts))
     if len(rows := np.flatnonzero(counts > max_tokens)):
-        paths = speech.per_row([[row.path for row in part.corpus] for part in speech.parts])
+        paths = speech.column(lambda part: np.array([row.path for row in part.corpus], object))
         raise SettingError(
             f"{len(rows)} transcript(s) have more tokens than the model's decoder holds, first "
             f"that of {paths[rows[0]]} with {counts[rows[0]]}; leave them out with "

@@ -48,6 +48,7 @@ def encoded_data(model: Any, data: Data, folder: str | os.PathLike[str]) -> tupl
             folder,
             key=f"nemo-encoder-{_digest(model)}",
             fn=partial(_encode, encoder.eval()),
+            reads=["features"],
             time_axis=-1,
         )
     finally:

@@ -5,6 +5,7 @@ DataLoader that a trainer rebuilds from them gives whole batches too.
 """
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any, Literal, NamedTuple, get_args
 
@@ -14,6 +15,7 @@ from torch import Tensor
 from fastio.augment.draws import Draws
 from fastio.augment.spec_augment import SpecAugment
 from fastio.augment.torch_masks import Masks
+from fastio.dataset.build import BatchBuilder
 from fastio.dataset.collation import collate, finishing
 from fastio.dataset.speech_view import SpeechView
 from fastio.errors import SettingError
@@ -91,24 +93,27 @@ class Backend:
             dali.import_dali()
         self._masks = _masking(name, speech)
         self._waveform_keys = list(outputs.waveforms)
-        self._speech = speech.with_sources([each.without_features() for each in speech.sources])
+        sources = [each.without_features() for each in speech.sources]
+        self._builder, self._feature_dtype = (
+            replace(speech.builder, sources=sources),
+            speech.shape.feature_dtype,
+        )
         self._computers: dict[tuple[str, torch.device], Callable[..., Tensor]] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_computers": {}}
 
-    def route(self, collate_fn: Any) -> tuple[SpeechView, Callable[[Any], _Decoded]]:
+    def route(self, collate_fn: Any) -> tuple[BatchBuilder, Callable[[Any], _Decoded]]:
         """What workers read and how they collate it, in place of the Loader's `collate_fn`."""
         if collate_fn != self._collate_fn:
             raise SettingError(f"with backend={self._name!r}, collate_fn cannot be replaced")
-        return self._speech, self._collate
+        return self._builder, self._collate
 
     def close(self) -> None:
         used_a_gpu = any(device.type == "cuda" for _, device in self._computers)
         self._computers.clear()
         if self._name == "dali" and used_a_gpu:  # This has not run on one.
             dali.import_dali().backend.ReleaseUnusedMemory()
-        self._speech.release_buffers()
 
     def _collate(self, items: Any) -> _Decoded:
         """In a worker: all that needs no device."""
@@ -141,7 +146,7 @@ class Backend:
         ):
             values = outputs[key] if self._features[key].time_major else outputs[key].mT
             masks.apply(values, frames, transform.fill)
-        if dtype := self._speech.shape.feature_dtype:
+        if dtype := self._feature_dtype:
             outputs = {key: values.to(dtype) for key, values in outputs.items()}
         for key in self._waveform_keys:
             outputs[key] = waveforms

@@ -1,15 +1,16 @@
 """Takes batches to a device. For a GPU, that is on a stream of its own and one batch ahead."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from time import perf_counter
 from typing import Any, NamedTuple
 
 import torch
 
-from fastio.loader.delivery import Built
 from fastio.loader.device import devices
-from fastio.loader.device.gpu import Event
+from fastio.loader.device.gpu import Gpu
 from fastio.loader.device.pinning import PinnedMemory
+from fastio.loader.result import Result, catching_errors
 from fastio.pipeline import BatchFacts
 
 Step = Callable[[Any], Any]
@@ -25,53 +26,56 @@ class Route(NamedTuple):
 
 
 def on_device(
-    results: Iterator[Built], route: Route, pinned: PinnedMemory | None
-) -> Iterator[Built]:
+    results: Iterator[Result], route: Route, pinned: PinnedMemory | None
+) -> Iterator[Result]:
     if pinned and pinned.gpu.device.type == route.device.type:
-        return _ToGpu(results, route, pinned)
-
-    def deliver(built: Built) -> Built:
-        sent = _send(built, route, lambda value: devices.sent_to(value, route.device))
-        return sent._replace(batch=route.finish(sent.batch)) if route.finish else sent
-
-    return map(deliver, results)
-
-
-class OneAhead(Iterator[Built]):
-    """Sends the next batch before it hands over this one. An error waits for its own turn."""
-
-    def __init__(self, results: Iterator[Built], send: Step, receive: Step) -> None:
-        self._results, self._send, self._receive = results, send, receive
-        self._ahead: list[Any] = []
-
-    def __next__(self) -> Built:
-        sent = self._ahead.pop() if self._ahead else self._send(next(self._results))
-        if isinstance(sent, Exception):
-            try:
-                raise sent
-            finally:
-                del sent  # Its traceback holds this frame, and a cycle would keep threads alive.
-        received: Built = self._receive(sent)
-        try:
-            self._ahead.append(self._send(next(self._results)))
-        except StopIteration:
-            pass
-        except Exception as error:
-            self._ahead.append(error)
-        return received
-
-
-class _ToGpu(OneAhead):
-    """Does all its work, the making of batches included, with the Loader's GPU current."""
-
-    def __init__(self, results: Iterator[Built], route: Route, pinned: PinnedMemory) -> None:
         transfer = _GpuTransfer(route, pinned)
-        super().__init__(results, transfer.send, transfer.receive)
-        self._gpu = pinned.gpu
+        return _with_gpu_current(pinned.gpu, one_ahead(results, transfer.send, transfer.receive))
 
-    def __next__(self) -> Built:
-        with self._gpu.made_current():
-            return super().__next__()
+    def deliver(result: Result) -> None:
+        _send(result, route, lambda value: devices.sent_to(value, route.device))
+        if route.finish:
+            result.batch = route.finish(result.batch)
+
+    return _each_batch(deliver, results)
+
+
+def one_ahead(
+    results: Iterator[Result], send: Callable[[Result], None], receive: Callable[[Result], None]
+) -> Iterator[Result]:
+    """Sends the next batch before it hands over this one. An error waits for its own turn."""
+    received = partial(_applied, receive)
+    sent = _each_batch(send, results)
+    ahead = next(sent, None)
+    while ahead is not None:
+        if ahead.error is not None:
+            yield ahead
+            ahead = next(sent, None)
+            continue
+        [current] = catching_errors(map(received, [ahead]))
+        while (ahead := next(sent, None)) and isinstance(ahead.error, KeyboardInterrupt):
+            yield ahead  # Ctrl-C waits for nothing.
+        yield current
+
+
+def _each_batch(step: Callable[[Result], None], results: Iterator[Result]) -> Iterator[Result]:
+    return catching_errors(map(partial(_applied, step), results))
+
+
+def _applied(step: Callable[[Result], None], result: Result) -> Result:
+    if result.batch is not None:
+        step(result)
+    return result
+
+
+def _with_gpu_current(gpu: Gpu, results: Iterator[Result]) -> Iterator[Result]:
+    """For all the work, the making of batches included, but not for the caller's step."""
+    while True:
+        with gpu.made_current():
+            result = next(results, None)
+        if result is None:
+            return
+        yield result
 
 
 class _GpuTransfer:
@@ -86,7 +90,7 @@ class _GpuTransfer:
         self._route, self._pinned, self._gpu = route, pinned, pinned.gpu
         self._workers_use_gpu = False
 
-    def send(self, built: Built) -> tuple[Built, Event]:
+    def send(self, result: Result) -> None:
         gpu, sources = self._gpu, []
 
         def copied(value: Any) -> Any:
@@ -98,15 +102,14 @@ class _GpuTransfer:
 
         with gpu.on_copy_stream():
             try:
-                sent = _send(built, self._route, copied)
+                _send(result, self._route, copied)
             finally:
-                arrival = gpu.record_event()
-                self._pinned.hold(sources, arrival)
-        return sent, arrival
+                result.arrival = gpu.record_event()
+                self._pinned.hold(sources, result.arrival)
 
-    def receive(self, sent: tuple[Built, Event]) -> Built:
-        ((batch, facts), arrival), route, gpu = sent, self._route, self._gpu
-        gpu.wait_in_stream(arrival)
+    def receive(self, result: Result) -> None:
+        route, gpu = self._route, self._gpu
+        gpu.wait_in_stream(result.arrival)
         if self._workers_use_gpu:  # As when `transform` calls `.cuda()`.
             gpu.wait_for_workers()
 
@@ -116,16 +119,16 @@ class _GpuTransfer:
                 return value
             return devices.sent_to(value, gpu.device)  # What the copy stream left alone.
 
-        batch = devices.map_movable(batch, adopted, skips_lens=route.lens_on_host)
-        return Built(route.finish(batch) if route.finish else batch, facts)
+        batch = devices.map_movable(result.batch, adopted, skips_lens=route.lens_on_host)
+        result.batch = route.finish(batch) if route.finish else batch
 
 
-def _send(built: Built, route: Route, copy: Step) -> Built:
-    facts, start = built.facts or BatchFacts(), perf_counter()
-    batch = devices.map_movable(built.batch, copy, skips_lens=route.lens_on_host)
+def _send(result: Result, route: Route, copy: Step) -> None:
+    facts, start = result.facts or BatchFacts(), perf_counter()
+    batch = devices.map_movable(result.batch, copy, skips_lens=route.lens_on_host)
     seconds, copied = facts.stage_seconds, perf_counter()
     seconds["transfer"] = copied - start
     if route.compute:
         batch = route.compute(batch)
         seconds["features"] = seconds.get("features", 0.0) + perf_counter() - copied
-    return Built(batch, facts)
+    result.batch, result.facts = batch, facts
