@@ -29,7 +29,7 @@ std::vector<std::string> random_packets() {
   return packets;
 }
 
-// The mean of the last half, against the channels of the whole. Returns the energy of the left.
+// The mean of the last half, against the channels of the whole. Returns the whole mean's energy.
 double check_mixed_segment(const std::vector<celt::CodedFrame>& frames,
                            const celt::Stream& stream) {
   const int64_t samples = celt::samples_of(frames, stream.sample_rate), skip = samples / 2;
@@ -39,8 +39,9 @@ double check_mixed_segment(const std::vector<celt::CodedFrame>& frames,
   const float* const last = &whole[(stream.channels - 1) * samples];
   double energy = 0, error = 0;
   for (int64_t i = 0; i < samples; ++i) {
-    energy += std::pow(whole[i], 2);
-    if (i >= skip) error += std::pow(mean[i - skip] - (whole[i] + last[i]) / 2, 2);
+    const float expected = (whole[i] + last[i]) / 2;
+    energy += std::pow(expected, 2);
+    if (i >= skip) error += std::pow(mean[i - skip] - expected, 2);
   }
   CHECK(error < 1e-11 * energy);
   return energy;
