@@ -375,3 +375,9 @@ def test_a_range_that_names_nothing(tmp_path):
         write_lines(tmp_path / f"{name}.json", [{"path": str(clips(tmp_path)[0]), "text": "a"}])
     with pytest.raises(CorpusError, match="ranges must name 1 to"):
         Corpus([f"{tmp_path}/a-{{0..1}}.json", f"{tmp_path}/b-{{1..0}}.json"])
+
+
+def test_durations_that_a_spreadsheet_wrote_in_thousands(tmp_path):
+    write(tmp_path / "clip_durations.tsv", "clip\tduration[ms]\na.mp3\t2,500\n")
+    with pytest.raises(CorpusError, match=r"line 2: .* may be in thousands"):
+        Corpus(write(tmp_path / "train.tsv", "client_id\tpath\tsentence\nann\ta.mp3\tWords\n"))

@@ -12,6 +12,7 @@ from fastio.corpus.discover.files import is_audio_name
 from fastio.corpus.formats.format import Format, Preview, one_by_one
 from fastio.corpus.interpret import roles
 from fastio.corpus.interpret.cells import are_audio_names, read_numbers, read_strings
+from fastio.corpus.interpret.spans import refuse_thousands
 from fastio.corpus.parse import delimited
 from fastio.corpus.parse.chunks import Chunk, Options, as_cells, as_list
 from fastio.errors import CorpusError
@@ -46,6 +47,7 @@ def _clip_seconds(path: Path, options: Options) -> dict[str, float]:
             found = roles.assign(chunk.columns, {}, options.columns)
             if len(found) < 2:
                 raise CorpusError(f"{path}: expected the columns 'clip' and 'duration[ms]'")
+            refuse_thousands(chunk, found["duration"])
             lengths = read_numbers(chunk, found["duration"]) / 1000
             seconds.update(
                 zip(as_list(chunk.columns[found["path"]]), lengths.tolist(), strict=True)

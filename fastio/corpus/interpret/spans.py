@@ -11,7 +11,13 @@ from numpy.typing import NDArray
 from fastio.audio.source import AudioSource
 from fastio.corpus.discover.locating import spread
 from fastio.corpus.interpret import roles
-from fastio.corpus.interpret.cells import bad_cell, holds_lists, parse_number, read_numbers
+from fastio.corpus.interpret.cells import (
+    bad_cell,
+    holds_lists,
+    parse_number,
+    read_numbers,
+    read_strings,
+)
 from fastio.corpus.parse.chunks import Chunk, Options, as_list
 from fastio.errors import AudioError, CorpusError, MissingDependencyError
 from fastio.storage.paths import audio_source
@@ -36,9 +42,7 @@ def read_spans(chunk: Chunk, used: Mapping[str, str]) -> tuple[Seconds, Seconds,
             f"a span; write them in seconds, or pass columns={dict.fromkeys(units)} for whole files"
         )
     for name in (used[role] for role, unit in units.items() if unit != "seconds"):
-        for row, cell in enumerate(as_list(chunk.columns[name]) if not chunk.typed else ()):
-            if _MAY_BE_THOUSANDS.fullmatch(cell or ""):
-                raise bad_cell(chunk, name, row, "which may be in thousands; write plain digits")
+        refuse_thousands(chunk, name)
     offsets, durations, ends = (
         read_numbers(chunk, used[role], role) / (1000 if units[role] == "ms" else 1)
         if role in units
@@ -65,6 +69,15 @@ def read_spans(chunk: Chunk, used: Mapping[str, str]) -> tuple[Seconds, Seconds,
     # Toolkits write 0 for a length that they do not know.
     durations[durations == 0] = np.nan
     return offsets, durations, in_samples
+
+
+def refuse_thousands(chunk: Chunk, name: str) -> None:
+    """For a column of milliseconds or samples, in which `1,500` has two readings."""
+    if chunk.typed or (cells := read_strings(chunk, name)).data.isdigit():
+        return
+    for row, cell in enumerate(cells):
+        if _MAY_BE_THOUSANDS.fullmatch(cell):
+            raise bad_cell(chunk, name, row, "which may be in thousands; write plain digits")
 
 
 def span_columns(chunk: Chunk, used: Mapping[str, str], options: Options) -> dict[str, str]:
