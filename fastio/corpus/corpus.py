@@ -114,6 +114,8 @@ class Corpus:
         """A corpus of dicts with `path` and any of `text`, `id`, `offset`, `duration`, `speaker`,
         `language` and `channel`. Other keys are extra columns. `options` are those of `Corpus`.
         """
+        if options.get("split") or options.get("subset"):
+            records = list(records)  # A held-out split reads them again, for the speakers' numbers.
         return cls(Records(records), **options)
 
     def __len__(self) -> int:

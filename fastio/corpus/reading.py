@@ -91,11 +91,11 @@ class Reading:
             for account in accounts:
                 account.check(table)
             read = partial(self._training_table, inputs)
-            table = numbered_like_training(table, self.source, self.options.subset, read)
+            table = numbered_like_training(table, self.source, options, read)
         return table if self.channel is None else table.with_channel(self.channel)
 
-    def _training_table(self, inputs: Inputs, source: Any, subset: tuple[str, ...]) -> Table:
-        numberings, options = dict.fromkeys(self.numberings), replace(self.options, subset=subset)
+    def _training_table(self, inputs: Inputs, source: Any, changes: dict[str, Any]) -> Table:
+        numberings, options = dict.fromkeys(self.numberings), replace(self.options, **changes)
         reading = replace(self, source=source, numberings=numberings, options=options)
         return through_index(source, reading.choices, reading.table, inputs)
 

@@ -5,11 +5,15 @@ import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
+import datasets
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from fastio import Corpus
+from fastio.corpus.discover import held_out as pairing
 from fastio.errors import CorpusError
-from tests.corpus.helpers import without_audio, write, write_clip
+from tests.corpus.helpers import encoded, without_audio, write, write_clip, write_tar
 
 LINES = {
     "list": lambda clip, name: f"{clip}|{name}|Some words here.",
@@ -134,3 +138,67 @@ def test_a_training_list_that_is_no_twin(listed, names):
     training, held_out = names.split()
     listed(training, ["ann", "bob"])
     assert numbers(Corpus(listed(held_out, ["bob"]))) == [1]
+
+
+def shard(path, speakers):
+    rows = [{"text": "a", "speaker": name, "language": name[0]} for name in speakers]
+    write(path, "")
+    if path.suffix == ".parquet":
+        pq.write_table(pa.Table.from_pylist([row | {"audio": encoded(0.1)} for row in rows]), path)
+        return
+    members = {f"{n}.wav": encoded(0.1) for n in range(len(rows))}
+    write_tar(path, members | {f"{n}.json": json.dumps(row) for n, row in enumerate(rows)})
+
+
+@pytest.mark.parametrize("scheme", ["", "file://"])
+@pytest.mark.parametrize(
+    ("training", "held_out", "source"),
+    [
+        ("train/s-00#.tar", "dev/s-000.tar", "dev"),
+        ("train/s-00#.tar", "dev/s-000.tar", "dev/s-000.tar"),
+        ("train/#.parquet", "test/0.parquet", "test/*.parquet"),
+        ("train-00#.tar", "dev-000.tar", "dev-{000..000}.tar"),
+        ("train-#.tar", "dev.tar", "dev.tar"),
+        ("en_train_#.tar", "en_val_0.tar", "en_val_*.tar"),
+        ("train-0000#-of-00002-ab1.parquet", "validation-00000-of-00001-f0e.parquet", "val*"),
+        ("train-0000#-of-00002.parquet", "test-00000-of-00001.parquet", "test-*.parquet"),
+    ],
+)
+def test_held_out_shards_take_their_twins_numbers(tmp_path, training, held_out, source, scheme):
+    for number, speakers in enumerate([["ann", "zoe"], ["carl"]]):
+        shard(tmp_path / training.replace("#", str(number)), speakers)
+    shard(tmp_path / "de_train_0.tar", ["al"])
+    shard(tmp_path / held_out, ["zoe", "bob"])
+    rows = Corpus(f"{scheme}{tmp_path}/{source}").rows([0, 1])
+    assert rows.speaker_numbers == rows.language_numbers == [2, 3]
+
+
+def test_many_training_shards_are_not_scanned_unasked(tmp_path, monkeypatch, cache):
+    monkeypatch.setattr(pairing, "_MAX_NEW_SCANS", 1)
+    for name, speaker in {"train/0": "ann", "train/1": "zoe", "dev/0": "zoe"}.items():
+        shard(tmp_path / f"{name}.tar", [speaker])
+    with pytest.raises(CorpusError, match=r"2 shards of .*train would .* speaker_map= and lang"):
+        Corpus(tmp_path / "dev")
+    assert Corpus(tmp_path / "dev", columns={"speaker": None, "language": None}).speakers is None
+    train = Corpus(tmp_path / "train")
+    maps = {"speaker_map": train.speaker_map, "language_map": train.language_map}
+    assert numbers(Corpus(tmp_path / "dev", **maps)) == numbers(Corpus(tmp_path / "dev")) == [1]
+
+
+@pytest.mark.parametrize("names", ["train_a.txt train_b.txt dev.txt", "train_a/l train_b/l dev/l"])
+def test_a_map_is_asked_for_where_neighbours_disagree(listed, names):
+    first, second, held_out = names.split()
+    listed(first, ["ann", "bob"])
+    listed(second, ["bob", "cy"])
+    with pytest.raises(CorpusError, match=r"'bob' depends on which of .* Pass speaker_map="):
+        Corpus(listed(held_out, ["bob"]))
+    assert numbers(Corpus(listed(held_out, ["bob"]), speaker_map={"bob": 7})) == [7]
+    assert numbers(Corpus(listed(held_out, ["al"]))) == [3]
+
+
+def test_a_held_out_split_of_records_or_a_dataset(tmp_path):
+    pairs = [("ann", "training"), ("bob", "training"), ("bob", "test")]
+    path = str(write_clip(tmp_path / "a.wav"))
+    rows = [{"path": path, "text": "a", "speaker": name, "split": split} for name, split in pairs]
+    assert numbers(Corpus.from_records(iter(rows), split="test")) == [1]
+    assert numbers(Corpus(datasets.Dataset.from_list(rows), split="test")) == [1]

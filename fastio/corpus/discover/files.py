@@ -1,5 +1,6 @@
 """Lists corpus folders, in the same order on every machine."""
 
+import json
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -28,7 +29,7 @@ def is_audio_name(name: str) -> bool:
 
 
 def is_text_file(path: Path) -> bool:
-    """Text has no control characters, but for the zeros of UTF-16 after its mark."""
+    """Text has hardly any control characters."""
     if not path.is_file():
         return False
     try:
@@ -36,7 +37,8 @@ def is_text_file(path: Path) -> bool:
             start = file.read(512)
     except OSError:
         return False
-    return start.startswith((b"\xff\xfe", b"\xfe\xff")) or not re.search(rb"[\0-\x08]", start)
+    text = start.decode(json.detect_encoding(start), "replace")
+    return len(re.findall(r"[\0-\x08\x0e-\x1a]", text)) <= len(text) // 50
 
 
 def is_audio_file(path: Path) -> bool:

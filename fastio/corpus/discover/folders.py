@@ -106,7 +106,7 @@ def survey(root: Path, options: Options, *, finds_manifests: bool = True) -> Con
             folders[:] = [name for name in folders if name != "sharded_manifests"]
         own = {*clips, *map(stem, clips)}
         candidates[prefix] = [n for n in files if _may_list_audio(n) and not _is_sidecar(n, own)]
-        others = [name for name in files if name not in own and stem(name) not in own]
+        others = [n for n in files if not (n in own or stem(n) in own or n in registry.SIDE_FILES)]
         contents.other_files += [root / prefix / name for name in others[:_OTHER_FILES_TRIED]]
         contents.text_stems.update(stem(n) for n in files if n.lower().endswith((".txt", ".json")))
     _choose_parts(contents, trees, candidates, options)
