@@ -80,7 +80,11 @@ class Corpus:
         numberings = {"speaker": speaker_map, "language": language_map}
         is_index = index.is_index_folder(source)
         if is_index or is_cache_folder(source):
-            given = {"format": format, "audio_root": audio_root, "columns": columns or None}
+            given: dict[str, object] = {
+                "format": format,
+                "audio_root": audio_root,
+                "columns": columns or None,
+            }
             given |= {"split": split, "subset": subset, "channel": channel, "encoding": encoding}
             if unusable := [name for name, value in given.items() if value is not None]:
                 raise SettingError(

@@ -63,8 +63,8 @@ class ClipFinder:
         if not changed:
             return stored, found, places
         stored = Strings.of(changed.get(row, path) for row, path in enumerate(stored))
-        used, places_now = np.unique(places_now, return_inverse=True)
-        return stored, tuple(roots[place] for place in used), places_now.astype(np.int32)
+        used, numbers = np.unique(places_now, return_inverse=True)
+        return stored, tuple(roots[place] for place in used), numbers.astype(np.int32)
 
     def _beside(
         self, prefixes: list[str], names: list[str], are_ids: bool

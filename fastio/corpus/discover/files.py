@@ -1,6 +1,6 @@
 """Lists corpus folders, in the same order on every machine."""
 
-import json
+import codecs
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -37,8 +37,10 @@ def is_text_file(path: Path) -> bool:
             start = file.read(512)
     except OSError:
         return False
-    text = start.decode(json.detect_encoding(start), "replace")
-    return len(re.findall(r"[\0-\x08\x0e-\x1a]", text)) <= len(text) // 50
+    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return True
+    start = start.replace(b"\0", b"")  # Half of UTF-16 may be zeros.
+    return len(re.findall(rb"[\1-\x08\x0e-\x1a]", start)) <= len(start) // 50
 
 
 def is_audio_file(path: Path) -> bool:

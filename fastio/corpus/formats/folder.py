@@ -134,9 +134,9 @@ def _paired(clips: list[str], sidecars: Sidecars) -> dict[str, str]:
     paired = sidecars.beside(clips)
     used = set(paired.values())
     waiting: dict[str, tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
-    for key, name in sidecars.paths.items():
+    for bare, name in sidecars.paths.items():
         if name not in used:
-            waiting[stem(key) if is_audio_name(key) else key.rpartition("/")[2]][1].append(name)
+            waiting[stem(bare) if is_audio_name(bare) else bare.rpartition("/")[2]][1].append(name)
     for clip in clips if waiting else ():
         if stem(clip) in waiting:
             waiting[stem(clip)][0].append(clip)

@@ -61,8 +61,9 @@ class Strings:
 
     def to_text(self, is_present: NDArray[np.bool_] | None = None) -> pa.Array:
         """For strings that are valid UTF-8."""
-        is_whole = is_present is None or is_present.all()
-        bits = None if is_whole else pa.py_buffer(np.packbits(is_present, bitorder="little"))
+        bits = None
+        if is_present is not None and not is_present.all():
+            bits = pa.py_buffer(np.packbits(is_present, bitorder="little"))
         buffers = [bits, pa.py_buffer(self.bounds), pa.py_buffer(self.data)]
         return pa.Array.from_buffers(pa.large_string(), len(self), buffers)
 
@@ -76,9 +77,8 @@ class Strings:
     def last_of(self, character: str) -> Indices:
         """Where in `data` each row's last such character is; just before the row if it has none."""
         places = np.append(-1, np.flatnonzero(np.frombuffer(self.data, np.uint8) == ord(character)))
-        return np.maximum(
-            places[np.searchsorted(places, self.bounds[1:]) - 1], self.bounds[:-1] - 1
-        )
+        last: Indices = places[np.searchsorted(places, self.bounds[1:]) - 1]
+        return np.maximum(last, self.bounds[:-1] - 1, out=last)
 
     def all_end_with(self, suffix: str) -> bool:
         ending, ends = np.frombuffer(suffix.encode(), np.uint8), self.bounds[1:]
