@@ -151,6 +151,7 @@ def case(name, make, texts=ONE, blank=None, **options):
         case(
             "an unknown sidecar", lambda: files(a0_ort="One two", a1_ort="Three four").parent, TWO
         ),
+        case("subtitles", lambda: files(a0_srt="1\n0:01 --> 0:02\nOne\n\n2").parent, ["", ""]),
         case("timed labels", lambda: files(a0_lab="0.0 1.0 a\n1.0 2.0 b").parent, ["", ""]),
         case("a stray table", lambda: files(notes_csv="x,y\n1,2").parent, ["", ""]),
         case(

@@ -30,6 +30,7 @@ _MAY_HOLD_TEXT = re.compile(r"^(transcript|manifest)|\.(csv|tsv|jsonl|xlsx)$", r
 _TIMED = re.compile(r"(0|[1-9]\d*)\s+([1-9]\d{3,})\s+(.+)|(\d+\.\d+)\s+(\d+\.\d+)\s+(.+)")
 _PINYIN = re.compile(r"([a-z]+\d ?)+")
 _WORD = re.compile(r"[^\W\d_]{2}")
+_MAX_TRANSCRIPT_LINES = 3
 _CLIP = "<clip>"
 _END_SLACK_SECONDS = 0.1
 
@@ -121,11 +122,14 @@ def _refuse_unread_namesakes(
         is_known = f".{ending.lower()}" in (*TRANSCRIPT_SUFFIXES, ".json")
         if is_known or not is_text_file(root / name):
             continue
-        if _WORD.search(re.sub("nan|inf", "", read_head(root / name, options), flags=re.I)):
+        head = read_head(root / name, options)
+        if _WORD.search(re.sub("nan|inf", "", head, flags=re.I)):
+            remedy = "List the transcripts in a manifest"
+            if head.strip().count("\n") < _MAX_TRANSCRIPT_LINES:  # More are timed labels.
+                remedy = f"If it holds just that, pass columns={ {'text': ending} }"
             raise CorpusError(
-                f"{root}: {name!r} is named like a clip that has no transcript. If it holds just "
-                f"that, pass columns={ {'text': ending} }; to read the audio alone, "
-                "columns={'text': None}"
+                f"{root}: {name!r} is named like a clip that has no transcript. {remedy}; to read "
+                "the audio alone, pass columns={'text': None}"
             )
 
 
