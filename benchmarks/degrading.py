@@ -2,8 +2,9 @@
 
     python benchmarks/degrading.py LIBRISPEECH
 
-Both go from files to padded waveforms on one thread. Lhotse clips without oversampling, and is
-timed with each of its resamplers that is installed. The target is a third of its CPU time.
+Both go from files to padded waveforms on one thread. Lhotse clips without oversampling, and
+resamples with libsox (`apt install libsox-dev`), since its default is far slower at odd rates. The
+target is a third of its CPU time.
 """
 
 import argparse
@@ -15,7 +16,6 @@ import torch
 from lhotse.audio.resampling_backend import resampling_backend
 from lhotse.dataset import ClippingTransform, Compress, LowpassUsingResampling
 from lhotse.dataset.collation import collate_audio
-from lhotse.tools.libsox import libsox_available
 
 import fastio
 from fastio.augment import Clip, Codec, LowPass
@@ -33,7 +33,7 @@ def with_fastio(corpus: fastio.Corpus, codec: str) -> Callable[[], object]:
     return lambda: list(loader)
 
 
-def with_lhotse(corpus: fastio.Corpus, codec: str, backend: str) -> Callable[[], None]:
+def with_lhotse(corpus: fastio.Corpus, codec: str) -> Callable[[], None]:
     cuts = [lhotse.Recording.from_file(row.path).to_cut() for row in corpus]
     transforms = [
         LowpassUsingResampling(p=0.5, frequencies_interval=HZ),
@@ -42,7 +42,7 @@ def with_lhotse(corpus: fastio.Corpus, codec: str, backend: str) -> Callable[[],
     ]
 
     def epoch() -> None:
-        with resampling_backend(backend):
+        with resampling_backend("sox"):
             for first in range(0, len(cuts), BATCH_SIZE):
                 batch = lhotse.CutSet.from_cuts(cuts[first : first + BATCH_SIZE])
                 for transform in transforms:
@@ -59,19 +59,13 @@ def main() -> None:
     torch.set_num_threads(1)
     print("| audio seconds per CPU second | fastio | Lhotse | ratio |\n|---|---|---|---|")
     for codec in CODECS:
-        jobs = {"fastio": with_fastio(corpus, codec)}
-        for backend in ("default", "sox")[: 1 + libsox_available()]:
-            jobs[backend] = with_lhotse(corpus, codec, backend)
-        seconds = dict.fromkeys(jobs, 0.0)
-        for _ in range(ROUNDS):  # Each draws anew, so they are summed.
-            for name, job in jobs.items():
-                start = time.process_time()
-                job()
-                seconds[name] += time.process_time() - start
-        speeds = {name: ROUNDS * corpus.durations.sum() / each for name, each in seconds.items()}
-        ours = speeds.pop("fastio")
-        for backend, theirs in speeds.items():
-            print(f"| {codec}, {backend} | {ours:,.0f} | {theirs:,.0f} | {ours / theirs:.1f} |")
+        jobs, seconds = (with_fastio(corpus, codec), with_lhotse(corpus, codec)), [0.0, 0.0]
+        for side in [0, 1] * ROUNDS:  # Each round draws anew, so they are summed.
+            start = time.process_time()
+            jobs[side]()
+            seconds[side] += time.process_time() - start
+        ours, theirs = (ROUNDS * corpus.durations.sum() / each for each in seconds)
+        print(f"| {codec} | {ours:,.0f} | {theirs:,.0f} | {ours / theirs:.1f} |", flush=True)
 
 
 if __name__ == "__main__":
