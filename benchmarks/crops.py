@@ -106,14 +106,16 @@ def peer_batch(read: Callable, paths: list[str], work: Workload, mel: torch.nn.M
     rate = mel.sample_rate
     seconds = work.seconds if work.is_whole else (CROP_SAMPLES + 2) / rate
     clips = []
-    for path, share in zip(paths, np.random.default_rng().random(len(paths)), strict=True):
+    for path, share in zip(paths, np.random.default_rng(0).random(len(paths)), strict=True):
         samples = read(path, share * (work.seconds - seconds), seconds, work.rate)
         mono = samples[0] if work.channels == 1 else samples.mean(0)
         clips.append(mono if rate == work.rate else soxr.resample(mono, work.rate, rate))
         if work.is_whole:  # One at a time stays in the CPU's cache.
             mel(torch.from_numpy(clips.pop())).clamp_(min=1e-5).log_()
     if clips:
-        crops = np.stack([clip[:CROP_SAMPLES] for clip in clips])
+        crops = np.zeros((len(clips), CROP_SAMPLES), np.float32)
+        for crop, clip in zip(crops, clips, strict=True):
+            crop[: len(clip)] = clip[:CROP_SAMPLES]  # Some peers come up short near a file's ends.
         mel(torch.from_numpy(crops)).clamp_(min=1e-5).log_()
 
 
@@ -155,7 +157,7 @@ def measure(name: str, work: Workload, speech: np.ndarray, folder: Path) -> str:
         try:
             job()
         except (RuntimeError, ValueError, OSError):
-            continue  # It cannot read this format, or a whole crop of it.
+            continue  # It cannot read this format.
         peers[read.__name__.removeprefix("with_")] = job
     jobs = {"fastio": epoch, **peers}
     rounds = [[cpu_seconds(job) for job in jobs.values()] for _ in range(ROUNDS)]

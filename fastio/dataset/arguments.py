@@ -14,6 +14,7 @@ from fastio.audio.resample import Resampler, check_rate, check_resampler
 from fastio.augment.base import check_count
 from fastio.augment.chain import Chain
 from fastio.corpus import Corpus
+from fastio.corpus.store.catalogue import Catalogue
 from fastio.corpus.store.tables import may_have_tags
 from fastio.errors import AudioError, CorpusError, SettingError
 from fastio.features import Features
@@ -180,7 +181,12 @@ def refuse_long_clips(corpus: Corpus, features: Mapping[str, Features], stretch:
 
 
 def refuse_false_origins(corpus: Corpus, outputs: Outputs) -> None:
-    parts = corpus.table.parts
+    parts, roots = corpus.table.parts, corpus.table.roots
+    if outputs.has_origin and any(isinstance(root.fetcher, Catalogue) for root in roots):
+        raise SettingError(
+            "a precomputed folder does not keep where its clips lie in their recordings; for "
+            "origin=, open the corpus itself, with that folder as its cache="
+        )
     if outputs.has_origin and outputs.segment and parts and (np.diff(parts.bounds) > 1).any():
         raise SettingError(
             "a crop of a row that joins several clips has no one start in one recording; leave "

@@ -15,6 +15,8 @@ def describe_outputs(outputs: Outputs) -> dict[str, Any]:
             "segments, references and random transforms are never stored; give segment_samples=, "
             "reference= and such an augment= to the SpeechDataset that trains, with its cache"
         )
+    if outputs.has_origin:
+        raise SettingError("origin is never stored; give it to a SpeechDataset with a cache=")
     waveforms, rate = dict(outputs.waveforms), outputs.rates[0]
     transforms = outputs.chain.describe_waveform_transforms()
     return {

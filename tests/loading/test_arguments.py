@@ -125,7 +125,7 @@ DATASET_REFUSALS = {
     "manifest": {"limits"},
     "shard": {"limits"},
     "corpus": {"limits", "speaker_map", "columns"},
-    "precomputed": {"limits", "columns", "cache", "sample_rate", "resampler"},
+    "precomputed": {"limits", "columns", "cache", "sample_rate", "resampler", "origin"},
 }
 
 

@@ -26,6 +26,7 @@ FORMATS = {
     "ogg": (44100, None, 0),
     "opus": (48000, "libopus", 1e-4),
     "webm": (48000, "libopus", 1e-4),
+    "m4a": (44100, "aac", 1e-4),
 }
 
 
@@ -38,7 +39,9 @@ def write_long(path, rate, subtype):
                 file.write(second)
         return
     with av.open(str(path), "w") as container:
-        stream = container.add_stream(subtype, rate, layout="stereo")
+        # A decoder draws other noise for the bands that AAC replaces with it.
+        options = {"aac_pns": "0"} if subtype == "aac" else {}
+        stream = container.add_stream(subtype, rate, options, layout="stereo")
         frame = av.AudioFrame.from_ndarray(samples.reshape(1, -1), "flt", "stereo")
         frame.sample_rate, frame.pts = rate, 0
         container.mux([*stream.encode(frame), *stream.encode(None)])
@@ -76,8 +79,8 @@ def test_a_crop_is_that_part_of_the_whole(long_records, suffix, resampler):
         assert_crops_of([whole] * 6, crops, 16000, FORMATS[suffix][2], offset=span.get("offset", 0))
 
 
-# The others have no index, so a short file is scanned.
-@pytest.mark.parametrize("suffix", sorted(FORMATS.keys() - {"mp3", "ogg", "opus", "webm"}))
+# Of the others, a short file is mostly read to count its packets.
+@pytest.mark.parametrize("suffix", sorted(FORMATS.keys() - {"mp3", "ogg", "opus", "webm", "m4a"}))
 @pytest.mark.parametrize(
     "options",
     [
@@ -169,6 +172,19 @@ def test_origin_has_its_keys_and_types_in_every_batch(records):
         dataset_of([{**records[0], "speed": 2}], origin=True, extra="speed")
     with pytest.raises(SettingError, match="same outputs"):
         list(fastio.Loader(ConcatDataset([dataset, dataset_of(records, features="hifigan")]), 2))
+
+
+def test_origin_is_refused_where_it_is_not_kept(records, tmp_path):
+    corpus, folder = fastio.Corpus.from_records([{**records[0], "offset": 0.1}]), tmp_path / "a"
+    with pytest.raises(SettingError, match="never stored"):
+        fastio.precompute(corpus, folder, origin=True)
+    with pytest.raises(SettingError, match="never stored"):
+        fastio.cached(fastio.SpeechDataset(corpus, origin=True), tmp_path / "b", key="one")
+    fastio.precompute(corpus, folder)
+    for source in (folder, fastio.Corpus(folder) + corpus):
+        with pytest.raises(SettingError, match="as its cache="):
+            fastio.SpeechDataset(source, origin=True)
+    assert fastio.SpeechDataset(corpus, origin=True, cache=folder)[0]["start_seconds"] == 0.1
 
 
 @pytest.mark.parametrize("cache", [None, "memory"])
