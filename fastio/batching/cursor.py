@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from fastio._util.first_use import announce_use
 from fastio.batching.epoch import EpochPlan
 from fastio.batching.planner import EpochPlanner
-from fastio.batching.ranks import check_ranks, has_process_group, resolve_ranks
+from fastio.batching.ranks import check_ranks, has_process_group, job_size, resolve_ranks
 from fastio.batching.settings import checked_integer
 from fastio.batching.state import Position, check_fingerprint, read_state, write_state
 from fastio.errors import SettingError
@@ -89,6 +89,8 @@ class Cursor:
         check_ranks(rank, world_size)
         self.planner = planner
         self.given_ranks = (rank, world_size)
+        self.measured_world_sizes: set[int] = set()
+        """Those under which the program has read the length."""
         self.guessed_rows: Sequence[int] = ()
         """Rows whose lengths could not be measured, and so change when their files are repaired."""
         self.failed_rows: Sequence[int] = ()
@@ -124,6 +126,24 @@ class Cursor:
 
     def ranks(self) -> tuple[int, int]:
         return resolve_ranks(*self.given_ranks)
+
+    def length(self) -> int:
+        """This rank's steps in a whole epoch, for the program to rely on."""
+        # All ranks have as many, so it need not be known yet which rank this is.
+        is_alike = self.given_ranks == (None, None) and self.planner.settings.uneven == "fill"
+        rank, world_size = (0, job_size()) if is_alike else self.ranks()
+        self.measured_world_sizes.add(world_size)
+        return self.planner.step_count(rank, world_size)
+
+    def require_same_length(self) -> None:
+        """A schedule sized from a stale length is wrong, and may differ between the ranks."""
+        world_size = self.ranks()[1]
+        if earlier := self.measured_world_sizes - {world_size}:
+            raise SettingError(
+                f"len(loader) was read when {min(earlier)} rank(s) shared the rows, and now "
+                f"{world_size} do, so whatever was sized from it is wrong. Read it only once the "
+                "processes have started and the trainer has the loader, or pass rank and world_size"
+            )
 
     @property
     def seed(self) -> int:

@@ -159,7 +159,7 @@ class BucketSampler:
 
     def __len__(self) -> int:
         """This rank's batches in a whole epoch."""
-        return self.cursor.planner.step_count(*self.cursor.ranks())
+        return self.cursor.length()
 
     def __iter__(self) -> Iterator[Request]:
         cursor = self.cursor

@@ -128,7 +128,8 @@ def check_fingerprint(state: Mapping[str, Any], fingerprint: Mapping[str, Any]) 
     if differences:
         raise SettingError(
             f"the saved state belongs to other data or settings: {'; '.join(differences)}. "
-            f"Restore them, or call set_epoch({state['epoch']}) instead to start that epoch afresh"
+            f"Restore them, or call set_epoch({state['epoch']}) instead to start that epoch afresh",
+            kind="changed",
         )
 
 

@@ -18,7 +18,7 @@ from fastio._core import random_bits
 from fastio.augment.draws import epoch_key
 from fastio.batching import Request
 from fastio.dataset.clip_source import ClipSource
-from fastio.dataset.items import Item, OwnItems, SpeechItems
+from fastio.dataset.items import HeldOutValues, Item, OwnItems, SpeechItems
 from fastio.dataset.mixing import joint_outputs, label_alike
 from fastio.dataset.references import Groups
 from fastio.dataset.tokens import Rows
@@ -47,6 +47,8 @@ class TrainingRows:
     """None for all."""
     groups: dict[int, Groups] = field(default_factory=dict)
     """By part, where they are narrower than the part's own."""
+    held_out_values: dict[str, frozenset[Any]] = field(default_factory=dict)
+    """By extra column, its values in the other rows, once they have been asked for."""
 
 
 class ItemDraw(NamedTuple):
@@ -88,6 +90,7 @@ class BatchBuilder:
         self._first_draws = [starts[id(part)] for part in self.parts]
         self._is_random = any(source.declared.is_random for source in self.sources)
         self._draws_references = any(each.draws_references for each in self.sources)
+        self._borrows_texts = any(part.borrows_texts for part in self.parts)
         self._block_parts = [n for n, each in enumerate(self.sources) if each.fetches_blocks]
         self._pipeline: Pipeline | None = None
         self._copies: list[int] | None = None
@@ -105,6 +108,7 @@ class BatchBuilder:
             self._expect_windows(request)
         good_items = self._own_items if self.makes_own_items else self._built_items
         items = good_items(request)
+        items.held_out_values = held_out = self._held_out_reader(request)
         if items.facts.rows or self.may_be_empty:
             return items
         spares = self._spare_rows(request)
@@ -112,7 +116,7 @@ class BatchBuilder:
             row = int(spares[(request[0] + attempt * _GOLDEN_STEP) % len(spares)])
             if substitute := good_items(request.of_rows([row], is_substitute=True)):
                 substitute.facts.skipped_rows = items.facts.skipped_rows
-                substitute.facts.substitutes = 1
+                substitute.facts.substitutes, substitute.held_out_values = 1, held_out
                 return substitute
         raise FastioError(
             f"rows {request[:8]} are bad, and so is every substitute that was tried; the causes "
@@ -276,6 +280,25 @@ class BatchBuilder:
             part = bisect_right(self._first_numbers, number) - 1
             by_part[part][position] = number - self._first_numbers[part]
         return by_part
+
+    def _held_out_reader(self, request: Request) -> HeldOutValues | None:
+        return partial(self._held_out_values, request) if self._borrows_texts else None
+
+    def _held_out_values(self, request: Request, column: str) -> frozenset[Any]:
+        if not self._knows_training_rows(request):
+            raise _unknown_training_rows("the source of a prompt")
+        training, numbers = self.training, self.row_map.numbers
+        if training.rows is not None:
+            numbers = training.rows if numbers is None else numbers[training.rows]
+        if numbers is None:
+            return frozenset()
+        if column not in training.held_out_values:
+            trained, values = self.distinct_numbers(numbers), set()
+            for first, source in dict(zip(self._first_draws, self.sources, strict=True)).items():
+                rows = np.setdiff1d(np.arange(len(source.corpus)), trained - first)
+                values.update(source.corpus.extra_values(column, rows.tolist()))
+            training.held_out_values[column] = frozenset(values)
+        return training.held_out_values[column]
 
     def _knows_training_rows(self, request: Request) -> bool:
         return self.training.is_known or request.drawable_rows == self.row_count

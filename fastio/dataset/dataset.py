@@ -97,6 +97,9 @@ class SpeechDataset(Dataset[Item]):
         torch.Size([80, 163])
     """
 
+    borrows_texts = False
+    """Whether extra columns hold other rows' texts, which a collate function must check."""
+
     def __init__(
         self,
         source: Any,

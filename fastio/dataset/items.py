@@ -1,7 +1,7 @@
 """What a `SpeechDataset` returns: a finished batch that can also be read as single items."""
 
 from collections import UserList
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import torch
@@ -13,6 +13,9 @@ MARK = "fastio_padding"
 
 specially_padded_keys: set[str] = set()
 """Those that some item in this process does not simply pad with zeros."""
+
+HeldOutValues = Callable[[str], frozenset[Any]]
+"""From an extra column's name to its values in the rows that are not in training."""
 
 
 class Item(dict[str, Any]):
@@ -52,6 +55,8 @@ class Item(dict[str, Any]):
 class OwnItems(list[Any]):
     """The items that a subclass's `__getitem__` made."""
 
+    held_out_values: HeldOutValues | None = None
+
     def __init__(self, items: Iterable[Any], facts: BatchFacts) -> None:
         super().__init__(items)
         self.facts = facts
@@ -59,6 +64,9 @@ class OwnItems(list[Any]):
 
 class SpeechItems(UserList[Item]):
     """`collate` takes `batch` as it is. Any other collate function sees a list of items."""
+
+    held_out_values: HeldOutValues | None = None
+    """Given if the dataset `borrows_texts`."""
 
     def __init__(self, batch: Batch) -> None:
         self.batch = batch

@@ -64,7 +64,9 @@ class SpeechView:
 
     @property
     def borrows_rows(self) -> bool:
-        """Whether a row may bring another with it, as its reference or substitute."""
+        """Whether a row may bring another with it, as its reference, prompt or substitute."""
+        if any(part.borrows_texts for part in self.parts):
+            return True
         return any(each.skip_log or each.draws_references for each in self.sources)
 
     def train_on(self, rows: Rows | None, *, is_known: bool = True) -> None:
@@ -72,7 +74,7 @@ class SpeechView:
         groups, training = self.builder.groups_within(rows), self.builder.training
         for part, each in groups.items():
             each.refuse_lone_rows(self.sources[part].corpus)
-        training.rows, training.groups = rows, groups
+        training.rows, training.groups, training.held_out_values = rows, groups, {}
         training.is_known = is_known or all(part.all_rows_in_training for part in self.parts)
 
     def lengths(self, *, with_tokens: bool) -> NDArray[np.float64]:

@@ -48,7 +48,8 @@ def prepare_data_loader(
         if getattr(accelerator, name) and accelerator.num_processes > 1:
             raise SettingError(f"a Loader that plans its batches shards them itself; unset {name}")
     shard_by_replica(accelerator, data_loader)
-    was_measured = data_loader.length_was_read and data_loader.observer is None
+    measured_sizes = data_loader.batch_sampler.cursor.measured_world_sizes
+    was_measured = max(measured_sizes, default=1) > 1 and data_loader.observer is None
     data_loader.observer = AccelerateLink(accelerator, was_measured=was_measured)
     data_loader.use_stateful_dataloader = accelerator.use_stateful_dataloader
     places = accelerator.device_placement if device_placement is None else device_placement

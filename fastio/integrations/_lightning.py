@@ -46,6 +46,12 @@ def _keeping_samplers(loaders: Sequence[Any], strategy: Any) -> Iterator[None]:
             continue
         if share := getattr(strategy, "distributed_sampler_kwargs", None):
             shard_as(loader, share["rank"], share["num_replicas"], processes=strategy.world_size)
+        try:
+            sampler.cursor.require_same_length()
+        except SettingError as error:
+            raise SettingError(
+                f"{error}. In configure_optimizers, use self.trainer.estimated_stepping_batches"
+            ) from None
         replaceable = ["sampler"] if sampler.settings.drop_last else ["sampler", "drop_last"]
         arguments = {
             "__pl_saved_args": (),

@@ -5,11 +5,12 @@ the program's own, whenever a single rank used a Loader alone.
 """
 
 import hashlib
+import logging
 import os
 import sys
 import time
 import warnings
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -23,12 +24,16 @@ from fastio.batching.ranks import has_left_process_group, has_process_group, res
 from fastio.errors import FastioWarning, SettingError
 
 _SEED_WAIT_SECONDS = 60.0
-_PEER_WAIT_SECONDS = 30.0
+_PATIENCE_SECONDS = 30.0
 _MAX_POLL_SECONDS = 0.02
+_ALL_ROWS = "For all the rows on one rank, pass world_size=1"
+
+_logger = logging.getLogger("fastio")
 
 # Counted by the loader's name. Ranks that run the same program keep the same counts.
 _seeds_used: Counter[str] = Counter()
 _passes_ended: Counter[str] = Counter()
+_begun: defaultdict[str, set[str]] = defaultdict(set)  # Seeds and starting points.
 
 
 @dataclass
@@ -77,15 +82,17 @@ class SharedSeed:
 
 
 class PassCheck:
-    """Raises before a pass ends if the other ranks are not taking the rest of its rows.
+    """Raises if the other ranks are shown not to be taking the rest of a pass's rows.
 
-    A pass that is left early is not checked, so one rank may look at as many batches as it likes.
-    Each rank reports one step before it waits, since its pass may be a step longer than another's.
+    In its first steps, and ever more rarely, it compares with the next rank and waits for nothing.
+    So a run that is stopped early is checked too, and one rank may look at batches by itself.
+    Before its last batch it waits for all ranks. Each reports one step before it waits, since its
+    pass may be a step longer than another's.
     """
 
     def __init__(self, cursor: Cursor, this_pass: Pass) -> None:
         self._rank, self._world_size = cursor.ranks()
-        if self._world_size > 1 and cursor.given_ranks == (None, None) and has_left_process_group():
+        if cursor.given_ranks == (None, None) and has_left_process_group():
             raise SettingError(
                 f"the process group has been destroyed, but the launcher's variables still give "
                 f"this process only 1/{self._world_size} of the rows. For all of them, pass "
@@ -94,34 +101,57 @@ class PassCheck:
         self._store = _store_of(self._rank, self._world_size)
         self._pass, self._process = this_pass, os.getpid()
         self._key: str | None = None
+        self._is_refused = False
         if self._store is None:
             return
-        start = this_pass.start
-        self._name = _digest(cursor.planner.fingerprint)
+        start, self._name = this_pass.start, _digest(cursor.planner.fingerprint)
         self._place = f"after {sum(steps for _, steps in start.progress)} steps"
+        self._choices = {"start": self._place}
         if cursor.planner.settings.shuffle:  # Otherwise all epochs have the same batches.
             self._place = f"epoch {start.epoch} of seed {cursor.seed}, {self._place}"
+            self._choices = {"seed": f"seed {cursor.seed}", "start": self._place}
+        for choice in self._choices.values():
+            _begun[self._name].add(choice)
+            self._store.set(f"begun/{self._name}/{self._rank}/{choice}", "1")
         self._store.add(f"running/{self._name}", 1)
+        self._store.set(f"waiting/{self._rank}", "")
 
     def before_next_batch(self) -> None:
         this_pass = self._pass
         if self._store is None or (this_pass.is_peek and this_pass.batch_count):
             return
-        left = this_pass.batch_count - this_pass.delivered
+        done, left = this_pass.delivered, this_pass.batch_count - this_pass.delivered
         if left <= 2 and self._key is None:
             self._report()
-        if left <= 1 and this_pass.batch_count:
-            store, self._store = self._store, None
-            # A rank 0 that hosts the store takes it along when it ends, having seen all reports.
-            with suppress(RuntimeError):
-                self._compare(store)
+        # A rank 0 that hosts the store takes it along when it ends, having seen all reports.
+        with suppress(RuntimeError):
+            if left <= 1 and this_pass.batch_count:
+                store, self._store = self._store, None
+                self._compare_with_all(store)
+            elif done == 1:
+                for kind, choice in self._choices.items():
+                    self._store.set(f"latest/{self._name}/{self._rank}/{kind}", choice)
+            elif done.bit_count() == 1:
+                self._compare_with_next()
 
     def leave(self) -> None:
         is_live = not sys.is_finalizing() and self._process == os.getpid() and has_process_group()
         if self._store is not None and self._key is None and is_live:
             with suppress(RuntimeError):
                 self._store.add(f"running/{self._name}", -1)
+                if not self._is_refused:  # The other ranks are to see the same mismatch.
+                    self._store.set(f"latest/{self._name}/{self._rank}/start", "")
         self._store = None
+
+    def _compare_with_next(self) -> None:
+        """A rank that is ahead has begun this pass; one behind is in a pass that this one began."""
+        store, other = self._store, (self._rank + 1) % self._world_size
+        for kind, own in self._choices.items():
+            theirs = _read(store, f"latest/{self._name}/{other}/{kind}")
+            is_new = theirs and theirs not in _begun[self._name]
+            if is_new and not store.check([f"begun/{self._name}/{other}/{own}"]):
+                self._is_refused = True
+                raise _mismatch(f"Rank {self._rank} is at {own}, and rank {other} at {theirs}")
 
     def _report(self) -> None:
         self._key = f"pass/{self._name}/{_passes_ended[self._name]}"
@@ -130,30 +160,58 @@ class PassCheck:
         self._store.add(self._key, 1)
         self._store.add(f"running/{self._name}", -1)
 
-    def _compare(self, store: Any) -> None:
-        world_size, alike_key = self._world_size, f"{self._key}/{self._place}"
-        # Rank 0 is often late for good reason, such as saving a checkpoint.
-        seconds = store.timeout.total_seconds() / 2 if self._rank else _PEER_WAIT_SECONDS
-        _wait_until(lambda: store.add(self._key, 0) >= world_size, seconds)
-        # Read against the order of writing, so that a rank that reports meanwhile is not missed.
-        running = store.add(f"running/{self._name}", 0)
-        reported = store.add(self._key, 0)
-        if store.add(alike_key, 0) < reported:
-            raise SettingError(
-                f"the ranks are not in the same epoch, so some rows came twice and others never. "
-                f"Rank {self._rank} began this pass at {self._place}, but another rank did not. "
-                "Give every rank the same seed, set_epoch and load_state_dict"
-            )
-        if running + reported < world_size:
+    def _compare_with_all(self, store: Any) -> None:
+        alike_key, size = f"{self._key}/{self._place}", self._world_size
+        have_all_ended = _wait_until(lambda: store.add(self._key, 0) >= size, _PATIENCE_SECONDS)
+        if not have_all_ended and (cause := self._await_absent_ranks(store)):
             for key in (self._key, alike_key):
                 store.add(key, -1)
             _passes_ended[self._name] -= 1
-            raise SettingError(
-                f"this Loader gives rank {self._rank} only its share of the rows, but after "
-                f"{seconds:g} s just {running + reported} of the {world_size} ranks are iterating "
-                "one with the same rows and settings. For all the rows on one rank, pass "
-                "world_size=1. If the other ranks are only late, put a barrier before the loop"
+            raise SettingError(f"{self._describe_share()}, but {cause}. {_ALL_ROWS}")
+        # Read against the order of writing, so that a rank that reports meanwhile is not missed.
+        reported = store.add(self._key, 0)
+        if store.add(alike_key, 0) < reported:
+            raise _mismatch(
+                f"Rank {self._rank} began this pass at {self._place}, but another rank did not"
             )
+
+    def _await_absent_ranks(self, store: Any) -> str | None:
+        """Why they will not come, or None once all have begun. Being late proves nothing."""
+
+        def have_all_begun() -> bool:
+            running = store.add(f"running/{self._name}", 0)
+            return bool(running + store.add(self._key, 0) >= self._world_size)
+
+        if have_all_begun():
+            return None
+        share, own_key = self._describe_share(), f"waiting/{self._rank}"
+        _logger.warning("%s, and is waiting for ranks that have not begun. %s", share, _ALL_ROWS)
+        seconds = store.timeout.total_seconds()
+        deadline, cause = time.monotonic() + seconds, None
+        store.set(own_key, self._name)
+        while not (cause or _wait_until(have_all_begun, min(_PATIENCE_SECONDS, 1))):
+            theirs = _read(store, f"waiting/{(self._rank + 1) % self._world_size}")
+            if theirs and theirs not in _begun:  # The key stays, to have that rank refused too.
+                return "another rank is waiting in a Loader with other rows or settings"
+            if time.monotonic() > deadline:
+                cause = f"other ranks have not begun in the group's time-out of {seconds:g} s"
+        store.set(own_key, "")
+        return cause
+
+    def _describe_share(self) -> str:
+        return f"this Loader gives rank {self._rank} only 1/{self._world_size} of the rows"
+
+
+def _mismatch(evidence: str) -> SettingError:
+    return SettingError(
+        "the ranks are not in the same epoch, so some rows come twice and others never. "
+        f"{evidence}. Give every rank the same seed (without its rank added), set_epoch and "
+        "load_state_dict"
+    )
+
+
+def _read(store: Any, key: str) -> str:
+    return str(store.get(key).decode()) if store.check([key]) else ""
 
 
 def _store_of(rank: int, world_size: int) -> Any:

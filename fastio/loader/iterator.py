@@ -111,6 +111,7 @@ def planned_pass(
     reads_files: bool,
 ) -> Iterator[Result]:
     """Starts the cursor's next pass. `reads_files` says that the rows' lengths come from files."""
+    cursor.require_same_length()
     plan, this_pass = cursor.begin(skipped_steps)
     check = None
     try:

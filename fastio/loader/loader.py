@@ -233,7 +233,6 @@ class Loader(DataLoader[Any]):
         self._gpu: gpu.Gpu | None = None
         self._pinned: PinnedMemory | None = None
         self.observer: PassObserver | None = None
-        self.length_was_read = False
         self._skipped_steps = 0
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
@@ -242,9 +241,13 @@ class Loader(DataLoader[Any]):
         return LoaderIterator(results, self._stats, self._budget, self.__len__)
 
     def __len__(self) -> int:
-        if (planner := self._order.planner) is not None:
-            self.length_was_read = planner.world_size > 1
         return max(super().__len__() - self._skipped_steps, 0)
+
+    def __bool__(self) -> bool:
+        """`if loader:` does not count as reading the length."""
+        if (planner := self._order.planner) is None or planner.settings.drop_last:
+            return len(self) > 0
+        return planner.cursor.planner.row_count > 0
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), **dict.fromkeys(["_workers", "_pinned", "_iterator", "observer"])}

@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import subprocess
 import sys
 
@@ -256,10 +257,23 @@ def test_a_loader_is_made_before_a_later_node_knows_its_ranks(launch_with, monke
     monkeypatch.setattr("torch.cuda.device_count", lambda: 8)
     options = {"lengths": range(32), "batch_size": 2, "threads": True}
     loader = Loader(range(32), **options)
-    assert local_world_size() == 8
+    assert (local_world_size(), len(loader)) == (8, 1)
     with pytest.raises(SettingError, match="pass rank and world_size"):
         list(loader)
     assert len(list(Loader(range(32), **options, rank=11, world_size=16))) == 1
     assert len(list(Loader(range(32), **options, world_size=1))) == 16
     launch_with("RANK=11")
     assert len(list(loader)) == 1
+
+
+def test_a_length_that_was_read_before_the_other_ranks_started_is_refused(launch_with):
+    measured, tested = (Loader(range(32), 2, lengths=range(32)) for _ in range(2))
+    assert len(measured) == 16
+    assert tested
+    copy = pickle.loads(pickle.dumps(measured))
+    launch_with("LOCAL_RANK=0 NODE_RANK=0 WORLD_SIZE=2")
+    for loader in (measured, copy):
+        assert len(loader) == 8
+        with pytest.raises(SettingError, match=r"when 1 rank\(s\) shared the rows, and now 2"):
+            next(iter(loader))
+    assert len(list(tested)) == 8

@@ -43,6 +43,21 @@ def test_slow_ranks_are_not_refused(seen):
         assert flat(shares) == ALL_ROWS
 
 
+def test_a_rank_that_begins_late_is_waited_for(seen):
+    for shares in zip(*seen("torch.late_ranks"), strict=True):
+        assert flat(shares) == ALL_ROWS
+
+
+def test_ranks_with_other_settings_are_refused_without_waiting_for_the_time_out(seen):
+    assert all("other rows or settings" in message for message in seen("torch.other_settings"))
+
+
+def test_other_seeds_or_epochs_are_refused_in_the_first_steps(seen):
+    for rank, (seeds, epochs) in enumerate(seen("torch.stopped_early")):
+        assert f"Rank {rank} is at seed {42 + rank}, and" in seeds
+        assert f"Rank {rank} is at epoch {rank} of seed 0" in epochs
+
+
 def test_a_rank_that_is_a_step_short_holds_up_no_collective(seen):
     assert flat(seen("torch.uneven")) == ALL_ROWS
 

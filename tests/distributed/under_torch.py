@@ -2,6 +2,7 @@
 
 import time
 import warnings
+from datetime import timedelta
 from itertools import islice
 from unittest import mock
 
@@ -133,8 +134,12 @@ def run_disagreements(job):
 
 def run_alone(job):
     loader = job.loader(shuffle=False)
-    with mock.patch.object(agreement, "_PEER_WAIT_SECONDS", 0.1):
+    store = torch.distributed.distributed_c10d._get_default_store()
+    usual = store.timeout
+    store.set_timeout(timedelta(seconds=1))
+    with mock.patch.object(agreement, "_PATIENCE_SECONDS", 0.1):
         refusal = refusal_of(loader) if job.rank == 0 else None
+    store.set_timeout(usual)
     whole = rows_of(job.loader(shuffle=False, world_size=1)) if job.rank == 0 else None
     torch.distributed.barrier()
     return {"refusal": refusal, "whole": whole, "together": in_step(loader)}
@@ -143,7 +148,7 @@ def run_alone(job):
 def run_slow_ranks(job):
     """Neither a late rank 0 nor a rank with slow steps is taken for one that is absent."""
     loader = job.loader(shuffle=False)
-    with mock.patch.object(agreement, "_PEER_WAIT_SECONDS", 0.1):
+    with mock.patch.object(agreement, "_PATIENCE_SECONDS", 0.1):
         batches = iter(loader)
         first = next(batches)
         torch.distributed.barrier()
@@ -151,6 +156,43 @@ def run_slow_ranks(job):
         slow = rows_of([first, *batches])
     time.sleep(0.3 * (job.rank == 0))
     return [slow, rows_of(loader)]
+
+
+def run_late_ranks(job):
+    """Each rank in turn begins a short loader long after the others have reached its end."""
+    passes = []
+    with mock.patch.object(agreement, "_PATIENCE_SECONDS", 0.05):
+        for late_rank in range(job.world_size):
+            loader = job.loader(batch_size=32, seed=0)
+            time.sleep(0.5 * (job.rank == late_rank))
+            passes.append(rows_of(loader))
+    return passes
+
+
+def run_other_settings(job):
+    with mock.patch.object(agreement, "_PATIENCE_SECONDS", 0.1):
+        return refusal_of(job.loader(batch_size=10 + job.rank, seed=0))
+
+
+def run_stopped_early(job):
+    """Runs of four steps. A mismatch is refused on all ranks at the same step."""
+
+    def refusal(loader):
+        try:
+            in_step(islice(loader, 4))
+        except SettingError as error:
+            return str(error)
+        finally:
+            torch.distributed.barrier()
+
+    other_epochs = job.loader(batch_size=2, seed=0)
+    other_epochs.set_epoch(job.rank)
+    refusals = [refusal(job.loader(batch_size=3, seed=42 + job.rank)), refusal(other_epochs)]
+    # Without collectives, one rank runs ahead through Loaders with new seeds.
+    time.sleep(0.2 * job.rank)
+    for seed in range(3):
+        list(islice(job.loader(batch_size=4, seed=seed), 5))
+    return refusals
 
 
 def run_uneven(job):

@@ -1,4 +1,7 @@
+import os
+import subprocess
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
@@ -135,3 +138,23 @@ def test_deepspeed_is_told_a_number_for_batches_of_varying_sizes(tmp_path, monke
         strategy._init_config_if_needed()
         strategy.init_deepspeed()
     assert sizes == [1, 3]
+
+
+OWN_LAUNCHER = """
+import sys, types, torch, fastio
+from tests.distributed.under_lightning import Recorder, trainer
+sampler = fastio.BucketSampler(range(32), batch_size=2)
+loader = torch.utils.data.DataLoader([{"index": row} for row in range(32)], batch_sampler=sampler)
+len(loader)
+trainer(types.SimpleNamespace(world_size=2, folder=sys.argv[1])).fit(Recorder(), loader)
+"""
+
+
+def test_a_length_read_before_lightning_starts_the_ranks_is_refused(tmp_path):
+    (script := tmp_path / "train.py").write_text(OWN_LAUNCHER)
+    environment = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[2])}
+    command = [sys.executable, script, tmp_path]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=300)
+    assert done.returncode != 0
+    assert "read when 1 rank(s) shared the rows, and now 2" in done.stderr
+    assert "estimated_stepping_batches" in done.stderr

@@ -5,7 +5,7 @@ import os
 import pytest
 import torch
 import transformers
-from torch.utils.data import ConcatDataset, Subset
+from torch.utils.data import ConcatDataset, DataLoader, Subset, SubsetRandomSampler, random_split
 
 import fastio
 from fastio.errors import SettingError
@@ -175,3 +175,36 @@ def test_a_rows_own_language_comes_before_the_processors(records):
     with pytest.raises(fastio.FastioError, match="no token for 'rus'; pass language="):
         languages(["hi", "rus"])
     assert languages(["ru", "dv"], language="si") == ["<|si|>"] * 2
+
+
+def prompts_in(processor, batches):
+    """The numbers of the clips whose texts are prompts."""
+    prompts = (
+        processor.decode(row).partition("<|startoftranscript|>")[0]
+        for batch in batches
+        for row in batch["decoder_input_ids"]
+    )
+    return sorted(int(prompt.split()[2]) for prompt in prompts if prompt)
+
+
+def test_a_held_out_rows_text_is_never_a_prompt(processor, model, records):
+    dataset = speech_dataset(fastio.Corpus.from_records(records), processor, prompts=1)
+    collate = collator(model, dataset)
+    train, _ = random_split(dataset, [8, 4], torch.Generator().manual_seed(0))
+    rows = train.indices
+    expected = [row for row in range(12) if row in rows and row + 2 in rows]
+    assert 0 < len(expected) < sum(row >= 2 for row in rows)
+    halves = ConcatDataset([Subset(dataset, rows[:3]), Subset(dataset, rows[3:])])
+    weights = [float(row in rows) for row in range(12)]
+    for loader in (
+        fastio.Loader(train, 4, collate_fn=collate),
+        fastio.Loader(train, 4, collate_fn=collate, threads=False, num_workers=1),
+        fastio.Loader(halves, 4, collate_fn=collate),
+        fastio.Loader(dataset, 4, sampler=SubsetRandomSampler(rows), collate_fn=collate),
+        fastio.Loader(dataset, 4, True, weights=weights, collate_fn=collate),
+    ):
+        assert sorted(set(prompts_in(processor, loader))) == expected
+    with pytest.raises(SettingError, match="source of a prompt could be a held-out row"):
+        list(DataLoader(train, 4, collate_fn=collate))
+    whole = speech_dataset(dataset.corpus, processor, prompts=1, all_rows_in_training=True)
+    assert prompts_in(processor, DataLoader(whole, 4, collate_fn=collate)) == list(range(10))

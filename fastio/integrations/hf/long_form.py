@@ -5,6 +5,7 @@ what both need as extra columns, and a collate function draws which of them it g
 """
 
 import random
+import zlib
 from collections import Counter
 from dataclasses import dataclass
 from typing import Any
@@ -16,7 +17,7 @@ from fastio.corpus import Corpus
 from fastio.dataset import collate
 from fastio.errors import SettingError
 
-COLUMNS = ("timed_tokens", "earlier_tokens", "timed_seconds")
+COLUMNS = ("timed_tokens", "earlier_tokens", "timed_seconds", "text_checksum", "earlier_checksum")
 
 _TICK_SECONDS, _LAST_TICK = 0.02, 1500
 _FRAME_SECONDS = 0.01
@@ -58,7 +59,10 @@ class LongForm:
             words = iter(tokenizer(texts, add_special_tokens=False)["input_ids"])
             timed += [self._timed(parts, words) for parts in rows]
         earlier = [timed[row] if row >= 0 else np.zeros(0, np.int32) for row in _earlier(corpus)]
-        for name, values in zip(COLUMNS, (timed, earlier, corpus.durations.tolist()), strict=True):
+        # They tell whose text a prompt is, however the rows are filtered, split or concatenated.
+        checksums = (list(map(zlib.crc32, column)) for column in (timed, earlier))
+        columns = (timed, earlier, corpus.durations.tolist(), *checksums)
+        for name, values in zip(COLUMNS, columns, strict=True):
             corpus = corpus.with_column(name, values)
         return corpus
 
@@ -97,7 +101,14 @@ class DrawnLabels:
 
     def __call__(self, items: Any) -> dict[str, Any]:
         batch: dict[str, Any] = collate(items)
-        columns = (_rows(batch, name) for name in ("tokens", "timed_tokens", "earlier_tokens"))
+        columns = [_rows(batch, name) for name in ("tokens", "timed_tokens", "earlier_tokens")]
+        if self.form.prompts:
+            if not getattr(items, "held_out_values", None):
+                raise SettingError("prompts need a batch's items just as speech_dataset gives them")
+            held_out = items.held_out_values("text_checksum")
+            for position, checksum in enumerate(batch["earlier_checksum"].tolist()):
+                if checksum in held_out:
+                    columns[-1][position] = []
         heard = (batch["features_lens"].numpy() * _FRAME_SECONDS).tolist()
         stretches = map(_stretch, heard, batch["timed_seconds"].tolist())
         rows = list(map(self._drawn, items.random_keys, stretches, *columns))

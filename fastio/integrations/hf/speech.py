@@ -57,7 +57,9 @@ def speech_dataset(
     elif language or task or timestamps or prompts:
         raise SettingError("language, task, timestamps and prompts are for Whisper")
     features = Features.from_transformers(processor)
-    return SpeechDataset(source, features=features, tokenizer=tokenizer, **options)
+    dataset = SpeechDataset(source, features=features, tokenizer=tokenizer, **options)
+    dataset.borrows_texts = prompts > 0
+    return dataset
 
 
 def _with_long_form(

@@ -186,7 +186,9 @@ def _size_schedule(model: Any, setup_optimization: Any, *args: Any, **kwargs: An
         return setup_optimization(*args, **kwargs)
     trainer = model._trainer
     ranks = trainer.num_devices * trainer.num_nodes if trainer else 1
-    rows = range(len(loader) * ranks)
+    # Not `len`, since recipes come here once before the trainer has started the other ranks.
+    cursor = loader.batch_sampler.cursor  # type: ignore[union-attr]
+    rows = range(cursor.planner.step_count(0, cursor.given_ranks[1] or ranks) * ranks)
     model._train_dl = SimpleNamespace(dataset=rows, batch_size=1, drop_last=False)
     try:
         return setup_optimization(*args, **kwargs)

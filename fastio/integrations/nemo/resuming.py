@@ -21,7 +21,7 @@ class TrainingLoader(Loader):
             # length, so a corrected transcript passes and a changed list of rows does not.
             super().load_state_dict({**state, "corpus": None})
         except SettingError as error:
-            if "other data or settings" not in str(error):
+            if error.kind != "changed":
                 raise
             cause = str(error).partition(". ")[0]
             if self.exact_resume and state["progress"]:

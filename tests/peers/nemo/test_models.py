@@ -242,3 +242,14 @@ def test_the_allocator_is_set_as_by_nemos_own_loader(folder, monkeypatch, fields
     ours, settings[:] = [*settings], []
     model.setup_training_data(config)
     assert ours == settings == ["expandable_segments:True"] * (fields == {"use_lhotse": True})
+
+
+def test_the_schedule_may_be_set_up_before_the_other_ranks_start(folder, monkeypatch):
+    model = transducer(folder)
+    trainer_for(model, devices=2)
+    loaders = attach(model, data_config(folder, batch_size=2))
+    model.setup_optimization()
+    assert model._scheduler["scheduler"].max_steps == 3
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    monkeypatch.setenv("RANK", "0")
+    assert len(list(loaders.train)) == 3
