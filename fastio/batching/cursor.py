@@ -179,6 +179,8 @@ class Cursor:
         if loaded and loaded.epoch == epoch:
             return loaded
         outer = None if is_named else self._running()
+        if outer and outer.is_peek and outer.world_size > 1:
+            return outer.start  # One rank alone may have peeked, and kept its iterator.
         # Each peek inside a loop shows another batch.
         return Position(epoch + outer.dropped_inner_passes if outer else epoch)
 

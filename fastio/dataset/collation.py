@@ -61,7 +61,7 @@ def finishing(
     if isinstance(collate_fn, Finisher) and collate_fn == Finisher(
         collate_fn.collate_fn, pad_values, transform
     ):
-        return collate_fn  # Lightning has read all three from a Loader, to build another.
+        return collate_fn  # A trainer has read all three from a Loader, to build another.
     if collate_fn is None and is_batched and (pads or pad_values):
         collate_fn = collate
     if pad_values and collate_fn is not collate:

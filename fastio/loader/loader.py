@@ -255,6 +255,8 @@ class Loader(DataLoader[Any]):
     def __setattr__(self, name: str, value: Any) -> None:
         if name in _FIXED_OPTIONS and name in vars(self):
             raise SettingError(f"{name} cannot be changed once the Loader is made")
+        if name == "worker_init_fn" and value is not None and self._uses_threads:
+            return  # Trainers give every loader one, and would rebuild this one with processes.
         super().__setattr__(name, devices.checked_device(value) if name == "device" else value)
         if name in WORKER_ATTRIBUTES:
             self._workers = None

@@ -20,7 +20,7 @@ from fastio.loader.windowed import window_planner
 
 def save_state(planner: BucketSampler | None, speech: SpeechView | None) -> dict[str, Any]:
     if planner is None:
-        return {}  # Not an error, since Lightning asks every loader that has the method.
+        return {}  # Not an error, since trainers ask every loader that has the method.
     return {**planner.state_dict(), "corpus": speech.fingerprint if speech else None}
 
 

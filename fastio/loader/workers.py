@@ -41,9 +41,6 @@ WORKER_ATTRIBUTES = frozenset(_PROCESS_OPTIONS) | {"max_prefetch_bytes", "device
 def chooses_threads(
     threads: bool | None, dataset: Any, *, is_speech: bool, worker_init_fn: Any, context: Any
 ) -> bool:
-    # Lightning gives every loader this function, to seed any worker processes.
-    if getattr(getattr(worker_init_fn, "func", None), "__name__", "") == "pl_worker_init_function":
-        worker_init_fn = None
     # These two mean nothing to threads, so asking for either is asking for processes.
     wants_processes = worker_init_fn is not None or context is not None
     if threads is None:

@@ -20,10 +20,10 @@ def test_a_look_on_one_rank_costs_the_epoch_no_row(seen, case):
     assert flat(rank[case] for rank in seen("torch.looks")) == ALL_ROWS
 
 
-def test_a_loop_of_looks_goes_through_the_epochs(seen):
-    first, second = zip(*seen("torch.loop_of_looks"), strict=True)
-    assert flat(first) == flat(second) == ALL_ROWS
-    assert first != second
+def test_a_loop_of_looks_moves_on_with_the_ranks_in_step(seen):
+    steps = [flat([batches]) for batches in zip(*seen("torch.loop_of_looks"), strict=True)]
+    assert all(len(set(rows)) == len(rows) for rows in steps)
+    assert len(set(map(str, steps))) > 3
 
 
 def test_ranks_in_different_epochs_get_an_error_if_that_changes_their_batches(seen):

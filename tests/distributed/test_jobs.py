@@ -62,9 +62,8 @@ def test_resuming_from_every_step_gives_the_same_bytes(seen):
     for rank in ranks:
         assert rank["states"] == ranks[0]["states"]
         steps = len(rank["states"])
-        for done, batches in enumerate(rank["resumed"][:-1], 1):
+        for done, batches in enumerate(rank["resumed"], 1):
             assert batches == rank["expected"][done : steps + 1]
-        assert rank["resumed"][-1][:-1] == rank["expected"][steps:]
 
 
 def test_another_world_size_deals_out_the_rest(seen):
@@ -140,7 +139,7 @@ def test_evaluate_gives_the_same_metrics_as_on_one_rank(seen):
         alone = run_evaluate(Job(seen.folder))
     finally:
         torch.set_num_threads(threads)
-    assert [rows for rows, _, _ in alone] == [[101] * 3, [101] * 3, [1] * 3]
+    assert [rows for rows, _, _ in alone] == [[101] * 3, [101] * 3, [1] * 3, [6] * 3]
     assert all(rank == alone for rank in seen("transformers.evaluate"))
 
 

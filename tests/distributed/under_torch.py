@@ -117,7 +117,7 @@ def run_looks(job):
 
 def run_loop_of_looks(job):
     loader = job.loader()
-    return [rows_of(next(iter(loader)) for _ in range(len(loader))) for _ in range(2)]
+    return rows_of(next(iter(loader)) for _ in range(16))
 
 
 def run_disagreements(job):

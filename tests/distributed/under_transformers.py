@@ -95,7 +95,13 @@ def run_evaluate(job):
         )
         metrics = trainer.evaluate(speech(job, rows))
         seen.append([metrics[f"eval_{name}"] for name in ("rows", "bytes", "loss")])
-    return seen
+    missing = {**job.records[3], "path": str(job.folder / "missing.wav")}
+    features = fastio.Features.preset("wav2vec2", sample_rate=8000)
+    rows = [*job.records[:3], missing, *job.records[4:7]]
+    damaged = job.dataset(rows, features=features, tokenizer=letters, on_error="skip")
+    trainer.args.per_device_eval_batch_size = 1
+    metrics = trainer.evaluate(damaged)
+    return [*seen, [metrics[f"eval_{name}"] for name in ("rows", "bytes", "loss")]]
 
 
 def run_tensor_parallel(job):

@@ -158,3 +158,17 @@ def test_a_length_read_before_lightning_starts_the_ranks_is_refused(tmp_path):
     assert done.returncode != 0
     assert "read when 1 rank(s) shared the rows, and now 2" in done.stderr
     assert "estimated_stepping_batches" in done.stderr
+
+
+def test_a_loader_keeps_its_threads_when_lightning_seeds_workers(tmp_path, monkeypatch):
+    monkeypatch.setenv("PL_SEED_WORKERS", "1")
+    items = [{"index": row} for row in range(4)]
+    loader = fastio.Loader(
+        items,
+        2,
+        threads=True,
+        transform=lambda batch: {**batch, "index": torch.tensor([os.getpid()])},
+    )
+    job = SimpleNamespace(world_size=1, folder=tmp_path)
+    trainer(job).validate(Recorder(), loader, verbose=False)
+    assert trainer(job).predict(Recorder(), loader) == [[os.getpid()]] * 2  # It is rebuilt.

@@ -36,10 +36,13 @@ class WholeBatches:
 class Evaluation:
     """Follows one evaluation loop. Accelerate reads its two public attributes."""
 
-    def __init__(self, batches: WholeBatches, gather: Callable[[Any], Any]) -> None:
+    def __init__(self, loader: Any, gather: Callable[[Any], Any]) -> None:
         self.end_of_dataloader = False
         self.remainder = 0
-        self._batches = batches
+        self._batches: WholeBatches = loader.batch_sampler
+        self._stats = loader.stats
+        self._substitutes = self._stats()["substitute_rows"]
+        self._is_counted = True
         self._gather = gather
         self._step = -1
         self._rows_of_loss: int | None = None
@@ -47,13 +50,16 @@ class Evaluation:
     def note_step(self, rows: int | None, *, has_loss: bool) -> None:
         self._step += 1
         self.end_of_dataloader = self._step + 1 == len(self._batches)
+        # A batch of nothing but bad rows has a substitute, which is counted in its own turn.
+        before, self._substitutes = self._substitutes, self._stats()["substitute_rows"]
+        self._is_counted = before == self._substitutes and not self._batches.is_repeat(self._step)
         self._rows_of_loss = rows if has_loss else None
 
     def gather(self, values: Any) -> Any:
         if self._rows_of_loss is not None:
             # The loop gathers the loss first, repeated for a batch size that it only assumes.
             values, self._rows_of_loss = values[:1].repeat(self._rows_of_loss), None
-        return self._gather(_emptied(values) if self._batches.is_repeat(self._step) else values)
+        return self._gather(values if self._is_counted else _emptied(values))
 
 
 def _emptied(values: Any) -> Any:

@@ -74,7 +74,7 @@ def _with_long_form(
     extra = options.get("extra") or ()
     if not isinstance(extra, Mapping):
         extra = dict.fromkeys([extra] if isinstance(extra, str) else extra, -1)
-    extra = {**extra, **dict.fromkeys(COLUMNS, -1)}
+    extra = {**extra, **dict.fromkeys(COLUMNS)}  # None, since `DrawnLabels` follows `Speed`.
     return form.with_columns(source, tokenizer), {**options, "extra": extra}
 
 

@@ -160,7 +160,7 @@ class TrainerMixin:
             return loop(dataloader, *args, **kwargs)
         allow_unequal_gathers(self.accelerator)
         usual = self.gather_function, self.args.average_tokens_across_devices
-        self._evaluation = evaluation = Evaluation(batches, self.gather_function)
+        self._evaluation = evaluation = Evaluation(dataloader, self.gather_function)
         # Averaging would make a batch's loss depend on the other ranks' batches, repeats included.
         self.gather_function, self.args.average_tokens_across_devices = evaluation.gather, False
         try:

@@ -58,7 +58,7 @@ def choose_backend(
     if speech is None or speech.makes_own_items:
         raise SettingError(f"{asked[0]} needs the items of a SpeechDataset as it makes them")
     own_fn = finishing(None, pad_values, transform, is_batched=True, pads=True)
-    # Lightning builds a Loader anew from another's attributes, its collate_fn among them.
+    # A trainer builds a Loader anew from another's attributes, its collate_fn among them.
     if collate_fn not in (None, collate, own_fn):
         raise SettingError(f"{asked[0]} does not go with a collate_fn; use transform=")
     if name == "native":
