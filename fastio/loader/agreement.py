@@ -101,7 +101,6 @@ class PassCheck:
         self._store = _store_of(self._rank, self._world_size)
         self._pass, self._process = this_pass, os.getpid()
         self._key: str | None = None
-        self._is_refused = False
         if self._store is None:
             return
         start, self._name = this_pass.start, _digest(cursor.planner.fingerprint)
@@ -139,8 +138,7 @@ class PassCheck:
         if self._store is not None and self._key is None and is_live:
             with suppress(RuntimeError):
                 self._store.add(f"running/{self._name}", -1)
-                if not self._is_refused:  # The other ranks are to see the same mismatch.
-                    self._store.set(f"latest/{self._name}/{self._rank}/start", "")
+                self._store.set(f"latest/{self._name}/{self._rank}/start", "")
         self._store = None
 
     def _compare_with_next(self) -> None:
@@ -150,7 +148,8 @@ class PassCheck:
             theirs = _read(store, f"latest/{self._name}/{other}/{kind}")
             is_new = theirs and theirs not in _begun[self._name]
             if is_new and not store.check([f"begun/{self._name}/{other}/{own}"]):
-                self._is_refused = True
+                if self._key is None:
+                    self._report()  # The other ranks then meet the mismatch at their end.
                 raise _mismatch(f"Rank {self._rank} is at {own}, and rank {other} at {theirs}")
 
     def _report(self) -> None:

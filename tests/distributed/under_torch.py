@@ -121,7 +121,10 @@ def run_loop_of_looks(job):
 
 
 def run_disagreements(job):
-    other_epochs, other_seeds, resumed_alone = (job.loader(seed=s) for s in (1, job.rank, 1))
+    other_epochs, other_seeds, resumed_alone = (
+        job.loader(seed=seed, max_batch_seconds=3 + n / 10)
+        for n, seed in enumerate((1, job.rank, 1))
+    )
     other_epochs.set_epoch(job.rank)
     if job.rank == 0:
         resumed_alone.load_state_dict(
