@@ -1,3 +1,4 @@
+from cpython.bytearray cimport PyByteArray_FromStringAndSize
 from libc.stdint cimport uint32_t, uint64_t
 from libc.string cimport memcpy
 from libcpp.deque cimport deque
@@ -155,7 +156,9 @@ cdef class Store:
         payloads = []
         for row in rows:
             entry = self.native.get().find(key_in(keys, row))
-            payloads.append(bytearray(entry.record.size_bytes) if entry else None)
+            payloads.append(
+                PyByteArray_FromStringAndSize(NULL, entry.record.size_bytes) if entry else None
+            )
             entries.push_back(entry)
             targets.push_back(<char*>payloads[len(payloads) - 1] if entry else NULL)
         damage = self.read_entries(entries, targets)

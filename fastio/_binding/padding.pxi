@@ -1,5 +1,6 @@
 from cpython.buffer cimport PyBUF_C_CONTIGUOUS, PyBuffer_Release, PyObject_GetBuffer
 from libc.stdint cimport int16_t, int32_t
+from libc.string cimport memcpy
 
 
 ctypedef fused padded_number:
@@ -62,4 +63,46 @@ def pad_integer_lists(list rows not None, int64_t pad_id, int64_t multiple):
             if type(value) is not int:
                 return None
             padded[position, column] = value
+    return result
+
+
+def stack_arrays(list arrays not None, int axis, pad_value, Py_ssize_t multiple):
+    """Pads arrays of one type that differ only along `axis`, which counts from the end.
+
+    None for any others. `pad_value` is cast to their type.
+    """
+    first = arrays[0]
+    if type(first) is not np.ndarray or first.ndim < -axis:
+        return None
+    cdef Py_ssize_t place = first.ndim + axis, width = 0
+    dtype, before, after = first.dtype, first.shape[:place], first.shape[place + 1 :]
+    for array in arrays:
+        if type(array) is not np.ndarray or array.dtype != dtype or array.ndim != first.ndim:
+            return None
+        shape = array.shape
+        if first.ndim > 1 and (shape[:place] != before or shape[place + 1 :] != after):
+            return None
+        width = max(width, <Py_ssize_t>shape[place])
+    width += -width % multiple
+    result = np.empty((len(arrays), *before, width, *after), dtype)
+    if not result.size:
+        return result
+    cdef unsigned char[::1] out = result.reshape(-1).view(np.uint8)
+    cdef bytes padded_line = np.full((width, *after), np.array(pad_value).astype(dtype)).tobytes()
+    cdef const char* padding = padded_line
+    cdef Py_ssize_t line_bytes = len(padded_line), lines = len(out) // line_bytes // len(arrays)
+    cdef Py_ssize_t line, own_bytes
+    cdef unsigned char* target = &out[0]
+    cdef Py_buffer row
+    for array in arrays:
+        try:
+            PyObject_GetBuffer(array, &row, PyBUF_C_CONTIGUOUS)
+        except ValueError:
+            PyObject_GetBuffer(np.ascontiguousarray(array), &row, PyBUF_C_CONTIGUOUS)
+        own_bytes = row.len // lines
+        for line in range(lines):
+            memcpy(target, <const char*>row.buf + line * own_bytes, own_bytes)
+            memcpy(target + own_bytes, padding, line_bytes - own_bytes)
+            target += line_bytes
+        PyBuffer_Release(&row)
     return result

@@ -1,4 +1,4 @@
-"""Checks a route to a device against the CPU's values. Its GPU branches have not run on one."""
+"""Checks a route to a device against the CPU's values."""
 
 from typing import Any
 

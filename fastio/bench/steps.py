@@ -1,7 +1,4 @@
-"""Runs steps of a fixed length on a device, and measures how long it idles between them.
-
-`CudaClock` has not run on a GPU.
-"""
+"""Runs steps of a fixed length on a device, and measures how long it idles between them."""
 
 import time
 from collections.abc import Callable, Iterable

@@ -248,10 +248,14 @@ class BatchBuilder:
         clips = pieces[0] if len(pieces) == 1 else Clips.concatenate(pieces, order)
         return clips._replace(members=[places[at][1] for at in order])
 
-    def _own_items(self, request: Request) -> OwnItems:
+    def _own_items(self, request: Request) -> SpeechItems | OwnItems:
         """Each row from its part's `__getitem__`."""
-        by_part = self._rows_by_part(request).items()
-        places = sorted((at, part, row) for part, rows in by_part for at, row in rows.items())
+        by_part = self._rows_by_part(request)
+        if len(self.parts) == 1 and (batch := self.parts[0].stored_batch([*by_part[0].values()])):
+            return SpeechItems(batch._replace(random_keys=self.random_keys(by_part, request)))
+        places = sorted(
+            (at, part, row) for part, rows in by_part.items() for at, row in rows.items()
+        )
         items, kept = [], []
         for position, part, row in places:
             own = request.of_rows(

@@ -17,6 +17,7 @@ from fastio.cache.options import CacheArgument
 from fastio.corpus import Corpus
 from fastio.corpus.store import opening
 from fastio.corpus.table import placement
+from fastio.corpus.table.table import Table
 from fastio.dataset.arguments import first_clips_rate, refuse_long_clips
 from fastio.dataset.references import (
     Groups,
@@ -151,7 +152,7 @@ class ClipSource:
         redraws: Sequence[int] = (),
     ) -> Clips:
         """`groups` stand in for those that references are drawn from. See `Groups.pick`."""
-        listed, count = self.corpus.table.rows(rows), len(rows)
+        listed, count = self._table.rows(rows), len(rows)
         errors: list[FastioError | None] = [None] * count
         extras: list[dict[str, Any] | None] = [None] * count
         if self.declared.extras or self.unreadable or (self.tokens and self.tokens.errors):
@@ -219,6 +220,10 @@ class ClipSource:
         if not windows and self._fits_a_window and get_worker_info() is None:
             everything = partial(self._sources_to_fetch, partial(np.arange, len(self.corpus)))
             self.sources.expect("all", everything, start=False)
+
+    @cached_property
+    def _table(self) -> Table:
+        return self.corpus.table
 
     @cached_property
     def fetches_blocks(self) -> bool:

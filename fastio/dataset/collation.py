@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch.utils.data import default_collate, default_convert
 
 from fastio import _core
@@ -14,6 +15,8 @@ from fastio.dataset.items import MARK, Item, SpeechItems, specially_padded_keys
 from fastio.errors import SettingError
 from fastio.pipeline import Batch, Padding
 from fastio.pipeline.batch import IGNORED_LABEL
+
+_NUMBERS = (int, float, Number, np.number, np.bool_)  # The first two are the quickest to check.
 
 
 def collate(items: Sequence[Any], *, pad_values: Mapping[str, float] | None = None) -> Any:
@@ -95,7 +98,7 @@ def _repadded(batch: Batch, pad_values: Mapping[str, float]) -> dict[str, Any]:
 
 def _collate_values(values: Sequence[Any], pad_values: Mapping[str, float], key: Any) -> Any:
     first = values[0]
-    if isinstance(first, Mapping):
+    if isinstance(first, dict | Mapping):
         return _collate_dicts(values, pad_values)
     if all(map(_is_array, values)):
         axis, value, multiple = (
@@ -155,12 +158,10 @@ def _length(item: Item, key: str) -> int:
 
 def _is_array(value: Any) -> bool:
     if isinstance(value, list):
-        return (
-            not value or isinstance(value[0], Number | np.number | np.bool_) or _is_array(value[0])
-        )
-    if isinstance(value, np.ndarray):
-        return value.ndim > 0 and value.dtype.kind in "biufc"
-    return isinstance(value, torch.Tensor) and value.ndim > 0
+        return not value or isinstance(value[0], _NUMBERS) or _is_array(value[0])
+    if isinstance(value, torch.Tensor):
+        return value.ndim > 0
+    return isinstance(value, np.ndarray) and value.ndim > 0 and value.dtype.kind in "biufc"
 
 
 def _as_tensor(value: Any) -> torch.Tensor:
@@ -176,33 +177,30 @@ def _as_tensor(value: Any) -> torch.Tensor:
     return torch.from_numpy(array.astype(np.float32) if is_untyped else array)
 
 
-def _pad_rows_of_numbers(values: Sequence[Any], padding: Padding) -> torch.Tensor | None:
-    """The quick way for the usual rows: lists of ids, or arrays of one type and one axis."""
-    first = values[0]
-    if padding.value % 1:
-        return None
-    if type(first) is list:
-        ids = _core.pad_integer_lists(list(values), int(padding.value), padding.multiple)
-        return None if ids is None else torch.from_numpy(ids)
+def _pad_natively(values: Sequence[Any], padding: Padding) -> NDArray[Any] | None:
+    """The usual rows: lists of ids, or arrays of one type that differ only in time."""
+    if type(values[0]) is list:
+        is_whole = padding.value % 1 == 0
+        return (
+            _core.pad_integer_lists([*values], int(padding.value), padding.multiple)
+            if is_whole
+            else None
+        )
     try:
         arrays = [each.numpy() if type(each) is torch.Tensor else each for each in values]
     except (RuntimeError, TypeError):  # It needs gradients, is on a GPU, or is bfloat16.
         return None
-    dtype = getattr(arrays[0], "dtype", None)
-    if not all(type(a) is np.ndarray and a.ndim == 1 and a.dtype == dtype for a in arrays):
+    if type(first := arrays[0]) is not np.ndarray or not first.dtype.isnative:
         return None
-    width = max(map(len, arrays))
-    shape = len(arrays), width + -width % padding.multiple
-    batch = np.full(shape, np.array(padding.value).astype(dtype))
-    for position, array in enumerate(arrays):
-        batch[position, : len(array)] = array
-    return torch.from_numpy(batch)
+    if first.dtype.kind not in ("biufc" if padding.value % 1 == 0 else "fc"):
+        return None
+    return _core.stack_arrays(arrays, padding.axis, padding.value, padding.multiple)
 
 
 def _pad_arrays(values: Sequence[Any], padding: Padding, key: Any) -> torch.Tensor:
     """Stacks arrays, padding each axis to the longest."""
-    if (padded := _pad_rows_of_numbers(values, padding)) is not None:
-        return padded
+    if (padded := _pad_natively(values, padding)) is not None:
+        return torch.from_numpy(padded)
     tensors = list(map(_as_tensor, values))
     # An empty list has no type of its own.
     like = next((tensor for tensor in tensors if tensor.numel()), tensors[0])

@@ -31,7 +31,7 @@ from fastio.dataset.wrappers import RowMap
 from fastio.errors import SettingError
 from fastio.features.prosody import Energy, Pitch, start_compiling_pitch
 from fastio.limits import DEFAULT_LIMITS, Limits
-from fastio.pipeline import Outputs
+from fastio.pipeline import Batch, Outputs
 from fastio.pipeline.outputs import UNKNOWN_RATE, TokenFormat
 from fastio.pipeline.segments import FrameExtrasArgument
 from fastio.pipeline.tracks import named_tracks
@@ -294,6 +294,10 @@ class SpeechDataset(Dataset[Item]):
     def release_buffers(self) -> None:
         """Frees the memory that is kept for later batches, and flushes the cache to its disk."""
         self.clip_source.release_buffers()
+
+    def stored_batch(self, rows: list[int]) -> Batch | None:
+        """For the result of `cached`: the items of these rows, collated at once."""
+        return None
 
     def _builder(self, *, makes_own_items: bool) -> BatchBuilder:
         """For any caller but a `Loader`, which has one of its own."""

@@ -114,7 +114,9 @@ class SpeechItems(UserList[Item]):
                 # A copy, since a view would keep the whole batch alive and be pickled with it.
                 item[key] = _row_of(values, position, paddings[key].axis, extents[key])
             elif isinstance(values, torch.Tensor):
-                item[key] = values.numpy().item(position)
+                item[key] = (
+                    values[position].clone() if values.ndim > 1 else values.numpy().item(position)
+                )
             else:
                 item[key] = values[position]
         item.fill_starts = {key: starts[position] for key, starts in self.batch.fill_starts.items()}

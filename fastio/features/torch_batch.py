@@ -64,9 +64,7 @@ class BatchFeatures(FeaturesModule):
 
             is_valid, counts = is_valid[..., None], counts[:, None, None]
             frames = signal.unfold(1, *Framing.of(features)[:2])
-            if features.top_db:  # Silent frames cannot raise a row's maximum.
-                frames = frames * is_valid
-            values = self._transform(frames)
+            values = self._transform(frames, is_valid)
             if features.normalize:
                 values = values - values[:, :1]  # Keeps a constant bin at exactly zero.
                 values = values - (values * is_valid).sum(1, keepdim=True) / counts

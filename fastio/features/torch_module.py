@@ -95,8 +95,8 @@ class FeaturesModule(nn.Module):
         index = index % period
         return signal[..., torch.minimum(index, period - repeats_end - index)]
 
-    def _transform(self, frames: Tensor) -> Tensor:
-        """`[..., frames, bins]`, up to the normalisation."""
+    def _transform(self, frames: Tensor, is_valid: Tensor | None = None) -> Tensor:
+        """`[..., frames, bins]`, up to the normalisation. `is_valid` marks the real frames."""
         features = self.features
         _, mel, dct, _ = self._tables_like(frames)
         if features.remove_dc:
@@ -104,16 +104,19 @@ class FeaturesModule(nn.Module):
         emphasised = frames
         if features.preemphasis and features.preemphasis_scope == "frame":
             previous = torch.cat([frames[..., :1], frames[..., :-1]], -1)
-            emphasised = frames - features.preemphasis * previous
+            emphasised = torch.sub(frames, previous, alpha=features.preemphasis)
+            del previous
 
         values = self._spectrum(emphasised).to(frames.dtype)
         if mel is not None:
             values = values @ mel.T
         if features.log:
-            values = (values + features.log_add).clamp(min=features.log_floor).log()
-            values = values * tables.log_scale(features)
+            values = values + features.log_add if features.log_add else values
+            values = values.clamp(min=features.log_floor).log()
+            values = values if (scale := tables.log_scale(features)) == 1 else values * scale
         if features.top_db:
-            highest = values.amax((-2, -1), keepdim=True)
+            heard = values if is_valid is None else values.where(is_valid, -torch.inf)
+            highest = heard.amax((-2, -1), keepdim=True)
             values = torch.maximum(values, highest - tables.dynamic_range(features))
         if dct is not None:
             values = values @ dct.T
@@ -154,10 +157,13 @@ class FeaturesModule(nn.Module):
             frames = frames.double()
         window = self._tables_like(frames)[0]
         assert window is not None
-        spectrum: Tensor = torch.fft.rfft(frames * window, features.n_fft)
+        spectrum: Tensor = torch.fft.rfft(_windowed(frames, window, features.n_fft or 0))
         if features.power == 1 and not features.power_eps:
             return spectrum.abs()  # Unlike a root, this has a finite gradient in silence.
-        power = spectrum.real.square() + spectrum.imag.square() + features.power_eps
+        real, imaginary = torch.view_as_real(spectrum).unbind(-1)
+        power = real.square().addcmul_(imaginary, imaginary)
+        if features.power_eps:
+            power += features.power_eps
         return power.sqrt() if features.power == 1 else power
 
     def _tables_like(self, like: Tensor) -> list[Tensor | None]:
@@ -171,3 +177,16 @@ class FeaturesModule(nn.Module):
                     for table in (build(self.features) for build in builders)
                 ]
         return self._tables[key]
+
+
+def _windowed(frames: Tensor, window: Tensor, n_fft: int) -> Tensor:
+    """With zeros up to `n_fft`. Without gradients, that takes one pass over the frames."""
+    length = frames.shape[-1]
+    if length == n_fft:
+        return frames * window
+    if frames.requires_grad or torch.compiler.is_compiling():
+        return nn.functional.pad(frames * window, (0, n_fft - length))
+    padded = frames.new_empty(*frames.shape[:-1], n_fft)
+    torch.mul(frames, window, out=padded[..., :length])
+    padded[..., length:] = 0
+    return padded

@@ -10,7 +10,7 @@ from fastio.batching import EpochPlan
 from fastio.batching.budget import Budget
 from fastio.batching.cursor import Cursor
 from fastio.loader.agreement import PassCheck
-from fastio.loader.result import BatchTimeoutError, Result, catching_errors
+from fastio.loader.result import BatchTimeoutError, Result
 from fastio.pipeline import BatchFacts
 
 
@@ -103,26 +103,35 @@ class LoaderIterator:
 
 def planned_pass(
     cursor: Cursor,
-    build: Callable[[EpochPlan], Iterator[Result]],
+    prepare: Callable[[], Callable[[EpochPlan], Iterator[Result]]],
     *,
     skipped_steps: int,
     observer: PassObserver | None,
     stats: Stats,
     reads_files: bool,
 ) -> Iterator[Result]:
-    """Starts the cursor's next pass. `reads_files` says that the rows' lengths come from files."""
+    """The cursor's next pass. A generator, so a bare `iter()` starts nothing and names no epoch.
+
+    `prepare` gives the function that builds a plan's batches. `reads_files` says that the rows'
+    lengths come from files.
+    """
+    build = prepare()
     cursor.require_same_length()
     plan, this_pass = cursor.begin(skipped_steps)
     check = None
     try:
         check = PassCheck(cursor, this_pass) if this_pass.world_size > 1 else None
         with observer.running(plan, this_pass.world_size) if observer else nullcontext():
-            results = catching_errors(build(plan))
+            results = build(plan)
             while True:
                 if check:
                     check.before_next_batch()
-                if (result := next(results, None)) is None:
+                try:
+                    result = next(results)
+                except StopIteration:
                     break
+                except (Exception, KeyboardInterrupt) as error:
+                    result = Result(error=error)
                 if result.error is None:
                     cursor.deliver(this_pass)
                     is_last = this_pass.delivered == this_pass.batch_count
@@ -134,7 +143,7 @@ def planned_pass(
                     is_owed = isinstance(result.error, KeyboardInterrupt | BatchTimeoutError)
                     if isinstance(result.error, KeyboardInterrupt):
                         # It may have stopped the workers. If the caller goes on, so does the plan.
-                        results = catching_errors(build(plan.rest_after(this_pass.delivered)))
+                        results = build(plan.rest_after(this_pass.delivered))
                     elif reads_files and not is_owed:
                         cursor.failed_rows = list(plan[this_pass.delivered])
                     # The error's traceback may keep this iterator long after the loop has ended.

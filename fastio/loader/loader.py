@@ -9,7 +9,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch.utils.data import DataLoader
 
-from fastio.batching import BucketSampler
+from fastio.batching import BucketSampler, EpochPlan
 from fastio.batching.ranks import cores_per_rank
 from fastio.batching.settings import checked_integer
 from fastio.dataset.collation import finishing
@@ -329,12 +329,14 @@ class Loader(DataLoader[Any]):
         return transfer.on_device(results, route, self._pinned)
 
     def _planned_pass(self, planner: BucketSampler) -> Iterator[Result]:
-        """A generator, so that a bare `iter()` starts nothing and the epoch is chosen late."""
-        self._prepare_pass()
-        workers = self._started_workers()
-        yield from planned_pass(
+        def prepare() -> Callable[[EpochPlan], Iterator[Result]]:
+            self._prepare_pass()
+            workers = self._started_workers()
+            return lambda plan: self._on_device(workers.results(plan, planner))
+
+        return planned_pass(
             planner.cursor,
-            lambda plan: self._on_device(workers.results(plan, planner)),
+            prepare,
             skipped_steps=self._skipped_steps,
             observer=self.observer,
             stats=self._stats,

@@ -18,7 +18,7 @@ from fastio.loader.device.gpu import Gpu, made_current
 from fastio.loader.device.pinning import PinnedMemory
 from fastio.loader.prefetch import PrefetchSettings, Threads
 from fastio.loader.processes import Processes
-from fastio.loader.result import Result, catching_errors
+from fastio.loader.result import Result
 from fastio.pipeline import BatchFacts
 
 _PROCESS_OPTIONS = (
@@ -56,7 +56,10 @@ def chooses_threads(
 
 class Workers(Protocol):
     def results(self, requests: Iterable[Any], planner: BucketSampler | None) -> Iterator[Result]:
-        """One for each request, in order. With a planner, `requests` is one of its plans."""
+        """One for each request, in order; it can go on after raising.
+
+        With a planner, `requests` is one of its plans.
+        """
 
     def close(self) -> None: ...
 
@@ -109,7 +112,7 @@ class Inline:
     job: Job
 
     def results(self, requests: Iterable[Any], planner: BucketSampler | None) -> Iterator[Result]:
-        return catching_errors(map(self.job, requests))
+        return map(self.job, requests)
 
     def close(self) -> None:
         if self.job.speech:

@@ -22,6 +22,7 @@ from fastio.dataset.references import Groups, crop_keys
 from fastio.dataset.speech_view import SpeechView
 from fastio.dataset.wrappers import fold
 from fastio.errors import CacheError, SettingError
+from fastio.pipeline import Batch
 from fastio.pipeline.outputs import REFERENCE, ShapeOptions
 from fastio.precomputing.clip_items import ClipItems
 from fastio.precomputing.item_parts import base_key, joined, only
@@ -69,6 +70,11 @@ class CachedSpeechDataset(SpeechDataset):
         [key] = draw.builder.random_keys({draw.part: {0: row}}, draw.request)
         groups = draw.builder.training.groups.get(draw.part, groups)
         return joined(item, self._reference(groups.pick(row, key), key))
+
+    def stored_batch(self, rows: list[int]) -> Batch | None:
+        if not isinstance(self._items, ClipItems) or self.clip_source.draws_references:
+            return None
+        return self._items.batch(rows) if all(map(self._is_stored.item, rows)) else None
 
     @property
     def keeps_labels(self) -> bool:

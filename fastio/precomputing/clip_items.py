@@ -13,16 +13,17 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from fastio import _core
 from fastio.cache import layout
 from fastio.cache.contents import describe_features
 from fastio.cache.keys import ANY_STAMP, KEY_WORDS, STAMP, UNREACHABLE, Keys
 from fastio.cache.layout import Settings
 from fastio.dataset import SpeechDataset
 from fastio.dataset.clip_source import ClipSource
-from fastio.dataset.items import Item
+from fastio.dataset.items import Item, SpeechItems
 from fastio.dataset.row_cache import name_rows, stamp_rows
-from fastio.pipeline import Padding
-from fastio.precomputing.item_bytes import decode_item, encode_item
+from fastio.pipeline import Batch, BatchFacts, Padding
+from fastio.precomputing.item_bytes import decode_batch, decode_item, encode_item
 from fastio.precomputing.item_parts import base_key, joined, length_of, only, without
 from fastio.precomputing.request import CacheRequest, Rows, read_payload
 from fastio.precomputing.stored_outputs import describe_outputs, rounded_keys
@@ -66,7 +67,31 @@ class ClipItems:
     def __call__(self, row: int) -> Any:
         parts = [self._outputs(row)] if self._results else []
         parts += [self._kept_values(row)] if self._kept else []
-        return joined(*parts, self._columns(row), hidden=self._dropped)
+        return joined(*parts, self._columns_of(row), hidden=self._dropped)
+
+    def batch(self, rows: list[int]) -> Batch | None:
+        """Their items, collated at once. None where the rows are not alike, or one is damaged."""
+        stores = [
+            self._results[n] for n in set(map(self._store_of_row.item, rows)) if self._results
+        ]
+        if len(stores) > 1:
+            return None
+        parts = []
+        for settings, keys in stores + [(_KEPT, self._kept_keys)] * bool(self._kept):
+            payloads, damage = self._stores[settings].read(keys, rows)
+            if damage:
+                self._stores.warn_of_damage(damage)
+            if None in payloads or (part := decode_batch(payloads)) is None:
+                return None
+            parts.append(part)
+        batch = Batch({}, {}, {}, [], {}, BatchFacts(len(rows)))
+        for part in [*parts, self._columns(rows)]:
+            taken = {*batch.values, *self._dropped}
+            for key in (key for key in part.values if taken.isdisjoint((key, base_key(key)))):
+                batch.values[key] = part.values[key]
+                if key in part.paddings:
+                    batch.paddings[key], batch.extents[key] = part.paddings[key], part.extents[key]
+        return batch
 
     def lengths(self) -> NDArray[np.int64]:
         """For all the dataset's rows, as `CachedDataset.lengths`."""
@@ -147,7 +172,7 @@ class ClipItems:
 
     def _choose_kept(self, made: Iterable[str]) -> None:
         own = [*self._described, *self._dataset.clip_source.declared.extras]
-        without(dict.fromkeys([*made, *own, *self._columns(int(self._rows[0]))]), self._dropped)
+        without(dict.fromkeys([*made, *own, *self._columns_of(int(self._rows[0]))]), self._dropped)
         self._kept = [key for key in own if key not in made and key not in self._dropped]
         self._kept_keys = self._keys_for(self._kept)
 
@@ -161,7 +186,7 @@ class ClipItems:
         others, source = [name for name in names if name not in audio], self._dataset.clip_source
         has_extras = not source.declared.extras.keys().isdisjoint(others)
         for row in self._rows.tolist() if others else ():
-            values = self._columns(row) | (source.read_extras(row) if has_extras else {})
+            values = self._columns_of(row) | (source.read_extras(row) if has_extras else {})
             read = [[name, values.get(name), source.declared.extras.get(name)] for name in others]
             keys[row, :STAMP] ^= _digest(encode_item(read))
         return keys
@@ -184,21 +209,27 @@ class ClipItems:
     def _add(self, settings: Settings, key: Keys, item: Item) -> None:
         self._stores[settings].add(key.tolist(), length_of(item) or 0, encode_item(item))
 
-    def _columns(self, row: int) -> Item:
-        """The part of the row's item that takes no file."""
-        source, item = self._dataset.clip_source, joined()
+    def _columns_of(self, row: int) -> Item:
+        return SpeechItems(self._columns([row])).data[0]
+
+    def _columns(self, rows: list[int]) -> Batch:
+        """The part of the rows' batch that takes no file."""
+        source, batch = self._dataset.clip_source, Batch({}, {}, {}, [], {}, BatchFacts(len(rows)))
+        values, listed = batch.values, source.corpus.table.rows(rows)
         if tokens := source.tokens:
-            ids = torch.from_numpy(np.array(tokens.of_rows([row])[0], np.int64))
-            item |= {"tokens": ids, "tokens_lens": len(ids)}
-            item.paddings, item.extents = (
-                {"tokens": Padding(value=tokens.pad_id)},
-                {"tokens": len(ids)},
-            )
-        listed = source.corpus.rows([row])
-        item |= {"index": row, "ids": listed.ids[0], "text": listed.texts[0]}
+            ids, counts = _core.pad_tokens(tokens.of_rows(rows), tokens.pad_id, 1)
+            values |= {"tokens": torch.from_numpy(ids), "tokens_lens": _integers(counts)}
+            batch.paddings["tokens"], batch.extents["tokens"] = Padding(value=tokens.pad_id), counts
+        values |= {"index": _integers(rows), "ids": listed.ids, "text": listed.texts}
         numbers = {"speaker": listed.speaker_numbers, "language": listed.language_numbers}
-        item |= {key: (numbers[key] or [-1])[0] for key in source.declared.labels}
-        return item
+        values |= {
+            key: _integers(numbers[key] or [-1] * len(rows)) for key in source.declared.labels
+        }
+        return batch
+
+
+def _integers(values: list[int]) -> torch.Tensor:
+    return torch.from_numpy(np.array(values, np.int64))
 
 
 def _describe_keys(source: ClipSource) -> dict[str, Any]:

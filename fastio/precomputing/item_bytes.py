@@ -3,15 +3,16 @@
 import json
 import math
 import struct
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
+from fastio import _core
 from fastio.dataset.items import Item
 from fastio.errors import SettingError
-from fastio.pipeline import Padding
+from fastio.pipeline import Batch, BatchFacts, Padding
 
 _SIZE = struct.Struct("<Q")
 _ALIGNMENT = 16
@@ -29,6 +30,41 @@ def decode_item(payload: bytearray) -> Any:
     """Its arrays are views of `payload`."""
     end = _SIZE.size + _SIZE.unpack_from(payload)[0]
     return _decode(json.loads(payload[_SIZE.size : end]), memoryview(payload)[end:])
+
+
+def decode_batch(payloads: Sequence[bytearray]) -> Batch | None:
+    """What collating the items would give, if they hold only integers and like tensors."""
+    ends = [_SIZE.size + _SIZE.unpack_from(payload)[0] for payload in payloads]
+    headers = (payload[_SIZE.size : end] for payload, end in zip(payloads, ends, strict=True))
+    trees = json.loads(b"[%b]" % b",".join(headers))
+    if any(tree[0] != "item" or tree[2] != trees[0][2] for tree in trees):
+        return None
+    rows = [dict(tree[1]) for tree in trees]
+    if any(row.keys() != rows[0].keys() for row in rows):
+        return None
+    paddings = {key: Padding(*each) for key, each in trees[0][2].items()}
+    values: dict[str, Any] = {}
+    for key, first in rows[0].items():
+        nodes, stacked = [row[key] for row in rows], None
+        if all(type(node) is int for node in nodes):
+            stacked = np.array(nodes, np.int64)
+        elif all(type(node) is list and node[:2] == ["tensor", first[1]] for node in nodes):
+            if first[1] == "bfloat16" or (
+                key not in paddings and any(n[2] != first[2] for n in nodes)
+            ):
+                return None
+            arrays = [
+                np.ndarray(shape, dtype, payload, end + start)
+                for (_, dtype, shape, start), payload, end in zip(
+                    nodes, payloads, ends, strict=True
+                )
+            ]
+            stacked = _core.stack_arrays(arrays, *paddings.get(key, Padding()))
+        if stacked is None:
+            return None
+        values[key] = torch.from_numpy(stacked)
+    extents = {key: [tree[3][key] for tree in trees] for key in paddings}
+    return Batch(values, paddings, extents, [], {}, BatchFacts(len(payloads)))
 
 
 def _encode(value: Any, arrays: bytearray) -> Any:

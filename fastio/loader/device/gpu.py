@@ -1,4 +1,4 @@
-"""Every CUDA call that loading makes. None of them has run on a GPU.
+"""Every CUDA call that loading makes.
 
 Tests put a simulated device in the place of `gpu_for`.
 """
