@@ -44,8 +44,8 @@ lint: $(VENV)/built-for-tests
 sanitize: $(VENV)/built-for-tests
 	$(MAKE) -j2 -f tests/native/Makefile SANITIZE=address,undefined PYTHON=$(BIN)/python run formats
 
-sanitize-threads: $(VENV)/built-for-tests
-	$(MAKE) -j2 -f tests/native/Makefile SANITIZE=thread PYTHON=$(BIN)/python run formats
+sanitize-threads:
+	$(MAKE) -j2 -f tests/native/Makefile SANITIZE=thread
 
 clean:
 	rm -rf $(VENV) build dist fastio/*.so *.egg-info
