@@ -29,13 +29,15 @@ _SETTLED_NS = 2 * 10**9
 
 
 class View:
+    """The first answer to each question is kept, so a change during the reading is seen later."""
+
     def __init__(self) -> None:
         self.remote = RemoteView()
         self.answers: dict[str, dict[str, Any]] = {"kinds": {}, "folders": {}, "patterns": {}}
 
     def kind(self, name: str) -> Kind:
         found: Kind = self.remote.kind(name) if is_url(name) else _local_kind(name)
-        self.answers["kinds"][name] = found
+        self.answers["kinds"].setdefault(name, found)
         return found
 
     def list_folder(self, folder: str, *, is_recorded: bool = True) -> tuple[list[str], list[str]]:
@@ -44,12 +46,13 @@ class View:
         listed = self.remote.list_folder(folder) if is_url(folder) else _local_listing(folder)
         files, folders = (sorted(filter(_is_shown, names)) for names in listed)
         if is_recorded:
-            self.answers["folders"][folder] = [modified_ns, _listing_digest(files, folders)]
+            answer = [modified_ns, _listing_digest(files, folders)]
+            self.answers["folders"].setdefault(folder, answer)
         return files, folders
 
     def glob(self, pattern: str) -> list[str]:
         found = self.remote.glob(pattern) if is_url(pattern) else glob.glob(pattern, recursive=True)
-        self.answers["patterns"][pattern] = _digest(sorted(found))
+        self.answers["patterns"].setdefault(pattern, _digest(sorted(found)))
         return found
 
     def first_change(self, answers: Answers) -> str | None:
