@@ -1,6 +1,6 @@
 """Two ranks train from a loopback store that fails for 1 to 90 s at a time. It takes ten minutes.
 
-The faults are 503s, resets, 429s, trickling bodies, redirects that expire each second, and chmod.
+The faults are 503s, resets, 429s, trickling bodies, redirects that expire in 2 s, and chmod.
 Exits with 1 unless every batch equals that of a run without faults.
 """
 

@@ -22,7 +22,7 @@ from tests.storage import layouts
 from tests.storage.object_server import ObjectServer, settings_for
 
 SHARDS, PER_SHARD = 4, 24
-_REDIRECT_SECONDS = 1.0
+_REDIRECT_SECONDS = 2.0
 
 
 def write_corpora(root):

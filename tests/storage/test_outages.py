@@ -217,6 +217,14 @@ def test_an_epoch_from_the_hub_resolves_each_shard_once_until_that_expires(store
     assert epoch() == soak.SHARDS
 
 
+def test_a_link_that_has_expired_on_the_way_is_asked_for_again(store):
+    store.failures["hub/o/n/0.tar"] = [403]
+    assert remote.read(f"{SHARDS}/0.tar", (0, 5))[0] == b"0.wav" and store.resolves == 2
+    store.failures["hub/o/n/1.tar"] = [403] * 9
+    with pytest.raises(remote.RemoteError, match="403"):
+        remote.read(f"{SHARDS}/1.tar")
+
+
 def test_a_redirect_to_a_shards_old_bytes_is_dropped(store):
     folder = store.root / "hub/o/n"
     assert fastio.SpeechDataset(SHARDS)[0]["ids"] == "0"

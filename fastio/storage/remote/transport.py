@@ -35,7 +35,8 @@ _TRICKLE_BYTES = 256 << 10
 _MAX_EASINGS = 3
 """Each new attempt accepts a quarter of the rate, since the link itself may be slow."""
 _PIECE_BYTES = 512 << 10
-_MAX_REDIRECTS = 10
+_MAX_REDIRECTS = 16
+_MAX_RESTARTS = 2
 _MAX_REMEMBERED_REDIRECTS = 1 << 15
 
 
@@ -164,6 +165,7 @@ def _open(
     method: str, address: Address, linked_etag: str | None = None
 ) -> tuple[BaseHTTPResponse, str]:
     """A successful response whose body is unread, and the URL that gave it."""
+    first, restarts = (address, linked_etag), 0
     for _ in range(_MAX_REDIRECTS):
         origin = urlsplit(address.url)
         response = _pools(origin.scheme, origin.netloc, os.getpid()).urlopen(
@@ -184,9 +186,13 @@ def _open(
             body = response.read(1 << 16)  # All of it, so that the connection can be used again.
         finally:
             _release(response)
-        if not (target := response.get_redirect_location()):
+        if target := response.get_redirect_location():
+            address = _moved(address, urljoin(address.url, target))
+        elif response.status in (400, 403) and address != first[0] and restarts < _MAX_RESTARTS:
+            # The link may have expired on the way, as when the process was suspended.
+            (address, linked_etag), restarts = first, restarts + 1
+        else:
             raise refusal(response.status, response.reason or "", response.headers, body)
-        address = _moved(address, urljoin(address.url, target))
     raise RemoteError(f"more than {_MAX_REDIRECTS} redirects")
 
 
