@@ -108,8 +108,8 @@ class Host:
         for clip in clips:
             parts = tuple(islice(rest, len(self.parts[clip])))
             job.set_parts(clip, parts, self._files_to_check(job, clip, parts))
-            for cause in filter(None, (failure(part.source) for part in parts)):
-                self.fail(job, clip, AudioError(cause))
+            for error in filter(None, (failure(part.source) for part in parts)):
+                self.fail(job, clip, error)
 
     def _files_to_check(self, job: _core.BatchJob, clip: int, fetched: Sequence[Part]) -> list[str]:
         """A result is stored only under the stamp of the bytes that were read."""
@@ -164,7 +164,7 @@ class Host:
                 limits=limits,
             )
         except AudioError as error:
-            return str(error).removeprefix(str(AudioError(f"{describe(source)}: ")))
+            return error.cause
 
     @staticmethod
     def measure(source: AudioSource, wanted_rate: int, limits: Limits) -> tuple[int, int]:

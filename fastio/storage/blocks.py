@@ -37,8 +37,11 @@ class Block:
         self.details: Any = None
         """What `write` returned."""
 
-    def load(self) -> "Block":
-        """Waits for another thread that is at it already. Raises an OSError or a StorageError."""
+    def load(self, *, may_be_gone: bool = True) -> "Block":
+        """Waits for another thread that is at it already. Raises an OSError or a StorageError.
+
+        A cleaner of TMPDIR may have removed the file. Looking for it gives up the GIL.
+        """
         asked = time.monotonic()
         with self._lock:
             if self._failure:
@@ -46,7 +49,7 @@ class Block:
                 # A failure of the storage is the answer only for those who were waiting for it.
                 if asked < failed + (RETRY_SECONDS if isinstance(cause, OSError) else 0):
                     raise copy.copy(cause)
-            if not os.path.exists(self.path):  # A cleaner of TMPDIR may have removed it.
+            if not self.path or (may_be_gone and not os.path.exists(self.path)):
                 try:
                     self._fill()
                 except (OSError, StorageError) as error:

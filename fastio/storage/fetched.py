@@ -43,7 +43,7 @@ class Fetched(AudioSource):
     """Of the remote object that the bytes came from."""
     error: AudioError | None
     """Why there are no bytes."""
-    _block: Block | None
+    block: Block | None
 
     @classmethod
     def of(
@@ -56,7 +56,7 @@ class Fetched(AudioSource):
         version: str | None = None,
     ) -> "Fetched":
         self = cls(block.path if block else name, *span, data)
-        self.name, self.version, self.error, self._block = name, version, None, block
+        self.name, self.version, self.error, self.block = name, version, None, block
         return self
 
     @classmethod

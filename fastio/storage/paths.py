@@ -101,7 +101,7 @@ class _Viewed:
         return exists(self)
 
 
-class LocalPath(_Viewed, PosixPath):  # type: ignore[misc]
+class LocalPath(_Viewed, PosixPath):
     pass
 
 

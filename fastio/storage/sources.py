@@ -10,15 +10,16 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from numbers import Integral
-from typing import Any
+from typing import Any, cast
 
+from fastio import _core
 from fastio._util.threads import DaemonExecutor
 from fastio.audio.part import Part
 from fastio.audio.source import AudioSource, describe
 from fastio.errors import SettingError, StorageError
 from fastio.limits import DEFAULT_LIMITS, Limits
 from fastio.storage import files, mounts, remote
-from fastio.storage.blocks import Blocks
+from fastio.storage.blocks import Block, Blocks
 from fastio.storage.fetched import Deferred, Fetched, Source, failure, kind_of, location
 from fastio.storage.recordings import fetch_segment
 from fastio.storage.shards import Shard, span_in
@@ -150,10 +151,19 @@ class _Reader:
                 if self._threads and part not in futures:
                     futures[part] = self._threads.submit(self._read, part, share)
         checked: set[Shard] = set()
-        return [
+        found = [
             (futures and _result(futures.get(part))) or self._read(part, None, checked)
             for part in parts
         ]
+        # One call for the batch looks for blocks that a cleaner of TMPDIR has removed.
+        rows = [row for row, part in enumerate(found) if getattr(part.source, "block", None)]
+        states = _core.file_states([found[row].source.path for row in rows]) if rows else []
+        for row, (size_bytes, *_) in zip(rows, states, strict=True):
+            if size_bytes < 0:
+                with suppress(OSError):  # Reading the row reports it.
+                    cast(Block, cast(Fetched, found[row].source).block).load()
+                found[row] = self._read(parts[row], None, checked)
+        return found
 
     def close(self) -> None:
         with self._lock:
@@ -220,7 +230,7 @@ class _Reader:
         start, size_bytes = source[1:3]
         version = shard.version if remote.is_url(shard.location) else None
         if share := share or self.windows.share_of(source):
-            first, block = share.first, share.block.load()
+            first, block = share.first, share.block.load(may_be_gone=False)
         elif shard.is_packed or size_bytes > _MAX_FILE_BYTES:
             extent = shard.extent(start, size_bytes)
             first, block = (

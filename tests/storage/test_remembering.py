@@ -16,6 +16,7 @@ from fastio.augment import TrimSilence, trimming
 from fastio.corpus import reading
 from fastio.corpus.store import columns, opening
 from fastio.errors import AudioError, FastioWarning, SettingError
+from fastio.loader import windowed
 from fastio.storage import durations, user_cache
 from fastio.storage.memo import Memo, row_keys
 from tests.storage import layouts
@@ -212,7 +213,7 @@ def test_earlier_states_of_filtered_rows_resume(manifest, monkeypatch, name, is_
     saved = json.loads(STATES.read_bytes())[name]
     monkeypatch.setattr(opening, "MIN_ROWS", 10 if is_indexed or "index" in name else 1 << 20)
     corpus = fastio.Corpus(manifest)
-    monkeypatch.setattr(opening, "MIN_ROWS", 10 if "windows" in name else 1 << 20)
+    monkeypatch.setattr(windowed, "MAX_ROWS_AT_ONCE", 10 if "windows" in name else 1 << 20)
     dataset = fastio.SpeechDataset(corpus[5:], sample_rate=16000)
     loader = fastio.Loader(dataset, max_batch_seconds=0.6, shuffle=True, seed=1)
     loader.load_state_dict(saved["state"])

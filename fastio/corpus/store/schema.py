@@ -121,9 +121,10 @@ def read_table(
         return dict(zip(names, numbers.tolist(), strict=True))
 
     def labels(place: Json) -> Labels:
-        names: Any = strings(place["names"])
+        distinct = strings(place["names"])
+        names: Any = distinct if isinstance(distinct, MappedStrings) else list(distinct)
         return Labels(
-            names=names if isinstance(names, MappedStrings) else list(names),
+            names=names,
             positions=array(place["positions"]),
             numbering=numbering(place["numbering"]),
             chosen=place["chosen"],

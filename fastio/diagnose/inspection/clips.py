@@ -100,7 +100,7 @@ class _Measurer:
             except StorageError:
                 raise
             except FastioError as error:
-                cause = str(error).removeprefix(f"{self._corpus[row].path}: ")
+                cause = error.cause if error.path == self._corpus[row].path else str(error)
                 self.clips.measures["seconds"][row] = math.nan
                 self.clips.failures[row] = Failure(any(map(_is_missing, parts)), cause)
         return moments
