@@ -71,6 +71,11 @@ def _cause_faults(server, ranks, outage_seconds):
             assert all(rank.poll() is None for rank in ranks), "a rank has ended"
             time.sleep(0.05)
 
+    def asked():
+        counts = dict(server.requests)
+        files = sum(count for (_, name), count in counts.items() if name.startswith("bucket"))
+        return {"shards": sum(counts.values()) - files, "files": files}
+
     met = {}
     for number, seconds in enumerate(outage_seconds):
         limited = {"RateLimit": f'"resolvers";r=0;t={round(seconds)}'}
@@ -78,13 +83,13 @@ def _cause_faults(server, ranks, outage_seconds):
         name = list(faults)[number % len(faults)]
         server.clear()
         server.outage = faults[name]
-        wait_for(server.requests.total)
+        wait_for(lambda: all(asked().values()))
         time.sleep(seconds)
-        met[f"{number + 1}: {name} for {seconds:g} s"] = server.requests.total()
+        met[f"{number + 1}: {name} for {seconds:g} s"] = asked()
         server.outage = None
         server.clear()
-        wait_for(lambda: server.downloads > 20)
-        if number:  # By now the ranks may have opened their corpora. They have after this.
+        wait_for(lambda: asked()["shards"] > 8 and asked()["files"] > 20)
+        if number == 1:  # Two faults meet the listings, scans and durations, and the rest training.
             wait_for(lambda: len(list(server.root.glob("opened-*"))) == 12)
         for shard in server.root.glob("hub/o/n/*.tar"):
             shard.chmod(0o600 if number % 2 else 0o644)
@@ -101,8 +106,7 @@ def _rank(root, rank, trickle_seconds, step_seconds):
 
     def train(number, epochs=None):
         source, on_error = cases[number]
-        limits = fastio.Limits(max_window_bytes=128 << 10)  # So that every epoch fetches again.
-        dataset = fastio.SpeechDataset(source, sample_rate=16000, on_error=on_error, limits=limits)
+        dataset = fastio.SpeechDataset(source, sample_rate=16000, on_error=on_error)
         loader = fastio.Loader(
             dataset, max_batch_seconds=3, shuffle=True, seed=1, rank=rank, world_size=2
         )
@@ -115,9 +119,9 @@ def _rank(root, rank, trickle_seconds, step_seconds):
                 content = repr(batch["ids"]).encode() + batch["audio"].numpy().tobytes()
                 found[-1].append(hashlib.sha256(content).hexdigest())
                 time.sleep(0 if epochs else step_seconds)
-        skipped = loader.stats()["skipped_rows"]
-        loader.close()
-        return found, skipped
+            loader.close()
+            dataset.release_buffers()  # So that every epoch fetches its shards again.
+        return found, len(dataset.skipped_rows)
 
     def report_of_failure(error):
         print(f"rank {rank}: {error!r}", file=sys.stderr, flush=True)

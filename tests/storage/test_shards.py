@@ -219,3 +219,11 @@ def test_a_warning_names_the_url(server):
         layouts.add(tar, "b.txt", b"B.")
     with pytest.warns(FastioWarning, match=rf"^{server.url}/a\.tar: left out 1"):
         fastio.Corpus(f"{server.url}/a.tar")
+
+
+@pytest.mark.parametrize(("encoding", "end"), [("utf-8-sig", "\r"), ("utf-16", "\r\n")])
+def test_a_list_of_shards_as_people_save_it(upload, encoding, end):
+    folder, name, rows = upload("wenet")
+    lines = ["", *(folder / name).read_text().splitlines()]
+    (folder / "DATA.TXT").write_bytes(end.join(lines).encode(encoding))
+    assert_rows(folder / "DATA.TXT", rows)

@@ -17,6 +17,7 @@ from torch.utils.data import ConcatDataset, DataLoader, Subset
 
 import fastio
 from fastio.batching.window_planner import WindowPlanner
+from fastio.dataset.build import BatchBuilder
 from fastio.errors import AudioError
 from fastio.loader import sampling
 from fastio.storage.remote import transport
@@ -77,7 +78,10 @@ def flat(batches):
 
 
 @pytest.mark.parametrize("workers", [0, 2])
-def test_ranks_fetch_each_byte_once_and_hold_two_windows(server, bucket, spilled_bytes, workers):
+def test_ranks_fetch_each_byte_once_and_hold_two_windows(
+    server, bucket, spilled_bytes, monkeypatch, workers
+):
+    monkeypatch.setattr(BatchBuilder, "is_frozen", False)  # Keeps the next epoch from being begun.
     datasets, stored = (
         [dataset_of() for _ in range(2)],
         sum(p.stat().st_size for p in bucket.iterdir()),
@@ -86,7 +90,6 @@ def test_ranks_fetch_each_byte_once_and_hold_two_windows(server, bucket, spilled
     epochs = []
     for rank, dataset in enumerate(datasets):
         loader, peak = loader_of(dataset, rank=rank, world_size=2, num_workers=workers), 0
-        loader.dataset.set_epoch = None  # Keeps the next epoch from being begun.
         epochs.append([])
         for batch in loader:
             epochs[-1] += rows_of([batch])

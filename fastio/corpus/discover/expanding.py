@@ -4,19 +4,18 @@ import glob
 import os
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
 from fastio.corpus.discover.files import in_counting_order
 from fastio.corpus.discover.splits import refuse_mixed_matches
 from fastio.corpus.parse.chunks import Options
-from fastio.corpus.parse.text import read_lines
+from fastio.corpus.parse.text import read_head, read_lines
 from fastio.errors import CorpusError
 from fastio.storage import paths, patterns, remote, view
 from fastio.storage.fetched import kind_of
 from fastio.storage.shards import SHARD_SUFFIXES
 
-_TAR_LINE = re.compile(rb"[^|\t,{\r\n]+\.(tar|tar\.gz|tgz)(\?\S*)?\s*$")
+_TAR_LINE = re.compile(r"\s*[^|\t,{\n]+\.(tar|tar\.gz|tgz)(\?\S*)?[ \t]*$", re.I | re.M)
 
 
 def expand(items: list[str], options: Options) -> list[list[Path]]:
@@ -89,12 +88,9 @@ def _require_remote(path: Path) -> None:
 
 
 def _listed_shards(path: Path, options: Options) -> list[Path]:
-    if path.suffix not in ("", ".list", ".lst", ".txt") or not path.is_file():
+    if path.suffix.lower() not in ("", ".list", ".lst", ".txt") or not path.is_file():
         return []
-    first_line = b""
-    with suppress(OSError), path.open("rb") as file:
-        first_line = file.readline(1 << 12)
-    if not _TAR_LINE.match(first_line):
+    if not _TAR_LINE.match(read_head(path, options)[: 1 << 12]):
         return []
     lines = filter(None, (line.strip() for _, line in read_lines(path, options)))
     return [each for found in _expand([_beside(path, line) for line in lines]) for each in found]
