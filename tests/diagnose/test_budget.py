@@ -114,7 +114,7 @@ def test_an_unclear_error_means_too_large_only_after_a_smaller_batch_fitted(mess
         find_budget(lambda batch: step(batch, 0), range(99), protect=())
 
 
-def test_room_is_kept_for_a_second_copy_of_the_trained_weights_gradients():
+def test_room_is_kept_for_two_more_copies_of_the_trained_weights_gradients():
     model = torch.nn.Sequential(torch.nn.Linear(100, 100, bias=False), torch.nn.Linear(100, 9))
     model[1].requires_grad_(False)
     optimizer, held = torch.optim.SGD(model.parameters()), weakref.WeakSet()
@@ -129,7 +129,7 @@ def test_room_is_kept_for_a_second_copy_of_the_trained_weights_gradients():
     card = Card(lambda batch: 4000 * len(batch) + sum(each.nbytes() for each in held), 120_000)
     search = partial(find_budget, card, range(99), headroom=0)
     with Allocations():
-        assert search(protect=[model, optimizer]) == search(protect=optimizer) == {"batch_size": 20}
+        assert search(protect=[model, optimizer]) == search(protect=optimizer) == {"batch_size": 10}
         assert search(protect=[model, optimizer], ddp=False) == {"batch_size": 30}
 
 

@@ -54,7 +54,7 @@ def test_a_budget_still_fits_once_the_model_is_wrapped_for_several_gpus(small_gp
         return limits["batch_size"]
 
     alone, shared = most_rows(ddp=False), most_rows()
-    assert 20 <= alone - shared <= 26  # The gradients take as much as 24 rows.
+    assert 42 <= alone - shared <= 50  # One copy of the gradients takes as much as 24 rows.
     wrapped = DistributedDataParallel(model)
     for _ in range(3):
         step(wrapped, shared)

@@ -61,7 +61,7 @@ def find_budget(
             `state_dict`. They are copied to host memory and restored afterwards, also after an
             error. Leaving it out warns; `protect=()` says that nothing needs it.
         headroom: The share to stay below what was seen to fit, for fragmentation.
-        ddp: Whether to keep room for DistributedDataParallel's copy of the gradients of the models
+        ddp: Whether to keep room for DistributedDataParallel's copies of the gradients of models
             and optimizers in `protect`. Training on one GPU needs none.
         loader_options: Those that training will give `Loader`. A `batch_size` or budget among
             them is an upper bound, and the result replaces it.

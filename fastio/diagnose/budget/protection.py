@@ -46,7 +46,10 @@ def protecting(objects: Sequence[Any]) -> Iterator[None]:
 
 
 def gradient_buckets(objects: Sequence[Any]) -> list[torch.Tensor]:
-    """Takes the memory that DistributedDataParallel will: a second copy of every gradient."""
+    """Takes the memory that DistributedDataParallel will: two more copies of every gradient.
+
+    It makes its buckets anew in the second step, and the first ones outlive that step.
+    """
     parameters: set[torch.Tensor] = set()
     for each in objects:
         if isinstance(each, DistributedDataParallel):
@@ -57,12 +60,12 @@ def gradient_buckets(objects: Sequence[Any]) -> list[torch.Tensor]:
             parameters.update(one for group in each.param_groups for one in group["params"])
     sizes: Counter[torch.device] = Counter()
     for parameter in parameters:
-        sizes[parameter.device] += parameter.nbytes * parameter.requires_grad
+        sizes[parameter.device] += 2 * parameter.nbytes * parameter.requires_grad
     try:
         return [torch.empty(n, dtype=torch.uint8, device=device) for device, n in sizes.items()]
     except torch.cuda.OutOfMemoryError:
         raise SettingError(
-            "the GPU has no room for the copy of the gradients that training on several GPUs "
+            "the GPU has no room for the copies of the gradients that training on several GPUs "
             "needs; to train on one, pass ddp=False"
         ) from None
 
