@@ -16,11 +16,10 @@ import fastio
 ROUNDS = 41
 
 
-def seconds_of(loader: Iterable[Any], step_seconds: float = 0) -> float:
+def seconds_of(loader: Iterable[Any]) -> float:
     start = time.perf_counter()
     for _ in loader:
-        if step_seconds:
-            time.sleep(step_seconds)
+        pass
     return time.perf_counter() - start
 
 
@@ -40,16 +39,6 @@ def overhead(label: str, dataset: Any, **options: Any) -> None:
     print(f"{label:<44} {batch_microseconds:7.0f} us a batch  {change:+6.1%}")
 
 
-def short_epochs() -> None:
-    """Four steps of 10 ms an epoch, where restarting the workers is most of the wait."""
-    texts = [torch.ones(1 + row % 50, dtype=torch.int64) for row in range(128)]
-    options: dict[str, Any] = {"batch_size": 32, "shuffle": True, "num_workers": 2}
-    ours = fastio.Loader(texts, lengths=len, **options)
-    theirs = DataLoader(texts, collate_fn=fastio.collate, **options)
-    speed = 1 / ratio(lambda: seconds_of(ours, 0.01), lambda: seconds_of(theirs, 0.01), 11)
-    print(f"epochs of four 10 ms steps, with lengths: {speed:.1f} times as fast")
-
-
 if __name__ == "__main__":
     torch.set_num_threads(1)
     images = TensorDataset(torch.rand(2048, 3, 32, 32), torch.arange(2048))
@@ -57,4 +46,3 @@ if __name__ == "__main__":
     overhead("3x32x32 images, batch_size=64", images, batch_size=64)
     workers = {"num_workers": 2, "persistent_workers": True}
     overhead("the same, two persistent workers", images, batch_size=64, **workers)
-    short_epochs()

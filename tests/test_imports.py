@@ -1,8 +1,8 @@
 """Imports flow one way between the package's parts, also those inside functions."""
 
 import ast
+import re
 from collections import defaultdict
-from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 from pathlib import Path
 
@@ -34,10 +34,16 @@ def imported_parts():
     return parts
 
 
-def test_imports_flow_one_way():
-    parts = imported_parts()
-    order = list(TopologicalSorter(parts).static_order())  # It raises with any cycle.
-    assert order.index("audio") < order.index("corpus") < order.index("dataset")
-    assert {part for part in parts if "integrations" in parts[part]} <= {"__init__", "cli"}
+def documented_order():
+    page = (PACKAGE.parent / "docs" / "architecture.md").read_text()
+    rows = re.findall(r"^\| (`.*?) \|", page.partition("## Folders")[2].partition("\n## ")[0], re.M)
+    return [name for row in rows for name in re.findall(r"`(\w+)", row)]
+
+
+def test_each_folder_imports_only_from_those_that_the_manual_lists_above_it():
+    parts, order = imported_parts(), ["_escaping", "errors", "limits", *documented_order()]
+    folders = {path.parent.name for path in PACKAGE.glob("*/*.p[yx]*") if path.suffix != ".pyc"}
+    assert folders <= set(order)
+    for place, part in enumerate(order):
+        assert parts[part] <= set(order[:place]), part
     assert not parts["batching"] & {"audio", "corpus", "features"}
-    assert not parts["cache"] & {"corpus", "pipeline", "dataset", "precomputing"}

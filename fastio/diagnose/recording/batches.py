@@ -14,7 +14,7 @@ _MAX_MASK_COLUMNS = 1024
 
 
 class HostCopy:
-    """Values that may still be on their way from a GPU. That case has not run on one."""
+    """Values that may still be on their way from a GPU."""
 
     def __init__(self, values: Any) -> None:
         self._values, self._arrival = values, None

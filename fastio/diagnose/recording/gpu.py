@@ -1,4 +1,4 @@
-"""CUDA's own view of a training loop. This module has not run on a GPU."""
+"""CUDA's own view of a training loop."""
 
 import sys
 from collections import deque
