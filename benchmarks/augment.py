@@ -24,30 +24,29 @@ SEARCH = {"fmin": 65, "fmax": 800, "sr": 22050, "frame_length": 1024, "hop_lengt
 
 
 def seconds_side_by_side(jobs: dict[str, Callable[[], object]], rounds: int) -> dict[str, float]:
-    """Medians, after a round that compiles and warms the page cache."""
+    """Medians of CPU time, after a round that compiles and warms the page cache."""
     times: dict[str, list[float]] = {name: [] for name in jobs}
     for _ in range(rounds + 1):
         for name, job in jobs.items():
-            start = time.perf_counter()
+            start = time.process_time()
             job()
-            times[name].append(time.perf_counter() - start)
+            times[name].append(time.process_time() - start)
     return {name: statistics.median(seconds[1:]) for name, seconds in times.items()}
 
 
 def epoch_of(corpus: fastio.Corpus, **options: object) -> Callable[[], None]:
     dataset = fastio.SpeechDataset(corpus, **{"features": "nemo", **options})
-    loader = fastio.Loader(dataset, max_batch_seconds=200, shuffle=True)
+    loader = fastio.Loader(dataset, max_batch_seconds=200, shuffle=True, num_workers=0)
 
     def epoch() -> None:
         for _ in loader:
             pass
-        loader.close()  # Or it would build the next epoch's batches in another's time.
 
     return epoch
 
 
 def transforms(corpus: fastio.Corpus) -> None:
-    repeats = max(round(3000 / corpus.durations.sum()), 1)
+    repeats = max(round(1000 / corpus.durations.sum()), 1)
     rows = corpus.select(np.tile(np.arange(len(corpus)), repeats))
     with tempfile.TemporaryDirectory() as rooms:
         response = np.random.default_rng(0).normal(0, 0.1, 8000) * np.geomspace(1, 1e-3, 8000)
@@ -71,7 +70,7 @@ def transforms(corpus: fastio.Corpus) -> None:
             "Reverb, 0.5 s": {"augment": augment.Reverb(rooms)},
             "pitch and energy": {"pitch": True, "energy": True},
         }
-        for cases, rounds in ((masks, 2 * ROUNDS), (others, 3)):
+        for cases, rounds in ((masks, ROUNDS), (others, 5)):
             jobs = {name: epoch_of(rows, **options) for name, options in cases.items()}
             times = seconds_side_by_side(jobs, rounds)
             for name, seconds in times.items():
