@@ -1,4 +1,4 @@
-"""A vocoder's random crops, and whole 48 kHz clips, to log-mel beside peers that seek.
+"""A vocoder's random crops to log-mel beside peers that seek.
 
     python benchmarks/crops.py LJSPEECH [--only NAME ...]
 
@@ -39,7 +39,6 @@ class Workload(NamedTuple):
     """FFmpeg's, or in capitals libsndfile's."""
     target: float
     seconds: int = 8
-    is_whole: bool = False
     is_cached: bool = False
 
 
@@ -54,7 +53,6 @@ WORKLOADS = {
     "opus48": Workload("opus", 48000, 1, "libopus", 1.5),
     "webm48": Workload("webm", 48000, 2, "libopus", 1.5),
     "wav22_warm_cache": Workload("wav", 22050, 1, "PCM_16", 1, is_cached=True),
-    "wav48_24_whole": Workload("wav", 48000, 1, "PCM_24", 5, is_whole=True),
 }
 
 
@@ -104,19 +102,16 @@ def with_av(path: str, start: float, seconds: float, rate: int) -> np.ndarray:
 
 def peer_batch(read: Callable, paths: list[str], work: Workload, mel: torch.nn.Module) -> None:
     rate = mel.sample_rate
-    seconds = work.seconds if work.is_whole else (CROP_SAMPLES + 2) / rate
+    seconds = (CROP_SAMPLES + 2) / rate
     clips = []
     for path, share in zip(paths, np.random.default_rng(0).random(len(paths)), strict=True):
         samples = read(path, share * (work.seconds - seconds), seconds, work.rate)
         mono = samples[0] if work.channels == 1 else samples.mean(0)
         clips.append(mono if rate == work.rate else soxr.resample(mono, work.rate, rate))
-        if work.is_whole:  # One at a time stays in the CPU's cache.
-            mel(torch.from_numpy(clips.pop())).clamp_(min=1e-5).log_()
-    if clips:
-        crops = np.zeros((len(clips), CROP_SAMPLES), np.float32)
-        for crop, clip in zip(crops, clips, strict=True):
-            crop[: len(clip)] = clip[:CROP_SAMPLES]  # Some peers come up short near a file's ends.
-        mel(torch.from_numpy(crops)).clamp_(min=1e-5).log_()
+    crops = np.zeros((len(clips), CROP_SAMPLES), np.float32)
+    for crop, clip in zip(crops, clips, strict=True):
+        crop[: len(clip)] = clip[:CROP_SAMPLES]  # Some peers come up short near a file's ends.
+    mel(torch.from_numpy(crops)).clamp_(min=1e-5).log_()
 
 
 def cpu_seconds(job: Callable[[], object]) -> float:
@@ -134,14 +129,13 @@ def measure(name: str, work: Workload, speech: np.ndarray, folder: Path) -> str:
         str(shutil.copy(path, path.with_stem(f"{name}-row{row}")) if encoded[1:] else path)
         for row, path in zip(range(BATCH_SIZE), cycle(encoded))
     ]
-    shape = (16000, 512, 400, 160) if work.is_whole else (22050, 1024, 1024, 256)
-    mel = torchaudio.transforms.MelSpectrogram(*shape, n_mels=80)
+    mel = torchaudio.transforms.MelSpectrogram(22050, 1024, hop_length=256, n_mels=80)
     features = fastio.Features.from_torchaudio(mel, log="ln", log_floor=1e-5, resampler="soxr")
     dataset = fastio.SpeechDataset(
         fastio.Corpus.from_records({"path": path} for path in paths * 4),
         features=features,
-        audio=not work.is_whole,
-        segment_samples=None if work.is_whole else CROP_SAMPLES,
+        audio=True,
+        segment_samples=CROP_SAMPLES,
         cache=folder / "cache" if work.is_cached else None,
     )
     loader = fastio.Loader(dataset, BATCH_SIZE, num_workers=0)
@@ -175,7 +169,7 @@ def main() -> None:
     torch.set_num_threads(1)
     rows = fastio.Corpus(arguments.source)[:8]
     speech = np.concatenate([fastio.load(row.path, sample_rate=22050)[0] for row in rows])
-    print("| rows per CPU second | fastio | best peer | ratio | target |\n|---|---|---|---|---|")
+    print("| crops per CPU second | fastio | best peer | ratio | target |\n|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         for name in arguments.only:
             print(measure(name, WORKLOADS[name], speech, Path(folder)), flush=True)

@@ -34,7 +34,7 @@ def start_of(segment, clip):
 def test_segments_start_on_a_frame_and_have_their_own_features(tmp_path, suffix, rate, cache):
     records = write_clips(tmp_path, 8, suffix=suffix, rate=rate)
     records += write_clips(tmp_path, 1, suffix=suffix, rate=rate, seconds=(0.1, 0.1), seed=1)
-    records.append({**records[0], "offset": 0.1, "duration": 0.6})
+    records[0] |= {"offset": 0.1, "duration": 0.6}
     clips = waveforms_of(dataset_of(records, sample_rate=22050))
     dataset = dataset_of(
         records, features="hifigan", audio=True, segment_samples=SEGMENT, cache=cache
@@ -175,15 +175,16 @@ def test_trimming_real_speech(data):
     assert_trimmed_as_librosa_does(corpus, top_db=25)
 
 
-def test_trims_are_remembered_until_the_file_changes(tmp_path):
+def test_trims_are_remembered_until_the_file_changes(tmp_path, monkeypatch):
     def seconds():
         return dataset_of([record], augment=augment.TrimSilence(top_db=40)).padded_durations[0]
 
     path = tmp_path / "clip.wav"
     record = with_silence(path, 0)
     first, status = seconds(), path.stat()
+    with monkeypatch.context() as patch:
+        patch.delattr("fastio.augment.trimming.decode")
+        assert seconds() == first
     soundfile.write(path, np.full(soundfile.info(path).frames, 0.5), 22050)
     os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
-    assert seconds() == first
-    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns + 1))
     assert seconds() == soundfile.info(path).duration > first

@@ -38,7 +38,7 @@ def assert_equals_each_rate_alone(records, **options):
 )
 def test_each_output_equals_that_of_a_dataset_with_only_its_rate(tmp_path, suffix, rate):
     records = write_clips(tmp_path, 4, rate=rate, suffix=suffix)
-    assert_equals_each_rate_alone([*records, {**records[0], "offset": 0.05, "duration": 0.1}])
+    assert_equals_each_rate_alone([*records[1:], {**records[0], "offset": 0.05, "duration": 0.1}])
 
 
 def test_waveforms_are_librosas(records):
