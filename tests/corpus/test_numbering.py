@@ -202,3 +202,18 @@ def test_a_held_out_split_of_records_or_a_dataset(tmp_path):
     rows = [{"path": path, "text": "a", "speaker": name, "split": split} for name, split in pairs]
     assert numbers(Corpus.from_records(iter(rows), split="test")) == [1]
     assert numbers(Corpus(datasets.Dataset.from_list(rows), split="test")) == [1]
+
+
+def test_a_web_server_cannot_list_the_training_shards(tmp_path):
+    for name in ("train-000", "dev-000"):
+        shard(tmp_path / f"{name}.tar", ["ann"])
+    handler = partial(SimpleHTTPRequestHandler, directory=tmp_path)
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}/dev-{{000..000}}.tar"
+        try:
+            with pytest.raises(CorpusError, match="cannot list all the shards"):
+                Corpus(url)
+            assert numbers(Corpus(url, speaker_map={"ann": 3}, language_map={"a": 0})) == [3]
+        finally:
+            server.shutdown()

@@ -3,6 +3,7 @@
 import io
 import json
 import subprocess
+import warnings
 
 import av
 import numpy as np
@@ -11,7 +12,7 @@ import pyarrow.feather
 import pyarrow.parquet as pq
 import pytest
 
-from fastio import Corpus, SpeechDataset
+from fastio import Corpus, Loader, SpeechDataset
 from fastio.errors import CorpusError, FastioWarning, SettingError
 from tests.corpus.helpers import (
     RATE,
@@ -138,12 +139,17 @@ def test_a_missing_clip_is_not_replaced_by_a_namesake(tmp_path):
 
 
 def test_every_fourth_file_missing_is_not_all_missing(tmp_path):
-    rows = [{"path": f"{n}.wav", "text": "a"} for n in range(64)]
-    for n in range(64):
+    rows = [{"path": f"{n}.wav", "text": "a"} for n in range(400)]
+    for n in range(400):
         if n % 4:
             write_clip(tmp_path / f"{n}.wav")
     corpus = Corpus(write_lines(tmp_path / "m.json", rows))
     assert not corpus.table.provenance.audio_is_missing
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", FastioWarning)
+        loader = Loader(SpeechDataset(corpus, on_error="skip"), batch_size=100)
+        read = {name for batch in loader for name in batch["id"]}
+    assert read == {str(n) for n in range(400) if n % 4}
 
 
 def transcoded(container, codec):

@@ -5,6 +5,7 @@ import hashlib
 import json
 import os
 import pickle
+import re
 import shutil
 import threading
 from pathlib import Path
@@ -222,7 +223,9 @@ def test_the_parts_of_a_job_array_scan_each_shard_once(server, layout):
         for method, name in server.requests
         if name.endswith((".tar", ".parquet")) and method == "GET"
     }
-    assert len(fetched) == 1
+    # The start of the first shard tells the format. The last is not read again.
+    assert len(fetched) <= 2
+    assert not any(re.search(r"2(-of-\d+)?\.\w+$", name) for name in fetched)
     assert len(list(server.root.glob("index/*.tokens-*[0-9a-f]"))) == 1
     assert_rows(shutil.move(server.root / "index", server.root / "moved"), rows)
 

@@ -18,7 +18,6 @@ from fastio.corpus.discover.locating import (
     as_prefix,
     clean_paths,
     origins_of,
-    spread,
     whole_paths,
 )
 from fastio.corpus.interpret import roles as column_roles
@@ -33,6 +32,7 @@ from fastio.corpus.interpret.cells import (
     read_numbers,
     read_strings,
 )
+from fastio.corpus.interpret.finishing import noting_missing_audio, with_distinct_ids
 from fastio.corpus.interpret.row_fields import drop_skipped_rows, unpack_audio_objects
 from fastio.corpus.interpret.segments import with_first_segments
 from fastio.corpus.notices import warn
@@ -40,13 +40,12 @@ from fastio.corpus.parse.chunks import Chunk, Options, as_list, check_optional_k
 from fastio.corpus.parse.layout import is_clip_name
 from fastio.corpus.store.durations import spans_in_seconds
 from fastio.corpus.table.extras import GrowingExtra
-from fastio.corpus.table.ids import default_id, folders_needed, has_repeats, suffixes_needed
 from fastio.corpus.table.labels import Labels, Numbering, place_names
 from fastio.corpus.table.provenance import EXTRA, ColumnUse, Provenance, shortened
 from fastio.corpus.table.strings import GrowingStrings, Strings
-from fastio.corpus.table.table import ABSENT, ID_SUFFIXES, PLAYBACK, Numberings, Parts, Root, Table
+from fastio.corpus.table.table import ABSENT, PLAYBACK, Numberings, Parts, Root, Table
 from fastio.errors import CorpusError, SettingError
-from fastio.storage.paths import is_absolute, is_file
+from fastio.storage.paths import is_absolute
 from fastio.storage.remote import shown
 
 _KINDS_OF_LABEL = ("speaker", "language")
@@ -63,7 +62,7 @@ def build_table(
         builder.add(chunk)
     table = with_first_segments(builder.finish(name, numberings), name)
     builder.check_transcripts(name)
-    return _with_distinct_ids(_noting_missing_audio(table, name, options))
+    return with_distinct_ids(noting_missing_audio(table, name, options))
 
 
 class _GrowingNumbers:
@@ -370,45 +369,6 @@ def _no_path_column(chunk: Chunk) -> CorpusError:
 
 def _is_shown(cell: Any) -> bool:
     return cell is not None and not (isinstance(cell, str) and not cell)
-
-
-def _with_distinct_ids(table: Table) -> Table:
-    unnamed = np.ones(len(table), bool) if table.ids is None else np.diff(table.ids.bounds) == 0
-    if not unnamed.any():
-        return table
-    offsets = table.column("offset")
-    if not has_repeats(table.paths, offsets):
-        return table
-    # Files of several manifests may differ only in their prefixes, which default ids do not see.
-    has_prefixes = len({root.prefix for root in table.roots} - {""}) > 1
-    paths = Strings.of(table.whole_paths()) if has_prefixes else table.paths
-    columns = {name: table.column(name) for name in ID_SUFFIXES}
-    columns["duration"] = np.where(np.isnan(offsets), np.nan, columns["duration"])
-    if (suffixes := suffixes_needed(paths, offsets, columns.values()) * unnamed).any():
-        table = replace(table, numbers={**table.numbers, "id_suffixes": suffixes})
-    if (folders := folders_needed(paths, offsets, unnamed)) is None:
-        return table
-    if not has_prefixes:
-        return replace(table, numbers={**table.numbers, "id_folders": folders})
-    stated = table.ids or Strings.blank(len(table))
-    parts = zip(stated, paths, offsets.tolist(), folders.tolist(), strict=True)
-    ids = (name or default_id(path, offset, count) for name, path, offset, count in parts)
-    return replace(table, ids=Strings.of(ids))
-
-
-def _noting_missing_audio(table: Table, name: str, options: Options) -> Table:
-    """The text alone is of use, so a manifest without its audio opens."""
-    if any(root.fetcher for root in table.roots):
-        return table
-    paths = list(map(table.path, spread(range(len(table)))))
-    if any("://" in path or is_file(path) for path in paths):
-        return table
-    searched = f" or under {options.audio_root}" if options.audio_root else ""
-    warn(
-        f"{name}: the audio is not at paths such as {paths[0]!r}{searched}; pass "
-        "Corpus(..., audio_root=FOLDER) with the folder that holds it"
-    )
-    return replace(table, provenance=replace(table.provenance, audio_is_missing=True))
 
 
 def _listed(names: Iterable[str]) -> str:
