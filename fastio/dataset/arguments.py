@@ -149,7 +149,9 @@ def extra_axes(corpus: Corpus, extra: ExtraArgument, outputs: Outputs) -> dict[s
 
 def first_clips_rate(corpus: Corpus, limits: Limits) -> int:
     errors = []
-    for row in range(0, len(corpus), -(-len(corpus) // _PROBED_ROWS)):
+    spaced = range(0, len(corpus), -(-len(corpus) // _PROBED_ROWS))
+    # Evenly spaced rows may all be the missing ones, as when every fourth is.
+    for row in dict.fromkeys([*spaced, *range(len(corpus))[:_PROBED_ROWS]]):
         try:
             return probe(
                 fetch_one(corpus.rows([row]).parts[0][0].source), limits=limits
