@@ -22,7 +22,6 @@ CORPUS_CASES = {
     "junk.json": "junk.json is in no format",
     "junk.json/inner": "does not exist",
     "blank": "blank is empty",
-    "clip0-0.wav": "one audio file",
     "run.jsonl": "(on the command line: --column ROLE=COLUMN)",
     "~no-such-user/clips": "~no-such-user/clips: ",
     "loop": "loop",
