@@ -30,7 +30,7 @@ class Replay(fastio.Loader):
         if not hasattr(self, "batch"):
             self.batch = next(super().__iter__())
             self.close()
-        totals = self._stats.totals
+        totals = self._stats
         for _ in range(STEPS):
             totals.rows += ROWS
             totals.audio_seconds += 187.3

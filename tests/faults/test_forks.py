@@ -9,7 +9,7 @@ import pytest
 from torch.utils.data import ConcatDataset, Subset
 
 import fastio
-from fastio.batching.planner import Planner
+from fastio.batching.planner import WholePlanner
 from tests.faults.helpers import HANG_SECONDS, planned, run_forked
 from tests.loading.helpers import assert_same_batches, dataset_of, rows_of
 
@@ -23,7 +23,7 @@ def shuffled(dataset, **options):
 
 def test_a_fork_while_the_next_epoch_is_being_planned(records, monkeypatch):
     is_planning, may_finish, parent = threading.Event(), threading.Event(), os.getpid()
-    plan = Planner.plan
+    plan = WholePlanner.plan
 
     def slow_plan(planner, seed, position, *ranks):
         if position.epoch == 1 and os.getpid() == parent:
@@ -31,7 +31,7 @@ def test_a_fork_while_the_next_epoch_is_being_planned(records, monkeypatch):
             may_finish.wait(2 * HANG_SECONDS)
         return plan(planner, seed, position, *ranks)
 
-    monkeypatch.setattr(Planner, "plan", slow_plan)
+    monkeypatch.setattr(WholePlanner, "plan", slow_plan)
     loader = shuffled(dataset_of(records))
     list(loader)
     assert is_planning.wait(HANG_SECONDS)
