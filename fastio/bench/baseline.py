@@ -34,8 +34,16 @@ class Task(NamedTuple):
         return {"mel": self.mel, **({"spec": self.linear} if self.linear else {})}
 
 
+# With the resampler of the baseline below.
 _LOG_MEL_16K = Features.preset(
-    "torchaudio", n_fft=512, win_length=400, hop_length=160, n_mels=80, log="ln", log_floor=1e-5
+    "torchaudio",
+    resampler="soxr",
+    n_fft=512,
+    win_length=400,
+    hop_length=160,
+    n_mels=80,
+    log="ln",
+    log_floor=1e-5,
 )
 _TASKS = [
     Task("tts", "waveform, linear and mel", *map(Features.preset, ["vits-mel", "vits-linear"])),
