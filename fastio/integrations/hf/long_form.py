@@ -60,7 +60,7 @@ class LongForm:
             timed += [self._timed(parts, words) for parts in rows]
         earlier = [timed[row] if row >= 0 else np.zeros(0, np.int32) for row in _earlier(corpus)]
         # They tell whose text a prompt is, however the rows are filtered, split or concatenated.
-        checksums = (list(map(zlib.crc32, column)) for column in (timed, earlier))
+        checksums = ([zlib.crc32(ids.tobytes()) for ids in column] for column in (timed, earlier))
         columns = (timed, earlier, corpus.durations.tolist(), *checksums)
         for name, values in zip(COLUMNS, columns, strict=True):
             corpus = corpus.with_column(name, values)

@@ -74,17 +74,19 @@ def test_encoder_outputs_are_computed_once_for_each_set_of_weights(folder, tmp_p
     model.encoder.pre_encode.register_forward_hook(lambda *_: calls.append(1))
     for is_first in (True, False):
         attach(model, data_config(folder, "two"), encoder_cache=tmp_path, max_batch_seconds=30)
-        assert bool(calls) == is_first
+        assert len(calls) >= 2 if is_first else len(calls) == 1  # One stored row is checked.
         calls.clear()
         assert len(fit(model)) == 1
         assert not calls
     rows = [json.loads(line) for line in (folder / "two.json").read_text().splitlines()]
-    (folder / "fixed.json").write_text(json.dumps({**rows[1], "text": rows[0]["text"]}))
+    fixed = (json.dumps({**row, "text": rows[0]["text"]}) for row in reversed(rows))
+    (folder / "fixed.json").write_text("\n".join(fixed))
     attach(model, data_config(folder, "fixed"), encoder_cache=tmp_path)
-    assert not calls
+    assert len(calls) == 1
+    calls.clear()
     next(model.encoder.parameters()).data += 1
     attach(model, data_config(folder, "two"), encoder_cache=tmp_path)
-    assert calls
+    assert len(calls) >= 2
 
 
 def test_an_encoder_cache_needs_a_frozen_encoder_and_no_augmentation(folder, tmp_path):
