@@ -1,6 +1,7 @@
 """Remote shards: starting, bytes fetched, speed beside peers, and how well batches mix.
 
     python benchmarks/shards.py start --rows 30000000
+    python benchmarks/shards.py mix --rows 30000000
     python benchmarks/shards.py fetch
     python benchmarks/shards.py speed
     python benchmarks/shards.py mixing
@@ -24,6 +25,7 @@ from sharded.serving import serving
 
 BATCH_SECONDS = 300
 RANKS = 8
+MIX_PARTS = 100
 
 FIRST_BATCH = """
 import json, sys, time
@@ -32,16 +34,30 @@ import psutil, torch
 def private_bytes():
     return psutil.Process().memory_full_info().uss
 
-before, start = private_bytes(), time.perf_counter()
+before, start, cpu_start = private_bytes(), time.perf_counter(), time.process_time()
 import fastio
 
-dataset = fastio.SpeechDataset(sys.argv[1], features="parakeet", tokenizer=fastio.Characters())
-loader = fastio.Loader(dataset, max_batch_seconds=300, shuffle=True, seed=0, rank=3, world_size=8)
+indexes, options = sys.argv[1].split(), {"seed": 0, "rank": 3, "world_size": 8}
+outputs = {"features": "parakeet", "tokenizer": fastio.Characters()}
+dataset, *others = (fastio.SpeechDataset(index, **outputs) for index in indexes)
+if others:
+    dataset, options["steps"] = fastio.Mix(dict(enumerate([dataset, *others])), 0.5), 10**6
+loader = fastio.Loader(dataset, max_batch_seconds=300, shuffle=True, **options)
 if len(sys.argv) > 2:
     loader.load_state_dict(json.loads(sys.argv[2]))
 next(batches := iter(loader))
-print(json.dumps([time.perf_counter() - start, private_bytes() - before, loader.state_dict()]))
+spent = [time.perf_counter() - start, time.process_time() - cpu_start, private_bytes() - before]
+print(json.dumps([*spent, loader.state_dict()]))
 """
+
+
+def first_batch(name, indexes, *state):
+    """In a new process. Gives the state after it."""
+    arguments = [" ".join(map(str, indexes)), *map(json.dumps, state)]
+    output = subprocess.check_output([sys.executable, "-c", FIRST_BATCH, *arguments])
+    seconds, cpu_seconds, private, saved = json.loads(output)
+    print(f"{name}: {seconds:.2f} s, {cpu_seconds:.2f} s of CPU, {private / 1e6:.0f} MB")
+    return saved
 
 
 def start(scratch, options):
@@ -50,14 +66,25 @@ def start(scratch, options):
         index = corpora.large_index(scratch, options.rows)
 
         def run(name, *state):
-            command = [sys.executable, "-c", FIRST_BATCH, index, *map(json.dumps, state)]
-            seconds, private, saved = json.loads(subprocess.check_output(command))
-            print(f"{options.rows:,} rows, {name}: {seconds:.2f} s, {private / 1e6:.0f} MB")
-            return saved
+            return first_batch(f"{options.rows:,} rows, {name}", [index], *state)
 
         state, steps = run("second start"), options.rows // 800
         run("resumed", state | {"progress": [[RANKS, steps]]})
         run("resumed from 6 ranks", state | {"progress": [[6, steps]]})
+
+
+def mix(scratch, options):
+    """The same for a Mix of 100 indexes, each with speakers of its own."""
+    with serving(scratch, 0.02):
+        rows, name = options.rows // MIX_PARTS, f"{MIX_PARTS} parts, {options.rows:,} rows"
+        indexes = [corpora.large_index(scratch, rows, part=f"p{n}") for n in range(MIX_PARTS)]
+        state = first_batch(f"{name}, second start", indexes)
+        print(f"its state: {len(json.dumps(state)):,} bytes")
+        for part in state["mix"]["parts"].values():  # Two passes later.
+            part["position"] += 2 * part["rows"]
+        state["mix"]["window"] = None
+        state = first_batch(f"{name}, resumed between windows", indexes, state)
+        first_batch(f"{name}, resumed within a window", indexes, state)
 
 
 def fetch(scratch, options):
@@ -144,7 +171,7 @@ def mixing(scratch, options):
 
 
 def main():
-    parts = {part.__name__: part for part in (start, fetch, speed, mixing)}
+    parts = {part.__name__: part for part in (start, mix, fetch, speed, mixing)}
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("part", choices=parts)
     parser.add_argument("--rows", type=int, default=3_000_000)

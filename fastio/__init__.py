@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from fastio.features import Features
     from fastio.features.prosody import Energy, Pitch
     from fastio.loader import Loader
+    from fastio.loader.mix import Mix
     from fastio.precomputing.cached import cached
     from fastio.precomputing.precompute import precompute
     from fastio.storage.durations import durations
@@ -31,6 +32,7 @@ _MODULE_OF_NAME: dict[str, str] = {
     "Energy": "fastio.features.prosody",
     "Features": "fastio.features",
     "Loader": "fastio.loader",
+    "Mix": "fastio.loader.mix",
     "Phonemes": "fastio.text",
     "Pitch": "fastio.features.prosody",
     "Reference": "fastio.dataset",
@@ -57,6 +59,7 @@ __all__ = [
     "Features",
     "Limits",
     "Loader",
+    "Mix",
     "Phonemes",
     "Pitch",
     "Reference",

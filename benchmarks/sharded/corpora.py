@@ -105,17 +105,17 @@ def _parquet(folder, number, rows):
 _WRITERS = {"webdataset": _webdataset, "shar": _shar, "parquet": _parquet}
 
 
-def large_index(scratch, row_count, shard_rows=5000):
+def large_index(scratch, row_count, shard_rows=5000, part=""):
     """An index with tokens over links to one real shard. It repeats that shard's rows."""
-    if (out := scratch / f"index-{row_count}").exists():
+    if (out := scratch / f"index-{row_count}{part}").exists():
         return out
     if not (first := scratch / "000000.tar").exists():
         _webdataset(scratch, 0, _rows(0, shard_rows))
-    (folder := scratch / "bucket" / str(row_count)).mkdir()
+    (folder := scratch / "bucket" / f"{row_count}{part}").mkdir()
     count = row_count // shard_rows
     for number in range(count):
         os.symlink(first, folder / f"{number:06}.tar")
-    one, inputs, url = fastio.Corpus(first).table, Inputs(), f"s3://bucket/{row_count}"
+    one, inputs, url = fastio.Corpus(first).table, Inputs(), f"s3://bucket/{row_count}{part}"
     listed = remote.list_folder(url, recursive=True)
     names = sorted(listed, key=in_counting_order)
     inputs.versions = {f"{url}/{name}": listed[name].version for name in names}
@@ -125,7 +125,7 @@ def large_index(scratch, row_count, shard_rows=5000):
         return Strings(bytes(strings.data) * count, np.append(0, np.cumsum(sizes)))
 
     numbers = {name: np.tile(values, count) for name, values in one.numbers.items()}
-    speakers = [f"S{number:07}" for number in range(row_count // 20)]
+    speakers = [f"{part}S{number:07}" for number in range(row_count // 20)]
     table = replace(
         one,
         paths=replace(

@@ -132,6 +132,13 @@ def total(values: Floats) -> float:
     return float(np.cumsum(values)[-1])
 
 
+def level_of(lengths: Floats, scale: float) -> Ints:
+    """For `[columns, rows]`. `scale` brings the second column to the size of the first."""
+    keys = lengths[0] if len(lengths) == 1 else np.maximum(lengths[0], lengths[1] * scale)
+    bits: Ints = (keys.astype(np.float32).view(np.int32) >> _LEVEL_SHIFT).astype(np.int64)
+    return bits % _LEVELS
+
+
 def _steps(row_count: int) -> Iterator[Ints]:
     for start in range(0, row_count, _STEP_ROWS):
         yield np.arange(start, min(start + _STEP_ROWS, row_count))
@@ -147,9 +154,7 @@ def _levels(facts: RowFacts) -> tuple[NDArray[np.uint16], Floats]:
     levels, longest = np.empty(len(facts), np.uint16), np.zeros((len(sample), _LEVELS))
     for rows in _steps(len(facts)):
         lengths = facts.lengths(rows)
-        keys = lengths[0] if len(lengths) == 1 else np.maximum(lengths[0], lengths[1] * scale)
-        own = (keys.astype(np.float32).view(np.int32) >> _LEVEL_SHIFT).astype(np.intp) % _LEVELS
-        levels[rows[0] : rows[-1] + 1] = own
+        levels[rows[0] : rows[-1] + 1] = own = level_of(lengths, scale)
         for column, values in zip(longest, lengths, strict=True):
             np.maximum.at(column, own, values)
     # Levels below the shortest row's hold nothing, and must not seem to fit without limit.

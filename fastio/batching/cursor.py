@@ -235,13 +235,16 @@ class Cursor:
             self._upcoming = this_pass.upcoming_before
         self._open.remove(this_pass)
 
-    def state_dict(self, batches_delivered: int | None = None) -> dict[str, Any]:
+    def require_known_position(self, batches_delivered: int | None) -> None:
         if batches_delivered is None and self._followed and self._followed.is_prefetched:
             raise SettingError(
                 "a DataLoader's workers take this sampler's batches before training does, so it "
                 "cannot count them. Pass state_dict(batches_delivered=step + 1), or use "
                 "fastio.Loader and save its state_dict()"
             )
+
+    def state_dict(self, batches_delivered: int | None = None) -> dict[str, Any]:
+        self.require_known_position(batches_delivered)
         position = self._position(batches_delivered)
         planner = self.planner.with_lengths(position.saved_lengths)
         earlier_rows = (row for row, _ in position.saved_lengths)

@@ -105,8 +105,12 @@ class BucketSampler:
         world_size: int | None = None,
     ) -> Sampler:
         """A sampler whose batches come from another kind of planner."""
+        return cls.from_cursor(Cursor(planner, seed, rank, world_size))
+
+    @classmethod
+    def from_cursor(cls: type[Sampler], cursor: Cursor) -> Sampler:
         sampler = cls.__new__(cls)
-        sampler.cursor = Cursor(planner, seed, rank, world_size)
+        sampler.cursor = cursor
         return sampler
 
     @property

@@ -94,7 +94,7 @@ def read_state(state: Mapping[str, Any]) -> tuple[int, Position]:
             f"the saved state has version {state['version']!r}, and this release reads version "
             f"{_VERSION}; upgrade fastio"
         )
-    with _reporting_damage():
+    with reporting_damage():
         seed = checked_integer("seed", state["seed"])
         progress = tuple(
             (
@@ -116,9 +116,11 @@ def read_state(state: Mapping[str, Any]) -> tuple[int, Position]:
         return seed, Position(epoch, progress, lengths, ending)
 
 
-def check_fingerprint(state: Mapping[str, Any], fingerprint: Mapping[str, Any]) -> None:
+def check_fingerprint(
+    state: Mapping[str, Any], fingerprint: Mapping[str, Any], *, remedy: str | None = None
+) -> None:
     """Refuses a state that was saved with other lengths, weights or settings."""
-    with _reporting_damage():
+    with reporting_damage():
         saved = {name: state["fingerprint"][name] for name in fingerprint}
     differences = [
         f"the {name} differ" if name in _DIGESTS else f"{name} was {saved[name]!r} and is {now!r}"
@@ -126,18 +128,19 @@ def check_fingerprint(state: Mapping[str, Any], fingerprint: Mapping[str, Any]) 
         if saved[name] != now
     ]
     if differences:
+        afresh = f"or call set_epoch({state['epoch']}) instead to start that epoch afresh"
         raise SettingError(
             f"the saved state belongs to other data or settings: {'; '.join(differences)}. "
-            f"Restore them, or call set_epoch({state['epoch']}) instead to start that epoch afresh",
+            f"Restore them, {remedy or afresh}",
             kind="changed",
         )
 
 
 @contextmanager
-def _reporting_damage() -> Iterator[None]:
+def reporting_damage() -> Iterator[None]:
     try:
         yield
     except KeyError as error:
         raise SettingError(f"the saved state is damaged: it lacks {error}") from error
-    except (TypeError, ValueError) as error:
+    except (AttributeError, TypeError, ValueError) as error:
         raise SettingError(f"the saved state is damaged: {error}") from error

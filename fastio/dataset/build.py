@@ -76,6 +76,8 @@ class BatchBuilder:
     training: TrainingRows = field(default_factory=TrainingRows)
     makes_own_items: bool = False
     shape: ShapeOptions | None = None
+    part_names: Callable[[list[int]], list[str]] | None = None
+    """For a Mix: from rows to their values of the batch's `source`."""
     allocator: Allocator | None = None
     may_be_empty: bool = False
     """Whether a batch of nothing but bad rows is left empty, rather than given a substitute."""
@@ -229,6 +231,9 @@ class BatchBuilder:
         for part, rows in by_part.items():
             failures = {rows[at]: batch.failures[at] for at in sorted(batch.failures) if at in rows}
             self.sources[part].report_failures(len(rows), failures, request.is_substitute)
+        if self.part_names and batch.values:
+            good_rows = [row for at, row in enumerate(request) if at not in batch.failures]
+            batch.values["source"] = self.part_names(good_rows)
         return SpeechItems(batch)
 
     def _clips(self, by_part: RowsByPart, keys: list[int], redraws: Sequence[int]) -> Clips:
@@ -252,6 +257,8 @@ class BatchBuilder:
         """Each row from its part's `__getitem__`."""
         by_part = self._rows_by_part(request)
         if len(self.parts) == 1 and (batch := self.parts[0].stored_batch([*by_part[0].values()])):
+            if self.part_names:
+                batch.values["source"] = self.part_names(request)
             return SpeechItems(batch._replace(random_keys=self.random_keys(by_part, request)))
         places = sorted(
             (at, part, row) for part, rows in by_part.items() for at, row in rows.items()
@@ -264,6 +271,8 @@ class BatchBuilder:
             token = current_draw.set(ItemDraw(self, part, own))
             try:
                 items.append(self.parts[part][row])
+                if self.part_names and isinstance(items[-1], Item):
+                    [items[-1]["source"]] = self.part_names(own)
                 kept.append((self.sources[part], row, self.parts[part].keeps_labels))
             except RowSkipped:
                 pass

@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from torch.utils.data import Subset
 
 from fastio.dataset.build import BatchBuilder, TrainingRows
 from fastio.dataset.clip_source import ClipSource
 from fastio.dataset.dataset import SpeechDataset
 from fastio.dataset.mixing import joint_outputs, numbered_together
 from fastio.dataset.tokens import Rows
-from fastio.dataset.wrappers import RowMap, leaves_of
+from fastio.dataset.wrappers import MixedRows, RowMap, leaves_of
 from fastio.errors import SettingError
 from fastio.pipeline.outputs import ShapeOptions
 
@@ -43,7 +44,9 @@ class SpeechView:
     def for_loading(self, shape: ShapeOptions) -> "SpeechView":
         """The view whose batches have this shape. Refuses parts that cannot share a batch."""
         sources = self.sources
-        if len(self.parts) > 1:
+        if isinstance(self.dataset, MixedRows):
+            joint_outputs(sources := self.dataset.numbered_sources())
+        elif len(self.parts) > 1:
             can_renumber = all(part.keeps_labels for part in self.parts)
             sources = numbered_together(sources, can_renumber=can_renumber)
             joint_outputs(sources)
@@ -54,9 +57,17 @@ class SpeechView:
     def builder(self) -> BatchBuilder:
         shape = self.shape if self.shape.given() else None
         own_items = self.makes_own_items
+        names = self.dataset.part_names if isinstance(self.dataset, MixedRows) else None
         return BatchBuilder(
-            self.parts, self.sources, self.row_map, TrainingRows(), own_items, shape
+            self.parts, self.sources, self.row_map, TrainingRows(), own_items, shape, names
         )
+
+    def of_rows(self, rows: NDArray[Any]) -> "SpeechView":
+        numbers = (
+            rows.astype(np.int64) if self.row_map.numbers is None else self.row_map.numbers[rows]
+        )
+        row_map = self.row_map._replace(numbers=numbers)
+        return replace(self, dataset=Subset(self.dataset, rows), row_map=row_map)  # type: ignore[arg-type]
 
     @property
     def makes_own_items(self) -> bool:
@@ -80,13 +91,19 @@ class SpeechView:
     def lengths(self, *, with_tokens: bool) -> NDArray[np.float64]:
         """Seconds `[N]`, or seconds and tokens `[N, 2]`, as padded, so that budgets hold."""
         seconds = self.column(lambda part: part.padded_durations)
-        lengths = self._padded(seconds, np.arange(len(seconds)), with_tokens)
+        lengths = self._padded(
+            seconds, np.arange(len(seconds)), with_tokens, self.reference_seconds
+        )
         return lengths.T if with_tokens else lengths[0]
 
-    def lengths_of(self, rows: Rows, *, with_tokens: bool) -> NDArray[np.float64]:
+    def lengths_of(
+        self, rows: Rows, *, with_tokens: bool, reference_seconds: float | None = None
+    ) -> NDArray[np.float64]:
         """The same for some rows, as `[columns, rows]`."""
         [seconds] = self.gather(rows, lambda source, own: (source.padded_seconds(own),))
-        return self._padded(seconds, rows, with_tokens)
+        if reference_seconds is None:
+            reference_seconds = self.reference_seconds
+        return self._padded(seconds, rows, with_tokens, reference_seconds)
 
     def column(self, read: Callable[[SpeechDataset], NDArray[Any]]) -> NDArray[Any]:
         """A value for each of this view's rows, from one for each row of each part."""
@@ -119,6 +136,13 @@ class SpeechView:
         """A digest of which utterance each row is. Saved states hold it, so it must not change."""
         return self.fingerprint_from(lambda part: part.corpus.fingerprint())
 
+    @cached_property
+    def short_fingerprint(self) -> str:
+        """The same for a Mix's states. It takes no pass over the rows of a whole corpus."""
+        if self.row_map.numbers is not None:
+            return self.fingerprint
+        return " ".join(part.corpus.fingerprint() for part in self.parts)
+
     def fingerprint_from(self, of_part: Callable[[SpeechDataset], str]) -> str:
         found = {key: of_part(part) for key, part in {id(p): p for p in self.parts}.items()}
         digest = hashlib.sha256(" ".join(found[id(part)] for part in self.parts).encode())
@@ -136,15 +160,17 @@ class SpeechView:
                     "length, so that the batch has no padding to set"
                 )
 
-    def _padded(self, seconds: NDArray[Any], rows: Rows, with_tokens: bool) -> NDArray[np.float64]:
-        seconds = self._rounded(seconds) + self._reference_seconds
+    def _padded(
+        self, seconds: NDArray[Any], rows: Rows, with_tokens: bool, reference_seconds: float
+    ) -> NDArray[np.float64]:
+        seconds = self._rounded(seconds) + reference_seconds
         if not with_tokens:
             return seconds[None]
         [counts] = self.gather(rows, _token_counts)
         return np.stack([seconds, _rounded_up(counts, self.shape.pad_to_tokens)])
 
     @cached_property
-    def _reference_seconds(self) -> float:
+    def reference_seconds(self) -> float:
         """Any row may draw the longest reference, and the batch is padded to it."""
         longest, groups = [], self.builder.groups_within(None)
         for source, part in {each: n for n, each in enumerate(self.sources)}.items():

@@ -1,15 +1,36 @@
 """The one walk through torch's `Subset` and `ConcatDataset`."""
 
 import hashlib
+from bisect import bisect_right
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from torch.utils.data import ConcatDataset, Subset
 
+from fastio.dataset.clip_source import ClipSource
 from fastio.dataset.tokens import Rows
 
 T = TypeVar("T")
+
+
+class MixedRows(ConcatDataset[Any]):
+    """The datasets of a `Mix`, laid end to end. Only the Loader's plan gives them their shares."""
+
+    def part_name(self, member: int, row: int) -> str:
+        raise NotImplementedError
+
+    def numbered_sources(self) -> list[ClipSource]:
+        """For each leaf, with the speaker and language numbers of the whole."""
+        raise NotImplementedError
+
+    def part_names(self, rows: list[int]) -> list[str]:
+        ends = self.cumulative_sizes
+        members = [bisect_right(ends, row) for row in rows]
+        pairs = zip(members, rows, strict=True)
+        return [
+            self.part_name(member, row - (member and ends[member - 1])) for member, row in pairs
+        ]
 
 
 def fold(
@@ -26,7 +47,9 @@ def fold(
     """
 
     def visit(node: Any) -> T:
-        is_plain = subclasses or type(node) in (Subset, ConcatDataset)
+        is_plain = (
+            subclasses or type(node) in (Subset, ConcatDataset) or isinstance(node, MixedRows)
+        )
         if is_plain and isinstance(node, Subset):
             return of_subset(node, visit(node.dataset))
         if is_plain and isinstance(node, ConcatDataset):

@@ -49,6 +49,8 @@ class Run:
     columns: Mapping[str, Floats]
     epochs: list[Epoch]
     first_ids: Mapping[int, str]
+    parts: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
+    """For a Mix, each part's latest hours and passes."""
 
     def __len__(self) -> int:
         return self.epochs[-1].steps.stop if self.epochs else 0
@@ -139,6 +141,7 @@ class _Pass:
     steps: int = 0
     columns: dict[str, "array[float]"] = field(default_factory=dict)
     first_ids: dict[int, str] = field(default_factory=dict)
+    parts: dict[str, dict[str, float]] = field(default_factory=dict)
 
     def add(self, step: dict[str, Any]) -> None:
         for stage, seconds in step.pop("stage_seconds", {}).items():
@@ -196,6 +199,11 @@ def _take(
         if not (_is_amount(record["ended"]) and _is_amount(record["closing_seconds"])):
             raise ValueError(place)
         epoch.ended, epoch.closing_seconds = record["ended"], record["closing_seconds"]
+    elif kind == "mix":
+        parts = record["parts"]
+        if not all(_is_amount(each[key]) for each in parts.values() for key in ("hours", "passes")):
+            raise ValueError(place)
+        passes[record["run"]][record["pass"]].parts = parts
     elif kind == "run":
         if record["version"] > VERSION:
             raise LogError(
@@ -221,4 +229,4 @@ def _joined(header: dict[str, Any], passes: list[_Pass]) -> Run:
         steps = slice(start, start + each.steps)
         epochs.append(Epoch(steps, each.started, each.ended, each.closing_seconds))
         start = steps.stop
-    return Run(header, columns, epochs, first_ids)
+    return Run(header, columns, epochs, first_ids, passes[-1].parts if passes else {})

@@ -38,17 +38,17 @@ def balanced_weights(dataset: Any, speech: SpeechView | None, balance: Balance) 
             f"got {balance!r}. For anything else, pass weights"
         )
     [(column, shares)] = by_column.items()
-    names, groups = _groups(dataset, speech, column)
+    names, groups = row_groups(dataset, speech, column)
     sizes = np.bincount(groups, minlength=len(names)).tolist()
     counts = {name: size for name, size in zip(names, sizes, strict=True) if size}
     if not all(name is None or isinstance(name, str | Real) for name in counts):
         raise _not_groups(column)
-    share_of = _shares(column, shares, counts)
+    share_of = group_shares(column, shares, counts, "balance")
     weights = [share_of[name] / counts[name] if name in counts else 0 for name in names]
     return GroupWeights(np.array(weights, np.float64), groups)
 
 
-def _groups(
+def row_groups(
     dataset: Any, speech: SpeechView | None, column: str
 ) -> tuple[list[Any], NDArray[np.int32]]:
     """The groups, and each row's place among them."""
@@ -90,7 +90,10 @@ def _sources(dataset: Any) -> NDArray[np.int32]:
     return sources if numbers is None else sources[numbers]
 
 
-def _shares(column: str, shares: Any, counts: Mapping[Any, int]) -> Mapping[Any, float]:
+def group_shares(
+    column: str, shares: Any, counts: Mapping[Any, float], giver: str
+) -> Mapping[Any, float]:
+    """From an exponent on the groups' `counts`, or a dict. `column` and `giver` are for errors."""
     if _is_share(shares):
         if shares > 1:
             raise SettingError(f"an exponent for {column!r} must be 0 to 1, got {shares!r}")
@@ -105,11 +108,11 @@ def _shares(column: str, shares: Any, counts: Mapping[Any, int]) -> Mapping[Any,
         )
     if missing := [group for group in counts if group not in shares]:
         raise SettingError(
-            f"balance gives no share to the {column} {missing[0]!r}; 0 leaves it out"
+            f"{giver} gives no share to the {column} {missing[0]!r}; 0 leaves it out"
         )
     if unknown := [group for group in shares if shares[group] and group not in counts]:
         raise SettingError(
-            f"balance gives a share to the {column} {unknown[0]!r}, which has no row"
+            f"{giver} gives a share to the {column} {unknown[0]!r}, which has no row"
         )
     return shares
 

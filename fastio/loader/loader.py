@@ -21,6 +21,8 @@ from fastio.loader.device import devices, gpu, transfer
 from fastio.loader.device.backends import BackendName, choose_backend
 from fastio.loader.device.pinning import PinnedMemory
 from fastio.loader.iterator import LoaderIterator, PassObserver, Stats, planned_pass
+from fastio.loader.mix import Mix
+from fastio.loader.mix.cursor import MixCursor
 from fastio.loader.order import Order
 from fastio.loader.result import Result
 from fastio.loader.sampling import Lengths, PlanOptions, plan_batches
@@ -59,6 +61,7 @@ class Loader(DataLoader[Any]):
         balance: `"speaker"`, `"language"`, `"source"` (a ConcatDataset's members) or another
             column, for equal shares of an epoch; or `{column: shares}`, with a dict of shares or
             an exponent for the groups' sizes.
+        steps: For a `Mix`, the batches that each rank gets in a pass. The next pass goes on.
         seed: By default rank 0 draws one from `generator`, or from torch's global generator.
         rank, world_size: By default the process group's or the launcher's. `world_size=1` gives
             every process all the data.
@@ -103,6 +106,7 @@ class Loader(DataLoader[Any]):
         bucket: bool | None = None,
         weights: ArrayLike | None = None,
         balance: Balance | None = None,
+        steps: int | None = None,
         seed: int | None = None,
         rank: int | None = None,
         world_size: int | None = None,
@@ -124,6 +128,8 @@ class Loader(DataLoader[Any]):
     ) -> None:
         device = devices.checked_device(device)
         shapes = ShapeOptions(feature_dtype, pad_to_seconds, pad_to_tokens)
+        if isinstance(dataset, Mix):
+            dataset, shuffle = dataset.as_dataset(), shuffle is None or shuffle
         speech = SpeechView.of(dataset)
         given_sampler = sampler if batch_sampler is None else batch_sampler
         speech = speech and speech.for_loading(shapes)
@@ -136,6 +142,7 @@ class Loader(DataLoader[Any]):
             bucket=bucket,
             weights=weights,
             balance=balance,
+            steps=steps,
             seed=seed,
             rank=rank,
             world_size=world_size,
@@ -278,10 +285,13 @@ class Loader(DataLoader[Any]):
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Makes the next pass go on from a saved position."""
         load_state(self._order.planner, self._order.speech, state)
+        if self._mix:  # The state may renumber speakers, and owe rows of a part that has no share.
+            self._workers = None
+            self._order.follow_training_rows(is_first=True)
 
     def stats(self) -> dict[str, Any]:
         """Totals over the batches delivered so far; docs/loader.md lists them."""
-        return asdict(self._stats)
+        return asdict(self._stats) | ({"parts": mix.part_totals()} if (mix := self._mix) else {})
 
     def close(self) -> None:
         """Stops the workers and frees spare memory. Iterating again starts them anew."""
@@ -304,6 +314,11 @@ class Loader(DataLoader[Any]):
     def check_worker_number_rationality(self) -> None:
         if not self._uses_threads:  # More threads than cores is how slow storage is hidden.
             super().check_worker_number_rationality()
+
+    @property
+    def _mix(self) -> MixCursor | None:
+        cursor = getattr(self._order.sampler, "cursor", None)
+        return cursor if isinstance(cursor, MixCursor) else None
 
     def _prepare_pass(self) -> None:
         order = self._order

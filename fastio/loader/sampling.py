@@ -17,6 +17,8 @@ from fastio.dataset.speech_view import SpeechView
 from fastio.errors import SettingError
 from fastio.loader.agreement import SharedSeed
 from fastio.loader.balance import Balance, balanced_weights
+from fastio.loader.mix.mix import MixDataset
+from fastio.loader.mix.sampling import mix_cursor
 from fastio.loader.windowed import SpeechFacts, needs_windows, window_planner
 
 Lengths = ArrayLike | Callable[[Any], Any]
@@ -34,6 +36,7 @@ class PlanOptions:
     bucket: bool | None = None
     weights: ArrayLike | None = None
     balance: Balance | None = None
+    steps: int | None = None
     seed: int | None = None
     rank: int | None = None
     world_size: int | None = None
@@ -78,6 +81,13 @@ def plan_batches(
     given_sampler: Any,
 ) -> tuple[BucketSampler | None, PlanOptions]:
     """The sampler, if fastio is to plan, and the options with any lengths worked out."""
+    if isinstance(dataset, MixDataset):
+        is_own = getattr(given_sampler, "planned_with", None) == options.outline()
+        _refuse_for_mix(
+            options, batch_size, has_other_sampler=given_sampler is not None and not is_own
+        )
+    elif options.steps is not None:
+        raise SettingError("steps is for a Mix; for one dataset, pass Mix({'name': dataset})")
     if given_sampler is not None:
         if getattr(given_sampler, "planned_with", None) != options.outline():
             draws_noise = speech and not isinstance(given_sampler, BucketSampler)
@@ -95,6 +105,15 @@ def plan_batches(
         sampler.planned_with = options.outline()
         return sampler, options
     return None, options
+
+
+def _refuse_for_mix(
+    options: PlanOptions, batch_size: int | None, *, has_other_sampler: bool
+) -> None:
+    for name in sorted({"lengths", "weights", "balance"}.intersection(options.given())):
+        raise SettingError(f"{name} cannot be used with a Mix, whose shares are of audio seconds")
+    if has_other_sampler or (batch_size is None and not options.has_budget):
+        raise SettingError("a Mix needs fastio to plan its batches; pass a size, and no sampler")
 
 
 def _make_sampler(
@@ -145,6 +164,9 @@ def _make_sampler(
         drop_last=drop_last,
         uneven=options.uneven,
     )
+    if speech and isinstance(dataset, MixDataset):
+        settings = make(np.zeros((0, 2))).settings
+        return PlannedSampler.from_cursor(mix_cursor(speech, settings, options.steps, place))
     # Rows in order need no windows. Unsorted, a budget's batches could not be counted beforehand.
     may_have_windows = bucket or (shuffle and not options.has_budget)
     facts = None

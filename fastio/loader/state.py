@@ -1,7 +1,8 @@
 """A Loader's saved state.
 
 Version 1 is the sampler's (see `fastio.batching.state`) with one more key, `corpus`: a digest of
-the utterances, or None for a dataset that is not speech. A Loader without a plan saves `{}`.
+the utterances, or None for a dataset that is not speech. A Loader without a plan saves `{}`,
+and `fastio.loader.mix.state` describes that of a Mix.
 """
 
 import warnings
@@ -15,12 +16,15 @@ from fastio.batching.planner import EpochPlanner, WholePlanner
 from fastio.corpus.store.legacy import selection_fingerprint
 from fastio.dataset.speech_view import SpeechView
 from fastio.errors import FastioWarning, SettingError
+from fastio.loader.mix.cursor import MixCursor
 from fastio.loader.windowed import window_planner
 
 
 def save_state(planner: BucketSampler | None, speech: SpeechView | None) -> dict[str, Any]:
     if planner is None:
         return {}  # Not an error, since trainers ask every loader that has the method.
+    if isinstance(planner.cursor, MixCursor):
+        return planner.state_dict()
     return {**planner.state_dict(), "corpus": speech.fingerprint if speech else None}
 
 
@@ -37,6 +41,10 @@ def load_state(
             stacklevel=3,
         )
         return
+    if isinstance(planner.cursor, MixCursor):
+        return planner.load_state_dict(state)
+    if isinstance(state, Mapping) and "mix" in state:
+        raise SettingError("the saved state is of a Mix, but this Loader is not")
     cursor, usual = planner.cursor, planner.cursor.planner
     cursor.replace_planner(_planner_of(state, planner))
     try:

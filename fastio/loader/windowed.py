@@ -70,12 +70,12 @@ def needs_windows(facts: SpeechFacts) -> bool:
     if len(facts) > most_rows or is_local:
         return len(facts) > most_rows
     sizes, _, is_fetched = _places(speech, np.arange(len(speech.dataset)))
-    return int(sizes[is_fetched].sum()) > _max_window_bytes(speech)
+    return int(sizes[is_fetched].sum()) > max_window_bytes(speech)
 
 
 def window_planner(facts: SpeechFacts, settings: Settings) -> WindowPlanner:
     speech = facts.speech
-    planner = WindowPlanner(facts, settings, _max_window_bytes(speech), _storage_order(facts))
+    planner = WindowPlanner(facts, settings, max_window_bytes(speech), storage_order(facts))
     longest = planner.blocks.longest
     if settings.budget.exceeded_by(1, longest[:1], longest[-1:]).any():
         warnings.warn(
@@ -88,7 +88,7 @@ def window_planner(facts: SpeechFacts, settings: Settings) -> WindowPlanner:
     return planner
 
 
-def _storage_order(facts: SpeechFacts) -> Ints | None:
+def storage_order(facts: SpeechFacts) -> Ints | None:
     """The rows as their shards hold them, if they have been shuffled or sorted.
 
     A block has rows of one weight, so where weights alternate, a shard's rows go by those first.
@@ -119,7 +119,7 @@ def _storage_order(facts: SpeechFacts) -> Ints | None:
     return np.lexsort([start, *([] if weights is None else [weights]), shard, part])
 
 
-def _max_window_bytes(speech: SpeechView) -> int:
+def max_window_bytes(speech: SpeechView) -> int:
     return min(source.limits.max_window_bytes for source in speech.sources)
 
 

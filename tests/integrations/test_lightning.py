@@ -172,3 +172,22 @@ def test_a_loader_keeps_its_threads_when_lightning_seeds_workers(tmp_path, monke
     job = SimpleNamespace(world_size=1, folder=tmp_path)
     trainer(job).validate(Recorder(), loader, verbose=False)
     assert trainer(job).predict(Recorder(), loader) == [[os.getpid()]] * 2  # It is rebuilt.
+
+
+@pytest.mark.parametrize("options", [{}, {"limit_train_batches": 3}])
+def test_a_mix_goes_on_across_epochs_and_from_a_checkpoint(tmp_path, options):
+    dataset = dataset_of(write_clips(tmp_path, 24, rate=8000), segment_samples=800)
+    mix = fastio.Mix(dataset, by="speaker")
+
+    def train(name, start=None):
+        saver = ModelCheckpoint(tmp_path / name, "{step}", save_top_k=-1, every_n_train_steps=1)
+        model, job = Recorder(), SimpleNamespace(world_size=1, folder=tmp_path)
+        fit = trainer(job, callbacks=saver, enable_checkpointing=True, **options).fit
+        fit(model, loader := fastio.Loader(mix, 2, steps=4), ckpt_path=start and tmp_path / start)
+        passes = sum(part["passes"] for part in loader.stats()["parts"].values())
+        return model.digests, passes
+
+    whole, passes = train("whole")
+    assert passes * 8 == 2 * len(whole)
+    for step in (2, 5):
+        assert train(f"from{step}", f"whole/step={step}.ckpt") == (whole[step:], passes)

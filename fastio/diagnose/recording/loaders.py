@@ -79,6 +79,11 @@ class StatsReader:
         self._stats = loader.stats
         self._before = self._stats()
 
+    @property
+    def parts(self) -> Any:
+        """For a Mix, each part's totals as of the latest batch."""
+        return self._before.get("parts")
+
     def add_changes(self, step: dict[str, Any]) -> None:
         before, now = self._before, self._stats()
         self._before = now

@@ -25,6 +25,7 @@ _Step = tuple[dict[str, Any], Padded | None]
 _SAMPLE_SECONDS = 0.1
 _FLUSH_SECONDS = 1.0
 _FLUSH_STEPS = 1000
+_PARTS_SECONDS = 60.0
 _NOTABLE_WAIT_SECONDS = 0.05
 
 # A loop may make a new monitor for every epoch, so runs and passes are numbered by the process.
@@ -69,6 +70,7 @@ class EpochRecorder:
         self._gauges: gpu.Gauges | None = None
         self._step: _Step | None = None
         self._unflushed_steps = 0
+        self._parts_logged = -_PARTS_SECONDS
         self._started = time.time()
         self._sampled = self._flushed = self._arrived = perf_counter()
         self._waited = self._waited_busy = self._untimed_by_gpu = 0.0
@@ -128,6 +130,7 @@ class EpochRecorder:
             self._finish_step(now)
         self._write_finished(wait=True)
         times = {"ended": time.time(), "closing_seconds": round(closing_seconds, 6)}
+        self._log_parts()
         self._writer.add({"type": "epoch", **self._names, **times})
         self.flush()
         self._writer = None
@@ -136,8 +139,15 @@ class EpochRecorder:
 
     def flush(self) -> None:
         if self._writer:
+            if perf_counter() - self._parts_logged >= _PARTS_SECONDS:
+                self._log_parts()
             self._writer.flush()
         self._unflushed_steps, self._flushed = 0, perf_counter()
+
+    def _log_parts(self) -> None:
+        if self._writer and self._stats and self._stats.parts:
+            self._writer.add({"type": "mix", **self._names, "parts": self._stats.parts})
+            self._parts_logged = perf_counter()
 
     def _open_log(self) -> None:
         rank, world_size = resolve_ranks()

@@ -79,6 +79,7 @@ def _totals(log: Log, timing: Timing) -> dict[str, Any]:
         "gpu_utilization": over_ranks("gpu_utilization", np.mean),
         "gpu_peak_bytes": over_ranks("gpu_peak_bytes", np.max),
         "resident_bytes": over_ranks("resident_bytes", np.max),
+        **({"parts": run.parts} if run.parts else {}),
     }
 
 

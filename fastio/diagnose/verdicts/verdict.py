@@ -60,6 +60,8 @@ def figures_of(totals: Mapping[str, Any]) -> dict[str, str]:
     for label, name, show in formats:
         if totals.get(name) is not None:
             figures[label] = show(totals[name])
+    for name, part in totals.get("parts", {}).items():
+        figures[f"Part {name!r:.60}"] = f"{part['hours']:,.2f} h, {part['passes']:,.2f} passes"
     return figures
 
 

@@ -1,0 +1,56 @@
+"""A Mix whose parts are remote shards."""
+
+from itertools import islice
+
+import numpy as np
+import pytest
+from torch.utils.data import Subset
+
+from fastio import Loader, Mix
+from tests.storage.test_training import (  # noqa: F401
+    ROWS,
+    bucket,
+    dataset_of,
+    flat,
+    rows_of,
+    shards,
+)
+
+RUN = {"batch_size": 8, "seed": 1, "num_workers": 0}
+
+
+@pytest.mark.parametrize("is_shuffled", [False, True])
+def test_ranks_fetch_a_pass_once_in_large_requests(server, bucket, is_shuffled):  # noqa: F811
+    order = np.random.default_rng(0).permutation(ROWS).tolist()
+    datasets = [Subset(dataset_of(), order) if is_shuffled else dataset_of() for _ in range(2)]
+    stored, rows = sum(path.stat().st_size for path in bucket.iterdir()), []
+    server.clear()
+    for rank, dataset in enumerate(datasets):
+        loader = Loader(Mix({"all": dataset}), steps=ROWS // 16, rank=rank, world_size=2, **RUN)
+        rows += rows_of(loader)
+        loader.close()
+    assert flat(rows) == list(range(ROWS))
+    # The first window of the next pass has been begun too.
+    assert server.sent_bytes < 1.2 * stored and server.sent_bytes / server.downloads > 8e5
+
+
+@pytest.mark.parametrize("workers", [{"num_workers": 2}, {"num_workers": 1, "threads": False}])
+def test_a_run_goes_on_remotely_or_from_a_local_copy(bucket, workers):  # noqa: F811
+    def loader_of(*source, **options):
+        languages = Mix(dataset_of(*source), 0.5, by="language")
+        mix = Mix({"web": languages, "disk": Subset(dataset_of(bucket), range(200))})
+        return Loader(mix, steps=30, **RUN | options)
+
+    expected = rows_of(first := loader_of(**workers))
+    first.set_epoch(0)
+    assert rows_of(islice(first, 11)) == expected[:11]
+    remote, local = loader_of(**workers), loader_of(bucket)
+    for loader in (remote, local):
+        loader.load_state_dict(first.state_dict())
+    assert rows_of(remote) == expected[11:]
+    first.close(), remote.close()
+    # Local rows allow longer windows, so only the open one has the same batches.
+    batches = list(local)
+    assert rows_of(batches)[0] == expected[11]
+    for name, row in (pair for b in batches for pair in zip(b["source"], b["ids"], strict=True)):
+        assert name in ("disk", "web/de" if int(row) < 100 else "web/en")
