@@ -58,6 +58,49 @@ def test_nested_weights_multiply(lists):
     assert weights == pytest.approx([3 / 16] * 2 + [1 / 16] * 6 + [1 / 8] * 2)
 
 
+def test_degradations_have_nemos_defaults_and_order(lists):
+    enabled = {f"{name}_enabled": True for name in ("compression", "clipping", "lowpass")}
+    dataset = data_of(manifest_filepath=lists[1], use_lhotse=True, **enabled).dataset
+    low_pass, clipping, compression = dataset.augment
+    assert low_pass == fastio.augment.LowPass((3500, 8000), p=0.5)
+    assert (clipping.weights, clipping.p, compression.p) == ((0.5, 0.5), 0.5, 0.5)
+    assert compression.transforms[0].function.levels == (0.8, 0.99)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"clipping_enabled": True, "clipping_prob": 1, "clipping_gain_db": [9, 24]},
+        {
+            "compression_enabled": True,
+            "compression_prob": 1,
+            "compression_codecs": ["mp3", "vorbis", "opus"],
+        },
+    ],
+)
+def test_degradations_change_each_clip_and_keep_its_length(lists, fields):
+    clean, changed = (
+        data_of(manifest_filepath=lists[1], use_lhotse=True, **f) for f in ({}, fields)
+    )
+    for before, after in zip(clean.dataset, changed.dataset, strict=True):
+        assert 0.01 < (after["audio"] - before["audio"]).std() < 0.3
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"lowpass_enabled": True, "lowpass_frequencies_interval": [8000, 300]},
+        {"clipping_enabled": True, "clipping_prob_hard": "half"},
+        {"clipping_enabled": True, "clipping_oversampling": 0.5},
+        {"compression_enabled": True, "compression_codecs": ["aac"]},
+        {"compression_enabled": True, "compression_level_interval": [1, 9]},
+    ],
+)
+def test_wrong_degradations_are_refused(lists, fields):
+    with pytest.raises(SettingError, match=next(iter(fields)).removesuffix("enabled")):
+        data_of(manifest_filepath=lists[0], use_lhotse=True, **fields)
+
+
 def test_a_plain_list_of_manifests_gives_each_row_once(lists):
     for value in (list(lists), ",".join(lists), [[path] for path in lists]):
         data = data_of(manifest_filepath=value, use_lhotse=True)

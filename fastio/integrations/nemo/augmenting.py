@@ -10,6 +10,7 @@ import numpy as np
 from fastio import augment
 from fastio.corpus import Corpus
 from fastio.errors import SettingError
+from fastio.integrations.nemo.degrading import degradations
 from fastio.integrations.nemo.sections import Section, without_unset
 from fastio.integrations.nemo.sources import read_joined
 
@@ -35,12 +36,13 @@ def transforms_of(section: Section, sample_rate: int) -> list[Any]:
     if section.get("noise_path"):
         snr_db, p = tuple(section.get("noise_snr", (10, 20))), section.get("noise_mix_prob", 0.5)
         transforms.append(augment.Noise(_noises(section), snr_db=snr_db, p=p))
+    transforms += degradations(section, sample_rate, "lowpass", "clipping")
     if section.get("rir_enabled"):
         if not section.get("rir_path"):
             raise section.refusal("rir_enabled", "fastio simulates no rooms, so set rir_path")
         responses = Corpus(section.path(section.get("rir_path")))
         transforms.append(augment.Reverb(responses, p=section.get("rir_prob", 0.5)))
-    return transforms
+    return transforms + degradations(section, sample_rate, "compression")
 
 
 def _noises(section: Section) -> Corpus:

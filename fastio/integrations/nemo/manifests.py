@@ -38,9 +38,6 @@ def read_manifest(section: Section, manifest: Any, tars: Sequence[Any], reading:
     if "alt_text" in corpus.extra_columns:
         raise SettingError(f"{manifest} has alt_text; list each transcript in a row of its own")
     corpus = _with_lhotse_spans(corpus, is_tarred=bool(tars))
-    if "validation_status" in corpus.extra_columns:
-        statuses = corpus.extra_values("validation_status", range(len(corpus)))
-        corpus = corpus.filter([each in (None, section.get("keep", "pass")) for each in statuses])
     return _with_channel(corpus, section)
 
 

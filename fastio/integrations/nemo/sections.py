@@ -29,6 +29,7 @@ _FOLLOWED_WITH_LHOTSE = {
     *("quadratic_duration", "bucket_batch_size", "bucketing_2d_strict_mode", "min_tps", "max_tps"),
     *("perturb_speed", "noise_path", "noise_snr", "noise_mix_prob"),
     *("rir_enabled", "rir_path", "rir_prob", "cuda_expandable_segments"),
+    *("lowpass_enabled", "clipping_enabled", "compression_enabled"),
 }
 _FOLLOWED_WITHOUT_LHOTSE = {
     *("augmentor", "trim_silence", "use_start_end_token", "max_utts", "is_tarred", "is_concat"),
@@ -55,16 +56,12 @@ _NUMBERS = {
 }
 _DETAIL_PREFIXES = ("concatenate_", "cut_into_windows_", "lowpass_", "compression_", "clipping_")
 
-_OWN_FUNCTION = "pass augment=fastio.augment.OnWaveform(function) in its place"
 _OWN_CORPUS = "remove it, and pass corpus= with {}"
 _REFUSED_WITH_LHOTSE = {
     "concatenate_samples": _OWN_CORPUS.format("Corpus(manifest).joined(max_seconds)"),
     "truncate_duration": "use max_duration, or give the rows an offset and a duration",
     "cut_into_windows_duration": "list each window as a row with an offset and a duration",
     "pad_min_duration": "use min_duration, or pass pad_to_seconds=",
-    "lowpass_enabled": _OWN_FUNCTION,
-    "compression_enabled": _OWN_FUNCTION,
-    "clipping_enabled": _OWN_FUNCTION,
     "multi_config": "list the sources in one input_cfg, with weights",
     "max_cer": _OWN_CORPUS.format("Corpus(manifest).filter(function)"),
     "prompt_format": "prompted models need NeMo's own loader",
@@ -166,7 +163,10 @@ def read_sections(config: Any, *, lhotse_keys: Collection[str] = ()) -> dict[str
         if config.get(name) is not None:
             if not isinstance(config[name], Mapping):
                 raise SettingError(f"{name} must hold settings, got {config[name]!r:.80}")
-            section = Section(name, without_unset(resolved(config[name], name)), folder)
+            fields = resolved(config[name], name)
+            if fields.get("clipping_oversampling", 2) is None:  # Here null is not the default.
+                fields["clipping_oversampling"] = 1
+            section = Section(name, without_unset(fields), folder)
             if name == "train_ds" or any(map(section.get, SOURCE_KEYS)):
                 sections[name] = _with_settings_that_apply(section, lhotse_keys)
     if "train_ds" not in sections:

@@ -28,7 +28,7 @@ _MOST_LEVELS = 16
 class Source:
     corpus: Corpus
     share: float
-    """Of an epoch's rows. The shares of a section's sources add up to 1."""
+    """Of an epoch's rows. The shares of a section's sources add up to 1 at most."""
     repeats: int = 1
     batch_size: int | None = None
 
@@ -120,7 +120,18 @@ def _read_list(section: Section, reading: Options) -> list[Source]:
             parts = [read_other(section, path, reading) for path in paths]
         corpora.append(joined_corpora(parts))
     chosen = [len(c) if w is None else w for c, w in zip(corpora, weights, strict=True)]
-    return _shared_out([Source(each, 1.0) for each in corpora], _checked_weights(section, chosen))
+    sources = _shared_out([Source(c, 1.0) for c in corpora], _checked_weights(section, chosen))
+    return [_with_kept_rows(each, section) for each in sources]
+
+
+def _with_kept_rows(source: Source, section: Section) -> Source:
+    """NeMo filters by `keep` after it mixes, so the rows that go take their share along."""
+    corpus = source.corpus
+    if not (section.uses_lhotse and len(corpus) and "validation_status" in corpus.extra_columns):
+        return source
+    statuses = corpus.extra_values("validation_status", range(len(corpus)))
+    kept = corpus.filter([each in (None, section.get("keep", "pass")) for each in statuses])
+    return replace(source, corpus=kept, share=source.share * len(kept) / len(corpus))
 
 
 def _items(value: Any) -> list[list[Any]]:

@@ -265,7 +265,10 @@ def mixes(files, copies=20):
     OmegaConf.save(nested, files.folder / "mix.yaml")
     (first, first_tars), (second, second_tars) = map(files.tarred, (files.rows[:2], files.rows[2:]))
     concat = {"is_concat": True, "concat_sampling_technique": "temperature"}
+    failed = [{**files.rows[0], "validation_status": "fail"}] * 3
+    mostly_failed = {**nemo[0], "manifest_filepath": files.manifest([files.rows[1], *failed] * 20)}
     return {
+        "kept": config_of(input_cfg=[mostly_failed, *nemo[1:]], **LHOTSE),
         "nested": config_of(input_cfg=nested, max_duration=3.5, **LHOTSE),
         "file": config_of(
             input_cfg=str(files.folder / "mix.yaml"), reweight_temperature=[0, 0.5], **LHOTSE
@@ -299,7 +302,10 @@ def mixes(files, copies=20):
 
 @pytest.mark.parametrize(
     "name",
-    ["nested", "file", "unweighted", "list", "temperature", "random", "round-robin", "buckets"],
+    [
+        *("nested", "file", "unweighted", "kept", "list"),
+        *("temperature", "random", "round-robin", "buckets"),
+    ],
 )
 def test_sources_are_mixed_in_nemos_shares(model, files, name):
     def shares(loader):
@@ -316,6 +322,47 @@ def test_sources_are_mixed_in_nemos_shares(model, files, name):
     config.update({"shard_seed": 0, "shuffle_buffer_size": 8})
     expected = shares(nemos_loader(model, config))
     assert shares(attach(model, config, seed=0).train) == pytest.approx(expected, abs=0.05)
+
+
+CLIPPING = {"clipping_enabled": True, "clipping_prob": 1, "clipping_gain_db": [12, 12.00001]}
+COMPRESSION = {"compression_enabled": True, "compression_prob": 1}
+COMPRESSION |= {"compression_level_interval": [0.85, 0.850001]}
+LOW_PASS = {"lowpass_enabled": True, "lowpass_prob": 1}
+
+
+@pytest.mark.parametrize(
+    ("fields", "atol"),
+    [
+        ({**CLIPPING, "clipping_prob_hard": 1, "clipping_oversampling": None}, 1e-5),
+        ({**CLIPPING, "clipping_prob_hard": 1}, 1e-4),
+        ({**CLIPPING, "clipping_prob_hard": 0}, 1e-4),
+        ({**CLIPPING, "clipping_prob_hard": 0, "clipping_normalize": False}, 1e-4),
+    ],
+    ids=str,
+)
+def test_clipping_equals_nemos(model, files, fields, atol):
+    config = config_of(files.manifest(files.rows[1:4]), **fields, **LHOTSE)
+    rows = assert_same_rows(model, config, atol=atol)
+    assert all(audio.std() < 0.2 for _, audio in rows)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {**LOW_PASS, "lowpass_frequencies_interval": [2000, 2000.5]},
+        COMPRESSION,
+        *({**COMPRESSION, "compression_codecs": [name]} for name in ("mp3", "vorbis", "gsm")),
+        {**COMPRESSION, "compression_codecs": ["gsm", "opus"], "compression_codec_weights": [0, 1]},
+    ],
+    ids=str,
+)
+def test_low_pass_and_codecs_do_as_much_damage_as_nemos(model, files, fields):
+    plain = config_of(files.manifest(files.rows[:1]), **LHOTSE)
+    config = OmegaConf.merge(plain, fields)
+    loaders = attach(model, plain).train, nemos_loader(model, config), attach(model, config).train
+    clean, theirs, ours = (rows_of(loader)[0][1] for loader in loaders)
+    assert (theirs - clean).std() > 0.01
+    assert (ours - clean).std().item() == pytest.approx((theirs - clean).std().item(), rel=0.1)
 
 
 def test_tags_become_columns(model, files):
