@@ -189,5 +189,5 @@ def test_a_mix_goes_on_across_epochs_and_from_a_checkpoint(tmp_path, options):
 
     whole, passes = train("whole")
     assert passes * 8 == 2 * len(whole)
-    for step in (2, 5):
+    for step in (2, 4, 5):
         assert train(f"from{step}", f"whole/step={step}.ckpt") == (whole[step:], passes)

@@ -73,16 +73,17 @@ class MixCursor(Cursor):
         return plan.rest_after(len(plan)) if start.ending else plan
 
     def set_epoch(self, epoch: int) -> None:
-        # A trainer may name the next epoch before it drops the iterator that it has left.
-        if (running := self._running()) and not running.is_peek and epoch > running.start.epoch:
-            self._hand_on(running)
+        # A trainer may end an epoch by naming the next: after a state, or with an iterator open.
+        if (position := self._position()).progress and epoch == position.epoch + 1:
+            self._hand_on(position)
         super().set_epoch(epoch)
 
     def end(self, this_pass: Pass) -> None:
         was_open = this_pass in self._open
         super().end(this_pass)
         if was_open and not this_pass.is_undone and not this_pass.start.ending:
-            self._hand_on(this_pass)
+            steps = this_pass.delivered or this_pass.batch_count  # `begin_epoch` counts none.
+            self._hand_on(this_pass.start.after(steps, this_pass.world_size))
 
     def part_totals(self) -> dict[str, dict[str, float]]:
         """Each part's hours and passes since the run began, on all ranks together."""
@@ -153,14 +154,12 @@ class MixCursor(Cursor):
         self.numbering = self._dataset.mix.numbering = numbering
         self._speech.sources[:] = self._dataset.numbered_sources()  # Its builder has this list too.
 
-    def _hand_on(self, this_pass: Pass) -> None:
-        """Has the next epoch begin where this pass is."""
-        planner, start = self.planner, this_pass.start
-        # A pass of `begin_epoch` counts no batches.
-        steps = planner.steps_before(start) + (this_pass.delivered or this_pass.batch_count)
-        if steps != planner.steps_before(Position(start.epoch + 1)):
-            earlier = {n: step for n, step in planner.first_steps.items() if n <= start.epoch}
-            planner.first_steps = earlier | {start.epoch + 1: steps}
+    def _hand_on(self, position: Position) -> None:
+        """Has the next epoch begin there."""
+        planner, epoch = self.planner, position.epoch
+        if (steps := planner.steps_before(position)) != planner.steps_before(Position(epoch + 1)):
+            earlier = {n: step for n, step in planner.first_steps.items() if n <= epoch}
+            planner.first_steps = earlier | {epoch + 1: steps}
 
     def _mixer(self, streams: list[Stream], settings: Settings) -> Mixer:
         speech = self._speech
