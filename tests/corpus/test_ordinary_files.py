@@ -207,6 +207,49 @@ def test_a_first_segment_without_an_offset(tmp_path, first):
             Corpus(write_lines(tmp_path / "m.json", [*rows, more]))
 
 
+def test_a_whole_recording_beside_its_segments(tmp_path):
+    write_clip(tmp_path / "talk.wav", 3)
+    parts = [
+        {"path": "talk.wav", "text": "Go on,", "offset": 0, "duration": 1},
+        {"path": "talk.wav", "text": "He said.", "offset": 1, "duration": 2},
+    ]
+
+    def beside(**row):
+        return Corpus(write_lines(tmp_path / "m.json", [{"path": "talk.wav"} | row, *parts]))
+
+    np.testing.assert_array_equal(heard(beside(text="Go on, he said"), 0), samples(3))
+    with pytest.raises(CorpusError, match="or an offset of 0 alone if it is the whole file"):
+        beside(text="Go on")
+    np.testing.assert_array_equal(heard(beside(text="Go on", offset=0), 0), samples(3))
+
+
+ANNOTATIONS = {
+    "TextGrid": 'File type = "ooTextFile"\nObject class = "TextGrid"\n\nxmin = 0\nxmax = 0.25\n',
+    "rttm": "SPEAKER a{n} 1 0.00 0.25 <NA> <NA> ann <NA> <NA>\n",
+}
+
+
+@pytest.mark.parametrize("ending", ANNOTATIONS)
+@pytest.mark.parametrize("folder", ["wav", "aligned"])
+def test_annotations_are_no_transcripts(tmp_path, ending, folder):
+    clips(tmp_path)
+    for n in range(3):
+        write(tmp_path / folder / f"a{n}.{ending}", ANNOTATIONS[ending].format(n=n))
+    with pytest.warns(FastioWarning, match=rf"annotations.*a\d\.{ending}"):
+        check(Corpus(tmp_path), [""] * 3)
+    check(Corpus(tmp_path, columns={"text": None}), [""] * 3)
+
+    for n, suffix in enumerate(["lab", "txt", "lab"]):
+        write(tmp_path / f"wav/a{n}.{suffix}", TEXTS[n])
+    check(Corpus(tmp_path))
+
+
+def test_one_rttm_file_for_all_clips_is_no_list_of_transcripts(tmp_path):
+    clips(tmp_path)
+    write(tmp_path / "all.rttm", lines(ANNOTATIONS["rttm"].strip()))
+    check(Corpus(tmp_path), [""] * 3)
+
+
 def test_a_column_of_text_files(tmp_path):
     clips(tmp_path, "u {}.wav")
     for n, text in enumerate(TEXTS):

@@ -119,9 +119,9 @@ def test_content_picks_the_decoder(tmp_path):
 def test_only_a_row_with_an_offset_is_cropped(tmp_path):
     [record] = write_clips(tmp_path, 1, rate=8000, seconds=(2, 2))
     samples = soundfile.read(record["path"], dtype="float32")[0]
-    dataset = dataset_of([{**record, "duration": 0.5}, {**record, "offset": 1.0, "duration": 0.5}])
-    assert np.array_equal(dataset[0]["audio"], samples)
-    assert np.array_equal(dataset[1]["audio"], samples[8000:12000])
+    assert np.array_equal(dataset_of([{**record, "duration": 0.5}])[0]["audio"], samples)
+    cropped = dataset_of([{**record, "offset": 1.0, "duration": 0.5}])
+    assert np.array_equal(cropped[0]["audio"], samples[8000:12000])
 
 
 def test_filters_are_counted_and_keep_tokens_with_their_rows(records):

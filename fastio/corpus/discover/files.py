@@ -15,6 +15,8 @@ from fastio.storage.paths import audio_source, real_path
 USUAL_SUFFIXES = (".wav", ".flac", ".mp3", ".ogg", ".opus", ".m4a", ".WAV")
 TRANSCRIPT_SUFFIXES = (".txt", ".lab", ".trn", ".text", ".transcript")
 """Of a file that is named like its clip, the most telling first."""
+ANNOTATION_SUFFIXES = (".textgrid", ".rttm")
+"""Of files that time a recording's sounds or speakers, and are not its transcript."""
 
 _NEVER_AUDIO = re.compile(
     r"\.(np[yz]|p(t|th|kl|ng|df|arquet)|jpe?g|zip|t?gz|tar|ark|h5|arrow|ckpt|safetensors|xlsx?|docx?"

@@ -10,6 +10,7 @@ from typing import Any
 from fastio.audio.probe import probe
 from fastio.audio.source import AudioSource
 from fastio.corpus.discover.files import (
+    ANNOTATION_SUFFIXES,
     TRANSCRIPT_SUFFIXES,
     clips_among,
     is_audio_name,
@@ -19,6 +20,7 @@ from fastio.corpus.discover.files import (
 )
 from fastio.corpus.formats.format import Format, one_by_one
 from fastio.corpus.interpret import roles
+from fastio.corpus.notices import warn_left_out
 from fastio.corpus.parse import embedded, json_files
 from fastio.corpus.parse.chunks import Chunk, Options, chunk_records
 from fastio.corpus.parse.text import place, read_document, read_head, read_lines
@@ -115,11 +117,10 @@ def _refuse_unread_namesakes(
 ) -> None:
     """`others` has the files that are no clips, as `a/srt` for `a.en.srt`."""
     names = {clip.rpartition("/")[2].partition(".")[0] for clip in clips}
-    by_ending = {
-        key.partition("/")[2]: n for key, n in others.items() if key.split("/")[0] in names
-    }
+    namesakes = {key: name for key, name in others.items() if key.split("/")[0] in names}
+    by_ending = {key.partition("/")[2]: name for key, name in namesakes.items()}
     for ending, name in by_ending.items():
-        is_known = f".{ending.lower()}" in (*TRANSCRIPT_SUFFIXES, ".json")
+        is_known = f".{ending.lower()}" in (*TRANSCRIPT_SUFFIXES, *ANNOTATION_SUFFIXES, ".json")
         if is_known or not is_text_file(root / name):
             continue
         head = read_head(root / name, options)
@@ -131,6 +132,8 @@ def _refuse_unread_namesakes(
                 f"{root}: {name!r} is named like a clip that has no transcript. {remedy}; to read "
                 "the audio alone, pass columns={'text': None}"
             )
+    unread = [name for name in namesakes.values() if name.lower().endswith(ANNOTATION_SUFFIXES)]
+    warn_left_out(root, unread, "annotations of clips that have no transcript")
 
 
 def _paired(clips: list[str], sidecars: Sidecars) -> dict[str, str]:

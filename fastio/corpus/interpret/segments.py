@@ -1,8 +1,11 @@
 """Rows that give no offset, though other rows are segments of the same file."""
 
+import re
+from collections import defaultdict
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastio.corpus.table.strings import Strings
 from fastio.corpus.table.table import Table
@@ -40,6 +43,8 @@ def with_first_segments(table: Table, name: str) -> Table:
     sides = np.c_[files[rows], channels][is_first]
     _, groups, counts = np.unique(sides, axis=0, return_inverse=True, return_counts=True)
     is_first[is_first] = counts[groups.ravel()] == 1
+    is_timeless = np.isnan(lengths)
+    is_whole[is_timeless] = _say_it_all(table, rows[is_timeless], files, is_segment)
     if (unclear := rows[~is_first & ~is_whole]).size:
         raise CorpusError(
             f"{name}: row {unclear[0]} has no offset, but other rows are segments of its file "
@@ -51,3 +56,18 @@ def with_first_segments(table: Table, name: str) -> Table:
     offsets = offsets.copy()
     offsets[rows[is_first]] = 0
     return replace(table, numbers={**table.numbers, "offset": offsets})
+
+
+def _say_it_all(
+    table: Table, rows: NDArray[np.intp], files: NDArray[np.int64], is_segment: NDArray[np.bool_]
+) -> NDArray[np.bool_]:
+    """Whether each row's text holds that of every segment of its file."""
+
+    def letters(row: int) -> str:
+        return re.sub(r"\W", "", table.texts[row].casefold())
+
+    said: dict[int, set[str]] = defaultdict(set)
+    for row in np.flatnonzero(is_segment & np.isin(files, files[rows])).tolist():
+        said[files[row]].add(letters(row))
+    wholes = ((letters(row), said[files[row]]) for row in rows.tolist())
+    return np.array([any(parts) and all(p in text for p in parts) for text, parts in wholes], bool)
