@@ -8,6 +8,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import soundfile
 
@@ -32,10 +33,10 @@ def waiting(epochs: list[tuple[float, float]]) -> float:
     return 1 - sum(step for _, step in epochs) / sum(total for total, _ in epochs)
 
 
-def short_epochs(name: str, dataset: fastio.SpeechDataset) -> None:
+def short_epochs(name: str, dataset: fastio.SpeechDataset, **options: Any) -> None:
     early, late = [], []
     for seed in range(SLEEPING_RUNS):
-        loader = fastio.Loader(dataset, batch_size=128, shuffle=True, seed=seed)
+        loader = fastio.Loader(dataset, batch_size=128, shuffle=True, seed=seed, **options)
         epochs = [run(loader, lambda: time.sleep(0.05)) for _ in range(30)]
         loader.close()
         early.append(waiting(epochs[1:]))
@@ -73,6 +74,10 @@ def main(folder: Path) -> None:
     write_corpus(folder / "wav", clips=450, sample_rate=22050)
     short_epochs("Waveform, linear and mel", fastio.SpeechDataset(folder / "wav", **VITS))
     short_epochs("Mel", fastio.SpeechDataset(folder / "wav", features="vits-mel"))
+    renamed = {"transform": lambda batch: {"x": batch["mel"], "x_lens": batch["mel_lens"]}}
+    short_epochs(
+        "The first, with a transform", fastio.SpeechDataset(folder / "wav", **VITS), **renamed
+    )
     busy_consumer("WAV", fastio.SpeechDataset(folder / "wav", **VITS))
     (folder / "flac").mkdir()
     for path in (folder / "wav" / "wavs").iterdir():
