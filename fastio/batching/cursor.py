@@ -39,6 +39,8 @@ class Pass:
     upcoming_before: _Upcoming
     position_before: Position
     delivered: int = 0
+    left_out: int = 0
+    """How many of those had no good row, and so were not a step of training."""
     is_peek: bool = True
     """True until a second batch is asked for, as after `next(iter(loader))`."""
     is_open: bool = True
@@ -55,6 +57,8 @@ class Pass:
     def position(self, delivered: int | None = None) -> Position:
         """After the batches that it has given, or after the caller's count of them."""
         count = self.delivered if delivered is None else delivered
+        if delivered is None and self.world_size > 1 and not self.is_exhausted:
+            count -= self.left_out  # The other ranks are only this far.
         if count > self.batch_count:
             raise SettingError(
                 f"batches_delivered={count}, but this pass has {self.batch_count} batches"
@@ -70,8 +74,7 @@ class Pass:
 class Cursor:
     """Chooses the batches of each pass. A pass moves on by one epoch, even if it is left early.
 
-    Two kinds change nothing once they are dropped: a peek, and an unfinished pass that began
-    inside another's loop.
+    Two kinds change nothing once they are dropped: a peek, and a pass inside another's loop.
 
     Args:
         seed: An integer or a function that gives one. If the function has a `mark_used` method,
@@ -220,9 +223,10 @@ class Cursor:
             return
         if outer and outer.is_running:
             is_whole = not this_pass.is_peek and this_pass.delivered == this_pass.batch_count
-            outer.dropped_inner_passes = 0 if is_whole else outer.dropped_inner_passes + 1
-            self._followed = this_pass if is_whole and outer.is_peek else outer
-            this_pass.is_undone = not is_whole
+            # An outer pass that is only a peek may be an iterator that was kept and forgotten.
+            this_pass.is_undone = not (is_whole and outer.is_peek)
+            outer.dropped_inner_passes += this_pass.is_undone
+            self._followed = outer if this_pass.is_undone else this_pass
         elif this_pass.is_peek:
             self._peeks += 1
             this_pass.is_undone = self._peeks <= _MAX_PEEKS

@@ -1,5 +1,6 @@
 """The one way from a `Request` to its batch, for one `SpeechDataset` or several."""
 
+import copy
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
@@ -79,6 +80,8 @@ class BatchBuilder:
     part_names: Callable[[list[int]], list[str]] | None = None
     """For a Mix: from rows to their values of the batch's `source`."""
     allocator: Allocator | None = None
+    is_loading: bool = True
+    """False if the program only looks at `dataset[i]`."""
     may_be_empty: bool = False
     """Whether a batch of nothing but bad rows is left empty, rather than given a substitute."""
 
@@ -94,6 +97,8 @@ class BatchBuilder:
         self._draws_references = any(each.draws_references for each in self.sources)
         self._borrows_texts = any(part.borrows_texts for part in self.parts)
         self._block_parts = [n for n, each in enumerate(self.sources) if each.fetches_blocks]
+        self._has_whole_corpora = sizes == [len(each.corpus) for each in self.sources]
+        self._serves_other_loaders = False
         self._pipeline: Pipeline | None = None
         self._copies: list[int] | None = None
         if self._is_random and (numbers is not None or len(distinct) < len(sizes)):
@@ -314,7 +319,19 @@ class BatchBuilder:
         return training.held_out_values[column]
 
     def _knows_training_rows(self, request: Request) -> bool:
-        return self.training.is_known or request.drawable_rows == self.row_count
+        if all(part.all_rows_in_training for part in self.parts):
+            return True
+        rows = self.training.rows
+        is_whole_plan = request.drawable_rows == (self.row_count if rows is None else len(rows))
+        is_known = self.training.is_known and not self._serves_other_loaders
+        # A subclass of another length leaves out rows, or renumbers them, in a way of its own.
+        return (is_known or is_whole_plan) and (self._has_whole_corpora or not self.is_loading)
+
+    def for_other_loaders(self) -> "BatchBuilder":
+        """A twin for a loader that may have another sampler than the one that `training` is of."""
+        twin = copy.copy(self)
+        twin._serves_other_loaders = True
+        return twin
 
     def _spare_rows(self, request: Request) -> Sequence[int] | Rows:
         if self._knows_training_rows(request):

@@ -119,12 +119,15 @@ def _collate_dicts(items: Sequence[Any], pad_values: Mapping[str, float]) -> dic
     for item in items:
         if item.keys() != first.keys():
             raise SettingError(f"items differ in their keys: {list(first)} and {list(item)}")
-    paddings: Mapping[str, Padding] = {}
+    paddings: dict[str, Padding] = {}
     if Item.recovered(first) is None:
         _refuse_lost_padding(first, pad_values)
     elif len(recovered := list(filter(None, map(Item.recovered, items)))) == len(items):
         items = recovered
         paddings = {key: each for key, each in items[0].paddings.items() if key in first}
+        for key, padding in () if isinstance(first, Item) else paddings.items():
+            if not hasattr(first[key], MARK):  # The program's own value may have other axes.
+                paddings[key] = Padding(value=padding.value)
     batch = {}
     for key in first:
         values = [item[key] for item in items]
@@ -132,11 +135,14 @@ def _collate_dicts(items: Sequence[Any], pad_values: Mapping[str, float]) -> dic
             padding = paddings[key]._replace(value=pad_values.get(key, paddings[key].value))
             batch[key] = _pad_arrays(values, padding, key)
             for row, item in zip(batch[key], items, strict=True) if key in pad_values else ():
-                if key in item.fill_starts and item[key].shape[padding.axis] == item.extents[key]:
+                if (
+                    key in item.fill_starts
+                    and np.shape(item[key])[padding.axis] == item.extents[key]
+                ):
                     row.movedim(padding.axis, 0)[item.fill_starts[key] :] = padding.value
         else:
             batch[key] = _collate_values(values, pad_values, key)
-    for key in paddings:
+    for key in paddings if isinstance(first, Item) else ():  # A program's own dict has its own.
         lengths = [_length(item, key) for item in items]
         batch[f"{key}_lens"] = torch.from_numpy(np.array(lengths, np.int64))
     return batch

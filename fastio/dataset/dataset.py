@@ -303,10 +303,12 @@ class SpeechDataset(Dataset[Item]):
         """For any caller but a `Loader`, which has one of its own."""
         is_loading = is_under_a_loader()
         if is_loading:
-            check_concatenations()
-        training = TrainingRows(is_known=self.all_rows_in_training or not is_loading)
+            check_concatenations(self.clip_source)
+        training = TrainingRows(is_known=not is_loading)
         row_map = RowMap([len(self)], None, None)
-        return BatchBuilder([self], [self.clip_source], row_map, training, makes_own_items)
+        return BatchBuilder(
+            [self], [self.clip_source], row_map, training, makes_own_items, is_loading=is_loading
+        )
 
 
 class _CarriedTokenizer:

@@ -1,20 +1,25 @@
 """Items for a loader that does not see through to the SpeechDataset, such as a stock DataLoader."""
 
 import weakref
-from collections.abc import Sequence
 from typing import Any
 
 from torch.utils.data import ConcatDataset
 
 from fastio._util.callers import calls_from
+from fastio.dataset.clip_source import ClipSource
 from fastio.dataset.mixing import numbered_together, refuse_other_tokenizers
 from fastio.dataset.wrappers import leaves_of
 
-_checked: weakref.WeakSet[ConcatDataset[Any]] = weakref.WeakSet()
+_sources: weakref.WeakKeyDictionary[ConcatDataset[Any], list[ClipSource]] = (
+    weakref.WeakKeyDictionary()
+)
+"""Those that each is known to read. One behind a program's own wrapper is known once it is read."""
 
 
-def fetch_items(dataset: Any, indices: Sequence[Any]) -> Any:
+def fetch_items(dataset: Any, is_batched: bool, indices: Any) -> Any:
     """As a DataLoader would."""
+    if not is_batched:
+        return dataset[indices]
     if fetch_all := getattr(dataset, "__getitems__", None):
         return fetch_all(indices)
     return [dataset[index] for index in indices]
@@ -26,13 +31,16 @@ def is_under_a_loader() -> bool:
     return is_torchs or any(calls_from(__name__, "fetch_items"))
 
 
-def check_concatenations() -> None:
+def check_concatenations(source: ClipSource) -> None:
     """Refuses a calling `ConcatDataset` in which one number would have two meanings."""
     for call in calls_from("torch.utils.data.dataset", "__getitem__"):
         wrapper = call.f_locals["self"]
-        if isinstance(wrapper, ConcatDataset) and wrapper not in _checked:
+        if isinstance(wrapper, ConcatDataset) and source not in (
+            known := _sources.get(wrapper, [])
+        ):
             leaves = [leaf for member in wrapper.datasets for leaf in leaves_of(member)]
-            sources = [leaf.clip_source for leaf in leaves if hasattr(leaf, "clip_source")]
+            seen = [leaf.clip_source for leaf in leaves if hasattr(leaf, "clip_source")]
+            sources = list(dict.fromkeys([*known, *seen, source]))
             numbered_together(sources, can_renumber=False)
             refuse_other_tokenizers(sources)
-            _checked.add(wrapper)
+            _sources[wrapper] = sources

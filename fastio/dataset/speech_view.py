@@ -44,6 +44,12 @@ class SpeechView:
     def for_loading(self, shape: ShapeOptions) -> "SpeechView":
         """The view whose batches have this shape. Refuses parts that cannot share a batch."""
         sources = self.sources
+        for kind in {type(part) for part in self.parts}:
+            if kind.__getitems__ is not SpeechDataset.__getitems__:
+                raise SettingError(
+                    f"a Loader would bypass {kind.__name__}.__getitems__; change items in "
+                    "__getitem__, or batches with the Loader's transform="
+                )
         if isinstance(self.dataset, MixedRows):
             joint_outputs(sources := self.dataset.numbered_sources())
         elif len(self.parts) > 1:
@@ -86,7 +92,7 @@ class SpeechView:
         for part, each in groups.items():
             each.refuse_lone_rows(self.sources[part].corpus)
         training.rows, training.groups, training.held_out_values = rows, groups, {}
-        training.is_known = is_known or all(part.all_rows_in_training for part in self.parts)
+        training.is_known = is_known
 
     def lengths(self, *, with_tokens: bool) -> NDArray[np.float64]:
         """Seconds `[N]`, or seconds and tokens `[N, 2]`, as padded, so that budgets hold."""

@@ -138,7 +138,12 @@ def planned_pass(
                     stats.repeated_rows += plan.repeated_rows if is_last else 0
                     if observer:
                         observer.end_of_dataloader = is_last
+                    facts = result.facts
+                    is_left_out = bool(facts and facts.skipped_rows and not facts.rows)
+                    this_pass.left_out += is_left_out
                     yield result
+                    if is_left_out:
+                        continue  # It was not the program that asked for the next.
                 else:
                     is_owed = isinstance(result.error, KeyboardInterrupt | BatchTimeoutError)
                     if isinstance(result.error, KeyboardInterrupt):

@@ -402,5 +402,5 @@ def _for_stock_loaders(speech: SpeechView) -> Any:
     dataset = speech.dataset
     if dataset is not speech.parts[0] or speech.shape.given() or "__getitems__" in vars(dataset):
         dataset = copy.copy(dataset)
-        dataset.__getitems__ = speech.builder.fetch
+        dataset.__getitems__ = speech.builder.for_other_loaders().fetch
     return dataset

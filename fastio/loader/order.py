@@ -75,7 +75,7 @@ def _rows_of(sampler: Any) -> Rows | None:
         return np.arange(planner.row_count) if (rows := planner.drawn_rows()) is None else rows
     if kind is BatchSampler:
         return _rows_of(sampler.sampler)
-    if isinstance(sampler, SubsetRandomSampler):
+    if kind is SubsetRandomSampler:
         return np.array(sampler.indices, np.int64)
     if kind is WeightedRandomSampler:
         return np.flatnonzero(sampler.weights)

@@ -150,7 +150,7 @@ def start_workers(
     if speech:
         fetch: Callable[[Any], Any] = speech.fetch
     else:
-        fetch = partial(fetch_items, loader.dataset) if is_batched else loader.dataset.__getitem__
+        fetch = partial(fetch_items, loader.dataset, is_batched)
     job = Job(fetch, collate_fn, is_batched, speech, gpu, pinned, calls_user_code=not is_fastios)
     if not loader.num_workers:
         if loader.timeout:

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from fastio import _core
-from fastio.dataset.items import Item
+from fastio.dataset.items import MARK, Item
 from fastio.errors import SettingError
 from fastio.pipeline import Batch, BatchFacts, Padding
 
@@ -19,9 +19,10 @@ _ALIGNMENT = 16
 _PLAIN = (type(None), bool, int, float, str)
 
 
-def encode_item(item: Any) -> bytes:
+def encode_item(item: Any, *, with_marks: bool = False) -> bytes:
+    """`with_marks` keeps what tensors know of their padding. Keys are digests of bytes without."""
     arrays = bytearray()
-    tree = json.dumps(_encode(item, arrays), separators=(",", ":")).encode()
+    tree = json.dumps(_encode(item, arrays, with_marks), separators=(",", ":")).encode()
     tree += b" " * (-(_SIZE.size + len(tree)) % _ALIGNMENT)
     return b"".join([_SIZE.pack(len(tree)), tree, arrays])
 
@@ -67,7 +68,7 @@ def decode_batch(payloads: Sequence[bytearray]) -> Batch | None:
     return Batch(values, paddings, extents, [], {}, BatchFacts(len(payloads)))
 
 
-def _encode(value: Any, arrays: bytearray) -> Any:
+def _encode(value: Any, arrays: bytearray, with_marks: bool) -> Any:
     def place(data: bytes) -> int:
         arrays.extend(bytes(-len(arrays) % _ALIGNMENT))
         arrays.extend(data)
@@ -76,7 +77,8 @@ def _encode(value: Any, arrays: bytearray) -> Any:
     if isinstance(value, torch.Tensor) and value.layout == torch.strided:
         flat = torch.empty(value.numel(), dtype=value.dtype).copy_(value.detach().reshape(-1))
         data = flat.view(torch.uint8).numpy().tobytes() if value.numel() else b""
-        return ["tensor", str(value.dtype).removeprefix("torch."), list(value.shape), place(data)]
+        node = ["tensor", str(value.dtype).removeprefix("torch."), list(value.shape), place(data)]
+        return [*node, getattr(value, MARK)] if with_marks and hasattr(value, MARK) else node
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufc":
         array = np.asarray(value, value.dtype.newbyteorder("<"))
         form = "array" if isinstance(value, np.ndarray) else "scalar"
@@ -87,9 +89,15 @@ def _encode(value: Any, arrays: bytearray) -> Any:
         return ["bytes", "uint8", [len(value)], place(value)]
     if isinstance(value, list | tuple):
         form = "list" if isinstance(value, list) else "tuple"
-        return [form, [each if type(each) is int else _encode(each, arrays) for each in value]]
+        return [
+            form,
+            [each if type(each) is int else _encode(each, arrays, with_marks) for each in value],
+        ]
     if isinstance(value, Mapping):
-        pairs = [[_encode(key, arrays), _encode(each, arrays)] for key, each in value.items()]
+        pairs = [
+            [_encode(key, arrays, False), _encode(each, arrays, with_marks)]
+            for key, each in value.items()
+        ]
         if isinstance(value, Item):
             return ["item", pairs, dict(value.paddings), dict(value.extents)]
         return ["dict", pairs]
@@ -113,12 +121,16 @@ def _decode(node: Any, arrays: memoryview) -> Any:
         item = Item(mapping)
         item.set_paddings({key: Padding(*each) for key, each in details[0].items()}, details[1])
         return item
-    shape, start = details
+    shape, start, *marks = details
     count = math.prod(shape)
     if form == "tensor":
         dtype = getattr(torch, content)
-        if not count:
-            return torch.empty(shape, dtype=dtype)
-        return torch.frombuffer(arrays, dtype=dtype, count=count, offset=start).view(shape)
+        if count:
+            tensor = torch.frombuffer(arrays, dtype=dtype, count=count, offset=start).view(shape)
+        else:
+            tensor = torch.empty(shape, dtype=dtype)
+        for mark in marks:
+            setattr(tensor, MARK, mark)
+        return tensor
     array = np.frombuffer(arrays, content, count, start).reshape(shape)
     return array if form == "array" else array.tobytes() if form == "bytes" else array[()]

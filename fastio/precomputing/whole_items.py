@@ -69,9 +69,24 @@ class CachedDataset(Dataset[Any]):
 
     def _add(self, row: int, item: Any) -> bytes:
         item = without(item, self._settings["drop"])
-        payload = encode_item(item)
+        payload = encode_item(item, with_marks=True)
         self._stores[self._settings].add(self._keys[row].tolist(), length_of(item) or 0, payload)
         return payload
+
+
+class _RowsOfParts:
+    """Each row as its own dataset numbers it. A Loader renumbers the stored ones."""
+
+    def __init__(self, speech: SpeechView) -> None:
+        self._parts, row_map = speech.parts, speech.row_map
+        self._places = row_map.leaf_of(numbers := row_map.all_numbers())
+        self._rows = numbers - np.cumsum([0, *row_map.leaf_sizes])[self._places]
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, index: int) -> Any:
+        return self._parts[self._places[index]][int(self._rows[index])]
 
 
 def item_settings(dataset: Any, request: CacheRequest) -> dict[str, Any]:
@@ -98,6 +113,7 @@ def cache_items(
         keys[:, STAMP:] = clips[:, STAMP:]
         if request.outputs:  # Rows of a length together, so that little padding is computed.
             order = np.argsort(-speech.lengths(with_tokens=False), kind="stable")
+        dataset = _RowsOfParts(speech)
     result = CachedDataset(request.stores, settings, keys, None if request.has_outputs else dataset)
     result.fill(dataset, order, request)
     name = layout.store_name(settings)

@@ -179,3 +179,11 @@ def test_a_version_1_state_with_provisional_lengths_resumes_as_it_always_has():
 def test_damaged_provisional_lengths_are_refused(pairs):
     with pytest.raises(SettingError, match=r"damaged|the lengths differ"):
         ten_steps().load_state_dict(state_after(3) | {"provisional": pairs})
+
+
+def test_a_version_1_state_from_an_epochs_last_step_resumes_as_it_always_has():
+    state = json.loads(Path(__file__).with_name("state_v1_ending.json").read_text())
+    sampler = BucketSampler([5, 1, 9, 8], batch_size=2)
+    sampler.load_state_dict(state)
+    assert [list(sampler), list(sampler)] == [[], sampler.plan(1)[:]]
+    assert sampler.seed == 3

@@ -232,10 +232,11 @@ def test_results_are_numbered_together_like_their_datasets(own_records, folder, 
         {**record, "speaker": name} for record, name in zip(own_records, speakers, strict=True)
     ]
     parts = [speech(records[first : first + 4]) for first in (0, 4, 8)]
-    stored = [fastio.cached(part, folder, key="a") for part in parts]
-    assert_same_batches(
-        *(fastio.Loader(ConcatDataset(each), batch_size) for each in (stored, parts))
-    )
+    stored = ConcatDataset([fastio.cached(part, folder, key="a") for part in parts])
+    for rows in (stored, fastio.cached(stored, folder, key="b")):
+        assert_same_batches(
+            *(fastio.Loader(each, batch_size) for each in (rows, ConcatDataset(parts)))
+        )
 
 
 def test_rows_of_a_subclass_without_speakers_get_minus_one(own_records):

@@ -1,6 +1,7 @@
 import contextlib
 import gc
 import os
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -127,6 +128,20 @@ def test_ranks_that_may_be_uneven_repeat_no_row_either(tmp_path):
     dataset = with_missing_files(tmp_path, 7, (0, 3))
     ranks = [fastio.Loader(dataset, rank=rank, world_size=2, uneven="allow") for rank in (0, 1)]
     assert sorted(row for each in ranks for [row] in rows_of(each)) == [1, 2, 4, 5, 6]
+
+
+def test_a_peek_past_a_bad_batch_is_still_a_peek(tmp_path):
+    loader = fastio.Loader(with_missing_files(tmp_path, 4, [0]))
+    before = loader.state_dict()
+    assert rows_of([next(iter(loader))]) == [[1]]
+    assert loader.state_dict() == before
+
+
+def test_a_step_that_one_rank_left_out_moves_no_other_ranks_state(tmp_path):
+    dataset = with_missing_files(tmp_path, 10, [2])
+    ranks = [fastio.Loader(dataset, rank=rank, world_size=2, uneven="allow") for rank in (0, 1)]
+    assert [rows_of(islice(each, 2)) for each in ranks] == [[[0], [4]], [[1], [3]]]
+    assert ranks[0].state_dict() == ranks[1].state_dict()
 
 
 def test_a_substitute_is_never_a_row_of_weight_zero(tmp_path):

@@ -166,6 +166,8 @@ def test_a_whole_pass_inside_the_loop_leaves_the_state_with_the_loop():
         if step == 4:
             assert flat(loader) == list(range(40))
             assert position(loader) == (0, 4)
+    (resumed := numbers()).load_state_dict(loader.state_dict())
+    assert list(resumed) == list(loader)
 
 
 def test_a_named_epoch_that_stops_after_one_step_saves_that_step():

@@ -22,6 +22,17 @@ class Tokenizer:
         return [1] * len(text)
 
 
+class Wrapper:
+    def __init__(self, dataset):
+        self.dataset = dataset
+
+    def __len__(self):
+        return len(self.dataset)
+
+    def __getitem__(self, row):
+        return {**self.dataset[row]}
+
+
 @pytest.fixture
 def items(records):
     features = fastio.Features.preset("kaldi", pad_value=-5)
@@ -61,9 +72,20 @@ def test_a_dict_that_has_lost_its_padding_is_refused_with_a_remedy(items):
     assert batch["features"].equal(fastio.collate(items)["features"])
 
 
-def test_lengths_follow_a_value_that_a_wrapper_cuts(items):
-    batch = fastio.collate([{**item, "features": item["features"][:5]} for item in items])
-    assert batch["features_lens"].tolist() == [5] * 3
+def test_a_wrappers_own_lengths_and_axes_are_kept(items):
+    changed = [{**each, "features": each["features"].T, "tokens_lens": 1} for each in items]
+    batch, expected = fastio.collate(changed), fastio.collate(items)
+    assert batch["features"].equal(expected["features"].mT)
+    assert batch["features_lens"].equal(expected["features_lens"])
+    assert batch["tokens_lens"].tolist() == [1] * 3
+
+
+@pytest.mark.parametrize("change", [dict, lambda item: (item["features"], item["tokens"])])
+def test_cached_keeps_the_padding_of_a_wrappers_items(items, tmp_path, change):
+    for _ in range(2):
+        batch = fastio.collate(list(fastio.cached(list(map(change, items)), tmp_path, key="a")))
+        tokens = batch["tokens"] if change is dict else batch[1]
+        assert tokens.equal(fastio.collate(items)["tokens"])
 
 
 def test_a_plain_dict_of_an_item_loads_safely(items):
@@ -112,7 +134,7 @@ def test_a_lambda_survives_a_deep_copy_and_is_missed_by_name_after_pickling(reco
 
 
 @pytest.mark.parametrize("column", ["speaker", "language"])
-@pytest.mark.parametrize("wrap", [lambda each: each, lambda each: Subset(each, [0])])
+@pytest.mark.parametrize("wrap", [lambda each: each, lambda each: Subset(each, [0]), Wrapper])
 def test_a_stock_loader_never_gives_two_names_one_number(records, column, wrap):
     def load(**options):
         parts = [
@@ -142,3 +164,12 @@ def test_member_is_each_rows_place_in_the_outermost_concatenation(records):
     dataset = ConcatDataset([ConcatDataset([part, part]), Subset(part, [1]), part])
     [batch] = fastio.Loader(Subset(dataset, [6, 0, 4, 3]), 4)
     assert batch["member"].tolist() == [2, 0, 1, 0]
+
+
+def test_a_subclass_that_batches_its_own_way_is_refused_not_bypassed(records):
+    class Batched(fastio.SpeechDataset):
+        def __getitems__(self, rows):
+            return rows
+
+    with pytest.raises(SettingError, match="__getitems__"):
+        fastio.Loader(Batched(fastio.Corpus.from_records(records)))

@@ -264,6 +264,11 @@ class OwnSampler:
         return iter(range(6))
 
 
+def shortened(dataset):
+    dataset.__class__ = type("Short", (fastio.SpeechDataset,), {"__len__": lambda self: 6})
+    return dataset
+
+
 FIRST_SIX = [1] * 6 + [0] * 6
 
 
@@ -296,6 +301,14 @@ def test_a_row_that_is_never_drawn_is_no_reference(records, options, threads):
         lambda dataset: DataLoader(dataset, sampler=range(6), batch_size=None, num_workers=1),
         lambda dataset: DataLoader(ConcatDataset([Subset(dataset, range(6))]), collate_fn=len),
         lambda dataset: fastio.Loader(StackDataset(dataset), threads=True, collate_fn=len),
+        lambda dataset: fastio.Loader(StackDataset(dataset), None, threads=True),
+        lambda dataset: fastio.Loader(
+            dataset, sampler=type("Own", (SubsetRandomSampler,), {})([0, 3])
+        ),
+        lambda dataset: fastio.Loader(shortened(dataset)),
+        lambda dataset: DataLoader(
+            fastio.Loader(Subset(dataset, range(9))).dataset, sampler=range(6), collate_fn=len
+        ),
         lambda dataset: DataLoader(
             dataset,
             batch_sampler=fastio.BucketSampler([1] * 12, batch_size=3, weights=FIRST_SIX),
