@@ -9,10 +9,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import soundfile
 from torch.utils.data import ConcatDataset, Subset
 
 import fastio
 from fastio import Loader, Mix
+from fastio.corpus.store import columns, opening
 from fastio.errors import FastioWarning, SettingError
 
 SAVED = Path(__file__).with_name("mix_state_v1.json")
@@ -258,6 +260,29 @@ def test_an_added_part_renumbers_no_speaker(count):
     else:
         with pytest.raises(SettingError, match="speakers of the part 'b'"):
             without.load_state_dict(first.saved)
+
+
+def test_indexed_speakers_are_numbered_as_listed_ones_are(tmp_path, monkeypatch):
+    for name in "ab":
+        speakers = [f"{name}é{n}" for n in range(20)] + ["all", "lla"]
+        rows = [{"path": "a.wav", "text": "a", "duration": 1, "speaker": s} for s in speakers]
+        (tmp_path / f"{name}.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    soundfile.write(tmp_path / "a.wav", np.zeros(8000), 8000)
+
+    def mix():
+        return Mix({name: fastio.SpeechDataset(tmp_path / f"{name}.jsonl") for name in "ab"})
+
+    expected = mix().speaker_map
+    assert sorted(expected.values()) == list(range(42))
+    monkeypatch.setenv("FASTIO_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr(opening, "MIN_ROWS", 1)
+    monkeypatch.setattr(opening, "_SMALL_BYTES", 0)
+    monkeypatch.setattr(columns, "MAX_COPIED_ROWS", 4)
+    loader = Loader(indexed := mix(), 44, steps=1)
+    numbering = loader.dataset.datasets[1].corpus.table.speakers.numbering
+    assert isinstance(numbering, columns.MappedNumbering) and indexed.speaker_map == expected
+    assert {n for batch in loader for n in batch["speaker"].tolist()} == set(range(42))
+    assert json.loads(json.dumps(loader.state_dict()))["mix"]["numbers"]["speaker"] == expected
 
 
 def saved_mix():

@@ -221,7 +221,7 @@ class MappedStrings(Strings):
 class MappedNumbering(Mapping[str, int]):
     """Stands in for the dict that numbers millions of speakers. `order` sorts the `names`."""
 
-    def __init__(self, names: Strings, numbers: Any, order: Any) -> None:
+    def __init__(self, names: MappedStrings, numbers: Any, order: Any) -> None:
         self._names, self._numbers, self._order = names, numbers, order
         self._known: dict[str, int] = {}
 
@@ -240,6 +240,10 @@ class MappedNumbering(Mapping[str, int]):
                 self._known.clear()
             number = self._known[name] = self._numbers[self._order[place]]
         return number
+
+    def columns(self) -> tuple[Strings, NDArray[np.int64]]:
+        """The names and their numbers, without an object for each."""
+        return self._names.copy(np.arange(len(self))), np.asarray(self._numbers)
 
     def items(self) -> ItemsView[str, int]:
         return dict(zip(self._names, self._numbers, strict=True)).items()

@@ -1,10 +1,12 @@
 """The index's container: arrays, a checksum for each page of them, and JSON. See docs/shards.md."""
 
 import fcntl
+import itertools
 import json
 import mmap
 import os
 import struct
+import weakref
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -28,6 +30,10 @@ _RESIDENT_PAGES = 256
 _MAGIC = b"fastio index"
 _FOOTER = struct.Struct("<QQ32sI12s")
 """The number of pages, the JSON's size, the digest of checksums and JSON, version and magic."""
+
+# For all files together, since a mix may have hundreds.
+_pages_read = itertools.count(1)
+_recently_read: dict[int, "weakref.ref[IndexFile]"] = {}
 
 
 class DamagedIndexError(CorpusError):
@@ -114,7 +120,6 @@ class IndexFile:
         self.contents: dict[str, Any] = json.loads(trailer[4 * pages :])
         self.is_checked = bytearray(pages + 1)
         """For each page."""
-        self._pages_read = 0
 
     def __reduce__(self) -> tuple[Any, ...]:
         return IndexFile, (self.path, self._is_disposable, self.digest)
@@ -134,9 +139,11 @@ class IndexFile:
             if zlib.crc32(content) != self._checksums[page]:
                 raise self.damage(f"the checksum at byte {start} is wrong")
             self.is_checked[page] = 1
-            self._pages_read += 1
-            if self._pages_read % _RESIDENT_PAGES == 0:
-                self.let_go(0, self._size)
+            if next(_pages_read) % _RESIDENT_PAGES == 0:
+                for key in list(_recently_read):
+                    if (reference := _recently_read.pop(key, None)) and (file := reference()):
+                        file.let_go(0, file._size)
+            _recently_read[id(self)] = weakref.ref(self)
 
     def check_spans(self, starts: NDArray[np.int64], stops: NDArray[np.int64]) -> None:
         """`check` for many, which are seldom longer than a page."""

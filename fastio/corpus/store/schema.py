@@ -31,6 +31,7 @@ _TABLE_KEYS = {
     *("type", "paths", "texts", "ids", "numbers", "roots", "speakers", "languages", "extras"),
     *("parts", "sample_rate", "provenance"),
 }
+_MAX_COPIED_NAMES = 1 << 13
 _NUMBERS = {
     *("root", "offset", "duration", "seconds", "channel", "start_byte", "size_bytes"),
     *("first_channel", "lacks_text", "id_folders", "id_suffixes"),
@@ -104,24 +105,27 @@ def read_table(
     if not (set(stored) <= _TABLE_KEYS and set(stored["numbers"]["items"]) <= _NUMBERS):
         raise _of_later_release(file)
 
+    # A copied name becomes several Python objects, and a mix may have hundreds of corpora.
+    most_names = min(columns.MAX_COPIED_ROWS, _MAX_COPIED_NAMES)
+
     def array(place: Json) -> Any:
         values = MappedArray(file, place, selection)
         return values if not is_copied and len(values) > columns.MAX_COPIED_ROWS else values[:]
 
-    def strings(place: Json) -> Strings:
+    def strings(place: Json, most_copied: int = columns.MAX_COPIED_ROWS) -> Strings:
         data, bounds = (MappedArray(file, place[name], Selection()) for name in ("data", "bounds"))
-        if not is_copied and len(bounds) - 1 > columns.MAX_COPIED_ROWS:
+        if not is_copied and len(bounds) - 1 > most_copied:
             return MappedStrings(data, bounds, selection)
         return Strings(data.to_bytes(), bounds[:])
 
     def numbering(place: Json) -> Any:
-        names, numbers = strings(place["names"]), array(place["numbers"])
-        if isinstance(names, MappedStrings):
-            return MappedNumbering(names, numbers, array(place["order"]))
-        return dict(zip(names, numbers.tolist(), strict=True))
+        if isinstance(names := strings(place["names"], most_names), MappedStrings):
+            numbers, order = (MappedArray(file, place[k], selection) for k in ("numbers", "order"))
+            return MappedNumbering(names, numbers, order)
+        return dict(zip(names, array(place["numbers"]).tolist(), strict=True))
 
     def labels(place: Json) -> Labels:
-        distinct = strings(place["names"])
+        distinct = strings(place["names"], most_names)
         names: Any = distinct if isinstance(distinct, MappedStrings) else list(distinct)
         return Labels(
             names=names,

@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from fastio.batching.ordering import Ints
+from fastio.batching.ordering import Bits, Ints, random_bits
+from fastio.corpus.store.columns import MappedNumbering
 from fastio.corpus.table.labels import Labels
+from fastio.corpus.table.strings import Strings
 from fastio.dataset.clip_source import ClipSource
 from fastio.errors import SettingError
 from fastio.loader.mix.parts import Member
@@ -120,13 +122,21 @@ def _column(source: ClipSource, kind: str) -> Labels | None:
     return column
 
 
+def _hashes_and_numbers(numbering: Numbers) -> tuple[Bits, Ints]:
+    if isinstance(numbering, MappedNumbering):
+        names, numbers = numbering.columns()
+    else:
+        names, numbers = Strings.of(list(numbering)), np.array([*numbering.values()], np.int64)
+    bounds = np.asarray(names.bounds, np.int64)
+    sizes, data = np.diff(bounds), np.frombuffer(names.data, np.uint8, bounds[-1])
+    places = np.arange(len(data)) - np.repeat(bounds[:-1], sizes)
+    terms = random_bits(int(sizes.max(initial=0)), "names")[places] * (data.astype(np.uint64) + 1)
+    return np.diff(np.append(np.uint64(0), np.cumsum(terms))[bounds]), numbers
+
+
 def _joined(numberings: Sequence[Numbers]) -> list[_Renumbered | None]:
     """None for each that stays as it is."""
-    hashes, owns = [], []
-    for numbering in numberings:
-        pairs = dict(numbering.items())
-        hashes.append(np.fromiter(map(hash, pairs), np.int64, len(pairs)))
-        owns.append(np.fromiter(pairs.values(), np.int64, len(pairs)))
+    hashes, owns = zip(*map(_hashes_and_numbers, numberings), strict=True)
     distinct, names = np.unique(np.concatenate(hashes), return_inverse=True)
     numbers, highest = np.full(len(distinct), -1), -1
     results: list[_Renumbered | None] = []
