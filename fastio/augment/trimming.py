@@ -22,6 +22,7 @@ from fastio.corpus import Corpus
 from fastio.corpus.table.strings import Strings
 from fastio.errors import AudioError, SettingError
 from fastio.limits import Limits
+from fastio.storage import mounts
 from fastio.storage.fetched import Source, location, name_of, versions_of_sources
 from fastio.storage.memo import Memo, row_keys
 from fastio.storage.sources import Sources, failure, fetch_one
@@ -92,7 +93,8 @@ def _spans(
         listed = parts_of(rows)
         for row, part, fetched in zip(rows, listed, sources.fetch(listed), strict=True):
             try:
-                spans[row], is_known[row] = measure(fetched), True
+                spans[row] = mounts.patiently(fetched.source.path, partial(measure, fetched))
+                is_known[row] = True
             except AudioError as error:
                 spans[row], unreadable[part] = (0, math.nan, False), str(error)
         return len(rows)

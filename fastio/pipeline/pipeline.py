@@ -21,6 +21,7 @@ from fastio.pipeline.extras import stack_column
 from fastio.pipeline.host import Allocator, Host, known_resamplers, name_of
 from fastio.pipeline.outputs import REFERENCE, Outputs
 from fastio.pipeline.segments import cut_frames
+from fastio.storage import mounts, retrying
 
 T = TypeVar("T")
 
@@ -59,6 +60,19 @@ class Pipeline:
 
     def run(self, clips: Clips) -> Batch:
         """A bad row is left out and listed in `failures`; it is the caller's to raise."""
+        batch = self._run(clips)
+        if not (fault := _fault_of_a_mount(batch)):
+            return batch
+        del batch
+
+        def again() -> Batch:
+            if fault := _fault_of_a_mount(batch := self._run(clips)):
+                raise retrying.PassingError(fault.cause)
+            return batch
+
+        return retrying.patiently("mounts", str(fault.path), again)
+
+    def _run(self, clips: Clips) -> Batch:
         host, count = Host(clips, self._allocator), len(clips.rows)
         natives = [recipe.native for recipe in host.recipes]
         slots = [*self._slots.values()]
@@ -179,6 +193,13 @@ def _add_origin(batch: Batch, clips: Clips, kept: list[int], job: _core.BatchJob
     batch.values["speed"] = torch.from_numpy(np.array(speeds))
     members = _take(clips.members, kept) if clips.members else [0] * len(kept)
     batch.values["member"] = _integers(members)
+
+
+def _fault_of_a_mount(batch: Batch) -> FastioError | None:
+    for error in batch.failures.values():
+        if error.path and mounts.has_dropped(error.path, error):
+            return error
+    return None
 
 
 def _native_failures(job: _core.BatchJob, host: Host) -> dict[int, FastioError]:

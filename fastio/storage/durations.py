@@ -106,11 +106,5 @@ def _header(source: Source, limits: Limits) -> tuple[float, int]:
     from fastio.audio.probe import probe
 
     clip = fetch_one(source) if isinstance(source, Deferred) else source
-    try:
-        info = probe(clip, limits=limits)
-    except AudioError:
-        if clip.data is not None:
-            raise
-        mounts.wait_for(clip.path)
-        info = probe(clip, limits=limits)
+    info = mounts.patiently(clip.path, lambda: probe(clip, limits=limits))
     return info.seconds, info.sample_rate

@@ -207,7 +207,9 @@ class _Reader:
         shard = source[4] if isinstance(source, Deferred) else None
         try:
             if isinstance(shard, Shard) and not shard.is_in_place:
-                return part._replace(source=self._from_shard(shard, source, share))
+                read = partial(self._from_shard, shard, source, share)
+                found = read() if remote.is_url(place) else mounts.patiently(place, read)
+                return part._replace(source=found)
             if remote.is_url(place) and is_segment:
                 return fetch_segment(place, part, self._blocks, self._limits)
             if remote.is_url(place):

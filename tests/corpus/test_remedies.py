@@ -8,6 +8,7 @@ import os
 import re
 import shutil
 import subprocess
+import tarfile
 import warnings
 import zipfile
 from pathlib import Path
@@ -339,6 +340,27 @@ def test_shards_that_are_to_be_made_again():
     entry = {"audio_filepath": "b.wav", "text": "One two"}
     assert "give each row the shard_id" in refusal(write_lines(Path("t/tarred.json"), [entry]))
     assert Corpus(write_lines(Path("t/tarred.json"), [entry | {"shard_id": 1}])).texts == ONE
+
+
+@pytest.mark.parametrize("mode", ["w", "w:gz"])
+def test_a_shard_that_is_to_be_fetched_again_or_left_out(mode):
+    first = write_tar(Path("s0.tar"), {"a.wav": CLIP, "a.txt": "One two"}, mode)
+    second = write_tar(Path("s1.tar"), {"b.wav": CLIP, "b.txt": "Three four"}, mode)
+    whole = second.read_bytes()
+    for broken in (whole[:9999], whole[:9999] + bytes(2 << 20)):
+        write(second, broken)
+        assert re.search(r"s1\.tar is damaged.*fetch it again, or leave it out", refusal("s?.tar"))
+        assert Corpus(first).texts == ONE
+        write(second, whole)
+        assert Corpus("s?.tar").texts == TWO
+
+
+def test_a_member_that_is_there_twice():
+    tar(a_wav=CLIP, a_txt="Won too")
+    with tarfile.open("s.tar", "a") as archive:
+        archive.add(files(a_txt="One two"))
+    assert "holds 'a.txt' twice for one clip; remove one" in refusal("s.tar")
+    assert Corpus(tar(a_wav=CLIP, a_txt="One two")).texts == ONE
 
 
 def cuts(channels=1, start=0.0):

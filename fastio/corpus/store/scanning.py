@@ -21,7 +21,7 @@ from fastio._util.threads import ordered_map
 from fastio.audio.source import AudioSource
 from fastio.errors import AudioError, CorpusError, FastioError, MissingDependencyError
 from fastio.limits import Limits
-from fastio.storage import remote
+from fastio.storage import mounts, remote
 from fastio.storage.fetched import kind_of
 from fastio.storage.memo import Memo
 from fastio.storage.versions import is_same, sealed, size_in
@@ -61,7 +61,7 @@ class Scan:
         from fastio.audio.probe import probe
 
         try:
-            return probe(clip, limits=self.limits).seconds
+            return mounts.patiently(clip.path, lambda: probe(clip, limits=self.limits)).seconds
         except (AudioError, MissingDependencyError):
             return math.nan
 
