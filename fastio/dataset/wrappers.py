@@ -119,7 +119,8 @@ def outline_of(dataset: Any) -> object:
     def of_leaf(leaf: Any) -> Any:
         return _Same(leaf), len(leaf)
 
-    return fold(dataset, of_leaf, of_subset, tuple, subclasses=True)
+    outline: Any = fold(dataset, of_leaf, of_subset, tuple, subclasses=True)
+    return outline
 
 
 class _Same:

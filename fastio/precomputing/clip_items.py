@@ -81,7 +81,8 @@ class ClipItems:
             payloads, damage = self._stores[settings].read(keys, rows)
             if damage:
                 self._stores.warn_of_damage(damage)
-            if None in payloads or (part := decode_batch(payloads)) is None:
+            found = list(filter(None, payloads))
+            if len(found) < len(rows) or (part := decode_batch(found)) is None:
                 return None
             parts.append(part)
         batch = Batch({}, {}, {}, [], {}, BatchFacts(len(rows)))
