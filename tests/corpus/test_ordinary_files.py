@@ -244,10 +244,39 @@ def test_annotations_are_no_transcripts(tmp_path, ending, folder):
     check(Corpus(tmp_path))
 
 
-def test_one_rttm_file_for_all_clips_is_no_list_of_transcripts(tmp_path):
-    clips(tmp_path)
-    write(tmp_path / "all.rttm", lines(ANNOTATIONS["rttm"].strip()))
+@pytest.mark.parametrize(
+    ("name", "form"),
+    [
+        ("all.rttm", ANNOTATIONS["rttm"].strip()),
+        ("utt2spk", "a{n} ann"),
+        ("MD5SUMS", "d41d8cd98f00b204e9800998ecf8427{n}  a{n}.wav"),
+        ("convert.sh", "sox a{n}.mp3 -r 8000 a{n}.wav"),
+        ("ffmpeg.log", "Converted a{n}.wav without errors"),
+        ("index.html", '<a href="a{n}.wav">a{n}.wav</a> 4 KB today'),
+        ("a0.wav.md5", "d41d8cd98f00b204e9800998ecf8427e  a0.wav"),
+    ],
+)
+def test_other_files_that_name_the_clips_hold_no_transcripts(tmp_path, name, form):
+    clips(tmp_path, "a{}.wav")
+    write(tmp_path / name, lines(form))
     check(Corpus(tmp_path), [""] * 3)
+
+
+def test_a_list_of_labels_does_not_replace_the_clips_own_transcripts(tmp_path):
+    clips(tmp_path, "a{}.wav")
+    write(tmp_path / "who", lines("a{n} ann"))
+    for n in range(2):
+        write(tmp_path / f"a{n}.txt", TEXTS[n])
+    with pytest.warns(FastioWarning, match="1 of 3 rows have no transcript"):
+        check(Corpus(tmp_path), [*TEXTS[:2], ""])
+
+
+@pytest.mark.parametrize("name", ["tokenizer.model", "README.odt"])
+def test_a_model_or_document_beside_its_text_is_no_clip(tmp_path, name):
+    clips(tmp_path, "wavs/a{}.wav")
+    write(tmp_path / "metadata.csv", lines("a{n}|{text}"))
+    write(write(tmp_path / name, bytes(range(256))).with_suffix(".txt"), "Some words")
+    check(Corpus(tmp_path))
 
 
 def test_a_column_of_text_files(tmp_path):

@@ -20,7 +20,12 @@ ANNOTATION_SUFFIXES = (".textgrid", ".rttm")
 
 _NEVER_AUDIO = re.compile(
     r"\.(np[yz]|p(t|th|kl|ng|df|arquet)|jpe?g|zip|t?gz|tar|ark|h5|arrow|ckpt|safetensors|xlsx?|docx?"
-    r"|txt|lab|jsonl?|[ct]sv)$",
+    r"|odt|model|onnx|txt|lab|jsonl?|[ct]sv)$",
+    re.I,
+)
+_NEVER_TRANSCRIPTS = re.compile(
+    r".*\.(md5|sha\d*|log|sh|py|bat|html?|cue|m3u8?)|(md5|sha\d+)sums?(\.txt)?|checksums?(\..+)?"
+    r"|(utt|spk|reco)2(spk|utt|lang|dur|gender|emo\w*)(\.txt)?",
     re.I,
 )
 _FILES_TRIED = 3
@@ -28,6 +33,11 @@ _FILES_TRIED = 3
 
 def is_audio_name(name: str) -> bool:
     return name.rstrip().lower().endswith(AUDIO_SUFFIXES)
+
+
+def may_hold_transcripts(name: str) -> bool:
+    """False for annotations, checksums, logs, scripts and Kaldi's maps, which name clips too."""
+    return not (name.lower().endswith(ANNOTATION_SUFFIXES) or _NEVER_TRANSCRIPTS.fullmatch(name))
 
 
 def is_text_file(path: Path) -> bool:

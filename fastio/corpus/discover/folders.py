@@ -135,7 +135,9 @@ def _transcript_lists(contents: Contents, options: Options) -> list[Part]:
     is_sidecar = contents.stems.holds(stem(path.name) for path in contents.other_files)
     paths = list(compress(contents.other_files, ~is_sidecar))
     parts = []
-    for folder, run in groupby(lists_of_clips(paths, contents.stems, options), _folder_of):
+    has_sidecars = any(contents.transcribed.values())
+    lists = lists_of_clips(paths, contents.stems, options, has_sidecars=has_sidecars)
+    for folder, run in groupby(lists, _folder_of):
         try:
             found = [Part(file.path, registry.format_of_file(file)) for file in run]
         except CorpusError as error:

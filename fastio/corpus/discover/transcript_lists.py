@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from fastio.corpus.discover.files import ANNOTATION_SUFFIXES, is_audio_name, is_text_file, stem
+from fastio.corpus.discover.files import is_audio_name, is_text_file, may_hold_transcripts, stem
 from fastio.corpus.formats.format import Preview
 from fastio.corpus.parse.chunks import Options
 from fastio.corpus.table.hash_set import HashSet
@@ -13,14 +13,17 @@ _LETTER = re.compile(r"[^\W\d_]")
 _WORDS_EXAMINED = 4
 
 
-def lists_of_clips(paths: list[Path], stems: HashSet, options: Options) -> list[Preview]:
+def lists_of_clips(
+    paths: list[Path], stems: HashSet, options: Options, *, has_sidecars: bool
+) -> list[Preview]:
     """Those whose lines give the name of a clip and some words."""
     clip_count = len(stems)
-    paths = [path for path in paths if not path.name.lower().endswith(ANNOTATION_SUFFIXES)]
+    paths = [path for path in paths if may_hold_transcripts(path.name)]
     files = [Preview(path, options) for path in paths if is_text_file(path)]
     found = [(file, words) for file in files if (words := _words_a_clip(file, stems, clip_count))]
-    # Beside a list of sentences, one of single words has speakers or labels.
-    return [file for file, words in found if words > 1] or [file for file, _ in found]
+    # Beside sentences or the clips' own transcripts, a list of single words has speakers or labels.
+    sentences = [file for file, words in found if words > 1]
+    return sentences if sentences or has_sidecars else [file for file, _ in found]
 
 
 def _words_a_clip(file: Preview, stems: HashSet, clip_count: int) -> float:

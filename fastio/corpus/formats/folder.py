@@ -15,6 +15,7 @@ from fastio.corpus.discover.files import (
     clips_among,
     is_audio_name,
     is_text_file,
+    may_hold_transcripts,
     stem,
     walk,
 )
@@ -120,8 +121,8 @@ def _refuse_unread_namesakes(
     namesakes = {key: name for key, name in others.items() if key.split("/")[0] in names}
     by_ending = {key.partition("/")[2]: name for key, name in namesakes.items()}
     for ending, name in by_ending.items():
-        is_known = f".{ending.lower()}" in (*TRANSCRIPT_SUFFIXES, *ANNOTATION_SUFFIXES, ".json")
-        if is_known or not is_text_file(root / name):
+        is_known = f".{ending.lower()}" in (*TRANSCRIPT_SUFFIXES, ".json")
+        if is_known or not may_hold_transcripts(f".{ending}") or not is_text_file(root / name):
             continue
         head = read_head(root / name, options)
         if _WORD.search(re.sub("nan|inf", "", head, flags=re.I)):
