@@ -94,8 +94,9 @@ def test_no_row_is_lost_as_the_world_size_changes_within_an_epoch(case):
         available = min(len(sampler.upcoming_plan()) for sampler in samplers)
         steps = None if is_last else int(rng.integers(max(available, 1)))
         repeated = samplers[0].upcoming_plan().repeated_rows
-        for sampler in samplers:
-            seen += islice(sampler, steps)
+        loops = list(map(iter, samplers))  # Dropped after one step, they would be peeks.
+        for loop in loops:
+            seen += islice(loop, steps)
         state = samplers[0].state_dict()
         assert all(sampler.state_dict() == state for sampler in samplers)
     assert state["epoch"] == 1
