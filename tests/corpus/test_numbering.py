@@ -150,6 +150,14 @@ def shard(path, speakers):
     write_tar(path, members | {f"{n}.json": json.dumps(row) for n, row in enumerate(rows)})
 
 
+@pytest.mark.parametrize("training", ["train-clean-100.txt", "metadata.txt"])
+def test_a_remote_list_takes_the_numbers_of_a_training_list_that_is_no_twin(tmp_path, training):
+    for name, speakers in {training: ["ann", "zoe"], "dev.txt": ["zoe"]}.items():
+        write(tmp_path / name, "".join(f"{each}.wav|{each}|Some words.\n" for each in speakers))
+        write_clip(tmp_path / f"{speakers[0]}.wav")
+    assert Corpus(f"file://{tmp_path}/dev.txt").speaker_map == {"ann": 0, "zoe": 1}
+
+
 @pytest.mark.parametrize("scheme", ["", "file://"])
 @pytest.mark.parametrize(
     ("training", "held_out", "source"),

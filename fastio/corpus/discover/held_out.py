@@ -114,9 +114,13 @@ class _Pairing:
             for twin in _twins(steps, place, first):
                 if self._is_there(whole := self._whole_series(twin)):
                     return {whole: True}
+            is_list = place == len(steps) - 1 and not name.endswith(SHARD_SUFFIXES)
             if remote.is_url(name):
+                with suppress(CorpusError, remote.RemoteError):  # Listing may be forbidden.
+                    if is_list and remote.can_list(name) and is_file(name):
+                        return dict.fromkeys(_lists_beside(name), False)
                 return {}
-            if place == len(steps) - 1 and is_file(name) and not name.endswith(SHARD_SUFFIXES):
+            if is_list and is_file(name):
                 return dict.fromkeys(_lists_beside(name), False)
             others = map(self._whole_series, _folders_beside(steps, place))
             is_folder = is_dir(name)
