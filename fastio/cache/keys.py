@@ -33,6 +33,10 @@ ANY_STAMP = 0
 UNREACHABLE = 1
 """The stamp of a source that could not be examined. No result is stored under it."""
 
+FIRST_DECODERS = 1 << 63
+"""Set in every stamp, except where a cache must not serve what earlier decoders gave."""
+
+_UNCORRECTED_SUFFIXES = (".wav", ".flac", ".mp3")
 _AS_RECORDED = (0.0, 0.0, 1.0, 1.0)
 # The time goes in waiting for storage, so this is not tied to the number of cores.
 _THREADS = 32
@@ -58,6 +62,7 @@ def stamp_clips(
     """
     states = np.empty((count, 2), np.uint64)
     waiting: dict[int, list[State | str]] = {}
+    is_corrected: list[bool] = []
     first = 0
     with progress_bar("Checking sources", count) as advance:
         for clips in steps:
@@ -75,17 +80,25 @@ def stamp_clips(
                     states[row] = _joined(found, {})
                     advance(1)
             first += len(clips)
+            is_corrected += map(_may_be_corrected, clips)
         urls = {each: None for found in waiting.values() for each in found if isinstance(each, str)}
         versions = versions_of(urls, may_list=may_list)
         advance(len(waiting))
     for row, found in waiting.items():
         states[row] = _joined(found, versions)
+    states[np.array(is_corrected, bool), 0] &= np.uint64(FIRST_DECODERS - 1)
     return states
 
 
-def stamp_versions(versions: Sequence[str | None]) -> int:
+def stamp_versions(clip: Clip, versions: Sequence[str | None]) -> int:
     """The stamp of a clip whose parts were fetched from objects with these versions."""
-    return _joined([(_stamp(version), 0) for version in versions], {})[0]
+    stamp = _joined([(_stamp(version), 0) for version in versions], {})[0]
+    return stamp & (FIRST_DECODERS - 1) if _may_be_corrected(clip) else stamp
+
+
+def _may_be_corrected(clip: Clip) -> bool:
+    """Only a file's name tells its format without a read, so all rows of shards count."""
+    return not all(part.source.path.lower().endswith(_UNCORRECTED_SUFFIXES) for part in clip)
 
 
 def _describe(part: Part, id_: str) -> str:
@@ -126,7 +139,7 @@ def _file_states(paths: list[str]) -> list[State]:
 def _stamp(version: str | None) -> int:
     if version is None:
         return UNREACHABLE
-    return int.from_bytes(_digest(version, 8), "little") | 1 << 63
+    return int.from_bytes(_digest(version, 8), "little") | FIRST_DECODERS
 
 
 def _digest(text: str, size: int) -> bytes:

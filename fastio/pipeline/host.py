@@ -117,7 +117,8 @@ class Host:
         if not key or key[STAMP] == ANY_STAMP:
             return []
         versions = [getattr(part.source, "version", None) for part in fetched]
-        if key[STAMP] == UNREACHABLE or (any(versions) and stamp_versions(versions) != key[STAMP]):
+        has_changed = any(versions) and stamp_versions(self.parts[clip], versions) != key[STAMP]
+        if key[STAMP] == UNREACHABLE or has_changed:
             job.forget_key(clip)
         pairs = zip(self.parts[clip], fetched, strict=True) if key[CHANGED] else ()
         return [location(listed.source) or found.source.path for listed, found in pairs]

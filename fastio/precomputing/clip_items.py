@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from fastio import _core
 from fastio.cache import layout
 from fastio.cache.contents import describe_features
-from fastio.cache.keys import ANY_STAMP, KEY_WORDS, STAMP, UNREACHABLE, Keys
+from fastio.cache.keys import ANY_STAMP, FIRST_DECODERS, KEY_WORDS, STAMP, UNREACHABLE, Keys
 from fastio.cache.layout import Settings
 from fastio.dataset import SpeechDataset
 from fastio.dataset.clip_source import ClipSource
@@ -42,8 +42,10 @@ def clip_keys(source: ClipSource) -> Keys:
         keys[:, : source.cache.keys.shape[1]] = source.cache.keys
     else:
         keys[:, :STAMP], keys[:, STAMP:] = clip_names(source), stamp_rows(source.corpus)
-    # Nothing shows whether such a source has changed, so its entry serves this run alone.
     stamps = keys[:, STAMP]
+    # A model's outputs outlast a decoder's correction: the model may not be here to run again.
+    stamps[stamps > UNREACHABLE] |= np.uint64(FIRST_DECODERS)
+    # Nothing shows whether such a source has changed, so its entry serves this run alone.
     stamps[stamps == UNREACHABLE] = int.from_bytes(os.urandom(8), "little") | 1 << 63
     stamps[stamps == ANY_STAMP] = UNREACHABLE
     return keys

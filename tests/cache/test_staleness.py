@@ -1,5 +1,6 @@
 """Whatever changes a row must change what a cache serves for it."""
 
+import hashlib
 import os
 
 import numpy as np
@@ -9,7 +10,7 @@ import torch
 from torch.utils.data import DataLoader, Subset
 
 import fastio
-from fastio.cache import upkeep
+from fastio.cache import keys, upkeep
 from fastio.errors import FastioError, SettingError
 from tests.cache.helpers import entries_of, epoch, flip, precompute
 from tests.loading.helpers import assert_same_batches, dataset_of
@@ -22,6 +23,31 @@ def assert_cached_equals(dataset, folder):
 
 def rewrite(record):
     soundfile.write(record["path"], np.linspace(-0.5, 0.5, 3000), 16000)
+
+
+def test_only_formats_whose_decoders_were_corrected_are_computed_again(
+    tmp_path, folder, monkeypatch
+):
+    paths = [tmp_path / name for name in ("a.WAV", "b.flac", "c.mp3", "d.ogg")]
+    for path in paths:
+        soundfile.write(path, np.sin(np.arange(8000) / 9) / 2, 16000)
+    records = [{"path": str(path)} for path in paths]
+    earlier_stamps = set()
+    for found in map(os.stat, paths):
+        digest = hashlib.blake2b(f"{found.st_size}\0{found.st_mtime_ns}".encode(), digest_size=8)
+        earlier_stamps.add(int.from_bytes(digest.digest(), "little") | 1 << 63)
+    with monkeypatch.context() as patch:
+        patch.setattr(keys, "_may_be_corrected", lambda clip: False)
+        epoch(dataset_of(records, cache=folder))
+        precompute(records, tmp_path / "precomputed")
+        fastio.cached(dataset_of(records), tmp_path / "items", key="same")
+    assert {entry[2] for entry in entries_of(folder)} == earlier_stamps
+    assert epoch(dataset_of(records, cache=folder))[1] == (3, 1)
+    assert epoch(dataset_of(records, cache=folder))[1] == (4, 0)
+    assert epoch(fastio.SpeechDataset(tmp_path / "precomputed"))[1] == (4, 0)
+    items = entries_of(tmp_path / "items")
+    fastio.cached(dataset_of(records), tmp_path / "items", key="same")
+    assert entries_of(tmp_path / "items") == items
 
 
 def test_cached_follows_the_rounding_of_its_dataset(own_records, tmp_path, folder):
