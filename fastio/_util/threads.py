@@ -22,6 +22,14 @@ _IDLE_SECONDS = 1.0
 _BUSY_SHARE = 0.05
 _MAX_WAIT_SECONDS = 5.0
 
+late_import = threading.RLock()
+"""Held for an import on a worker thread. A child forked halfway through one would wait for ever."""
+os.register_at_fork(
+    before=late_import.acquire,
+    after_in_parent=late_import.release,
+    after_in_child=late_import.release,
+)
+
 
 class DaemonExecutor(Executor):
     """A `ThreadPoolExecutor` that gives up on stuck threads, in `shutdown` and at exit.

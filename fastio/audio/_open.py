@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastio import _core
+from fastio._util.threads import late_import
 from fastio.audio import decoders
 from fastio.audio._bytes import ClipBytes
 from fastio.audio._containers import require_stated_size
@@ -57,8 +58,9 @@ def _open_with_library(
     source: AudioSource, limits: Limits, wanted_rate: int, cleanup: ExitStack
 ) -> OpenClip:
     # Imported late: WAV and FLAC corpora never pay for loading libsndfile.
-    from fastio.audio._ogg import OggClip
-    from fastio.audio._sndfile import open_with_sndfile
+    with late_import:
+        from fastio.audio._ogg import OggClip
+        from fastio.audio._sndfile import open_with_sndfile
 
     if (ogg := _core.open_ogg(source, limits, wanted_rate)) is not None:
         cleanup.callback(ogg.close)

@@ -6,9 +6,11 @@ from numbers import Real
 from typing import Literal
 
 import numpy as np
+from numpy.fft import rfft  # NumPy would import it on first use, which a fork could interrupt.
 from numpy.typing import NDArray
 
 from fastio import _core
+from fastio._util.threads import late_import
 from fastio.errors import SettingError
 from fastio.limits import Limits
 
@@ -95,7 +97,7 @@ def _measured_resampler(from_rate: int, to_rate: int, primes: int) -> _core.Clip
     impulses = np.zeros(3 * in_points, np.float32)
     impulses[::in_points] = in_points / out_points
     response = _soxr(impulses, from_rate, to_rate)[out_points : 2 * out_points]
-    gains = np.fft.rfft(response.astype(np.float64)).real.tolist()
+    gains = rfft(response.astype(np.float64)).real.tolist()
     with_start = partial(
         _core.ClipResampler.like_soxr, from_rate, to_rate, in_shape, out_shape, gains
     )
@@ -111,7 +113,8 @@ def _measured_resampler(from_rate: int, to_rate: int, primes: int) -> _core.Clip
 
 
 def _soxr(samples: NDArray[np.float32], from_rate: int, to_rate: int) -> NDArray[np.float32]:
-    import soxr
+    with late_import:
+        import soxr
 
     converted: NDArray[np.float32] = soxr.resample(samples, from_rate, to_rate, "HQ")
     return converted

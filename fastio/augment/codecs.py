@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from fastio._core import WaveformStep
+from fastio._util.threads import late_import
 from fastio.audio.decoders import libopus_candidates
 from fastio.audio.resample import native_resampler
 from fastio.augment.base import (
@@ -94,7 +95,8 @@ def _functions(name: str) -> list[int]:
         return [ctypes.cast(function, ctypes.c_void_p).value or 0 for function in found]
     if name in ("mulaw", "alaw"):
         return []
-    import soundfile
+    with late_import:
+        import soundfile
 
     if name == "mp3" and "MP3" not in soundfile.available_formats():
         raise MissingDependencyError(

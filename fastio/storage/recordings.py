@@ -7,6 +7,7 @@ from functools import partial
 from typing import BinaryIO
 
 from fastio import _core
+from fastio._util.threads import late_import
 from fastio.audio.part import Part
 from fastio.errors import AudioError, StorageError
 from fastio.limits import Limits
@@ -70,7 +71,8 @@ def _from_pages(url: str, part: Part, blocks: Blocks, limits: Limits) -> Part | 
 
 def _cut(file: files.RangeFile, part: Part, limits: Limits) -> bytes | None:
     """The segment as a WAV file. None leaves the recording to the decoder, which names faults."""
-    import soundfile
+    with late_import:
+        import soundfile
 
     with suppress(soundfile.LibsndfileError), soundfile.SoundFile(file) as recording:
         if not (kind := _SAMPLE_TYPES.get(recording.subtype)):

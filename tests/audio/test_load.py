@@ -244,6 +244,37 @@ def test_threads_and_forks_at_once(path):
         finished.result()
 
 
+FORK_DURING_IMPORT = """
+import os, signal, sys, threading, time
+from fastio.audio.decode import AudioSource, decode
+
+def load():
+    decode(AudioSource(sys.argv[2]), sample_rate=8000)
+    begun.set()  # If the module was imported before.
+
+def linger(event, args):
+    if event == "exec" and sys.argv[1] in repr(args[0]) and not begun.is_set():
+        begun.set()
+        time.sleep(0.3)
+
+begun = threading.Event()
+sys.addaudithook(linger)
+threading.Thread(target=load).start()
+assert begun.wait(20)
+if (child := os.fork()) == 0:
+    signal.alarm(10)
+    load()
+    os._exit(0)
+assert os.waitpid(child, 0)[1] == 0
+"""
+
+
+@pytest.mark.parametrize("module", ["soundfile.py", "soxr/__init__.py", "numpy/fft/__init__.py"])
+def test_a_fork_during_the_first_use_of_a_library(tmp_path, module):
+    soundfile.write(path := tmp_path / "clip.caf", STEREO, 16000)
+    subprocess.run([sys.executable, "-c", FORK_DURING_IMPORT, module, path], check=True)
+
+
 def test_probing_imports_no_torch(tmp_path):
     soundfile.write(path := tmp_path / "clip.ogg", STEREO, 16000)
     script = (
