@@ -236,6 +236,13 @@ def test_a_damaged_file_is_named(tmp_path, format, codec, options):
             fastio.SpeechDataset(corpus, sample_rate=16000)[0]
 
 
+def test_a_hole_in_opus_does_not_shift_what_follows():
+    content = write("mp4", "libopus")
+    third = len(content) // 3
+    with pytest.raises(AudioError, match=r"^clip: the file is damaged: an Opus packet"):
+        decoded(content[:third] + bytes(4096) + content[third + 4096 :])
+
+
 def test_damage_between_fragments_does_not_end_the_audio_early():
     content = write("mp4", "aac", **FRAGMENTS)
     assert_array_equal(decoded(content + ID3V1_TAG), decoded(content))

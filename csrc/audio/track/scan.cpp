@@ -13,6 +13,7 @@ constexpr size_t kTrackFacts = 5, kRunFacts = 3;
 constexpr int64_t kScanBlockBytes = 96 << 10;  // Below the size at which malloc maps fresh pages.
 // Smaller jumps in the timestamps are the jitter of a recorder's clock.
 constexpr double kMinPauseSeconds = 0.2;
+constexpr int kZeroedBytes = 16;  // As many as samples_of() has just read.
 constexpr int kPointsPerSecond = 4;
 constexpr int64_t kMaxSamples = int64_t{1} << 48;
 
@@ -27,6 +28,9 @@ class Scanner {
     }
     const int samples = samples_of(codec_, file_, packet);
     if (samples < 0) return;
+    if (codec_.kind == CodecKind::kOpus && is_zeroed(packet)) {
+      fail_damaged("an Opus packet", packet.byte);
+    }
     if (packet.seconds) follow_timestamp(*packet.seconds);
     position_ += samples;
     runs_.back().end += samples;
@@ -60,6 +64,12 @@ class Scanner {
   }
 
  private:
+  // libopus would take zeros for 10 ms of speech, and all later audio would come too early.
+  bool is_zeroed(const StoredPacket& packet) {
+    return packet.size_bytes >= kZeroedBytes &&
+           file_.view(packet.byte, kZeroedBytes).find_first_not_of('\0') == Packet::npos;
+  }
+
   int64_t point_spacing() const { return codec_.sample_rate / kPointsPerSecond; }
 
   int64_t to_samples(double seconds) const {
