@@ -119,8 +119,8 @@ def outline_of(dataset: Any) -> object:
     def of_leaf(leaf: Any) -> Any:
         return _Same(leaf), len(leaf)
 
-    outline: Any = fold(dataset, of_leaf, of_subset, tuple, subclasses=True)
-    return outline
+    of_members: Callable[[list[Any]], Any] = tuple
+    return fold(dataset, of_leaf, of_subset, of_members, subclasses=True)
 
 
 class _Same:
