@@ -73,6 +73,27 @@ def test_a_pass_that_is_left_early_loses_no_rows(records):
     kept.close()
 
 
+@pytest.mark.parametrize("taken", [1, 3])
+def test_an_iterator_that_is_kept_loses_no_rows(records, taken):
+    mix = Mix(halves(records))
+    expected = [batch["ids"] for batch in Loader(mix, **RUN | {"steps": taken + 53})]
+    loader = Loader(mix, num_workers=2, **RUN)
+    given = [*islice(kept := iter(loader), taken), *islice(loader, 5), *loader, *loader]
+    assert [batch["ids"] for batch in given] == expected
+    kept.close()
+
+
+def test_a_peek_inside_the_loop_changes_nothing(records):
+    mix = Mix(halves(records))
+    expected = [batch["ids"] for batch in Loader(mix, **RUN | {"steps": 48})]
+    loader, given = Loader(mix, num_workers=2, **RUN), []
+    for batch in loader:
+        given.append(batch["ids"])
+        if len(given) in (1, 5, 23):
+            next(iter(loader))
+    assert given + [batch["ids"] for batch in loader] == expected
+
+
 def test_each_pass_of_a_part_draws_anew(records):
     mix = Mix({"one": dataset_of(records[:1], augment=Gain(db=(-9, 9)))})
     peaks = [row.max().item() for batch in Loader(mix, 2, steps=4) for row in batch["audio"]]

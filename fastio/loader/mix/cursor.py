@@ -78,10 +78,17 @@ class MixCursor(Cursor):
             self._hand_on(position)
         super().set_epoch(epoch)
 
+    def begin(self, skipped_steps: int = 0) -> tuple[EpochPlan, Pass]:
+        # An iterator that is kept may never be read again, so its rows must not be passed over.
+        outer = self._running()
+        if outer and self.upcoming_start().epoch == outer.start.epoch + 1:
+            self._hand_on(outer.position())
+        return super().begin(skipped_steps)
+
     def end(self, this_pass: Pass) -> None:
-        was_open = this_pass in self._open
+        was_open, is_inner = this_pass in self._open, this_pass.outer and this_pass.outer.is_running
         super().end(this_pass)
-        if was_open and not this_pass.is_undone and not this_pass.start.ending:
+        if was_open and (is_inner or not this_pass.is_undone) and not this_pass.start.ending:
             steps = this_pass.delivered or this_pass.batch_count  # `begin_epoch` counts none.
             self._hand_on(this_pass.start.after(steps, this_pass.world_size))
 
