@@ -78,6 +78,7 @@ def mix(scratch, options):
     with serving(scratch, 0.02):
         rows, name = options.rows // MIX_PARTS, f"{MIX_PARTS} parts, {options.rows:,} rows"
         indexes = [corpora.large_index(scratch, rows, part=f"p{n}") for n in range(MIX_PARTS)]
+        first_batch(f"{name}, first start", indexes)
         state = first_batch(f"{name}, second start", indexes)
         print(f"its state: {len(json.dumps(state)):,} bytes")
         for part in state["mix"]["parts"].values():  # Two passes later.

@@ -40,8 +40,8 @@ _SAMPLED_ROWS = 8
 
 
 def open_sources(corpus: Corpus, read_ahead: int | None, limits: Limits) -> Sources:
-    rows = corpus.rows(range(0, len(corpus), -(-len(corpus) // _SAMPLED_ROWS)))
-    return Sources(read_ahead, [parts[0].source for parts in rows.parts], limits)
+    rows = corpus.table.pick_parts(range(0, len(corpus), -(-len(corpus) // _SAMPLED_ROWS)))
+    return Sources(read_ahead, [parts[0].source for parts in rows], limits)
 
 
 @dataclass(eq=False)

@@ -16,6 +16,7 @@ import fastio
 from fastio import Loader, Mix
 from fastio.corpus.store import columns, opening
 from fastio.errors import FastioWarning, SettingError
+from fastio.loader.mix import remembering
 
 SAVED = Path(__file__).with_name("mix_state_v1.json")
 
@@ -269,8 +270,8 @@ def test_indexed_speakers_are_numbered_as_listed_ones_are(tmp_path, monkeypatch)
         (tmp_path / f"{name}.jsonl").write_text("\n".join(map(json.dumps, rows)))
     soundfile.write(tmp_path / "a.wav", np.zeros(8000), 8000)
 
-    def mix():
-        return Mix({name: fastio.SpeechDataset(tmp_path / f"{name}.jsonl") for name in "ab"})
+    def mix(names="ab"):
+        return Mix({name: fastio.SpeechDataset(tmp_path / f"{name}.jsonl") for name in names})
 
     expected = mix().speaker_map
     assert sorted(expected.values()) == list(range(42))
@@ -278,6 +279,9 @@ def test_indexed_speakers_are_numbered_as_listed_ones_are(tmp_path, monkeypatch)
     monkeypatch.setattr(opening, "MIN_ROWS", 1)
     monkeypatch.setattr(opening, "_SMALL_BYTES", 0)
     monkeypatch.setattr(columns, "MAX_COPIED_ROWS", 4)
+    monkeypatch.setattr(remembering, "MIN_ROWS", 0)
+    assert mix().speaker_map == expected and mix("ba").speaker_map["bé0"] < 22 <= expected["bé0"]
+    monkeypatch.delattr("fastio.loader.mix.numbering._hashes_and_numbers")  # A second start.
     loader = Loader(indexed := mix(), 44, steps=1)
     numbering = loader.dataset.datasets[1].corpus.table.speakers.numbering
     assert isinstance(numbering, columns.MappedNumbering) and indexed.speaker_map == expected

@@ -241,6 +241,11 @@ class MappedNumbering(Mapping[str, int]):
             number = self._known[name] = self._numbers[self._order[place]]
         return number
 
+    @property
+    def origin(self) -> str:
+        """The same only for the same names and numbers."""
+        return f"{self._numbers.file.digest} {self._numbers.place}"
+
     def columns(self) -> tuple[Strings, NDArray[np.int64]]:
         """The names and their numbers, without an object for each."""
         return self._names.copy(np.arange(len(self))), np.asarray(self._numbers)

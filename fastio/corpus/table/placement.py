@@ -11,6 +11,9 @@ from fastio.corpus.table.table import Root, Table
 from fastio.storage.remote import RemoteFiles
 from fastio.storage.shards import Shard
 
+COLUMNS = ("root", "start_byte", "size_bytes", "offset", "duration")
+"""With `root_kinds`, all that decides a row's place."""
+
 _RECORDING_BYTES_PER_SECOND = 16_000
 """A remote recording's size is unknown until it is fetched. This is 128 kb/s."""
 
@@ -61,8 +64,12 @@ def places_of(table: Table, rows: Indices) -> Places:
 def positions_of(table: Table, rows: Indices) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """Each row's shard and its position in that; -1 and 0 unless the shard has to be fetched."""
     roots = table.values("root", rows).astype(np.int64)
-    is_fetched = np.array([_kind(root)[2] for root in table.roots], bool)[roots]
+    is_fetched = np.array([kind[2] for kind in root_kinds(table)], bool)[roots]
     return np.where(is_fetched, roots, -1), table.values("start_byte", rows) * is_fetched
+
+
+def root_kinds(table: Table) -> list[tuple[int, int, int, int]]:
+    return list(map(_kind, table.roots))
 
 
 def _kind(root: Root) -> tuple[int, int, int, int]:

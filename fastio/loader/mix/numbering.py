@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from fastio.corpus.table.strings import Strings
 from fastio.dataset.clip_source import ClipSource
 from fastio.errors import SettingError
 from fastio.loader.mix.parts import Member
+from fastio.loader.mix.remembering import numberings_key, remembered
 
 KINDS = ("speaker", "language")
 _MAX_SAVED_NAMES = 256
@@ -136,15 +138,24 @@ def _hashes_and_numbers(numbering: Numbers) -> tuple[Bits, Ints]:
 
 def _joined(numberings: Sequence[Numbers]) -> list[_Renumbered | None]:
     """None for each that stays as it is."""
+    key = numberings_key(numberings)
+    pairs = remembered("numbers", key, partial(_own_and_joint, numberings), "<i8").reshape(2, -1)
+    pieces = np.split(pairs, np.cumsum(list(map(len, numberings)))[:-1], axis=1)
+    return [
+        None if np.array_equal(own, joint) else _Renumbered(numbering, own, joint)
+        for numbering, (own, joint) in zip(numberings, pieces, strict=True)
+    ]
+
+
+def _own_and_joint(numberings: Sequence[Numbers]) -> Ints:
+    """`[2, names]`: each numbering's own numbers in order, and what they become."""
     hashes, owns = zip(*map(_hashes_and_numbers, numberings), strict=True)
     distinct, names = np.unique(np.concatenate(hashes), return_inverse=True)
     numbers, highest = np.full(len(distinct), -1), -1
-    results: list[_Renumbered | None] = []
-    for numbering, own, places in zip(
-        numberings, owns, np.split(names, np.cumsum(list(map(len, owns)))), strict=False
-    ):
-        order = np.argsort(own, kind="stable")
-        own, places = own[order], places[order]
+    pairs, start = np.empty((2, len(names)), np.int64), 0
+    for own in owns:
+        span, order = slice(start, start := start + len(own)), np.argsort(own, kind="stable")
+        own, places = own[order], names[span][order]
         is_new = numbers[places] < 0
         wanted = own[is_new]
         # Most datasets count from 0, so the first number alone usually shows the clash.
@@ -152,6 +163,5 @@ def _joined(numberings: Sequence[Numbers]) -> list[_Renumbered | None]:
             wanted = highest + 1 + np.arange(len(wanted))
         numbers[places[is_new]] = wanted
         highest = max(highest, int(wanted.max(initial=-1)))
-        is_same = np.array_equal(joint := numbers[places], own)
-        results.append(None if is_same else _Renumbered(numbering, own, joint))
-    return results
+        pairs[:, span] = own, numbers[places]
+    return pairs

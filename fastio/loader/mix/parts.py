@@ -3,7 +3,7 @@
 import hashlib
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from fastio.batching.mix_streams import Stream
 from fastio.batching.ordering import Floats, Ints
 from fastio.dataset.clip_source import ClipSource
 from fastio.dataset.speech_view import SpeechView
+from fastio.loader.mix.remembering import remembered, rows_key
 from fastio.loader.windowed import MAX_ROWS_AT_ONCE, SpeechFacts, storage_order
 
 _STEP_ROWS = 1 << 18
@@ -38,6 +39,8 @@ class Part:
     group: int
     rows: NDArray[np.uint32] | None
     """Of its member; None for all."""
+    key: str | None
+    """Under which its passes are remembered, if they are."""
     total_seconds: float = 0.0
     longest_seconds: float = 0.0
     share: float = 1.0
@@ -46,14 +49,19 @@ class Part:
     def measured(
         cls, name: str, member: Member, group: int = 0, rows: NDArray[np.uint32] | None = None
     ) -> "Part":
-        part, sums, known, longest = cls(name, member, group, rows), [], 0, 0.0
-        for start in range(0, len(part), _STEP_ROWS):
-            seconds = part.seconds(np.arange(start, min(start + _STEP_ROWS, len(part))))
+        part = cls(name, member, group, rows, rows_key(member.view, rows))
+        in_all, longest = remembered("seconds", part.key, part._total_and_longest, "<f8").tolist()
+        return replace(part, total_seconds=in_all, longest_seconds=longest)
+
+    def _total_and_longest(self) -> Floats:
+        sums, known, longest = [], 0, 0.0
+        for start in range(0, len(self), _STEP_ROWS):
+            seconds = self.seconds(np.arange(start, min(start + _STEP_ROWS, len(self))))
             if len(seconds := seconds[~np.isnan(seconds)]):
                 sums.append(total(seconds))
                 known, longest = known + len(seconds), max(longest, float(seconds.max()))
-        seconds_in_all = math.fsum(sums) * (len(part) / known) if known else float(len(part))
-        return replace(part, total_seconds=seconds_in_all, longest_seconds=longest)
+        in_all = math.fsum(sums) * (len(self) / known) if known else float(len(self))
+        return np.array([in_all, longest])
 
     def __len__(self) -> int:
         return len(self.member.view.dataset if self.rows is None else self.rows)
@@ -137,13 +145,21 @@ class PlannedPart:
             return Stream(self)
         view = self.view if self.part.rows is None else self.view.of_rows(self.part.rows)
         facts = SpeechFacts(view, has_lengths=False, with_tokens=False, row_weights=None)
-        order = storage_order(facts)
-        any_budget = Budget(
-            batch_size=1, max_batch_length=None, max_batch_tokens=None, max_batch_cost=None
-        )
-        blocks = Blocks.of(facts if order is None else Reordered(facts, order), any_budget)
+        layout = remembered("blocks", self.part.key, partial(_layout, facts), "<i8")
+        (size_bytes, _), bounds, order = np.split(layout, [2, 2 + layout[1]])
         is_fetched = any(source.fetches_blocks for source in view.sources)
-        return Stream(self, blocks.bounds, order, blocks.size_bytes * is_fetched)
+        return Stream(self, bounds, order if len(order) else None, int(size_bytes) * is_fetched)
+
+
+def _layout(facts: SpeechFacts) -> Ints:
+    """The rows' bytes, the number of block bounds, those bounds, and any storage order."""
+    order = storage_order(facts)
+    any_budget = Budget(
+        batch_size=1, max_batch_length=None, max_batch_tokens=None, max_batch_cost=None
+    )
+    blocks = Blocks.of(facts if order is None else Reordered(facts, order), any_budget)
+    head = [blocks.size_bytes, len(blocks.bounds)]
+    return np.concatenate([head, blocks.bounds, *([] if order is None else [order])])
 
 
 def _audio_seconds(source: ClipSource, rows: Ints) -> tuple[Floats]:
