@@ -1,5 +1,6 @@
 """The tokens of an indexed corpus, in a file beside its index that is made once."""
 
+import json
 import os
 from collections.abc import Iterator
 from contextlib import suppress
@@ -18,6 +19,7 @@ from fastio.corpus.table.table import Table
 from fastio.dataset.tokens import Tokens, refuse_without_transcripts
 from fastio.errors import TextError
 from fastio.storage import user_cache
+from fastio.storage.memo import Memo
 from fastio.text.fingerprint import fingerprint_of
 from fastio.text.identity import identity_of
 from fastio.text.table import tokenize_corpus
@@ -34,8 +36,7 @@ def stored_tokens(corpus: Corpus, tokenizer: Any, on_error: OnError) -> Tokens |
         return None
     index, selection = texts.content.file, texts.selection
     table = whole_table(corpus.table)
-    sample = _texts_and_tags(table, np.linspace(0, len(table) - 1, _SAMPLED_ROWS).astype(np.int64))
-    if (fingerprint := fingerprint_of(tokenizer, *sample)) is None:
+    if (fingerprint := fingerprint_of(tokenizer, *_sample(index, table))) is None:
         return None
     name = f"{index.path.name}.tokens-{index.digest[:16]}-{fingerprint}"
     places = [index.path.with_name(name), user_cache.cache_path(f"index-v{VERSION}", name)]
@@ -56,6 +57,17 @@ def stored_tokens(corpus: Corpus, tokenizer: Any, on_error: OnError) -> Tokens |
     starts: Any = MappedArray(file, firsts, selection)
     stops: Any = MappedArray(file, firsts | {"start": bounds["start"] + 8}, selection)
     return Tokens(flat, starts, stops, file.contents["pad_id"], errors, identity_of(tokenizer))
+
+
+def _sample(index: IndexFile, table: Table) -> tuple[list[str], list[str]]:
+    """Remembered, since each row costs the checks of three pages, and a mix has many indexes."""
+    memo = Memo.of("fingerprints-v1", f"{index.digest} {_SAMPLED_ROWS} texts")
+    if stored := memo.read():
+        texts, tags = json.loads(stored[1])
+        return texts, tags
+    sample = _texts_and_tags(table, np.linspace(0, len(table) - 1, _SAMPLED_ROWS).astype(np.int64))
+    memo.write(json.dumps(sample).encode())
+    return sample
 
 
 def _first_whole(paths: list[Path]) -> IndexFile | None:
