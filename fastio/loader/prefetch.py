@@ -40,6 +40,8 @@ class _Queue:
         self._cores = usable_cores()
         # Fewer threads leave a core free anyway, and more are there to wait for storage.
         self.pool = ThreadPool(settings.threads, has_reserve=1 < settings.threads == self._cores)
+        # The others may all be in the middle of a batch. A single worker must stay the only one.
+        self._finisher = ThreadPool(1, has_reserve=False) if settings.threads > 1 else self.pool
         self.process = os.getpid()
         self.pending: deque[Future[Any]] = deque()
         self._reads_ahead = bool(settings.speech and settings.speech.reads_ahead)
@@ -76,7 +78,8 @@ class _Queue:
             elif future.done() and isinstance(future.result(), Result):
                 self.pending.append(future)
             else:
-                self.pending.append(self.pool.submit(partial(_finish, future)))
+                pool = self.pool if step else self._finisher
+                self.pending.append(pool.submit(partial(_finish, future)))
 
     def take(self) -> Result | None:
         """None if the first batch is not ready in time."""
@@ -98,7 +101,8 @@ class _Queue:
         if _is_exiting is None or _is_exiting():  # The threads have ended, and modules are None.
             return
         if self.process == os.getpid():  # A forked child has the objects but not the threads.
-            self.pool.shut_down(wait=wait)
+            for pool in (self.pool, self._finisher):
+                pool.shut_down(wait=wait)
 
 
 def _finish(early: Future[Result | Callable[[], Result]]) -> Result:
