@@ -40,8 +40,10 @@ class _Queue:
         self._cores = usable_cores()
         # Fewer threads leave a core free anyway, and more are there to wait for storage.
         self.pool = ThreadPool(settings.threads, has_reserve=1 < settings.threads == self._cores)
-        # The others may all be in the middle of a batch. A single worker must stay the only one.
-        self._finisher = ThreadPool(1, has_reserve=False) if settings.threads > 1 else self.pool
+        # For batches begun early, as the pool may be busy. A single worker must stay the only one.
+        self._finisher = self.pool
+        if settings.threads > 1:
+            self._finisher = ThreadPool(settings.threads, has_reserve=False, is_urgent=True)
         self.process = os.getpid()
         self.pending: deque[Future[Any]] = deque()
         self._reads_ahead = bool(settings.speech and settings.speech.reads_ahead)
@@ -78,7 +80,7 @@ class _Queue:
             elif future.done() and isinstance(future.result(), Result):
                 self.pending.append(future)
             else:
-                pool = self.pool if step else self._finisher
+                pool = self._finisher if future.done() else self.pool
                 self.pending.append(pool.submit(partial(_finish, future)))
 
     def take(self) -> Result | None:

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeVar
 
 import torch
@@ -19,8 +19,9 @@ T = TypeVar("T")
 class ThreadPool:
     """Starts tasks in the order given. One thread may be a reserve, which works only in a hurry."""
 
-    def __init__(self, threads: int, *, has_reserve: bool) -> None:
-        self._regulars = _ThreadGroup(threads - has_reserve)
+    def __init__(self, threads: int, *, has_reserve: bool, is_urgent: bool = False) -> None:
+        """`is_urgent` is for short tasks that the training loop is waiting for."""
+        self._regulars = _ThreadGroup(threads - has_reserve, is_urgent)
         self._reserve = _ThreadGroup(1) if has_reserve else None
         self._tasks: deque[tuple[Future[Any], Callable[[], Any]]] = deque()
         self._is_hurried = True
@@ -72,8 +73,8 @@ class ThreadPool:
 class _ThreadGroup:
     """Threads that each run one loop over the tasks whenever they are woken."""
 
-    def __init__(self, threads: int) -> None:
-        self.executor = DaemonExecutor(threads, "fastio", _prepare_thread)
+    def __init__(self, threads: int, is_urgent: bool = False) -> None:
+        self.executor = DaemonExecutor(threads, "fastio", partial(_prepare_thread, is_urgent))
         self._calls: deque[Future[None]] = deque(maxlen=threads)
 
     def wake(self, loop: Callable[[], None]) -> None:
@@ -83,11 +84,12 @@ class _ThreadGroup:
             calls.append(self.executor.submit(loop))
 
 
-def _prepare_thread() -> None:
+def _prepare_thread(is_urgent: bool) -> None:
     """Both settings apply to the calling thread alone."""
     # Otherwise a worker that is handed a batch may take the training loop's core to build it.
     with suppress(AttributeError, OSError):
-        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+        if not is_urgent:
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     # Otherwise a torch operation in `transform` would start an OpenMP team for each worker.
     torch.get_num_threads()  # torch applies its own count at a thread's first call.
     for set_thread_count in _thread_count_setters():
