@@ -230,6 +230,7 @@ LOADER_ARGUMENTS = {
     "bucket": (True, TWO),
     "weights": ([1] + [0] * 7, {"shuffle": True}),
     "balance": ("speaker", {"shuffle": True}),
+    "steps": (3, {}),
     "seed": (4, {"shuffle": True}),
     "rank": (1, {"world_size": 2}, None, {"rank": 0}),
     "world_size": (2, {"rank": 0}),
@@ -281,7 +282,7 @@ def test_an_argument_of_the_loader_acts_or_is_refused(datasets, kind, name):
         finally:
             loader.close()
 
-    if name in LOADER_REFUSALS[kind]:
+    if name in LOADER_REFUSALS[kind] or name == "steps":  # That is for a Mix alone.
         with pytest.raises(FastioError):
             outcome({name: value})
     else:
