@@ -82,6 +82,8 @@ class BatchBuilder:
     allocator: Allocator | None = None
     is_loading: bool = True
     """False if the program only looks at `dataset[i]`."""
+    serves_other_loaders: bool = False
+    """Whether its loader may have another sampler than the one that `training` is of."""
     may_be_empty: bool = False
     """Whether a batch of nothing but bad rows is left empty, rather than given a substitute."""
 
@@ -98,7 +100,6 @@ class BatchBuilder:
         self._borrows_texts = any(part.borrows_texts for part in self.parts)
         self._block_parts = [n for n, each in enumerate(self.sources) if each.fetches_blocks]
         self._has_whole_corpora = sizes == [len(each.corpus) for each in self.sources]
-        self._serves_other_loaders = False
         self._pipeline: Pipeline | None = None
         self._copies: list[int] | None = None
         if self._is_random and (numbers is not None or len(distinct) < len(sizes)):
@@ -168,9 +169,7 @@ class BatchBuilder:
 
     def groups_within(self, rows: Rows | None) -> dict[int, Groups]:
         """By part, the groups that references are drawn from if only these rows are in training."""
-        numbers = self.row_map.numbers
-        if rows is not None:
-            numbers = rows if numbers is None else numbers[rows]
+        numbers = self._numbers_of(rows)
         if numbers is None or not self._draws_references:
             return {}
         draws, by_first = np.unique(self.distinct_numbers(numbers)), {}
@@ -299,15 +298,20 @@ class BatchBuilder:
             by_part[part][position] = number - self._first_numbers[part]
         return by_part
 
+    def _numbers_of(self, rows: Rows | None) -> Rows | None:
+        """Those of `row_map` for these rows. None stands for all, here and in the result."""
+        numbers = self.row_map.numbers
+        if rows is None:
+            return numbers
+        return rows if numbers is None else numbers[rows]
+
     def _held_out_reader(self, request: Request) -> HeldOutValues | None:
         return partial(self._held_out_values, request) if self._borrows_texts else None
 
     def _held_out_values(self, request: Request, column: str) -> frozenset[Any]:
         if not self._knows_training_rows(request):
             raise _unknown_training_rows("the source of a prompt")
-        training, numbers = self.training, self.row_map.numbers
-        if training.rows is not None:
-            numbers = training.rows if numbers is None else numbers[training.rows]
+        training, numbers = self.training, self._numbers_of(self.training.rows)
         if numbers is None:
             return frozenset()
         if column not in training.held_out_values:
@@ -323,14 +327,14 @@ class BatchBuilder:
             return True
         rows = self.training.rows
         is_whole_plan = request.drawable_rows == (self.row_count if rows is None else len(rows))
-        is_known = self.training.is_known and not self._serves_other_loaders
+        is_known = self.training.is_known and not self.serves_other_loaders
         # A subclass of another length leaves out rows, or renumbers them, in a way of its own.
         return (is_known or is_whole_plan) and (self._has_whole_corpora or not self.is_loading)
 
-    def for_other_loaders(self) -> "BatchBuilder":
-        """A twin for a loader that may have another sampler than the one that `training` is of."""
+    def twin(self, **changes: Any) -> "BatchBuilder":
+        """For the same rows and sources. Unlike `replace`, it makes no pass over the rows."""
         twin = copy.copy(self)
-        twin._serves_other_loaders = True
+        vars(twin).update(changes, _pipeline=None)
         return twin
 
     def _spare_rows(self, request: Request) -> Sequence[int] | Rows:

@@ -15,6 +15,7 @@ from fastio.dataset.items import MARK, Item, SpeechItems, specially_padded_keys
 from fastio.errors import SettingError
 from fastio.pipeline import Batch, Padding
 from fastio.pipeline.batch import IGNORED_LABEL
+from fastio.pipeline.pipeline import integer_tensor
 
 _NUMBERS = (int, float, Number, np.number, np.bool_)  # The first two are the quickest to check.
 
@@ -144,7 +145,7 @@ def _collate_dicts(items: Sequence[Any], pad_values: Mapping[str, float]) -> dic
             batch[key] = _collate_values(values, pad_values, key)
     for key in paddings if isinstance(first, Item) else ():  # A program's own dict has its own.
         lengths = [_length(item, key) for item in items]
-        batch[f"{key}_lens"] = torch.from_numpy(np.array(lengths, np.int64))
+        batch[f"{key}_lens"] = integer_tensor(lengths)
     return batch
 
 

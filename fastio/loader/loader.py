@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import Any, Literal
 
 import torch
@@ -383,7 +383,7 @@ class Loader(DataLoader[Any]):
                 speech, collate_fn = self._backend.route(collate_fn)
             self._workers = start_workers(
                 self,
-                speech and replace(speech, may_be_empty=self._may_lose_steps),
+                speech and speech.twin(may_be_empty=self._may_lose_steps),
                 collate_fn,
                 gpu=self._gpu,
                 pinned=self._pinned,
@@ -402,5 +402,5 @@ def _for_stock_loaders(speech: SpeechView) -> Any:
     dataset = speech.dataset
     if dataset is not speech.parts[0] or speech.shape.given() or "__getitems__" in vars(dataset):
         dataset = copy.copy(dataset)
-        dataset.__getitems__ = speech.builder.for_other_loaders().fetch
+        dataset.__getitems__ = speech.builder.twin(serves_other_loaders=True).fetch
     return dataset

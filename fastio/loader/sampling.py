@@ -81,15 +81,15 @@ def plan_batches(
     given_sampler: Any,
 ) -> tuple[BucketSampler | None, PlanOptions]:
     """The sampler, if fastio is to plan, and the options with any lengths worked out."""
+    is_own = getattr(given_sampler, "planned_with", None) == options.outline()
     if isinstance(dataset, MixDataset):
-        is_own = getattr(given_sampler, "planned_with", None) == options.outline()
         _refuse_for_mix(
             options, batch_size, has_other_sampler=given_sampler is not None and not is_own
         )
     elif options.steps is not None:
         raise SettingError("steps is for a Mix; for one dataset, pass Mix({'name': dataset})")
     if given_sampler is not None:
-        if getattr(given_sampler, "planned_with", None) != options.outline():
+        if not is_own:
             draws_noise = speech and not isinstance(given_sampler, BucketSampler)
             options.refuse_all("a sampler was given", but="seed" if draws_noise else None)
     elif speech is None and options.lengths is None:

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol
 
@@ -146,7 +146,7 @@ def start_workers(
         warnings.warn("pin_memory has no effect without a GPU", FastioWarning, stacklevel=1)
     # Any other function takes the batch apart into copies, so pinning its buffers is no use.
     if speech and pinned and getattr(loader.collate_fn, "collate_fn", loader.collate_fn) is collate:
-        speech = replace(speech, allocator=pinned.gpu.allocate_pinned)
+        speech = speech.twin(allocator=pinned.gpu.allocate_pinned)
     if speech:
         fetch: Callable[[Any], Any] = speech.fetch
     else:

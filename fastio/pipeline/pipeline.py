@@ -152,14 +152,14 @@ class Pipeline:
             batch.paddings["tokens"] = Padding(value=tokens.pad_id)
             _add(batch, "tokens", torch.from_numpy(ids), lengths, lengths)
             batch.facts.longest_tokens = ids.shape[1]
-        batch.values["index"] = _integers(_take(clips.rows, kept))
+        batch.values["index"] = integer_tensor(_take(clips.rows, kept))
         batch.values["ids"] = _take(clips.ids, kept)
         batch.values["text"] = _take(clips.texts, kept)
         for key in self.outputs.labels:
             numbers = clips.speakers if key == "speaker" else clips.languages
-            batch.values[key] = _integers(_take(numbers, kept))
+            batch.values[key] = integer_tensor(_take(numbers, kept))
         if clips.references:
-            batch.values[f"{REFERENCE}index"] = _integers(_take(clips.references.rows, kept))
+            batch.values[f"{REFERENCE}index"] = integer_tensor(_take(clips.references.rows, kept))
 
     def _add_extras(
         self, batch: Batch, clips: Clips, kept: list[int], job: _core.BatchJob
@@ -192,7 +192,7 @@ def _add_origin(batch: Batch, clips: Clips, kept: list[int], job: _core.BatchJob
     batch.values["start_seconds"] = torch.from_numpy(np.array(starts))
     batch.values["speed"] = torch.from_numpy(np.array(speeds))
     members = _take(clips.members, kept) if clips.members else [0] * len(kept)
-    batch.values["member"] = _integers(members)
+    batch.values["member"] = integer_tensor(members)
 
 
 def _fault_of_a_mount(batch: Batch) -> FastioError | None:
@@ -255,12 +255,12 @@ def _add(
     batch: Batch, key: str, values: torch.Tensor, lengths: list[int], extents: list[int]
 ) -> None:
     batch.values[key] = values
-    batch.values[f"{key}_lens"] = _integers(lengths)
+    batch.values[f"{key}_lens"] = integer_tensor(lengths)
     batch.extents[key] = extents
     batch.facts.size_bytes += values.nbytes
 
 
-def _integers(values: Sequence[int]) -> torch.Tensor:
+def integer_tensor(values: Sequence[int]) -> torch.Tensor:
     return torch.from_numpy(np.array(values, np.int64))
 
 

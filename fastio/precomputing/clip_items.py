@@ -23,6 +23,7 @@ from fastio.dataset.clip_source import ClipSource
 from fastio.dataset.items import Item, SpeechItems
 from fastio.dataset.row_cache import name_rows, stamp_rows
 from fastio.pipeline import Batch, BatchFacts, Padding
+from fastio.pipeline.pipeline import integer_tensor
 from fastio.precomputing.item_bytes import decode_batch, decode_item, encode_item
 from fastio.precomputing.item_parts import base_key, joined, length_of, only, without
 from fastio.precomputing.request import CacheRequest, Rows, read_payload
@@ -221,18 +222,14 @@ class ClipItems:
         values, listed = batch.values, source.corpus.table.rows(rows)
         if tokens := source.tokens:
             ids, counts = _core.pad_tokens(tokens.of_rows(rows), tokens.pad_id, 1)
-            values |= {"tokens": torch.from_numpy(ids), "tokens_lens": _integers(counts)}
+            values |= {"tokens": torch.from_numpy(ids), "tokens_lens": integer_tensor(counts)}
             batch.paddings["tokens"], batch.extents["tokens"] = Padding(value=tokens.pad_id), counts
-        values |= {"index": _integers(rows), "ids": listed.ids, "text": listed.texts}
+        values |= {"index": integer_tensor(rows), "ids": listed.ids, "text": listed.texts}
         numbers = {"speaker": listed.speaker_numbers, "language": listed.language_numbers}
         values |= {
-            key: _integers(numbers[key] or [-1] * len(rows)) for key in source.declared.labels
+            key: integer_tensor(numbers[key] or [-1] * len(rows)) for key in source.declared.labels
         }
         return batch
-
-
-def _integers(values: list[int]) -> torch.Tensor:
-    return torch.from_numpy(np.array(values, np.int64))
 
 
 def _describe_keys(source: ClipSource) -> dict[str, Any]:
