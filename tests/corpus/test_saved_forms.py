@@ -158,7 +158,7 @@ def test_a_legacy_encoding_is_never_guessed(root):
         ("\n", "is empty"),
         ("Some prose\nand more of it\n", "no format that fastio knows"),
         (b"PK\x03\x04...", "save it as CSV"),
-        (gzip.compress(b"c0|a\n" * 99)[:-9], "cut off"),
+        (gzip.compress(b"c0|a\n" * 99, mtime=0)[:-9], "cut off"),
         ('{"path": "c0.wav"}\n\n{"path": "c1.wav",}\n', r"line 3: not valid JSON"),
         ('{"path": "c0.wav"}\nnull\n', r"line 2: a row must be a JSON object"),
         ('{"path": "c0.wav"}\n{"path": "a", "path": "b"}\n', r"line 2: the key 'path' comes twice"),

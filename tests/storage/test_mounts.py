@@ -22,18 +22,21 @@ from tests.corpus.helpers import RATE, encoded, write, write_tar
 FAILING_READS = r"""
 #define _GNU_SOURCE
 #include <errno.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/syscall.h>
 #include <unistd.h>
-int faults, code;
+atomic_int faults, code;
 static int fails(int descriptor) {
   char link[64], path[4096] = "";
   if (faults <= 0) return 0;
   snprintf(link, sizeof link, "/proc/self/fd/%d", descriptor);
   if (readlink(link, path, sizeof path - 1) < 0 || !strstr(path, "/drive/")) return 0;
-  --faults, errno = code;
-  return 1;
+  // Several threads read, and only one of them may take the last fault.
+  for (int left = faults; left > 0;)
+    if (atomic_compare_exchange_weak(&faults, &left, left - 1)) return errno = code, 1;
+  return 0;
 }
 ssize_t read(int d, void* out, size_t n) { return fails(d) ? -1 : syscall(SYS_read, d, out, n); }
 ssize_t pread(int d, void* out, size_t n, off_t at) {
