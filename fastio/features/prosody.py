@@ -57,6 +57,10 @@ class FrameTrack(ABC):
         if features.n_fft is None:
             raise SettingError(f"{type(self).__name__} follows a spectrogram's frames; give one")
 
+    def settings(self) -> dict[str, Any]:
+        """The arguments as JSON. They name a cache's store, so a new one is left out by default."""
+        return {}
+
     @abstractmethod
     def kernel_address(self) -> int:
         """Of a `TrackFunction` of csrc/pipeline/recipe.h."""
@@ -85,6 +89,9 @@ class Pitch(FrameTrack):
             10 <= self.fmin < self.fmax < math.inf and 0 < self.threshold <= 1
         ):
             raise SettingError(f"{self} needs 10 <= fmin < fmax and 0 < threshold <= 1")
+
+    def settings(self) -> dict[str, Any]:
+        return {name: float(getattr(self, name)) for name in ("fmin", "fmax", "threshold")}
 
     def check(self, features: Features) -> None:
         super().check(features)
