@@ -1,7 +1,6 @@
 """Pitch and energy as outputs of a dataset."""
 
 from collections.abc import Mapping
-from dataclasses import asdict
 from typing import Any, NamedTuple
 
 from fastio.errors import SettingError
@@ -14,8 +13,8 @@ class Track(NamedTuple):
     like: Features
     """The front end whose frames it follows."""
 
-    def describe(self) -> dict[str, float]:
-        return {name: float(value) for name, value in asdict(self.measure).items()}
+    def describe(self) -> dict[str, Any]:
+        return self.measure.settings()
 
 
 def named_tracks(
