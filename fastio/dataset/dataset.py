@@ -27,6 +27,7 @@ from fastio.dataset.references import Reference
 from fastio.dataset.row_cache import RowCache
 from fastio.dataset.selection import Filters, select_rows
 from fastio.dataset.skipping import SkipLog
+from fastio.dataset.statistics import Statistics, statistics_of
 from fastio.dataset.wrappers import RowMap
 from fastio.errors import SettingError
 from fastio.features.prosody import Energy, Pitch, start_compiling_pitch
@@ -290,6 +291,21 @@ class SpeechDataset(Dataset[Item]):
     def padded_durations(self) -> NDArray[np.float64]:
         """The seconds that each row takes up in a batch, without its reference, for planning."""
         return self.clip_source.padded_seconds()
+
+    def statistics(
+        self, keys: str | Iterable[str], *, per_bin: bool = False
+    ) -> dict[str, Statistics]:
+        """The mean and standard deviation of each key, over every frame of every row.
+
+        Clips are taken whole and without random transforms. A pitch of 0 is left out.
+        With `per_bin`, features give a list of each, as `Features.replace` takes them.
+        """
+        if self.makes_own_items:
+            raise SettingError(
+                f"statistics would bypass {type(self).__name__}.__getitem__; take them of a plain "
+                "SpeechDataset"
+            )
+        return statistics_of(self.clip_source, keys, per_bin)
 
     def release_buffers(self) -> None:
         """Frees the memory that is kept for later batches, and flushes the cache to its disk."""
