@@ -114,7 +114,15 @@ OutputShape FrontEnd::output_shape(int output) const {
 
 int64_t FrontEnd::padded_count(int64_t samples) const {
   const int64_t multiple = std::max<int64_t>(waveform_.zero_pad_multiple, 1);
-  return (samples + 2 * waveform_.zero_pad + multiple - 1) / multiple * multiple;
+  const int64_t rounded = (samples + 2 * waveform_.zero_pad + multiple - 1) / multiple * multiple;
+  return std::max(rounded, waveform_.min_samples);
+}
+
+// The kernel supplies zeros itself if they follow the clip and no step changes them.
+bool FrontEnd::needs_padded_copy() const {
+  const bool changes_zeros =
+      waveform_.standardize_epsilon != 0 || plan_.spectrum.signal_preemphasis != 0;
+  return waveform_.zero_pad > 0 || changes_zeros;
 }
 
 int64_t FrontEnd::spectrum_frame_count(int64_t samples) const {
@@ -148,12 +156,14 @@ int64_t FrontEnd::sounding_frame_count(int64_t samples) const {
   return waveform_.fixed_samples ? std::min(frames, (samples + hop - 1) / hop) : frames;
 }
 
-// The frames that lie wholly in the zeros up to a fixed length are all alike, so one is enough.
+// The frames that lie wholly in the zeros that the kernel supplies are all alike, so one is enough.
 int64_t FrontEnd::distinct_frame_count(int64_t samples) const {
   const int64_t frames = spectrum_frame_count(samples);
   if (!fft_) return frames;
   const SpectrumSettings& spectrum = plan_.spectrum;
-  const bool reflection_is_silent = samples + spectrum.n_fft < waveform_.fixed_samples;
+  const int64_t padded = needs_padded_copy() ? 0 : padded_count(samples);
+  const bool reflection_is_silent =
+      samples + spectrum.n_fft < std::max(padded, waveform_.fixed_samples);
   const bool counts_frames = std::any_of(plan_.heads, plan_.heads + plan_.head_count,
                                          [](const HeadPlan& h) { return h.settings.normalize; });
   if (!reflection_is_silent || counts_frames) return frames;
@@ -163,7 +173,8 @@ int64_t FrontEnd::distinct_frame_count(int64_t samples) const {
 
 KernelClip FrontEnd::describe_clip(const float* samples, int64_t count, Scratch& padded) const {
   const int64_t frames = spectrum_frame_count(count), distinct_frames = distinct_frame_count(count);
-  if (const int64_t total = padded_count(count); total > count) {
+  const int64_t total = padded_count(count);
+  if (total > count && needs_padded_copy()) {
     float* const copy = static_cast<float*>(padded.reserve(total * sizeof(float)));
     float* const end = std::copy_n(samples, count, std::fill_n(copy, waveform_.zero_pad, 0.0f));
     std::fill(end, copy + total, 0.0f);
@@ -180,7 +191,7 @@ KernelClip FrontEnd::describe_clip(const float* samples, int64_t count, Scratch&
   }
   return {samples,
           count,
-          std::max(count, waveform_.fixed_samples),
+          std::max(total, waveform_.fixed_samples),
           static_cast<float>(bias),
           static_cast<float>(gain),
           distinct_frames,

@@ -18,8 +18,8 @@ struct WaveformSettings {
   double peak;
   double standardize_epsilon;
   int64_t fixed_samples;
-  // Before all else, zeros go on each side, and then on the right up to a multiple.
-  int64_t zero_pad, zero_pad_multiple;
+  // Before all else, zeros go on each side, and then on the right up to a multiple and a minimum.
+  int64_t zero_pad, zero_pad_multiple, min_samples = 0;
 };
 
 struct OutputShape {
@@ -58,6 +58,7 @@ class FrontEnd {
  private:
   KernelClip describe_clip(const float* samples, int64_t count, Scratch& padded) const;
   int64_t padded_count(int64_t samples) const;
+  bool needs_padded_copy() const;
   int64_t spectrum_frame_count(int64_t samples) const;
   int64_t distinct_frame_count(int64_t samples) const;
   void run_kernel(const KernelClip& clip, const HeadOutput* outputs) const;

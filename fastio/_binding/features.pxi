@@ -10,7 +10,7 @@ cdef extern from "features/front_end.h" namespace "fastio" nogil:
 
     cdef struct WaveformSettings:
         double scale, peak, standardize_epsilon
-        int64_t fixed_samples, zero_pad, zero_pad_multiple
+        int64_t fixed_samples, zero_pad, zero_pad_multiple, min_samples
 
     cdef enum class StackEdges:
         pass

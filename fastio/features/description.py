@@ -13,8 +13,9 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from fastio.errors import SettingError
 from fastio.features.cmvn import read_cmvn
+from fastio.features.extractors import transformers_settings
 from fastio.features.framing import Framing, stack_stride
-from fastio.features.importing import torchaudio_settings, transformers_settings
+from fastio.features.importing import torchaudio_settings
 from fastio.features.presets import preset_settings
 from fastio.features.validation import require_statistics, validate
 
@@ -44,6 +45,8 @@ class Features:
     """Put this many zeros on each side of the clip."""
     zero_pad_multiple: int = 1
     """Then add zeros up to a multiple of this many samples."""
+    min_length: int | None = None
+    """And up to this many, if the clip is still shorter."""
     peak: float | None = None
     """Scale the clip so that its largest magnitude is this."""
     standardize_eps: float | None = None
@@ -60,7 +63,8 @@ class Features:
     """Defaults to `n_fft`."""
     hop_length: int | None = None
     """Defaults to a quarter of the window."""
-    center: bool | Literal["same", "kaldi", "kaldi-snip"] = True
+    center: bool | Literal["same", "kaldi", "kaldi-snip"] | tuple[int, int] = True
+    """A pair gives the samples added before and after the clip. Frames are then one window long."""
     pad_mode: Literal["constant", "reflect", "symmetric"] = "constant"
     drop_last_frame: bool = False
     frame_multiple: int = 1
@@ -127,6 +131,8 @@ class Features:
             object.__setattr__(self, "sample_rate", sr)
         if not isinstance(self.window, str):
             object.__setattr__(self, "window", _numbers("window", "a name", self.window))
+        if isinstance(self.center, list):  # As JSON gives it.
+            object.__setattr__(self, "center", tuple(self.center))
         for name in ("mean", "std"):
             if not isinstance(value := getattr(self, name), Real):
                 object.__setattr__(self, name, _numbers(name, "a number", value))

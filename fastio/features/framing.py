@@ -27,7 +27,9 @@ class Framing(NamedTuple):
         given_length = None if isinstance(features.window, str) else len(features.window)
         window = features.win_length or given_length or n_fft
         hop = features.hop_length or max(window // 4, 1)
-        if features.center == "kaldi":
+        if isinstance(features.center, tuple):
+            left_pad, count_bias = features.center[0], sum(features.center) + hop - window
+        elif features.center == "kaldi":
             left_pad, count_bias = window // 2 - hop // 2, hop // 2
         elif features.center == "kaldi-snip":
             left_pad, count_bias = 0, hop - window
@@ -42,15 +44,17 @@ class Framing(NamedTuple):
 
 
 def padded_samples(features: Features, samples: Any) -> Any:
-    """With the zeros of `zero_pad` and `zero_pad_multiple`."""
+    """With the zeros of `zero_pad`, `zero_pad_multiple` and `min_length`."""
     if not has_zero_pad(features):
         return samples
     samples = samples + 2 * features.zero_pad
-    return samples + -samples % features.zero_pad_multiple
+    samples = samples + -samples % features.zero_pad_multiple
+    missing = (features.min_length or 0) - samples
+    return samples + missing * (missing > 0)
 
 
 def has_zero_pad(features: Features) -> bool:
-    return bool(features.zero_pad) or features.zero_pad_multiple > 1
+    return bool(features.zero_pad or features.min_length) or features.zero_pad_multiple > 1
 
 
 def spectrum_frames(features: Features, samples: Any) -> Any:

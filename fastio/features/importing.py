@@ -1,17 +1,17 @@
-"""Reads other libraries' front ends as fields of `Features`. None of them is imported."""
+"""Reads torchaudio's front ends as fields of `Features`, without importing it."""
 
 import math
 from typing import Any
 
 from fastio.errors import SettingError
-from fastio.features.presets import Settings, preset_settings
+from fastio.features.presets import Settings
 
 
-def _class_names(instance: Any) -> set[str]:
-    return {kind.__name__ for kind in type(instance).__mro__}
+def class_names(instance: Any) -> list[str]:
+    return [kind.__name__ for kind in type(instance).__mro__]
 
 
-def _require(instance: Any, **supported: tuple[Any, ...]) -> None:
+def require(instance: Any, **supported: tuple[Any, ...]) -> None:
     for name, values in supported.items():
         if (value := getattr(instance, name, values[0])) not in values:
             raise SettingError(
@@ -22,7 +22,7 @@ def _require(instance: Any, **supported: tuple[Any, ...]) -> None:
 
 def spectrogram_settings(spectrogram: Any) -> Settings:
     """From the attributes of torchaudio's Spectrogram, apart from `pad`."""
-    _require(
+    require(
         spectrogram,
         power=(1, 2),
         onesided=(True,),
@@ -45,7 +45,7 @@ def spectrogram_settings(spectrogram: Any) -> Settings:
 
 def mel_scale_settings(mel: Any) -> Settings:
     """From the attributes of torchaudio's MelScale."""
-    _require(mel, mel_scale=("htk", "slaney"))
+    require(mel, mel_scale=("htk", "slaney"))
     return {
         "sample_rate": mel.sample_rate,
         "n_mels": mel.n_mels,
@@ -64,20 +64,20 @@ def _decibel_settings(to_db: Any, power: float) -> Settings:
 
 
 def torchaudio_settings(transform: Any) -> Settings:
-    names = _class_names(transform)
+    names = class_names(transform)
     if "Spectrogram" in names and hasattr(transform, "features"):  # One of fastio.compat's.
-        _require(transform, pad=(0,))
+        require(transform, pad=(0,))
         return dict(transform.features.changed_fields())
     if (
         "Sequential" in names
         and len(transform) == 2
-        and "AmplitudeToDB" in _class_names(transform[1])
+        and "AmplitudeToDB" in class_names(transform[1])
     ):
         settings = torchaudio_settings(transform[0])
         if "log" not in settings:
             return {**settings, **_decibel_settings(transform[1], settings.get("power", 2))}
     elif "Spectrogram" in names:
-        _require(transform, pad=(0,))
+        require(transform, pad=(0,))
         return spectrogram_settings(transform)
     elif "MelSpectrogram" in names:
         return {
@@ -85,7 +85,7 @@ def torchaudio_settings(transform: Any) -> Settings:
             **mel_scale_settings(transform.mel_scale),
         }
     elif "MFCC" in names:
-        _require(transform, norm=("ortho",))
+        require(transform, norm=("ortho",))
         settings = {**torchaudio_settings(transform.MelSpectrogram), "n_mfcc": transform.n_mfcc}
         if transform.log_mels:
             return {**settings, "log": "ln", "log_add": 1e-6}
@@ -96,52 +96,4 @@ def torchaudio_settings(transform: Any) -> Settings:
     raise SettingError(
         "from_torchaudio takes a Spectrogram, MelSpectrogram or MFCC, or a Sequential of a "
         f"spectrogram and AmplitudeToDB; got {type(transform).__name__}"
-    )
-
-
-def transformers_settings(extractor: Any) -> Settings:
-    extractor = getattr(extractor, "feature_extractor", extractor)  # A processor holds one.
-    names = _class_names(extractor)
-    _require(extractor, dither=(0,), padding_side=("right",))
-    if "WhisperFeatureExtractor" in names:
-        _require(extractor, padding_value=(0,))
-        return {
-            **preset_settings("whisper"),
-            "sample_rate": extractor.sampling_rate,
-            "fixed_length": extractor.n_samples,
-            "n_fft": extractor.n_fft,
-            "hop_length": extractor.hop_length,
-            "n_mels": extractor.feature_size,
-            "fmax": None if extractor.sampling_rate == 16000 else 8000,
-        }
-    if "ParakeetFeatureExtractor" in names:
-        return {
-            **preset_settings("nemo"),
-            "sample_rate": extractor.sampling_rate,
-            "preemphasis": extractor.preemphasis or 0,
-            "n_fft": extractor.n_fft,
-            "win_length": extractor.win_length,
-            "hop_length": extractor.hop_length,
-            "n_mels": extractor.feature_size,
-            "time_major": True,
-        }
-    if "SeamlessM4TFeatureExtractor" in names:
-        _require(extractor, sampling_rate=(16000,), stride=(2,))
-        return {
-            **preset_settings("w2v-bert"),
-            "n_mels": extractor.num_mel_bins,
-            "pad_value": extractor.padding_value,
-        }
-    if "GraniteSpeechFeatureExtractor" in names:
-        return {**preset_settings("granite"), **extractor.melspec_kwargs}
-    if "Wav2Vec2FeatureExtractor" in names:
-        return {
-            **preset_settings("wav2vec2"),
-            **({} if extractor.do_normalize else {"standardize_eps": None}),
-            "sample_rate": extractor.sampling_rate,
-            "pad_value": extractor.padding_value,
-        }
-    raise SettingError(
-        "from_transformers takes the feature extractor of Whisper, Parakeet, wav2vec2, w2v-BERT or "
-        f"Granite Speech; got {type(extractor).__name__}"
     )

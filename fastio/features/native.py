@@ -37,6 +37,7 @@ def _waveform_settings(features: Features) -> dict[str, Any]:
         "fixed_samples": features.fixed_length or 0,
         "zero_pad": features.zero_pad,
         "zero_pad_multiple": features.zero_pad_multiple,
+        "min_samples": features.min_length or 0,
     }
 
 

@@ -37,6 +37,7 @@ _CHOICES: dict[str, tuple[Any, ...]] = {
 }
 _COUNTS = {"sample_rate", "fixed_length", "n_fft", "win_length", "hop_length", "n_mels", "n_mfcc"}
 _SMALL_COUNTS = {"zero_pad", "zero_pad_multiple", "frame_multiple", "stack_frames", "stack_stride"}
+_SMALL_COUNTS |= {"min_length"}
 _COUNTS |= {"pad_to_multiple", "filterbank_rate", *_SMALL_COUNTS}
 _POSITIVE = {"peak", "standardize_eps", "log_floor", "top_db", "energy_floor", "normalize_eps"}
 _POSITIVE |= {"scale", "std"}
@@ -44,6 +45,7 @@ _NOT_NEGATIVE = {"power_eps", "fmin", "log_add", "cepstral_lifter"}
 
 _WAVEFORM_FIELDS = {"sample_rate", "n_fft", "peak", "standardize_eps", "scale", "fixed_length"}
 _WAVEFORM_FIELDS |= {"zero_pad", "zero_pad_multiple", "pad_value", "pad_to_multiple", "resampler"}
+_WAVEFORM_FIELDS |= {"min_length"}
 # A step's options mean nothing without the step. Presets set some of them, and turning a preset's
 # step off must stay possible, so only those that change what the output is are refused.
 _NEEDS = {"top_db": "log", "n_mfcc": "n_mels", "use_energy": "n_mfcc"}
@@ -56,7 +58,7 @@ def validate(features: Features) -> None:
     if features.peak and features.standardize_eps:
         raise SettingError("peak and standardize_eps both set the clip's level; choose one")
     if features.fixed_length and has_zero_pad(features):
-        raise SettingError("fixed_length and zero_pad both pad the clip with zeros; choose one")
+        raise SettingError("fixed_length adds zeros, as do zero_pad and min_length; choose one")
     if features.n_fft is None:
         if spectral := sorted(changed.keys() - _WAVEFORM_FIELDS):
             raise SettingError(f"n_fft=None gives the waveform, so {spectral[0]} has no effect")
@@ -89,6 +91,9 @@ def _check_value(name: str, value: Any) -> None:
         smallest = _SMALLEST_NORMAL_FLOAT32 * (name == "std")  # XTTS divides by negative numbers.
         wrong = [each for each in value if not smallest <= abs(each) < 2.0**128]
         valid, wanted, value = not wrong, "finite" + " and not zero" * (name == "std"), wrong[:3]
+    elif name == "center" and isinstance(value, tuple):
+        are_counts = all(type(pad) is int and abs(pad) <= _MAX_FRAME_SAMPLES for pad in value)
+        valid, wanted = len(value) == 2 and are_counts, "a pair of sample counts, if it is a tuple"
     elif name in _CHOICES:
         valid, wanted = value in _CHOICES[name], f"one of {_CHOICES[name]}"
     elif name in _COUNTS:

@@ -87,11 +87,13 @@ def front_ends(draw):
     n_mfcc = n_mels and maybe(st.integers(1, n_mels))
     level = draw(st.sampled_from([{}, {"peak": 0.95}, {"standardize_eps": 1e-5}, {"scale": 3.0}]))
     zeros = st.fixed_dictionaries(
-        {"zero_pad": st.integers(0, 99), "zero_pad_multiple": st.integers(1, 99)}
+        {"zero_pad": st.just(0) | st.integers(0, 99), "zero_pad_multiple": st.integers(1, 999)},
+        optional={"min_length": st.integers(1, 2000)},
     )
     padding = draw(
         st.just({}) | zeros | st.fixed_dictionaries({"fixed_length": st.integers(3000, 4000)})
     )
+    edges = st.tuples(st.integers(-9, n_fft), st.integers(-9, n_fft))
     stack_frames = draw(st.sampled_from([1, 1, 2, 7]))
     bins = (n_mfcc or n_mels or n_fft // 2 + 1) * draw(st.sampled_from([1, stack_frames]))
     return Features(
@@ -102,7 +104,7 @@ def front_ends(draw):
         n_fft=n_fft,
         win_length=draw(st.just(n_fft) | st.integers(3, n_fft)),
         hop_length=draw(st.integers(1, 2 * n_fft)),
-        center=draw(st.sampled_from([True, False, "same", "kaldi", "kaldi-snip"])),
+        center=draw(st.sampled_from([True, False, "same", "kaldi", "kaldi-snip"]) | edges),
         pad_mode=draw(st.sampled_from(["constant", "reflect", "symmetric"])),
         drop_last_frame=draw(st.booleans()),
         frame_multiple=draw(st.sampled_from([1, 1, 3])),
