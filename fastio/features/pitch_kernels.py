@@ -64,6 +64,21 @@ def _period(
 
 
 @kernel
+def _interpolate(hertz: Samples) -> None:
+    last = -1
+    for frame in range(len(hertz)):
+        if hertz[frame]:
+            before = float(hertz[last if last >= 0 else frame])
+            slope = (hertz[frame] - before) / (frame - last)
+            for unvoiced in range(last + 1, frame):
+                hertz[unvoiced] = before + slope * (unvoiced - last)
+            last = frame
+    if last >= 0:
+        for unvoiced in range(last + 1, len(hertz)):
+            hertz[unvoiced] = hertz[last]
+
+
+@kernel
 def _pitch(clip: Samples, low_pass: Samples, settings: Settings, result: Samples) -> None:
     """The search is on every `step`th sample."""
     first_centre, hop_length, step = int(settings[0]), int(settings[1]), int(settings[2])
@@ -79,6 +94,11 @@ def _pitch(clip: Samples, low_pass: Samples, settings: Settings, result: Samples
         place = margin + (centre + step // 2) // step
         period = _period(signal, place, width, shortest, threshold, scratch)
         result[frame] = min(max(rate / period, fmin), fmax) if period else 0
+    interpolates, takes_log = settings[7], settings[8]
+    if interpolates:
+        _interpolate(result)
+    for frame in range(len(result) if takes_log else 0):
+        result[frame] = math.log(result[frame]) if result[frame] else 0
 
 
 def _pitch_at_pointers(

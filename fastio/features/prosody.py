@@ -8,7 +8,7 @@ import threading
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -77,11 +77,16 @@ class Pitch(FrameTrack):
     Args:
         fmin, fmax: The range that is searched.
         threshold: A frame is voiced if its aperiodicity, from 0 to about 1, is below this.
+        fill: `"interpolate"` draws a straight line in Hz over unvoiced frames, and holds the first
+            and last voiced values to the ends. A clip without a voiced frame stays 0.
+        log: Takes the natural logarithm of the values that are not 0.
     """
 
     fmin: float = 65.0
     fmax: float = 800.0
     threshold: float = 0.3
+    fill: Literal["zeros", "interpolate"] = "zeros"
+    log: bool = False
 
     def __post_init__(self) -> None:
         numbers: tuple[Any, ...] = (self.fmin, self.fmax, self.threshold)
@@ -89,9 +94,13 @@ class Pitch(FrameTrack):
             10 <= self.fmin < self.fmax < math.inf and 0 < self.threshold <= 1
         ):
             raise SettingError(f"{self} needs 10 <= fmin < fmax and 0 < threshold <= 1")
+        if self.fill not in ("zeros", "interpolate") or self.log not in (True, False):
+            raise SettingError(f"{self} needs fill 'zeros' or 'interpolate', and log True or False")
 
     def settings(self) -> dict[str, Any]:
-        return {name: float(getattr(self, name)) for name in ("fmin", "fmax", "threshold")}
+        search = {name: float(getattr(self, name)) for name in ("fmin", "fmax", "threshold")}
+        filling = {} if self.fill == "zeros" else {"fill": self.fill}
+        return {**search, **filling, **({"log": True} if self.log else {})}
 
     def check(self, features: Features) -> None:
         super().check(features)
@@ -106,7 +115,8 @@ class Pitch(FrameTrack):
         step = max(int(like.sample_rate / (self.fmax * _FEWEST_PERIOD_SAMPLES)), 1)
         frames = (window_length // 2 - left_pad - like.zero_pad, like.frame_hop)
         search = (step, like.sample_rate, self.fmin, self.fmax, self.threshold)
-        return _low_pass(step), np.array([*frames, *search], np.float64)
+        finish = (self.fill == "interpolate", self.log)
+        return _low_pass(step), np.array([*frames, *search, *finish], np.float64)
 
 
 @dataclass(frozen=True)

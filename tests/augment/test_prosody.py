@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 import soundfile
 import torch
+from scipy.interpolate import interp1d
 
 import fastio
 from fastio.errors import SettingError
@@ -120,6 +121,7 @@ def test_tracks_are_cached_and_precomputed(tmp_path):
     ("make", "cause"),
     [
         (lambda: {"pitch": True}, "pass features="),
+        (lambda: {"pitch": fastio.Pitch(fill="linear")}, "interpolate"),
         (lambda: {"features": "nemo", "energy": "yes"}, "fastio.Energy"),
         (lambda: {"features": "nemo", "pitch": fastio.Pitch(fmin=500, fmax=100)}, "fmin < fmax"),
         (lambda: {"features": "nemo", "pitch": fastio.Pitch(fmax=5000)}, "20000 Hz"),
@@ -129,3 +131,41 @@ def test_tracks_are_cached_and_precomputed(tmp_path):
 def test_wrong_settings_are_refused(records, make, cause):
     with pytest.raises(SettingError, match=cause):
         dataset_of(records, **make())
+
+
+def test_interpolated_log_pitch_is_scipys_line_through_the_voiced_frames():
+    tones = [voice(np.full(4000, hertz), 22050) for hertz in (110, 300, 180)]
+    samples = np.concatenate(
+        [part for tone in tones for part in (np.zeros(5000), tone)] + [np.zeros(5000)]
+    )
+    hertz = fastio.Pitch()(samples, "hifigan").numpy()
+    voiced = np.flatnonzero(hertz)
+    assert voiced[0] > 0 and voiced[-1] < len(hertz) - 1 and np.diff(voiced).max() > 10
+    ends = hertz[voiced[0]], hertz[voiced[-1]]
+    line = interp1d(voiced, hertz[voiced], bounds_error=False, fill_value=ends)(range(len(hertz)))
+    for options, expected in [
+        ({"fill": "interpolate"}, line),
+        ({"fill": "interpolate", "log": True}, np.log(line)),
+        ({"log": True}, np.log(np.maximum(hertz, 1))),
+    ]:
+        np.testing.assert_allclose(fastio.Pitch(**options)(samples, "hifigan"), expected, rtol=1e-6)
+        assert not fastio.Pitch(**options)(np.zeros(5000), "hifigan").any()
+
+
+def test_each_kind_of_pitch_has_its_own_store_and_is_precomputed(tmp_path):
+    samples = np.concatenate([np.zeros(5000), voice(np.full(5000, 150), 22050)])
+    soundfile.write(tmp_path / "a.wav", samples, 22050, "FLOAT")
+    corpus = fastio.Corpus.from_records([{"path": str(tmp_path / "a.wav"), "text": "a"}])
+    for options in (
+        {},
+        {"log": True},
+        {"fill": "interpolate"},
+        {"fill": "interpolate", "log": True},
+    ):
+        pitch = fastio.Pitch(**options)
+        dataset = fastio.SpeechDataset(
+            corpus, features="hifigan", pitch=pitch, cache=tmp_path / "cache"
+        )
+        assert torch.equal(dataset[0]["pitch"], pitch(samples, "hifigan"))
+    fastio.precompute(corpus, tmp_path / "out", features="hifigan", pitch=pitch, progress=False)
+    assert torch.equal(fastio.SpeechDataset(tmp_path / "out")[0]["pitch"], dataset[0]["pitch"])
