@@ -132,7 +132,8 @@ class Energy(FrameTrack):
     def kernel_inputs(self, like: Features) -> tuple[Samples, Settings]:
         repeats_end = {"constant": -1, "reflect": 0, "symmetric": 1}[like.pad_mode]
         frames = (like.frame_hop, Framing.of(like).left_pad, repeats_end, like.n_fft)
-        settings = (*frames, like.fixed_length or 0, like.zero_pad, like.zero_pad_multiple)
+        fewest = like.fixed_length or like.min_length or 0
+        settings = (*frames, fewest, like.zero_pad, like.zero_pad_multiple)
         return tables.window(like).astype(np.float32), np.array(settings, np.float64)
 
 
