@@ -1,6 +1,7 @@
 #include "pipeline/clip.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "cache/file.h"
 
@@ -21,16 +22,17 @@ Signal copied(Signal signal, SampleSpan span, int64_t room, Buffers& buffers) {
   return {out, span.count, signal.sample_rate};
 }
 
-// Steps leave zeros alone, but treat repeats as part of the signal.
-void fill_up(Signal& signal, int64_t count, SegmentFill fill) {
-  if (fill != SegmentFill::kRepeat) {
-    return std::fill(signal.samples + signal.count, signal.samples + count, 0.0f);
+// Repeat n begins at the sample nearest to n * period, which need not be a whole number.
+void repeat(Signal& signal, int64_t count, double period) {
+  const int64_t own = std::clamp<int64_t>(std::llround(period), 1, signal.count);
+  for (int64_t n = 0, start = 0; start < count; ++n) {
+    const int64_t end = std::clamp<int64_t>(std::llround((n + 1) * period), start + 1, count);
+    const int64_t copied = std::min(own, end - start);
+    if (start) std::copy_n(signal.samples, copied, signal.samples + start);
+    std::fill(signal.samples + start + copied, signal.samples + end, signal.samples[own - 1]);
+    start = end;
   }
-  while (signal.count < count) {
-    const int64_t added = std::min(signal.count, count - signal.count);
-    std::copy_n(signal.samples, added, signal.samples + signal.count);
-    signal.count += added;
-  }
+  signal.count = count;
 }
 
 }  // namespace
@@ -208,7 +210,15 @@ const float* Clip::samples(size_t index, Worker& worker) {
     if (is_cut) signal = copied(signal, at_rate.cut, at_rate.output_samples, worker.buffers);
   }
   if (is_cut) {
-    fill_up(signal, at_rate.output_samples, recipe.segment_fill);
+    // Steps leave zeros alone, but treat repeats as part of the signal.
+    if (recipe.segment_fill == SegmentFill::kRepeat) {
+      // The first branch's length is the period in all, so that they do not drift apart.
+      const double period = static_cast<double>(at_rates[0].cut.count) *
+                            recipe.branches[index].sample_rate / recipe.branches[0].sample_rate;
+      repeat(signal, at_rate.output_samples, period);
+    } else {
+      std::fill(signal.samples + signal.count, signal.samples + at_rate.output_samples, 0.0f);
+    }
     apply(at_rate.steps_after_cut, signal, worker);
   }
   if (recipe.stores_after_steps) store_audio(index, signal, worker);

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import soundfile
 import torch
+from scipy.signal import find_peaks
 from torch.utils.data import ConcatDataset, Subset
 
 import fastio
@@ -207,3 +208,16 @@ def test_a_short_clip_is_repeated(tmp_path, cache):
     for wrong in ({"segment_fill": "repeat"}, {"segment_fill": "wrap", "segment_samples": 8}):
         with pytest.raises(SettingError, match="segment_fill"):
             dataset_of(records, **wrong)
+
+
+@pytest.mark.parametrize("rates", [(16000, 24000), (48000, 16000), (22050, 16000), (8000, 44100)])
+@pytest.mark.parametrize("samples", [401, 443])
+def test_repeats_keep_time_at_every_rate(tmp_path, rates, samples):
+    pulse = np.exp(-(((np.arange(samples) - 200) / 20) ** 2))
+    soundfile.write(tmp_path / "a.wav", pulse, 22050, "FLOAT")
+    audio = dict(zip(("first", "second"), rates, strict=True))
+    options = {"audio": audio, "segment_samples": 2 * rates[0], "segment_fill": "repeat"}
+    item = dataset_of([{"path": str(tmp_path / "a.wav")}], **options)[0]
+    first, second = (find_peaks(item[key], 0.5)[0][:90] / rate for key, rate in audio.items())
+    assert len(first) == 90
+    np.testing.assert_allclose(first, second, atol=1.5 / min(rates))
