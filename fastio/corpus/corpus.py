@@ -214,6 +214,11 @@ class Corpus:
         """The names that `extra_values` takes."""
         return tuple(self._table.extras)
 
+    @property
+    def tracks(self) -> tuple[str, ...]:
+        """The names of the recordings' timed text, such as "cues", "words" and "speakers"."""
+        return self._table.tracks.names
+
     def durations_of(self, rows: Indices) -> NDArray[np.float64]:
         """`durations[rows]`, without a copy of an index's column. Not part of the public API."""
         stored = stored_seconds(self._table)

@@ -27,6 +27,7 @@ from tests.storage.test_shards import assert_rows
 
 ROWS = 3000
 FIXTURE = Path(__file__).parent / "fixtures" / "index-v1"
+KEYS_OF_VERSION_2 = {"track_sets"}
 EVERY_KIND = FIXTURE.with_name("index-v1-every-kind")
 
 
@@ -240,10 +241,10 @@ def test_an_index_folder_refuses_what_has_changed(manifest, tmp_path):
 
 def test_a_later_version_is_refused(manifest, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(file, "VERSION", 2)
+        patch.setattr(file, "VERSION", 3)
         with file.writing(tmp_path / "index" / opening.FILE_NAME):
             pass
-    with pytest.raises(CorpusError, match=r"version 2.*upgrade"):
+    with pytest.raises(CorpusError, match=r"version 3.*upgrade"):
         fastio.Corpus(tmp_path / "index")
 
 
@@ -331,14 +332,21 @@ def test_every_kind_of_column_and_location_of_version_1_opens(server, monkeypatc
     assert corpus.fingerprint() == expected["fingerprint"]
 
 
+def without_later_keys(table):
+    kept = {key: value for key, value in table.items() if key not in KEYS_OF_VERSION_2}
+    parts = table["parts"]
+    return kept | {"parts": parts and parts | {"clips": without_later_keys(parts["clips"])}}
+
+
 def test_the_schema_writes_what_version_1_holds(tmp_path):
     stored = file.IndexFile(EVERY_KIND / "index" / opening.FILE_NAME, is_disposable=False)
     table = schema.read_table(stored.contents["table"], stored, columns.Selection())
     with file.writing(tmp_path / "copy") as writer:
-        assert schema.write_table(table, writer) == stored.contents["table"]
+        written = schema.write_table(table, writer)
+    assert without_later_keys(written) == stored.contents["table"]
     # A field that the schema does not know would be lost without a word.
     for kind, described in [
-        (table, stored.contents["table"]),
+        (table, written),
         (table.provenance, stored.contents["table"]["provenance"]),
         (table.speakers, stored.contents["table"]["speakers"]),
         (table.parts, stored.contents["table"]["parts"]),

@@ -59,7 +59,7 @@ def manifest(tmp_path):
 
 
 def indexes(cache):
-    return [p for p in cache.glob("index-v1/*") if p.read_bytes().endswith(b"fastio index")]
+    return [p for p in cache.glob("index-v2/*") if p.read_bytes().endswith(b"fastio index")]
 
 
 def test_batches_and_states_do_not_depend_on_being_remembered(manifest, monkeypatch, reads):
@@ -179,7 +179,7 @@ def test_what_is_long_unused_is_dropped_but_not_in_use_or_the_users(manifest, mo
     unused, used = (Memo.of("durations-v2", name) for name in ("unused", "used"))
     for memo in (unused, used):
         memo.write(b"result")
-    own = ["notes/0123456789abcdef", "index-v1/notes.txt"]
+    own = ["notes/0123456789abcdef", "index-v2/notes.txt"]
     old = ["trims-v1/0123456789abcdef", "seek-tables-v1/ef/0123456789abcdef"]
     write(cache, dict.fromkeys([*own, *old], "content"))
     long_ago = time.time() - user_cache.MAX_UNUSED_SECONDS - 60

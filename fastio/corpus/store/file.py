@@ -21,7 +21,8 @@ from fastio._util.atomic import replacing
 from fastio.errors import CorpusError
 from fastio.storage import user_cache
 
-VERSION = 1
+VERSION = 2
+"""Version 1 is the same, but for keys that it lacks."""
 PAGE_SHIFT = 16
 
 _PAGE_BYTES = 1 << PAGE_SHIFT
@@ -103,10 +104,10 @@ class IndexFile:
         pages, text_bytes, stated, version, magic = _FOOTER.unpack(self.data[-_FOOTER.size :])
         if magic != _MAGIC:
             raise self.damage("it is cut off, or not an index")
-        if version != VERSION:
+        if not 1 <= version <= VERSION:
             raise CorpusError(
-                f"{path} is an index of version {version}, and this release reads version "
-                f"{VERSION}; upgrade fastio"
+                f"{path} is an index of version {version}, and this release reads versions "
+                f"1 to {VERSION}; upgrade fastio"
             )
         self._size = max(size - _FOOTER.size - text_bytes - 4 * pages, 0)
         self.data.madvise(mmap.MADV_WILLNEED, self._size - self._size % mmap.PAGESIZE)

@@ -32,7 +32,7 @@ from fastio.storage.view import Answers, View
 
 FILE_NAME = "fastio-index"
 MIN_ROWS = 1 << 20
-"""A corpus with more rows is always indexed, and its columns stay in the file."""
+"""A corpus with more rows or timed labels is always indexed, and its columns stay in the file."""
 MIN_SECONDS = 0.5
 """A smaller one is remembered if reading it took longer. It is then copied out of its index, so
 that nothing but the time of a start depends on whether it was."""
@@ -190,7 +190,7 @@ class _AutomaticIndex:
     def _build(self, read: Callable[[Inputs], Table]) -> tuple[Table, bool]:
         start, inputs = time.monotonic(), self._inputs
         table = read(inputs)
-        is_large = len(table) > MIN_ROWS
+        is_large = max(len(table), table.tracks.interval_count) > MIN_ROWS
         is_wanted = is_large or time.monotonic() - start > MIN_SECONDS
         is_checkable = all(inputs.versions.values())
         if not (is_wanted and is_checkable and schema.can_store(table)) or secret_url(

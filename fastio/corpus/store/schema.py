@@ -5,6 +5,7 @@ must be optional, since earlier indexes lack it.
 """
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -19,6 +20,7 @@ from fastio.corpus.table.labels import Labels
 from fastio.corpus.table.provenance import ColumnUse, Provenance
 from fastio.corpus.table.strings import Strings
 from fastio.corpus.table.table import Parts, Root, Table
+from fastio.corpus.table.tracks import Track, Tracks, TrackSet
 from fastio.errors import CorpusError
 from fastio.storage.fetched import Fetcher
 from fastio.storage.remote import RemoteFiles
@@ -29,12 +31,12 @@ T = TypeVar("T")
 
 _TABLE_KEYS = {
     *("type", "paths", "texts", "ids", "numbers", "roots", "speakers", "languages", "extras"),
-    *("parts", "sample_rate", "provenance"),
+    *("parts", "sample_rate", "provenance", "track_sets"),
 }
 _MAX_COPIED_NAMES = 1 << 13
 _NUMBERS = {
     *("root", "offset", "duration", "seconds", "channel", "start_byte", "size_bytes"),
-    *("first_channel", "lacks_text", "id_folders", "id_suffixes"),
+    *("first_channel", "lacks_text", "id_folders", "id_suffixes", "recording"),
     *("silence_before", "silence_after", "speed", "gain"),
 }
 _SHARD_TYPES: dict[type, str] = {Shard: "tar", GzipShard: "tar.gz", ParquetShard: "parquet"}
@@ -79,8 +81,30 @@ def write_table(table: Table, writer: Writer) -> Json:
         return {"type": "extra", "cells": strings(values.cells), "kinds": array(values.kinds)}
 
     def parts(values: Parts) -> Json:
-        clips = write_table(values.clips, writer)
+        clips = write_table(replace(values.clips, tracks=Tracks()), writer)
         return {"type": "parts", "clips": clips, "bounds": array(values.bounds)}
+
+    def track(values: Track) -> Json:
+        return {
+            "type": "track",
+            "recordings": array(values.recordings),
+            "bounds": array(values.bounds),
+            "longest": array(values.longest),
+            "starts": array(values.starts),
+            "ends": array(values.ends),
+            "codes": array(values.codes),
+            "labels": strings(values.labels),
+            "is_attached": array(values.is_attached),
+        }
+
+    def track_set(values: TrackSet) -> Json:
+        return {
+            "type": "track_set",
+            "names": strings(values.names),
+            "seconds": array(values.seconds),
+            "tracks": {"type": "map", "items": _each(track, values.tracks)},
+            "digest": values.digest,
+        }
 
     return {
         "type": "table",
@@ -95,6 +119,7 @@ def write_table(table: Table, writer: Writer) -> Json:
         "parts": _optional(parts, table.parts),
         "sample_rate": table.sample_rate,
         "provenance": _provenance_json(table.provenance),
+        "track_sets": list(map(track_set, table.tracks.sets)),
     }
 
 
@@ -141,6 +166,26 @@ def read_table(
         clips = read_table(place["clips"], file, selection, is_copied=is_copied)
         return Parts(clips=clips, bounds=array(place["bounds"]))
 
+    def track(place: Json) -> Track:
+        return Track(
+            recordings=array(place["recordings"]),
+            bounds=array(place["bounds"]),
+            longest=array(place["longest"]),
+            starts=array(place["starts"]),
+            ends=array(place["ends"]),
+            codes=array(place["codes"]),
+            labels=strings(place["labels"]),
+            is_attached=array(place["is_attached"]),
+        )
+
+    def track_set(place: Json) -> TrackSet:
+        return TrackSet(
+            names=strings(place["names"]),
+            seconds=array(place["seconds"]),
+            tracks=_each(track, place["tracks"]["items"]),
+            digest=place["digest"],
+        )
+
     return Table(
         paths=strings(stored["paths"]),
         texts=strings(stored["texts"]),
@@ -153,7 +198,7 @@ def read_table(
         parts=_optional(parts, stored["parts"]),
         sample_rate=stored["sample_rate"],
         provenance=_provenance_of(stored["provenance"]),
-    )
+    ).with_tracks(Tracks(tuple(map(track_set, stored.get("track_sets", ())))))
 
 
 def _root_json(root: Root) -> Json:

@@ -1,6 +1,7 @@
 """How a corpus is stored: flat columns, with no Python object per row."""
 
 import hashlib
+import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -9,7 +10,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from fastio._core import file_stem
 from fastio.audio.part import Part
@@ -19,6 +20,7 @@ from fastio.corpus.table.ids import default_id
 from fastio.corpus.table.labels import Labels
 from fastio.corpus.table.provenance import Provenance
 from fastio.corpus.table.strings import Indices, Strings
+from fastio.corpus.table.tracks import Interval, Tracks
 from fastio.errors import SettingError
 from fastio.storage.fetched import Deferred, Fetcher
 from fastio.storage.remote import shown
@@ -39,6 +41,7 @@ ABSENT: dict[str, np.generic] = {
     "lacks_text": np.uint8(0),  # 1 where the transcript is absent, as opposed to empty.
     "id_folders": np.uint8(0),
     "id_suffixes": np.uint8(0),  # A bit for each of `ID_SUFFIXES` that the row's id ends in.
+    "recording": np.int32(-1),  # Its number in the table's `tracks`.
     "in_samples": np.int32(0),  # Only until the table is built.
     "silence_before": np.float64(0),
     "silence_after": np.float64(0),
@@ -122,6 +125,8 @@ class Table:
     sample_rate: int | None = None
     """The rate at which the source asks for its audio, as a `datasets` cast does."""
     provenance: Provenance = field(default_factory=Provenance)
+    tracks: Tracks = field(default_factory=Tracks)
+    """The clips of `parts` have the same."""
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -250,6 +255,53 @@ class Table:
             self.languages.pick_numbers(rows) if self.languages else None,
         )
 
+    def pick_intervals(self, track: str, rows: Sequence[int]) -> list[list[Interval] | None]:
+        """What overlaps each row, in seconds from its start; None where there is no such track.
+
+        Intervals may reach outside the row, but not outside their own clip of several.
+        """
+        found = []
+        columns = (self.pick(name, rows) for name in ("recording", "offset", "duration"))
+        for row, recording, offset, duration in zip(rows, *columns, strict=True):
+            if self.parts and (clips := self.parts.of_row(row)):
+                found.append(self.parts.clips._played_intervals(track, clips))
+                continue
+            start = offset if offset >= 0 else 0.0
+            end = start + duration if offset >= 0 and duration >= 0 else math.inf
+            intervals = self.tracks.between(track, recording, start, end)
+            if intervals and start:
+                intervals = [Interval(a - start, b - start, label) for a, b, label in intervals]
+            found.append(intervals)
+        return found
+
+    def _played_intervals(self, track: str, clips: range) -> list[Interval] | None:
+        """Of these rows, played end to end."""
+        played, start = [], 0.0
+        names = ("seconds", "duration", "speed", "silence_before", "silence_after")
+        columns = (self.pick(name, clips) for name in names)
+        for intervals, measured, stated, speed, before, after in zip(
+            self.pick_intervals(track, clips), *columns, strict=True
+        ):
+            if intervals is None:
+                return None
+            start += before
+            seconds = stated if math.isnan(measured) else measured
+            played += [
+                Interval(start + max(a, 0) / speed, start + min(b, seconds) / speed, label)
+                for a, b, label in intervals
+                if not a > seconds
+            ]
+            start += seconds / speed + after
+        return played
+
+    def with_tracks(self, tracks: Tracks, recordings: ArrayLike | None = None) -> "Table":
+        """`recordings` has each row's number in `tracks`, or -1. By default they stay."""
+        numbers = dict(self.numbers)
+        if recordings is not None:
+            numbers["recording"] = np.asarray(recordings, np.int32)
+        parts = self.parts and replace(self.parts, clips=self.parts.clips.with_tracks(tracks))
+        return replace(self, numbers=numbers, parts=parts, tracks=tracks)
+
     def take(self, rows: Indices) -> "Table":
         return replace(
             self,
@@ -319,6 +371,9 @@ class Table:
             for name in {"root", *self.numbers, *other.numbers}
         }
         numbers["root"][len(self) :] += len(self.roots)
+        tracks, renumbered = self.tracks.merged(other.tracks)
+        if "recording" in other.numbers:
+            numbers["recording"][len(self) :] = renumbered[other.column("recording")]
         return Table(
             paths=self.paths + other.paths,
             texts=self.texts + other.texts,
@@ -334,6 +389,7 @@ class Table:
             parts=self._parts() + other._parts() if self.parts or other.parts else None,
             sample_rate=self.sample_rate if self.sample_rate == other.sample_rate else None,
             provenance=self.provenance + other.provenance,
+            tracks=tracks,
         )
 
     def _parts(self) -> Parts:

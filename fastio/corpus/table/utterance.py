@@ -4,6 +4,8 @@ import math
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from fastio.corpus.table.table import Table
+from fastio.corpus.table.tracks import Interval
+from fastio.errors import SettingError
 
 if TYPE_CHECKING:
     from fastio.corpus.corpus import Corpus
@@ -98,6 +100,19 @@ class Utterance:
             found.append(TimedText(name, start, end, text))
             end += after
         return tuple(found)
+
+    def intervals(self, track: str) -> list[Interval]:
+        """The part of a track that the row covers, in seconds from the row's start."""
+        if track not in (names := self._table.tracks.names):
+            known = ", ".join(map(repr, names)) or "none"
+            raise SettingError(f"the corpus has no track {track!r}; it has {known}")
+        [found] = self._table.pick_intervals(track, [self._row])
+        seconds = self.duration if found else 0.0
+        return [
+            Interval(max(start, 0.0), min(end, seconds), label)
+            for start, end, label in found or ()
+            if not start > seconds
+        ]
 
     def __getitem__(self, column: str) -> Any:
         return self._corpus.extra_values(column, [self._row])[0]
