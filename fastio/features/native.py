@@ -87,7 +87,7 @@ def _head_settings(features: Features) -> dict[str, Any]:
 
 
 def _single(table: tables.Table | None) -> npt.NDArray[np.float32] | None:
-    return None if table is None else table.astype(np.float32)
+    return None if table is None else np.ascontiguousarray(table, np.float32)
 
 
 def _share_a_spectrum(first: Features, second: Features) -> bool:
@@ -115,8 +115,13 @@ def group_by_spectrum(outputs: Mapping[str, Features]) -> list[list[str]]:
     return groups
 
 
-def build_front_end(group: Iterable[Features]) -> _core.FrontEnd:
-    """One front end with an output for each member of a group."""
+def build_front_end(
+    group: Iterable[Features], given_tables: Sequence[npt.NDArray[Any]] = ()
+) -> _core.FrontEnd:
+    """One front end with an output for each member of a group.
+
+    `given_tables` replace the mel filters and, if there are two, the cepstral basis.
+    """
     first, *others = group
     if first.n_fft is None:
         return _core.FrontEnd.of_waveform(_waveform_settings(first), first.pad_value)
@@ -130,7 +135,8 @@ def build_front_end(group: Iterable[Features]) -> _core.FrontEnd:
     )
     for features in (first, *others):
         require_statistics(features)
-        mel, dct = tables.mel_filters(features), tables.cepstral_basis(features)
+        mel = given_tables[0] if given_tables else tables.mel_filters(features)
+        dct = given_tables[1] if len(given_tables) > 1 else tables.cepstral_basis(features)
         if (statistics := tables.statistics(features)) is not None:
             statistics[1] = 1 / statistics[1]
         front_end.add_head(_head_settings(features), *map(_single, (mel, dct, statistics)))
@@ -154,6 +160,10 @@ def front_end_of(features: Features) -> _core.FrontEnd:
 
 
 def compute(features: Features, waveform: Any) -> torch.Tensor:
+    return compute_with(front_end_of(features), waveform)
+
+
+def compute_with(front_end: _core.FrontEnd, waveform: Any) -> torch.Tensor:
     import torch
 
     if isinstance(waveform, torch.Tensor):
@@ -171,7 +181,7 @@ def compute(features: Features, waveform: Any) -> torch.Tensor:
             f"{list(samples.shape)}; divide 16-bit samples by 32768"
         )
     try:
-        values = front_end_of(features).compute(np.ascontiguousarray(samples, np.float32))
+        values = front_end.compute(np.ascontiguousarray(samples, np.float32))
     except AudioError as error:
         raise AudioError(f"waveform of shape {list(samples.shape)}: {error}") from None
     return torch.from_numpy(values)
