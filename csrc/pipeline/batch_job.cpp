@@ -99,11 +99,15 @@ BatchJob::BatchJob(std::vector<Slot> slots, size_t row_count, const Host& host, 
       queue_(queue),
       min_shared_bytes_(min_shared_bytes) {}
 
-void BatchJob::run() {
-  const BufferLoan loan(idle_buffers, worker.buffers);
+void BatchJob::open() {
   for (size_t clip = 0; clip < clips.size(); ++clip) {
     attempt(clip, [&] { clips[clip].open(worker); });
   }
+}
+
+void BatchJob::run() {
+  const BufferLoan loan(idle_buffers, worker.buffers);
+  open();
   // A row that fails while it is decoded changes the batch's shape, so the others are done again.
   for (bool is_whole = false; !is_whole;) {
     std::vector<size_t> kept;

@@ -49,6 +49,8 @@ class BatchJob {
 
   // Builds `outputs` from the rows that do not fail. Throws HostError and std::bad_alloc.
   void run();
+  // Only the first step of `run`: it learns how many samples each clip's outputs are of.
+  void open();
 
   // Clip `i` belongs to row `i % row_count`, so a row can have a second clip as its reference.
   // The outputs of a row's clips fill the slots in order. Its recipes may differ from another

@@ -80,6 +80,7 @@ cdef extern from "pipeline/batch_job.h" namespace "fastio" nogil:
         NativeBatchJob(vector[Slot], size_t, Host, NativeRowQueue&, size_t) except +raise_python_error
         void add_clip "clips.emplace_back"(NativeRecipe&) except +raise_python_error
         void run() except +raise_python_error
+        void open() except +raise_python_error
         deque[Clip] clips
         vector[RowOutcome] rows
         vector[BuiltOutput] outputs
@@ -225,10 +226,13 @@ cdef class BatchJob:
     def drop(self, size_t row):
         self.native.get().rows.at(row).is_dropped = True
 
-    def run(self):
+    def run(self, cbool only_opens=False):
         try:
             with nogil:
-                self.native.get().run()
+                if only_opens:
+                    self.native.get().open()
+                else:
+                    self.native.get().run()
         except RuntimeError:
             if self.raised is None:
                 raise
@@ -252,9 +256,9 @@ cdef class BatchJob:
     def cached_count(self, rows):
         return sum([self.clip(row).is_cached() for row in rows])
 
-    def sample_counts(self, clips):
-        """The samples that each clip's outputs are of, at its recipe's first rate."""
-        return [self.clip(clip).at_rates.at(0).output_samples for clip in clips]
+    def sample_counts(self, clips, size_t branch=0):
+        """The samples that each clip's outputs are of, at one of its recipe's rates."""
+        return [self.clip(clip).at_rates.at(branch).output_samples for clip in clips]
 
     def cut(self, size_t clip):
         """Where the segment starts, and the length of what it was cut from."""

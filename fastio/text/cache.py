@@ -1,4 +1,4 @@
-"""Remembers transcripts' phonemes on disk, in a few files that never change.
+"""Remembers phonemes, and a `RowTokenizer`'s arrays, on disk, in a few files that never change.
 
 Everything but the text that affects a result is hashed into the name of a folder. Each writer adds
 a segment to it by an atomic rename, so ranks need no locks, also on NFS. A segment, version 1,
@@ -8,24 +8,24 @@ little-endian:
     uint32        version
     uint32        N, the number of entries
     32 bytes      SHA-256 of the 16 bytes above and of all below
-    N x 16 bytes  keys, ascending: BLAKE2b-128 of the entry's UTF-8 key
+    N x 16 bytes  keys, ascending: BLAKE2b-128 of the entry's key, in UTF-8 if it is a text
     N x uint64    where each value ends
-    bytes         the values, UTF-8
+    bytes         the values: UTF-8, or the records of row_records.py
 """
 
 import hashlib
 import struct
 import time
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastio._util.atomic import replacing
+from fastio._util.atomic import locked, replacing
 from fastio.errors import FastioWarning
 
 _MAGIC = b"FIOTOKEN"
@@ -36,9 +36,12 @@ _BODY_START = _HEADER.size + 32
 _MAX_SEGMENTS = 8
 _ABANDONED_AFTER_SECONDS = 3600
 
+Keys = NDArray[np.bytes_]
+"""From `hash_keys`."""
+
 
 class _Segment(NamedTuple):
-    keys: NDArray[np.bytes_]
+    keys: Keys
     bounds: NDArray[np.int64]
     """Value `i` is `content[bounds[i] : bounds[i + 1]]`."""
     content: bytes
@@ -49,7 +52,7 @@ class _Segment(NamedTuple):
 
 
 class TokenCache:
-    """A map from strings to strings. A fault costs a warning and recomputation, never a result."""
+    """A map of strings, or of bytes. A fault costs a warning and recomputation, never a result."""
 
     def __init__(self, root: Path, settings: str) -> None:
         self._folder = root / hashlib.sha256(settings.encode()).hexdigest()[:32]
@@ -57,24 +60,35 @@ class TokenCache:
         self._seen: set[Path] = set()
         self._is_writable = True
 
+    def locked(self) -> AbstractContextManager[bool]:
+        """Lets one rank compute what is missing, while the others wait to read it."""
+        return locked(self._folder)
+
     def get(self, keys: Sequence[str]) -> dict[int, str]:
         """The values that are known, by the place of their key."""
-        self._read_new_segments()
         found: dict[int, str] = {}
-        rows, wanted = np.arange(len(keys)), _hash(keys if self._segments else [])
-        for segment in self._segments.values():
-            places = np.minimum(np.searchsorted(segment.keys, wanted), len(segment.keys) - 1)
-            hits = segment.keys[places] == wanted
-            values = map(bytes.decode, segment.values(places[hits]))
-            found.update(zip(rows[hits].tolist(), values, strict=True))
-            rows, wanted = rows[~hits], wanted[~hits]
+        for rows, values in self.find(hash_keys(map(str.encode, keys))):
+            found.update(zip(rows.tolist(), map(bytes.decode, values), strict=True))
         return found
 
+    def find(self, keys: Keys) -> Iterator[tuple[NDArray[np.int64], list[bytes]]]:
+        """From each segment, the places of the keys that it has, and their values."""
+        self._read_new_segments()
+        rows = np.arange(len(keys))
+        for segment in self._segments.values():
+            places = np.minimum(np.searchsorted(segment.keys, keys), len(segment.keys) - 1)
+            hits = segment.keys[places] == keys
+            yield rows[hits], segment.values(places[hits])
+            rows, keys = rows[~hits], keys[~hits]
+
     def add(self, entries: Mapping[str, str]) -> None:
-        if not (entries and self._is_writable):
+        self.store(hash_keys(map(str.encode, entries)), list(map(str.encode, entries.values())))
+
+    def store(self, keys: Keys, values: Sequence[bytes]) -> None:
+        if not (values and self._is_writable):
             return
         try:
-            self._write(_hash(entries), [value.encode() for value in entries.values()])
+            self._write(keys, values)
             if len(self._segments) > _MAX_SEGMENTS:
                 self._merge_small_segments()
             self._remove_abandoned_files()
@@ -104,7 +118,7 @@ class TokenCache:
         if vanished:  # Another process has merged it into a new one.
             self._read_new_segments()
 
-    def _write(self, keys: NDArray[np.bytes_], values: Sequence[bytes]) -> Path:
+    def _write(self, keys: Keys, values: Sequence[bytes]) -> Path:
         keys, order = np.unique(keys, return_index=True)
         values = [values[place] for place in order.tolist()]
         ends = np.cumsum([len(value) for value in values], dtype="<u8")
@@ -144,8 +158,8 @@ class TokenCache:
                     path.unlink()
 
 
-def _hash(keys: Iterable[str]) -> NDArray[np.bytes_]:
-    digests = [hashlib.blake2b(key.encode(), digest_size=_KEY_BYTES).digest() for key in keys]
+def hash_keys(keys: Iterable[bytes]) -> Keys:
+    digests = [hashlib.blake2b(key, digest_size=_KEY_BYTES).digest() for key in keys]
     return np.frombuffer(b"".join(digests), f"S{_KEY_BYTES}")
 
 

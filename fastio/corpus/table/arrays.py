@@ -14,6 +14,7 @@ from fastio.errors import CorpusError
 from fastio.limits import Limits
 from fastio.storage.shards import Shard
 from fastio.storage.sources import Deferred, fetch_one
+from fastio.storage.versions import version_of
 
 _IN_SHARD = re.compile(r"(.+)#(\d+)(?:\+(\d+))?:.*\.npy")
 
@@ -23,14 +24,25 @@ def name_in_shard(shard: str, start_byte: int, size_bytes: int, member: str) -> 
     return f"{shard}#{start_byte}+{size_bytes}:{member}"
 
 
-def load_array(written: str, root: Root, limits: Limits) -> NDArray[Any]:
+def _located(written: str, root: Root) -> tuple[str, re.Match[str] | None]:
     """A relative path starts from the manifest's folder, else from where the audio's paths do."""
     name = os.path.expanduser(written.replace("\\", "/"))
     in_shard = _IN_SHARD.fullmatch(name)
-    name, start = (in_shard[1], int(in_shard[2])) if in_shard else (name, 0)
+    name = in_shard[1] if in_shard else name
     candidates = [os.path.join(folder, name) for folder in (root.folder, root.prefix)]
-    path = next(filter(os.path.exists, candidates), candidates[0])
-    data = None
+    return next(filter(os.path.exists, candidates), candidates[0]), in_shard
+
+
+def array_version(written: str, root: Root) -> str | None:
+    """That of the file or shard that holds the array."""
+    path, in_shard = _located(written, root)
+    shard = root.fetcher
+    return shard.version if in_shard and isinstance(shard, Shard) else version_of(path)
+
+
+def load_array(written: str, root: Root, limits: Limits) -> NDArray[Any]:
+    path, in_shard = _located(written, root)
+    start, data = int(in_shard[2]) if in_shard else 0, None
     try:
         if in_shard and isinstance(shard := root.fetcher, Shard):
             member = fetch_one(Deferred(shard.location, start, int(in_shard[3]), None, shard))
