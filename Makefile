@@ -2,25 +2,62 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 NATIVE := setup.py fastio/_core.pyx $(shell find csrc fastio/_binding -type f)
+TOOLS := $(CURDIR)/build/toolchain
+ARCH := $(shell uname -m)
+CONDA_CXX := $(TOOLS)/bin/$(ARCH)-conda-linux-gnu-g++
+# Each process gets whole files, whose fixtures are then built once.
+PYTEST := OMP_NUM_THREADS=1 PYTHONHASHSEED=0 $(BIN)/pytest --numprocesses auto --dist loadfile
 
-.PHONY: demo test test-package test-peers lint sanitize sanitize-threads clean
+.PHONY: demo docs wheel test test-quick test-nemo test-package test-peers lint sanitize \
+	sanitize-threads clean
 
 demo: $(VENV)/built
 	$(BIN)/python examples/quickstart.py $(SOURCE)
 	$(BIN)/fastio bench $(SOURCE)
 
+docs: $(VENV)/built-for-docs
+	$(BIN)/sphinx-build --quiet --fail-on-warning --conf-dir docs . build/site
+	cp build/site/README.html build/site/index.html
+
+docs/tutorial.ipynb: docs/tutorial.md | $(VENV)/built-for-tests
+	$(BIN)/jupytext --update --to ipynb $<
+
+# torch needs glibc 2.28 as well. The C++ library is linked in and hidden, so any system's will do.
+# The compiler adds its own folder to the search path, which must not travel.
+wheel: $(TOOLS)/built
+	rm -rf build/wheel dist
+	CC=$(CONDA_CXX) CXX=$(CONDA_CXX) LDCXXSHARED='$(CONDA_CXX) -shared' FASTIO_STABLE_ABI=1 \
+	LDFLAGS='-static-libstdc++ -static-libgcc -Wl,--exclude-libs,ALL,-Bsymbolic,--strip-debug' \
+		$(TOOLS)/bin/python -m build --outdir build/wheel
+	cd build/wheel && export PATH=$(TOOLS)/bin:$$PATH && wheel unpack *.whl && \
+		patchelf --remove-rpath */fastio/_core.abi3.so && wheel pack */ && \
+		auditwheel repair --plat manylinux_2_28_$(ARCH) --only-plat --wheel-dir ../../dist *.whl
+
+$(TOOLS)/built:
+	micromamba create --quiet --yes --prefix $(TOOLS) --override-channels --channel conda-forge \
+		gxx=12 sysroot_linux-$(ARCH:x86_%=%)=2.28 python=3.11 pip
+	$(TOOLS)/bin/pip install --quiet auditwheel build patchelf wheel
+	touch $@
+
 test: $(VENV)/built-for-tests
-	$(BIN)/pytest
+	$(PYTEST)
 
-# The wheel, in a new environment. PINS is "lowest" or requirements, as in torch==2.13.0.
-test-package:
-	tests/package/run $(PYTHON) $(PINS)
+test-quick: $(VENV)/built-for-tests
+	$(PYTEST) --quiet @tests/quick.txt
 
-# Real trainers and downloaded models. NeMo pins Lightning, so it has an environment of its own,
-# as have the oldest supported releases. Coqui's own loader needs FFmpeg's shared libraries.
-test-peers: $(VENV)/built-for-tests $(VENV)/nemo/built $(VENV)/oldest/built
+# NeMo pins Lightning, so it has an environment of its own.
+test-nemo: $(VENV)/nemo/built
+	$(VENV)/nemo/bin/python -m pytest tests/peers/nemo
+
+# PINS is "lowest" or requirements, as in torch==2.13.0. An empty WHEEL installs from git instead.
+WHEEL ?= yes
+test-package: $(if $(WHEEL),wheel)
+	tests/package/run $(PYTHON) $(if $(WHEEL),$(CURDIR)/dist/*.whl,git+file://$(CURDIR)) $(PINS)
+
+# Real trainers and downloaded models, and the oldest supported releases in an environment of
+# their own. Coqui's own loader needs FFmpeg's shared libraries.
+test-peers: $(VENV)/built-for-tests $(VENV)/oldest/built
 	$(BIN)/pytest tests/peers --ignore tests/peers/nemo
-	$(VENV)/nemo/bin/pytest tests/peers/nemo
 	$(VENV)/oldest/bin/pytest tests/distributed/test_jobs.py \
 		tests/integrations/test_lightning.py tests/integrations/test_patches.py \
 		tests/integrations/test_transformers.py
@@ -60,3 +97,8 @@ $(VENV)/built: pyproject.toml $(NATIVE) | $(BIN)/python
 $(VENV)/built-for-tests: pyproject.toml $(NATIVE) | $(BIN)/python
 	$(BIN)/pip install --no-compile --editable '.[test]'
 	touch $@ $(VENV)/built
+
+$(VENV)/built-for-docs: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --upgrade pip
+	$(BIN)/pip install --quiet --group docs
+	touch $@

@@ -2,6 +2,10 @@
 
 import os
 import platform
+import shlex
+import shutil
+import sys
+import sysconfig
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -24,7 +28,18 @@ AVX2_FLAGS = ["-mavx2", "-mfma", "-mbmi", "-mbmi2", "-mlzcnt", "-mmovbe", "-mpcl
 AVX512_FLAGS = [*AVX2_FLAGS, "-mavx512f", "-mavx512vl", "-mtune=skylake-avx512"]
 LEVEL_FLAGS = {"avx2": AVX2_FLAGS, "avx512": AVX512_FLAGS}
 IS_X86 = platform.machine().lower() in ("x86_64", "amd64")
+# For `make wheel`: one binary for Python 3.11 and later. Buffers joined the stable ABI in 3.11.
+IS_STABLE_ABI = os.environ.get("FASTIO_STABLE_ABI") == "1"
 HEADERS = sorted(str(path) for path in Path("csrc").rglob("*.h"))
+COMPILER = os.environ.get("CXX") or sysconfig.get_config_var("CXX")
+HAS_COMPILER = shutil.which(shlex.split(COMPILER)[0]) is not None
+
+if not HAS_COMPILER:
+    # Zig's package holds clang. Without a target, it would build for this CPU alone.
+    ZIG = (
+        f"{shlex.quote(sys.executable)} -m ziglang c++ -target {platform.machine()}-linux-gnu.2.28"
+    )
+    os.environ.update(CC=ZIG, CXX=ZIG, LDSHARED=f"{ZIG} -shared", LDCXXSHARED=f"{ZIG} -shared")
 
 
 def level_flags(source: str) -> list[str]:
@@ -62,8 +77,12 @@ core = Extension(
     depends=HEADERS,
     extra_compile_args=COMMON_FLAGS,
     language="c++",
+    define_macros=[("Py_LIMITED_API", "0x030B0000")] if IS_STABLE_ABI else [],
+    py_limited_api=IS_STABLE_ABI,
 )
 setup(
     ext_modules=cythonize([core], build_dir="build/cython", language_level=3),
+    setup_requires=[] if HAS_COMPILER else ["ziglang>=0.14"],
     cmdclass={"build_ext": BuildPerLevel},
+    options={"bdist_wheel": {"py_limited_api": "cp311"}} if IS_STABLE_ABI else {},
 )
