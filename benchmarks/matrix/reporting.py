@@ -39,10 +39,32 @@ def table(name: str, entries: dict[str, dict]) -> str:
     return "\n".join(lines) + "\n"
 
 
+def summary(name: str, entries: dict[str, dict]) -> str:
+    by_title = {entry["title"]: entry for entry in entries.values()}
+    speeds = {title: median(rates(entry)) for title, entry in by_title.items()}
+    peer = max((title for title in by_title if by_title[title]["is_peer"]), key=speeds.get)
+    alone = speeds.get("fastio, one thread")
+    cells = [
+        WORKLOADS[name].title,
+        f"{speeds['fastio']:,.0f}",
+        f"{alone:,.0f}" if alone else "",
+        f"{speeds[peer]:,.0f} ({peer})",
+        f"{speeds['fastio'] / speeds[peer]:.1f}x",
+        ", ".join(f"{by_title[title]['peak_bytes'] / 1e6:.0f}" for title in ("fastio", peer)),
+    ]
+    return f"| {' | '.join(cells)} |"
+
+
 def update_page(results: dict, page: Path) -> None:
     measured = results["workloads"]
-    tables = [table(name, measured[name]) for name in WORKLOADS if name in measured]
-    text = "\n".join([f"On {results['hardware']}.\n", *tables])
+    lines = [
+        f"Audio seconds per second, on {results['hardware']}.\n",
+        "| workload | fastio | on one thread | best of the peers | ratio "
+        "| peak MB, fastio and that peer |",
+        "|---" * 6 + "|",
+        *(summary(name, measured[name]) for name in WORKLOADS if name in measured),
+    ]
+    text = "\n".join(lines) + "\n"
     page.write_text(_TABLES.sub(lambda found: found[1] + text + found[2], page.read_text()))
 
 

@@ -75,6 +75,8 @@ def preamble(page):
     if page == "README.md":
         return {}
     names |= _training(most_values=100_000 if page == "diagnosing.md" else math.inf)
+    if page == "recipes.md":
+        return names | _whisper()
     return names | _trainers() if page == "trainers.md" else names
 
 
@@ -131,7 +133,8 @@ def _whisper():
     """The real classes, untrained and with a few letters, so that nothing is downloaded."""
     import transformers
 
-    specials = ["<|endoftext|>", "<|startoftranscript|>", "<|notimestamps|>"]
+    specials = ["<|endoftext|>", "<|startoftranscript|>", "<|startofprev|>", "<|notimestamps|>"]
+    specials += [f"<|{step / 50:.2f}|>" for step in range(1501)]
     vocabulary = {symbol: n for n, symbol in enumerate([*specials, "Ġ", *sorted(set(TEXT))])}
     tokenizer = transformers.WhisperTokenizer(vocabulary, [])
     sizes = {"vocab_size": len(tokenizer), "d_model": 4}

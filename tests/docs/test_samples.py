@@ -25,6 +25,7 @@ CANNOT_RUN = {
     ("nemo.md", "ASRModel.from_pretrained"): "NeMo needs an environment of its own.",
     ("nemo.md", "model.cuda().encoder.freeze()"): "It needs NeMo and a GPU.",
 }
+RUN_ALONE = ("README.md", "tutorial.md")
 FAULTS_FOUND = 3
 _STATED_RESULT = re.compile(r"  # ([\[('].*[\])'])$")
 
@@ -87,7 +88,7 @@ def run_page(page):
     return names
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if p != "README.md" and any(samples_of(p))])
+@pytest.mark.parametrize("page", [p for p in PAGES if p not in RUN_ALONE and any(samples_of(p))])
 def test_the_samples_run(page, working_folder, request):
     if page == "shards.md":
         write_bucket(request.getfixturevalue("server").root)

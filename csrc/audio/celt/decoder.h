@@ -1,4 +1,17 @@
-// A decoder for Opus streams whose packets are all CELT. docs/opus.md describes the method.
+// A decoder for Opus streams whose packets are all CELT. Spans with a SILK, hybrid or empty
+// packet, and streams whose channels are rearranged or more than two, stay with libopus.
+//
+// decoder.cpp splits packets into frames, and tile.h takes 32 of them through these steps:
+//
+//   parser.h     Reads every symbol, and lists each band's leaves: the parts that are not halved
+//                further. This is serial, and takes most of the time.
+//   pulses.h     The tile's leaves are sorted by size, and each lane decodes and rotates one.
+//   spectrum.h   Fills gaps, then applies stereo, energies and the mix to mono in one pass.
+//   synthesis.h  Each lane has one block's inverse MDCT. De-emphasis computes only kept samples.
+//
+// Bands above half the sample rate are parsed but not rebuilt. So are the frames before a segment,
+// except those that the post-filter's echoes carry into it. The tests hold the range decoder's
+// final state, which is RFC 6716's test of a decoder, to libopus's for every packet.
 #pragma once
 
 #include <cstdint>
