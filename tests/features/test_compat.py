@@ -6,7 +6,6 @@ import pytest
 import soundfile
 import torch
 import torchaudio
-import transformers
 from torchaudio import transforms
 
 from fastio import Features, compat
@@ -84,23 +83,6 @@ def test_from_torchaudio(transform):
     assert_same(features(WAVEFORM[0]), transform(WAVEFORM[0]))
 
 
-@pytest.mark.parametrize(
-    ("extractor", "key"),
-    [
-        (transformers.WhisperFeatureExtractor(feature_size=128, chunk_length=5), "input_features"),
-        (transformers.ParakeetFeatureExtractor(feature_size=64, hop_length=80), "input_features"),
-        (transformers.Wav2Vec2FeatureExtractor(), "input_values"),
-        (transformers.Wav2Vec2FeatureExtractor(do_normalize=False), "input_values"),
-    ],
-    ids=["whisper", "parakeet", "wav2vec2", "wav2vec2-raw"],
-)
-def test_from_transformers(extractor, key):
-    expected = extractor(WAVEFORM[0].numpy(), sampling_rate=16000, return_tensors="pt")[key][0]
-    if isinstance(extractor, transformers.ParakeetFeatureExtractor):
-        expected = expected[:-1]  # Its last frame is padding.
-    assert_same(Features.from_transformers(extractor)(WAVEFORM[0]), expected)
-
-
 def test_front_ends_that_would_be_misread_are_refused():
     with pytest.raises(SettingError, match="sample_rate="):
         Features.from_torchaudio(transforms.Spectrogram())
@@ -108,7 +90,3 @@ def test_front_ends_that_would_be_misread_are_refused():
         Features.from_torchaudio(transforms.MelSpectrogram(pad=3))
     with pytest.raises(SettingError, match="got LFCC"):
         Features.from_torchaudio(transforms.LFCC())
-    with pytest.raises(SettingError, match="dither"):
-        Features.from_transformers(transformers.WhisperFeatureExtractor(dither=0.1))
-    with pytest.raises(SettingError, match="got Speech2Text"):
-        Features.from_transformers(transformers.Speech2TextFeatureExtractor())
