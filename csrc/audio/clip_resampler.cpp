@@ -61,23 +61,44 @@ SincResampler::SincResampler(int from_rate, int to_rate)
   const int common = std::gcd(from_rate, to_rate);
   in_period_ = from_rate / common, out_period_ = to_rate / common;
   const double crossings_per_period = kRolloff * std::min(in_period_, out_period_);
+  const double gain = crossings_per_period / in_period_;
   const double reach = kZeroCrossings * in_period_ / crossings_per_period;
+  fill_table(reach, [&](int64_t phase, int64_t input) {
+    const double periods = static_cast<double>(input) / in_period_ - time_of(phase);
+    return gain * windowed_sinc(periods * crossings_per_period);
+  });
+}
+
+SincResampler::SincResampler(int in_period, int out_period, int width, const float* kernel)
+    : ClipResampler(in_period, out_period, Filter::kTorchaudio),
+      in_period_(in_period),
+      out_period_(out_period) {
+  const int64_t row = in_period + 2 * int64_t{width};
+  fill_table(width, [&](int64_t phase, int64_t input) {
+    return input + width < row ? kernel[phase * row + input + width] : 0.0f;
+  });
+}
+
+template <typename WeightOf>
+void SincResampler::fill_table(double reach, WeightOf weight_of) {
   taps_ = rounded_up(std::ceil(2 * reach), kSincGroup);
   const int64_t unit = std::lcm<int64_t>(out_period_, kSincGroup);
   const int64_t results = rounded_up(kFewestTableResults, unit);
   table_inputs_ = results / out_period_ * in_period_;
   weights_.reserve(results * taps_);
   for (int64_t result = 0; result < results; ++result) {
-    // torchaudio.transforms.Resample rounds this to float32, which shows in a log-mel's top bins.
-    const double phase = static_cast<float>(result % out_period_) / out_period_;
-    const int64_t first = std::floor(phase * in_period_ - reach) + 1;
+    const int64_t phase = result % out_period_;
+    const int64_t first = std::floor(time_of(phase) * in_period_ - reach) + 1;
     first_inputs_.push_back(result / out_period_ * in_period_ + first);
     for (int64_t input = first; input < first + taps_; ++input) {
-      const double periods = static_cast<double>(input) / in_period_ - phase;
-      const double gain = crossings_per_period / in_period_;
-      weights_.push_back(gain * windowed_sinc(periods * crossings_per_period));
+      weights_.push_back(weight_of(phase, input));
     }
   }
+}
+
+// In periods. torchaudio's Resample rounds this to float32, which shows in a log-mel's top bins.
+double SincResampler::time_of(int64_t phase) const {
+  return static_cast<float>(phase) / out_period_;
 }
 
 int64_t SincResampler::converted_samples(int64_t clip_samples) const {

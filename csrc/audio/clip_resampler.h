@@ -55,12 +55,19 @@ class SoxrResampler final : public ClipResampler {
 class SincResampler final : public ClipResampler {
  public:
   SincResampler(int from_rate, int to_rate);
+  // Any other of its filters. `kernel` has a row for each result of a period, with the weights of
+  // the inputs from -width to in_period + width. Those over `width` from the result are left out.
+  SincResampler(int in_period, int out_period, int width, const float* kernel);
 
   int64_t converted_samples(int64_t clip_samples) const override;
   SampleSpan input_of(SampleSpan wanted) const override;
   void run(ClipSpan in, SampleSpan wanted, float* out) const override;
 
  private:
+  // `weight_of(phase, input)` counts both from a period's start. `reach` is in input samples.
+  template <typename WeightOf>
+  void fill_table(double reach, WeightOf weight_of);
+  double time_of(int64_t phase) const;
   int64_t first_input_of(int64_t result) const;
 
   int in_period_, out_period_;

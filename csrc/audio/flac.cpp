@@ -69,6 +69,7 @@ class FlacReader final : public AudioReader {
   }
 
   AudioInfo info() const override { return info_; }
+  StoredEncoding encoding() const override { return {"FLAC", bits_}; }
   bool states_length() const override { return states_length_; }
 
   void read(SampleSpan span, int channel, float* out) override {

@@ -88,6 +88,7 @@ class CheckedReader final : public AudioReader {
   explicit CheckedReader(std::unique_ptr<AudioReader> reader) : reader_(std::move(reader)) {}
 
   AudioInfo info() const override { return reader_->info(); }
+  StoredEncoding encoding() const override { return reader_->encoding(); }
   bool follows_wanted_rate() const override { return reader_->follows_wanted_rate(); }
   bool states_length() const override { return reader_->states_length(); }
 

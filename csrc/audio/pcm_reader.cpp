@@ -25,6 +25,11 @@ class PcmReader final : public AudioReader {
   AudioInfo info() const override { return info_; }
   bool states_length() const override { return states_length_; }
 
+  StoredEncoding encoding() const override {
+    constexpr const char* kByType[] = {"PCM_U", "PCM_S", "PCM_F", "ALAW", "ULAW"};
+    return {kByType[static_cast<int>(encoding_.type)], 8 * encoding_.bytes};
+  }
+
   void read(SampleSpan span, int channel, float* out) override {
     check_channel(channel, info_.channels);
     const int64_t stride = int64_t{encoding_.bytes} * info_.channels;

@@ -29,6 +29,12 @@ struct AudioInfo {
   int64_t samples;  // per channel; exact
 };
 
+// How samples are stored, in torchaudio's terms.
+struct StoredEncoding {
+  const char* name = "UNKNOWN";
+  int bits = 0;  // of a sample; 0 for a lossy codec
+};
+
 struct SampleSpan {
   int64_t first;
   int64_t count;
@@ -41,6 +47,7 @@ class AudioReader {
  public:
   virtual ~AudioReader() = default;
   virtual AudioInfo info() const = 0;
+  virtual StoredEncoding encoding() const { return {}; }
   // Writes exactly span.count finite samples of a channel, or of kChannelMean or kAllChannels.
   // It may be called several times, with spans in any order.
   virtual void read(SampleSpan span, int channel, float* out) = 0;

@@ -20,12 +20,17 @@ cdef extern from "audio/reader.h" namespace "fastio" nogil:
         int channels
         int64_t samples
 
+    cdef struct StoredEncoding:
+        const char* name
+        int bits
+
     cdef struct SampleSpan:
         int64_t first
         int64_t count
 
     cdef cppclass AudioReader:
         AudioInfo info()
+        StoredEncoding encoding()
         void read(SampleSpan, int channel, float* out) except +raise_python_error
 
     const int kAllChannels, kChannelMean
@@ -150,6 +155,13 @@ cdef class NativeAudio:
     def close(self):
         self.reader.reset()
         self.samples = 0
+
+    def encoding(self):
+        """torchaudio's name for it, and the bits of a sample."""
+        if not self.reader:
+            raise ValueError("the clip is closed")
+        cdef StoredEncoding stored = self.reader.get().encoding()
+        return stored.name.decode(), stored.bits
 
     def read(self, int64_t first, int64_t count, int channel):
         cdef SampleSpan span = span_within(first, count, self.samples)

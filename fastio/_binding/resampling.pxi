@@ -24,6 +24,7 @@ cdef extern from "audio/clip_resampler.h" namespace "fastio" nogil:
 
     cdef cppclass SincResampler(NativeResampler):
         SincResampler(int, int) except +raise_python_error
+        SincResampler(int, int, int, const float*) except +raise_python_error
 
 
 # In Filter's order.
@@ -56,6 +57,16 @@ cdef class ClipResampler:
     def like_torchaudio(int from_rate, int to_rate):
         cdef ClipResampler self = ClipResampler()
         self.native.reset(new SincResampler(from_rate, to_rate))
+        return self
+
+    @staticmethod
+    def of_kernel(int in_period, const float[:, ::1] kernel not None):
+        """From the `kernel` of torchaudio's Resample: `[out_period, in_period + 2 * width]`."""
+        cdef int out_period = kernel.shape[0], width = (kernel.shape[1] - in_period) // 2
+        if min(in_period, out_period, width) < 1 or kernel.shape[1] != in_period + 2 * width:
+            raise ValueError("the kernel does not fit the period")
+        cdef ClipResampler self = ClipResampler()
+        self.native.reset(new SincResampler(in_period, out_period, width, &kernel[0, 0]))
         return self
 
     def run(self, const float[:, ::1] clips not None):

@@ -109,6 +109,7 @@ class Mp3Reader final : public AudioReader {
   AudioInfo info() const override {
     return {sample_rate(stream_.format), stream_.format.channels, stream_.samples};
   }
+  StoredEncoding encoding() const override { return {"MP3", 0}; }
   bool follows_wanted_rate() const override { return subbands_ < kSubbands; }
   bool states_length() const override { return stream_.states_length; }
 
