@@ -52,6 +52,7 @@ class SndfileClip:
         self.sample_rate: int = file.samplerate
         self.channels: int = file.channels
         self.samples: int = file.frames
+        self.subtype: str = file.subtype
 
     def read(self, first: int, count: int, channel: int) -> NDArray[np.float32]:
         try:

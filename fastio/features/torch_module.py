@@ -42,7 +42,7 @@ class FeaturesModule(nn.Module):
             )
             if self.features.n_fft is None:
                 return signal
-            values = self._transform(self._frames(signal, waveform.shape[-1]))
+            values = self._transform(self.frames(signal, waveform.shape[-1]))
             if self.features.normalize:
                 values = values - values[..., :1, :]  # Keeps a constant bin at exactly zero.
                 values = self._normalized(values - values.mean(-2, keepdim=True), values.shape[-2])
@@ -72,7 +72,7 @@ class FeaturesModule(nn.Module):
             signal = signal - features.preemphasis * nn.functional.pad(signal, (1, -1))
         return nn.functional.pad(signal, (0, (features.fixed_length or length) - length))
 
-    def _frames(self, signal: Tensor, clip_samples: int) -> Tensor:
+    def frames(self, signal: Tensor, clip_samples: int) -> Tensor:
         """`[..., frames, window_length]`."""
         window_length, hop_length, left_pad, _ = Framing.of(self.features)
         length, count = signal.shape[-1], spectrum_frames(self.features, clip_samples)

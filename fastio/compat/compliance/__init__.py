@@ -1,0 +1,5 @@
+"""`torchaudio.compliance`."""
+
+from fastio.compat.compliance import kaldi
+
+__all__ = ["kaldi"]
