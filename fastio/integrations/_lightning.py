@@ -100,8 +100,7 @@ def load_loader_states(original: Callable[..., None], loop: Any) -> None:
     if not states or not any(map(is_planned, loaders)):
         return original(loop)
     require_hooks("lightning", loop, "_restarting")
-    if not hasattr(loop, "restart_stage"):  # That came with Lightning's own repair.
-        _count_saved_step(loop, states[0]["epoch"])
+    _count_saved_step(loop, states[0]["epoch"])
     # After a whole epoch Lightning would load no state, and so no seed.
     was_restarting, loop._restarting = loop._restarting, True
     try:
@@ -112,13 +111,15 @@ def load_loader_states(original: Callable[..., None], loop: Any) -> None:
 
 
 def _count_saved_step(loop: Any, loaders_epoch: int) -> None:
-    """Lightning 2.4, which NeMo pins, saves a step's checkpoint before it counts that step.
+    """Lightning saves a step's checkpoint before it counts that step.
 
-    A resumed epoch would ask for one batch too many, and get the first again.
+    In 2.4, which NeMo pins, a resumed epoch would ask for one batch too many.
     """
     batches, epochs = loop.epoch_loop.batch_progress, loop.epoch_progress
     is_uncounted = batches.current.completed < batches.current.processed
-    ends_epoch = is_uncounted and loaders_epoch > epochs.current.processed
+    # limit_train_batches ends an epoch that the loader has not finished.
+    is_last = batches.is_last_batch or loaders_epoch > epochs.current.processed
+    ends_epoch = is_uncounted and is_last
     for span in ("total", "current"):
         steps, passes = getattr(batches, span), getattr(epochs, span)
         steps.completed = steps.processed

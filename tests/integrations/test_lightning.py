@@ -46,6 +46,14 @@ def test_a_run_goes_on_from_every_step_and_twice_in_a_row(trained, options):
             assert again == whole[step + 1 :]
 
 
+@pytest.mark.parametrize("options", [{}, {"validates": True}, {"max_epochs": None, "max_steps": 4}])
+def test_a_run_with_a_limit_goes_on_from_every_step(trained, options):
+    whole = trained("whole", limit_train_batches=2, **options)
+    for step in range(1, 5):
+        rest = trained(f"from{step}", f"whole/step={step}.ckpt", limit_train_batches=2, **options)
+        assert rest == whole[step:]
+
+
 @pytest.mark.parametrize("after_validation", [False, True])
 def test_a_run_goes_on_from_an_epochs_end(trained, after_validation):
     options = {"saving": {"save_on_train_epoch_end": not after_validation}, "validates": True}
@@ -189,5 +197,5 @@ def test_a_mix_goes_on_across_epochs_and_from_a_checkpoint(tmp_path, options):
 
     whole, passes = train("whole")
     assert passes * 8 == 2 * len(whole)
-    for step in (2, 4, 5):
+    for step in (2, 3, 4, 5):
         assert train(f"from{step}", f"whole/step={step}.ckpt") == (whole[step:], passes)
