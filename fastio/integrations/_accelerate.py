@@ -70,6 +70,33 @@ def skip_first_batches(
     return monitored_like(dataloader, original(unmonitored(dataloader), num_batches, **kwargs))
 
 
+def gather_for_metrics(
+    original: Callable[..., Any], accelerator: Any, input_data: Any, use_gather_object: bool = False
+) -> Any:
+    """Leaves out a batch that only keeps its rank in step."""
+    from accelerate.utils import recursively_apply
+
+    link = accelerator.gradient_state.active_dataloader
+    if isinstance(link, AccelerateLink):
+        try:
+            # Every rank must gather in one way, whether or not it has anything to give.
+            as_rows = recursively_apply(torch.atleast_1d, input_data, error_on_other_type=True)
+        except TypeError:
+            use_gather_object = True
+        if not link.is_counted:
+            input_data = [] if use_gather_object else emptied(as_rows)
+        elif accelerator.num_processes > 1 and not use_gather_object:
+            input_data = as_rows
+    return original(accelerator, input_data, use_gather_object)
+
+
+def emptied(tensors: Any) -> Any:
+    """The same structure, without rows."""
+    from accelerate.utils import recursively_apply
+
+    return recursively_apply(lambda tensor: torch.atleast_1d(tensor)[:0], tensors)
+
+
 def shard_batch_sampler(
     original: Callable[..., None], shard: Any, *args: Any, **kwargs: Any
 ) -> None:
@@ -96,16 +123,23 @@ class AccelerateLink:
     def __init__(self, accelerator: Any, *, was_measured: bool) -> None:
         """`was_measured` says that the program has read this rank's `len(loader)` already."""
         self.end_of_dataloader = False
-        self.remainder = -1
+        self.is_substitute = False
+        self.remainder = 0  # `gather_for_metrics` above leaves Accelerate nothing to cut off.
+        self._ends_with_repeat = False
         self._accelerator = accelerator
         self._was_measured = was_measured
 
+    @property
+    def is_counted(self) -> bool:
+        """Whether the current batch's rows are delivered here, and not only in another batch."""
+        return not (self.is_substitute or (self.end_of_dataloader and self._ends_with_repeat))
+
     @contextmanager
     def running(self, plan: EpochPlan, world_size: int) -> Iterator[None]:
-        self.end_of_dataloader = False
-        # Repeats are one-row batches of the highest ranks, so they end what is gathered last.
-        kept = (world_size - plan.repeated_rows) * processes_per_replica(self._accelerator)
-        self.remainder = kept if plan.repeated_rows else 0
+        self.end_of_dataloader = self.is_substitute = False
+        # Repeats are one-row batches of the highest ranks.
+        rank = self._accelerator.process_index // processes_per_replica(self._accelerator)
+        self._ends_with_repeat = plan.repeated_rows > 0 and rank >= world_size - plan.repeated_rows
         schedulers = self._schedulers_to_slow()
         for scheduler in schedulers:
             scheduler.split_batches = True  # One step for each update.

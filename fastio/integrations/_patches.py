@@ -29,6 +29,7 @@ _FABRIC = {"Fabric.setup_dataloaders": "_lightning.setup_dataloaders"}
 # For each module: the functions to wrap, and their wrappers in this package.
 _PATCHES = {
     "accelerate.accelerator": {
+        "Accelerator.gather_for_metrics": "_accelerate.gather_for_metrics",
         "Accelerator.prepare": "_accelerate.prepare",
         "Accelerator.prepare_data_loader": "_accelerate.prepare_data_loader",
     },

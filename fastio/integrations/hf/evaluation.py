@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from fastio.batching import BucketSampler, Request
+from fastio.integrations._accelerate import emptied
 
 
 class WholeBatches:
@@ -63,8 +64,6 @@ class Evaluation:
 
 
 def _emptied(values: Any) -> Any:
-    from accelerate.utils import recursively_apply
-
     if isinstance(values, list) and not any(map(torch.is_tensor, values)):
         return []  # One object for each row, under eval_use_gather_object.
-    return recursively_apply(lambda tensor: torch.atleast_1d(tensor)[:0], values)
+    return emptied(values)
