@@ -65,9 +65,6 @@ def _decibel_settings(to_db: Any, power: float) -> Settings:
 
 def torchaudio_settings(transform: Any) -> Settings:
     names = class_names(transform)
-    if "Spectrogram" in names and hasattr(transform, "features"):  # One of fastio.compat's.
-        require(transform, pad=(0,))
-        return dict(transform.features.changed_fields())
     if (
         "Sequential" in names
         and len(transform) == 2
