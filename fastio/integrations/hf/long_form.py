@@ -4,18 +4,24 @@ A model that is fine-tuned without them forgets how to transcribe long recording
 what both need as extra columns, and a collate function draws which of them it gets.
 """
 
+import math
 import random
 import zlib
-from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from fastio.corpus import Corpus
+from fastio.corpus.table.tracks import Interval
 from fastio.dataset import collate
 from fastio.errors import SettingError
+from fastio.integrations.hf.segments import Earlier, earlier_rows, segments_of
+
+Ids = NDArray[np.int32]
 
 COLUMNS = ("timed_tokens", "earlier_tokens", "timed_seconds", "text_checksum", "earlier_checksum")
 
@@ -46,48 +52,50 @@ class LongForm:
         """The ids from `<|0.00|>` to `<|30.00|>`, which some tokenizers do not list."""
         return range(self.no_timestamps + 1, self.no_timestamps + 2 + _LAST_TICK)
 
-    def with_columns(self, corpus: Corpus, tokenizer: Any) -> Corpus:
+    def with_columns(self, corpus: Corpus, tokenizer: Any, heard: Corpus | None = None) -> Corpus:
+        """`heard` has the same rows after `TrimSilence`."""
+        heard = corpus if heard is None else heard
         if found := next((text for text in corpus.texts if "<|" in text), None):
             raise SettingError(
                 f"timestamps and prompts are made from plain transcripts, but one is {found!r:.80}"
             )
-        timed: list[Any] = []
-        for start in range(0, len(corpus), _TEXTS_AT_ONCE):
-            rows = [row.parts for row in corpus[start : start + _TEXTS_AT_ONCE]]
-            # Whisper was trained with a space before each segment's first word.
-            texts = [f" {part.text.strip()}" for parts in rows for part in parts]
-            words = iter(tokenizer(texts, add_special_tokens=False)["input_ids"])
-            timed += [self._timed(parts, words) for parts in rows]
-        earlier = [timed[row] if row >= 0 else np.zeros(0, np.int32) for row in _earlier(corpus)]
+        offsets = [np.nan_to_num(each.table.column("offset")) for each in (heard, corpus)]
+        cut_seconds, seconds = (offsets[0] - offsets[1]).tolist(), heard.durations.tolist()
+
+        def encoded(wanted: list[Earlier]) -> Iterator[Ids]:
+            for first in range(0, len(wanted), _TEXTS_AT_ONCE):
+                some = wanted[first : first + _TEXTS_AT_ONCE]
+                segments = [segments_of(corpus, *each) for each in some]
+                # Whisper was trained with a space before each segment's first word.
+                texts = [f" {each.label}" for own in segments for each in own]
+                ids = iter(tokenizer(texts, add_special_tokens=False)["input_ids"] if texts else ())
+                for (row, _), own in zip(some, segments, strict=True):
+                    yield self._timed(own, ids, cut_seconds[row], seconds[row])
+
+        timed = list(encoded(list(map(Earlier, range(len(corpus))))))
+        sources, nothing = earlier_rows(corpus), np.zeros(0, np.int32)
+        overlapping = [each for each in sources if each and each.seconds < math.inf]
+        beginnings = dict(zip(overlapping, encoded(overlapping), strict=True))
+        earlier = [beginnings.get(each, timed[each.row]) if each else nothing for each in sources]
         # They tell whose text a prompt is, however the rows are filtered, split or concatenated.
-        checksums = ([zlib.crc32(ids.tobytes()) for ids in column] for column in (timed, earlier))
-        columns = (timed, earlier, corpus.durations.tolist(), *checksums)
+        checksums = [zlib.crc32(ids.tobytes()) for ids in timed]
+        earlier_checksums = [checksums[each.row] if each else 0 for each in sources]
+        columns = (timed, earlier, seconds, checksums, earlier_checksums)
         for name, values in zip(COLUMNS, columns, strict=True):
             corpus = corpus.with_column(name, values)
         return corpus
 
-    def _timed(self, parts: Any, words: Any) -> Any:
+    def _timed(
+        self, segments: list[Interval], words: Iterator[list[int]], cut: float, seconds: float
+    ) -> Ids:
+        def tick(time: float) -> int:
+            time = min(max(time - cut, 0), seconds)
+            return self.ticks[min(round(time / _TICK_SECONDS), _LAST_TICK) if time > 0 else 0]
+
         ids = []
-        for part, own in zip(parts, words, strict=False):  # `words` goes on to the next rows.
-            if part.text.strip():
-                ticks = np.nan_to_num(np.array([part.start, part.end]) / _TICK_SECONDS).round()
-                start, end = self.ticks.start + np.minimum(ticks, _LAST_TICK)
-                ids += [start, *own, end]
+        for (start, end, _), own in zip(segments, words, strict=False):  # `words` has later rows'.
+            ids += [tick(start), *own, tick(end)]
         return np.array(ids, np.int32)
-
-
-def _earlier(corpus: Corpus) -> list[int]:
-    """For each row, the one before it with the same language, speaker and recording, or -1."""
-    files = [parts[0].source[:2] for parts in corpus.rows(range(len(corpus))).parts]
-    counts, blank = Counter(files), [""] * len(corpus)
-    recordings = [file if counts[file] > 1 else None for file in files]
-    latest: dict[Any, int] = {}
-    earlier = []
-    groups = zip(corpus.languages or blank, corpus.speakers or blank, recordings, strict=True)
-    for row, group in enumerate(groups):
-        earlier.append(latest.get(group, -1))
-        latest[group] = row
-    return earlier
 
 
 @dataclass(frozen=True)
@@ -151,6 +159,6 @@ def _rows(batch: dict[str, Any], name: str) -> list[list[int]]:
 
 
 def _stretch(heard_seconds: float, listed_seconds: float) -> float:
-    """What `Speed` or trimming has done to a row's times."""
+    """What `Speed` has done to a row's times."""
     is_changed = abs(heard_seconds - listed_seconds) > _TICK_SECONDS and listed_seconds > 0
     return heard_seconds / listed_seconds if is_changed else 1.0
