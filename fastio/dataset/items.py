@@ -1,8 +1,9 @@
 """What a `SpeechDataset` returns: a finished batch that can also be read as single items."""
 
 from collections import UserList
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import accumulate, pairwise, starmap
+from typing import Any, NamedTuple
 
 import torch
 
@@ -18,6 +19,21 @@ HeldOutValues = Callable[[str], frozenset[Any]]
 """From an extra column's name to its values in the rows that are not in training."""
 
 
+class ClipForm(NamedTuple):
+    """What `collate` needs to know of a key that has an entry for each of a row's clips."""
+
+    empty: torch.Tensor
+    """The key's value in a batch without clips."""
+    padding: Padding | None
+    extents: Sequence[int]
+
+
+class ClipList(list[Any]):
+    """An item's value for such a key."""
+
+    form: ClipForm
+
+
 class Item(dict[str, Any]):
     """One utterance, which remembers how `collate` should pad it."""
 
@@ -26,6 +42,7 @@ class Item(dict[str, Any]):
     """Each value's size on its time axis as it was built. Its `_lens` holds while that does."""
     fill_starts: Mapping[str, int] = {}
     """Where padding starts within that, for a key that is cut with the segment."""
+    clip_forms: Mapping[str, ClipForm] = {}
 
     def set_paddings(self, paddings: Mapping[str, Padding], extents: Mapping[str, int]) -> None:
         """Marks the tensors too, since a program may move them to a dict or tuple of its own."""
@@ -83,7 +100,9 @@ class SpeechItems(UserList[Item]):
     @property
     def data(self) -> list[Item]:
         if self._items is None:
-            self._items = [self._item(position) for position in range(self.facts.rows)]
+            counts = self.batch.clip_counts or [0] * self.facts.rows
+            clips = starmap(range, pairwise(accumulate(counts, initial=0)))
+            self._items = list(starmap(self._item, enumerate(clips)))
         return self._items
 
     @data.setter
@@ -106,11 +125,17 @@ class SpeechItems(UserList[Item]):
     def copy(self) -> Any:
         return list(self)
 
-    def _item(self, position: int) -> Item:
-        item, paddings = Item(), self.batch.paddings
-        extents = {key: each[position] for key, each in self.batch.extents.items()}
+    def _item(self, position: int, clips: range) -> Item:
+        item, paddings, clip_keys = Item(), self.batch.paddings, self.batch.clip_keys
+        if clip_keys:
+            paddings = {key: each for key, each in paddings.items() if key not in clip_keys}
+            item.clip_forms = forms = {}
+        extents = {key: self.batch.extents[key][position] for key in paddings}
         for key, values in self.batch.values.items():
-            if key in paddings:
+            if key in clip_keys:
+                item[key] = self._clip_list(key, clips)
+                forms[key] = item[key].form
+            elif key in paddings:
                 # A copy, since a view would keep the whole batch alive and be pickled with it.
                 item[key] = _row_of(values, position, paddings[key].axis, extents[key])
             elif isinstance(values, torch.Tensor):
@@ -122,6 +147,17 @@ class SpeechItems(UserList[Item]):
         item.fill_starts = {key: starts[position] for key, starts in self.batch.fill_starts.items()}
         item.set_paddings(paddings, extents)
         return item
+
+    def _clip_list(self, key: str, clips: range) -> ClipList:
+        values, padding = self.batch.values[key], self.batch.paddings.get(key)
+        extents = self.batch.extents[key][clips.start : clips.stop] if padding else []
+        if padding:
+            pairs = zip(clips, extents, strict=True)
+            found = ClipList(_row_of(values, clip, padding.axis, extent) for clip, extent in pairs)
+        else:
+            found = ClipList(values.numpy()[clips.start : clips.stop].tolist())
+        found.form = ClipForm(values.new_empty((0, *values.shape[1:])), padding, extents)
+        return found
 
 
 def _row_of(values: torch.Tensor, position: int, axis: int, extent: int) -> torch.Tensor:

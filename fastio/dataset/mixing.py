@@ -27,7 +27,8 @@ def joint_outputs(sources: Sequence[ClipSource]) -> Outputs:
         _check_agreement(first, other)
     refuse_other_tokenizers(sources)
     labels = tuple(key for key in _LABELS if any(key in each.labels for each in known))
-    return replace(first, labels=labels)
+    lists_clips = any(source.declared.lists_clips for source in sources)
+    return replace(first, labels=labels, lists_clips=lists_clips)
 
 
 def refuse_other_tokenizers(sources: Sequence[ClipSource]) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any, NamedTuple
 
 from fastio.errors import FastioError
@@ -49,3 +50,16 @@ class Batch(NamedTuple):
     """The positions whose failure is their reference's."""
     fill_starts: Mapping[str, list[int]] = {}
     """For a key that is cut with the segment, where each row's padding starts within its extent."""
+    clip_counts: list[int] | None = None
+    """For each row, where rows list their clips."""
+    clip_keys: frozenset[str] = frozenset()
+    """The keys that then have an entry for each clip, in `values` and in `extents`."""
+    clip_random_keys: Sequence[int] = ()
+
+    def per_row(self, key: str) -> list[Any]:
+        """Each row's number in a tensor such as `features_lens`, or the list of its clips'."""
+        numbers = self.values[key].numpy().tolist()
+        if key not in self.clip_keys:
+            return list(numbers)
+        rest = iter(numbers)
+        return [list(islice(rest, count)) for count in self.clip_counts or ()]

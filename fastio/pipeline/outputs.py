@@ -23,6 +23,7 @@ REFERENCE = "reference_"
 WAVEFORM = "<waveform>"
 """The key of the audio from which a device is yet to compute the features."""
 ORIGIN_KEYS = ("start_seconds", "speed", "member")
+CLIP_COUNTS = "clip_counts"
 
 _FEATURE_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 _UNPADDED_KEYS = ("index", "ids", "text", "speaker", "language")
@@ -88,10 +89,15 @@ class Outputs:
     """If the rate is merely the first clip's, a clip at another is refused."""
     has_origin: bool = False
     """Whether there are the ORIGIN_KEYS."""
+    lists_clips: bool = False
+    """Whether a row has any number of clips, and so there is the key CLIP_COUNTS."""
+    fills_cache: bool = False
+    """Whether clips are loaded for the cache's sake, even if no key needs them."""
 
     def __post_init__(self) -> None:
         taken = {*_UNPADDED_KEYS, *[f"{REFERENCE}index"] * bool(self.reference)}
         taken.update(ORIGIN_KEYS if self.has_origin else ())
+        taken.update([CLIP_COUNTS] * self.lists_clips)
         for key in self.padded_keys:
             for name in (key, f"{key}_lens"):
                 if name in taken:
@@ -101,6 +107,12 @@ class Outputs:
     @property
     def audio_keys(self) -> list[str]:
         return [*self.features, *self.waveforms, *self.tracks]
+
+    @property
+    def loads_audio(self) -> bool:
+        """Whether a batch needs anything of the clips. If not, no audio file is opened."""
+        has_keys = self.audio_keys or self.device_features or self.has_origin
+        return bool(has_keys or self.segment or self.fills_cache)
 
     @property
     def padded_keys(self) -> list[str]:
@@ -168,6 +180,7 @@ class Outputs:
             device_features=tuple(self.features.values()),
             resampler=self.resampler,
             has_chosen_rate=self.has_chosen_rate,
+            fills_cache=True,
         )
 
     def without_features(self) -> "Outputs":

@@ -19,7 +19,8 @@ from fastio.pipeline.batch import Batch, BatchFacts, Padding
 from fastio.pipeline.clips import Clips
 from fastio.pipeline.extras import stack_column
 from fastio.pipeline.host import Allocator, Host, known_resamplers, name_of
-from fastio.pipeline.outputs import REFERENCE, Outputs
+from fastio.pipeline.lists import audio_of_lists
+from fastio.pipeline.outputs import CLIP_COUNTS, REFERENCE, Outputs
 from fastio.pipeline.segments import cut_frames
 from fastio.storage import mounts, retrying
 
@@ -45,7 +46,7 @@ class Pipeline:
         if outputs.reference:
             self._sections.append((REFERENCE, outputs.reference))
         self._queue = _core.RowQueue(_MIN_SHARED_BYTES)
-        self._fixed_seconds = outputs.fixed_seconds
+        self._fixed_seconds, self._loads_audio = outputs.fixed_seconds, outputs.loads_audio
         self._samples_multiple = shape.samples_multiple(outputs.rates[0])
         self._paddings: dict[str, Padding] = {}
         self._slots: dict[str, tuple[_core.BufferPool | None, str, int]] = {}
@@ -73,6 +74,31 @@ class Pipeline:
         return retrying.patiently("mounts", str(fault.path), again)
 
     def _run(self, clips: Clips) -> Batch:
+        assert self.outputs.lists_clips or clips.listed is None, "see ClipSource.of_clips"
+        job = None
+        if self.outputs.lists_clips and self._loads_audio:
+            batch = audio_of_lists(clips, self.outputs, lambda listed: self._audio(listed)[0])
+        elif self._loads_audio:
+            batch, job = self._audio(clips)
+        else:
+            batch = _without_audio(clips)
+            if self.outputs.lists_clips:
+                pairs = enumerate(clips.lists()[1])
+                counts = [count for row, count in pairs if row not in batch.failures]
+                batch = batch._replace(clip_counts=counts)
+        if kept := [row for row in range(len(clips.rows)) if row not in batch.failures]:
+            self._add_columns(batch, clips, kept)
+            if self.outputs.extras:
+                batch = batch._replace(fill_starts=self._add_extras(batch, clips, kept, job))
+            if batch.clip_counts:
+                batch.values[CLIP_COUNTS] = integer_tensor(batch.clip_counts)
+            if self.outputs.has_origin:
+                members = _take(clips.members, kept) if clips.members else [0] * len(kept)
+                batch.values["member"] = integer_tensor(members)
+        return batch
+
+    def _audio(self, clips: Clips) -> tuple[Batch, _core.BatchJob]:
+        """A batch of just the keys that the native job gives."""
         host, count = Host(clips, self._allocator), len(clips.rows)
         natives = [recipe.native for recipe in host.recipes]
         slots = [*self._slots.values()]
@@ -95,20 +121,15 @@ class Pipeline:
         kept = [position for position in range(count) if position not in failures]
         facts = self._facts(job, host, kept, count)
         keys = _take(clips.random_keys, kept)
-        fill_starts: dict[str, list[int]] = {}
-        batch = Batch(
-            {}, dict(self._paddings), {}, keys, failures, facts, host.bad_references, fill_starts
-        )
+        batch = Batch({}, dict(self._paddings), {}, keys, failures, facts, host.bad_references)
         for recipe in set(host.recipes) if facts.cache_misses else ():
             if recipe.cache and recipe.cache.warns_if_unwritten:
                 recipe.cache.stores.warn_if_unwritten()
         if kept:
             self._add_audio(batch, job, host)
-            self._add_columns(batch, clips, kept)
-            fill_starts |= self._add_extras(batch, clips, kept, job)
             if self.outputs.has_origin:
                 _add_origin(batch, clips, kept, job)
-        return batch
+        return batch, job
 
     def release_buffers(self) -> None:
         """Frees the memory that is kept for later batches."""
@@ -162,12 +183,12 @@ class Pipeline:
             batch.values[f"{REFERENCE}index"] = integer_tensor(_take(clips.references.rows, kept))
 
     def _add_extras(
-        self, batch: Batch, clips: Clips, kept: list[int], job: _core.BatchJob
+        self, batch: Batch, clips: Clips, kept: list[int], job: _core.BatchJob | None
     ) -> dict[str, list[int]]:
         """Gives the batch's `fill_starts`."""
         fill_starts = {}
         for name, axis in self.outputs.extras.items():
-            paths = [clips.parts[row][0].source.path for row in kept]
+            paths = [clips.parts[row][0].source.path or clips.ids[row] for row in kept]
             cells, widths = zip(*(_extra_cell(name, clips, row, job) for row in kept), strict=True)
             values, padding, lengths = stack_column(name, cells, axis, paths, max(widths))
             batch.values[name] = values
@@ -178,6 +199,16 @@ class Pipeline:
                 if extents != lengths:
                     fill_starts[name] = [*lengths]
         return fill_starts
+
+
+def _without_audio(clips: Clips) -> Batch:
+    others = clips.references.errors if clips.references else ()
+    failures = {row: error for row, error in enumerate(clips.errors) if error}
+    bad = {row: error for row, error in enumerate(others) if error and row not in failures}
+    failures |= bad
+    keys = [key for row, key in enumerate(clips.random_keys) if row not in failures]
+    facts = BatchFacts(len(keys), skipped_rows=len(failures))
+    return Batch({}, {}, {}, keys, failures, facts, list(bad))
 
 
 def _add_origin(batch: Batch, clips: Clips, kept: list[int], job: _core.BatchJob) -> None:
@@ -191,8 +222,6 @@ def _add_origin(batch: Batch, clips: Clips, kept: list[int], job: _core.BatchJob
         speeds.append(speed * part.speed)
     batch.values["start_seconds"] = torch.from_numpy(np.array(starts))
     batch.values["speed"] = torch.from_numpy(np.array(speeds))
-    members = _take(clips.members, kept) if clips.members else [0] * len(kept)
-    batch.values["member"] = integer_tensor(members)
 
 
 def _fault_of_a_mount(batch: Batch) -> FastioError | None:
@@ -237,11 +266,11 @@ def _too_large(job: _core.BatchJob, host: Host, clips: list[int]) -> MemoryError
     )
 
 
-def _extra_cell(name: str, clips: Clips, row: int, job: _core.BatchJob) -> tuple[Any, int]:
+def _extra_cell(name: str, clips: Clips, row: int, job: _core.BatchJob | None) -> tuple[Any, int]:
     """The value, and the frames that it is to be filled up to."""
     outputs, cells = clips.recipes[row].outputs, clips.extras[row]
     assert cells is not None
-    if not outputs.segment or name not in outputs.extra_hops:
+    if job is None or not outputs.segment or name not in outputs.extra_hops:
         return cells[name], 0
     hop = outputs.extra_hops[name]
     try:
