@@ -60,20 +60,26 @@ class Track:
     is_attached: NDArray[np.uint8]
     """For each of `labels`, whether it follows the word before it without a space."""
 
-    def between(self, recording: int, start: float, end: float) -> list[Interval] | None:
+    def near(self, recording: int, start: float, end: float) -> slice | None:
+        """The intervals that may overlap these seconds; None if the recording lacks the track."""
         # NumPy's own indexing may release the GIL.
         recordings: Any = self.recordings.data
         place = bisect_left(recordings, recording)
         if place == len(recordings) or recordings[place] != recording:
             return None
         starts: Any = self.starts.data
-        ends, codes, bounds = self.ends.data, self.codes.data, self.bounds.data
+        bounds = self.bounds.data
         earliest = start - self.longest.data[place] - SLACK_SECONDS
         first = bisect_left(starts, earliest, bounds[place], bounds[place + 1])
-        stop = bisect_left(starts, end - SLACK_SECONDS, first, bounds[place + 1])
+        return slice(first, bisect_left(starts, end - SLACK_SECONDS, first, bounds[place + 1]))
+
+    def between(self, recording: int, start: float, end: float) -> list[Interval] | None:
+        if (near := self.near(recording, start, end)) is None:
+            return None
+        starts, ends, codes = self.starts.data, self.ends.data, self.codes.data
         found = [
             each
-            for each in range(first, stop)
+            for each in range(near.start, near.stop)
             if ends[each] > start + SLACK_SECONDS or starts[each] >= start - SLACK_SECONDS
         ]
         labels = self.labels.pick([codes[each] for each in found])
