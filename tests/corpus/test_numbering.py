@@ -167,6 +167,9 @@ def test_a_remote_list_takes_the_numbers_of_a_training_list_that_is_no_twin(tmp_
         ("train/#.parquet", "test/0.parquet", "test/*.parquet"),
         ("train-00#.tar", "dev-000.tar", "dev-{000..000}.tar"),
         ("train-#.tar", "dev.tar", "dev.tar"),
+        ("train-clean-100/s-00#.tar", "dev-other/s-000.tar", "dev-other"),
+        ("train_sp/#.parquet", "test/0.parquet", "test/*.parquet"),
+        ("train-clean-00#.tar", "dev-other-000.tar", "dev-other-000.tar"),
         ("en_train_#.tar", "en_val_0.tar", "en_val_*.tar"),
         ("train-0000#-of-00002-ab1.parquet", "validation-00000-of-00001-f0e.parquet", "val*"),
         ("train-0000#-of-00002.parquet", "test-00000-of-00001.parquet", "test-*.parquet"),
@@ -175,7 +178,8 @@ def test_a_remote_list_takes_the_numbers_of_a_training_list_that_is_no_twin(tmp_
 def test_held_out_shards_take_their_twins_numbers(tmp_path, training, held_out, source, scheme):
     for number, speakers in enumerate([["ann", "zoe"], ["carl"]]):
         shard(tmp_path / training.replace("#", str(number)), speakers)
-    shard(tmp_path / "de_train_0.tar", ["al"])
+    if "dev-other" not in held_out and "sp/" not in training:  # A twin settles it.
+        shard(tmp_path / "de_train_0.tar", ["al"])
     shard(tmp_path / held_out, ["zoe", "bob"])
     rows = Corpus(f"{scheme}{tmp_path}/{source}").rows([0, 1])
     assert rows.speaker_numbers == rows.language_numbers == [2, 3]

@@ -114,19 +114,20 @@ class _Pairing:
             for twin in _twins(steps, place, first):
                 if self._is_there(whole := self._whole_series(twin)):
                     return {whole: True}
-            is_list = place == len(steps) - 1 and not name.endswith(SHARD_SUFFIXES)
-            if remote.is_url(name):
-                with suppress(CorpusError, remote.RemoteError):  # Listing may be forbidden.
-                    if is_list and remote.can_list(name) and is_file(name):
-                        return dict.fromkeys(_lists_beside(name), False)
+            if remote.is_url(name) and not remote.can_list(name):
                 return {}
-            if is_list and is_file(name):
-                return dict.fromkeys(_lists_beside(name), False)
-            others = map(self._whole_series, _folders_beside(steps, place))
-            is_folder = is_dir(name)
-            if found := [p for p in others if self._is_there(p) and is_dir(p) == is_folder]:
-                return dict.fromkeys(found, False)
+            unlisted = (CorpusError, remote.RemoteError) if remote.is_url(name) else ()
+            with suppress(*unlisted):  # A bucket may allow reading but not listing.
+                if (found := self._neighbours(name, steps, place)) is not None:
+                    return dict.fromkeys(found, False)
         return {}
+
+    def _neighbours(self, name: str, steps: list[str], place: int) -> list[str] | None:
+        """Training data beside the step at `place`. None leaves it to the folder above."""
+        if place == len(steps) - 1 and not name.endswith(SHARD_SUFFIXES) and is_file(name):
+            return _lists_beside(name)
+        others = map(self._whole_series, _folders_beside(steps, place))
+        return [p for p in others if self._is_there(p) and is_dir(p) == is_dir(name)] or None
 
     def _whole_series(self, twin: str) -> str:
         """A training set has more shards than the held-out one names."""
