@@ -20,6 +20,7 @@ from fastio.corpus.store import opening as index
 from fastio.corpus.store.durations import measure_durations, stored_seconds
 from fastio.corpus.store.tables import stored_fingerprint
 from fastio.corpus.table.arrays import load_array
+from fastio.corpus.table.clip_lists import clip_numbers, refuse_clip_lists, total_seconds
 from fastio.corpus.table.extras import Extra
 from fastio.corpus.table.provenance import EXTRA
 from fastio.corpus.table.strings import Indices
@@ -111,6 +112,7 @@ class Corpus:
             self._table = index.through_index(reading.source, reading.choices, reading.table)
         self._limits = limits
         self._durations: NDArray[np.float64] | None = None
+        self._clips: Corpus | None = None
         self._filtered_rows = self._table.provenance.skipped_rows
 
     @classmethod
@@ -165,11 +167,28 @@ class Corpus:
         """Seconds, read-only. Those that the manifest lacks are read from the files' headers on
         first use, and are NaN for a file that cannot be read.
         """
-        if self._durations is None:
+        if self._durations is None and self._table.clip_lists:
+            self._durations = total_seconds(self._table, self.clips.durations)
+        elif self._durations is None:
             self._durations = measure_durations(self._table, self._limits)
         view = self._durations.view()
         view.flags.writeable = False
         return view
+
+    @property
+    def clips(self) -> "Corpus":
+        """Where rows list their clips, a corpus with a row for each of those; else this one."""
+        if (lists := self._table.clip_lists) is None:
+            return self
+        if self._clips is None or self._clips._table is not lists.clips:
+            self._clips = self.with_table(lists.clips)
+        return self._clips
+
+    @property
+    def clip_counts(self) -> NDArray[np.int64]:
+        """How many clips each row has."""
+        lists = self._table.clip_lists
+        return np.diff(lists.bounds) if lists else np.ones(len(self), np.int64)
 
     @property
     def ids(self) -> list[str]:
@@ -276,7 +295,10 @@ class Corpus:
         chosen: Indices = np.ascontiguousarray(rows, np.int64)
         is_stored = stored_seconds(self._table) is not None
         durations = None if is_stored or self._durations is None else self._durations[chosen]
-        return self.with_table(self._table.take(chosen), durations)
+        selected = self.with_table(self._table.take(chosen), durations)
+        if (lists := self._table.clip_lists) and (measured := self.clips._durations) is not None:
+            selected.clips._durations = measured[clip_numbers(lists, chosen)]
+        return selected
 
     def filter(self, keep: Callable[[Utterance], object] | ArrayLike) -> "Corpus":
         """The rows for which a predicate, or a boolean mask, is true."""
@@ -334,6 +356,7 @@ class Corpus:
             >>> row = corpus.joined(30, by="language")[0]
             >>> [(part.start, part.end, part.text) for part in row.parts]
         """
+        refuse_clip_lists(self._table, "joined")
         by = [by] if isinstance(by, str) else list(by)
         table = joined(self._table, max_seconds, by, gap_seconds, keep_order, self._limits)
         return self.with_table(table)

@@ -96,6 +96,7 @@ class _Listed:
         self.files, self.names, self.files_by_lister = HashSet(), HashSet(), HashSet()
         real = cache(real_path)
         below = str(root).rstrip("/") + "/"
+        table = table.clip_lists.clips if table.clip_lists else table
         for clips in (table, table.parts.clips) if table.parts else (table,):
             listers = [each.folder for each in clips.roots]
             rows = zip(clips.column("root").tolist(), clips.whole_paths(), strict=True)

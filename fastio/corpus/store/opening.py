@@ -100,7 +100,8 @@ def secret_url(table: Table, inputs: Inputs) -> str | None:
     roots = (place for root in table.roots for place in root[:2])
     fetchers = (root.fetcher for root in table.roots)
     signed = (f.signed_prefix + f.query for f in fetchers if isinstance(f, remote.RemoteFiles))
-    paths = table.paths if b"://" in table.paths.data else ()
+    listed = table.clip_lists.clips.paths if table.clip_lists else table.paths
+    paths = listed if b"://" in listed.data else ()
     asked = chain.from_iterable(inputs.view.answers.values())
     urls = filter(remote.is_url, chain(inputs.versions, roots, signed, asked, paths))
     return next(filter(remote.has_secret, urls), None)
@@ -108,6 +109,8 @@ def secret_url(table: Table, inputs: Inputs) -> str | None:
 
 def with_seconds(table: Table, limits: Limits) -> Table:
     """With every row's length in one column, so that no start measures or merges any."""
+    if lists := table.clip_lists:
+        table = replace(table, clip_lists=replace(lists, clips=with_seconds(lists.clips, limits)))
     if not np.isnan(table.column("duration")).any():
         return table
     return replace(table, numbers={**table.numbers, "seconds": measure_durations(table, limits)})
@@ -197,7 +200,8 @@ class _AutomaticIndex:
             table, inputs
         ):
             return table, False
-        if is_large and "seconds" in table.numbers:
+        clips = table.clip_lists.clips if table.clip_lists else table
+        if is_large and "seconds" in clips.numbers:
             table = with_seconds(table, self._limits)
         try:
             self._drop_earlier_copy()

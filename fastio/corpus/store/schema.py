@@ -31,7 +31,7 @@ T = TypeVar("T")
 
 _TABLE_KEYS = {
     *("type", "paths", "texts", "ids", "numbers", "roots", "speakers", "languages", "extras"),
-    *("parts", "sample_rate", "provenance", "track_sets"),
+    *("parts", "sample_rate", "provenance", "track_sets", "clip_lists"),
 }
 _MAX_COPIED_NAMES = 1 << 13
 _NUMBERS = {
@@ -46,7 +46,8 @@ def can_store(table: Table) -> bool:
     """Commands and `datasets` objects have no place in a file."""
     kinds = {type(root.fetcher) for root in table.roots}
     is_known = kinds <= {type(None), RemoteFiles, *_SHARD_TYPES} and set(table.numbers) <= _NUMBERS
-    return is_known and (table.parts is None or can_store(table.parts.clips))
+    nested = filter(None, (table.parts, table.clip_lists))
+    return is_known and all(can_store(each.clips) for each in nested)
 
 
 def write_table(table: Table, writer: Writer) -> Json:
@@ -117,6 +118,7 @@ def write_table(table: Table, writer: Writer) -> Json:
         "languages": _optional(labels, table.languages),
         "extras": {"type": "map", "items": _each(extra, table.extras)},
         "parts": _optional(parts, table.parts),
+        "clip_lists": _optional(parts, table.clip_lists),
         "sample_rate": table.sample_rate,
         "provenance": _provenance_json(table.provenance),
         "track_sets": list(map(track_set, table.tracks.sets)),
@@ -196,6 +198,7 @@ def read_table(
         languages=_optional(labels, stored["languages"]),
         extras=_each(extra, stored["extras"]["items"]),
         parts=_optional(parts, stored["parts"]),
+        clip_lists=_optional(parts, stored.get("clip_lists")),
         sample_rate=stored["sample_rate"],
         provenance=_provenance_of(stored["provenance"]),
     ).with_tracks(Tracks(tuple(map(track_set, stored.get("track_sets", ())))))

@@ -127,6 +127,9 @@ class Table:
     provenance: Provenance = field(default_factory=Provenance)
     tracks: Tracks = field(default_factory=Tracks)
     """The clips of `parts` have the same."""
+    clip_lists: Parts | None = None
+    """If rows list their clips, to be loaded apart. A row may then have none, and its own file is
+    only for messages and placement."""
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -180,7 +183,9 @@ class Table:
         stated = self.column("channel")
         numbers = {**self.numbers, "channel": np.where(stated < 0, np.int32(channel), stated)}
         parts = self.parts and replace(self.parts, clips=self.parts.clips.with_channel(channel))
-        return replace(self, numbers=numbers, parts=parts)
+        lists = self.clip_lists
+        lists = lists and replace(lists, clips=lists.clips.with_channel(channel))
+        return replace(self, numbers=numbers, parts=parts, clip_lists=lists)
 
     def pick_ids(self, rows: Sequence[int], paths: list[str], offsets: list[float]) -> list[str]:
         ids = self._ids_without_suffixes(rows, paths, offsets)
@@ -207,6 +212,8 @@ class Table:
         self, rows: Sequence[int], paths: list[str] | None = None
     ) -> list[tuple[Part, ...]]:
         """What each row plays. `paths` are the rows' own, if the caller has them already."""
+        if lists := self.clip_lists:
+            return [sum(lists.clips.pick_parts(lists.of_row(row)), ()) for row in rows]
         own = self._own_parts(rows, paths or self.paths.pick(rows))
         if self.parts is None:
             return list(zip(own))
@@ -313,6 +320,7 @@ class Table:
             languages=self.languages and self.languages.take(rows),
             extras={name: extra.take(rows) for name, extra in self.extras.items()},
             parts=self.parts and self.parts.take(rows),
+            clip_lists=self.clip_lists and self.clip_lists.take(rows),
         )
 
     def without_numbers(self, *names: str) -> "Table":
@@ -351,6 +359,9 @@ class Table:
             digest.update(clips.fingerprint().encode())
             for numbers in (self.parts.bounds, *map(clips.column, PLAYBACK)):
                 digest.update(np.asarray(numbers, "<f8").tobytes())
+        if lists := self.clip_lists:
+            digest.update(lists.clips.fingerprint().encode())
+            digest.update(np.asarray(lists.bounds, "<i8").tobytes())
         return digest.hexdigest()
 
     def renumbered(self, numberings: Numberings, source: str) -> "Table":
@@ -390,7 +401,17 @@ class Table:
             sample_rate=self.sample_rate if self.sample_rate == other.sample_rate else None,
             provenance=self.provenance + other.provenance,
             tracks=tracks,
+            clip_lists=self._lists() + other._lists()
+            if self.clip_lists or other.clip_lists
+            else None,
         )
+
+    def _lists(self) -> Parts:
+        """An ordinary row lists one clip."""
+        bare = replace(
+            self, texts=Strings.blank(len(self)), speakers=None, languages=None, extras={}
+        )
+        return self.clip_lists or Parts(bare, np.arange(len(self) + 1))
 
     def _parts(self) -> Parts:
         no_rows = np.zeros(0, np.int64)
