@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from fastio.augment.chain import Chain
+from fastio.augment.trimming import trimmed
 from fastio.corpus import Corpus
 from fastio.dataset import SpeechDataset, collate
 from fastio.dataset.collation import Finisher
@@ -16,6 +18,7 @@ from fastio.errors import SettingError
 from fastio.features import Features
 from fastio.integrations.hf.long_form import COLUMNS, DrawnLabels, LongForm
 from fastio.integrations.hf.whisper import WhisperLabels, is_whisper
+from fastio.limits import DEFAULT_LIMITS
 
 IGNORED_LABEL = -100
 
@@ -38,7 +41,7 @@ def speech_dataset(
         task: For Whisper. By default the processor's, or else `"transcribe"`.
         tokenizer: In place of the processor's, which may then be a bare feature extractor.
         timestamps: For Whisper, the probability that a row's training labels have timestamps:
-            the start and end of each clip of a joined row.
+            the start and end of each cue, or else of each clip of a joined row.
         prompts: For Whisper, the probability that they follow the text of the row before.
         options: For `SpeechDataset`.
     """
@@ -49,33 +52,40 @@ def speech_dataset(
         raise SettingError(
             f"{type(processor).__name__} has no tokenizer; pass the whole processor, or tokenizer="
         )
+    features = Features.from_transformers(processor)
     if is_whisper(tokenizer):
         form = LongForm.of(tokenizer, timestamps, prompts) if timestamps or prompts else None
         if form:
-            source, options = _with_long_form(source, options, form, tokenizer)
+            source, options = _with_long_form(source, options, form, tokenizer, features)
         tokenizer = WhisperLabels(tokenizer, language, task, form)
     elif language or task or timestamps or prompts:
         raise SettingError("language, task, timestamps and prompts are for Whisper")
-    features = Features.from_transformers(processor)
     dataset = SpeechDataset(source, features=features, tokenizer=tokenizer, **options)
     dataset.borrows_texts = prompts > 0
     return dataset
 
 
 def _with_long_form(
-    source: Any, options: dict[str, Any], form: LongForm, tokenizer: Any
+    source: Any, options: dict[str, Any], form: LongForm, tokenizer: Any, features: Features
 ) -> tuple[Corpus, dict[str, Any]]:
     if options.get("segment_samples"):
         raise SettingError("a segment would make timestamps and prompts false; pass none")
     if not isinstance(source, Corpus):
-        reading = {k: v for k, v in options.items() if k in inspect.signature(Corpus).parameters}
+        names = inspect.signature(Corpus).parameters.keys() - {"timed"}  # The dataset has its own.
+        reading = {k: v for k, v in options.items() if k in names}
         source = Corpus(source, **reading)
         options = {k: v for k, v in options.items() if k not in reading or k == "limits"}
     extra = options.get("extra") or ()
     if not isinstance(extra, Mapping):
         extra = dict.fromkeys([extra] if isinstance(extra, str) else extra, -1)
     extra = {**extra, **dict.fromkeys(COLUMNS)}  # None, since `DrawnLabels` follows `Speed`.
-    return form.with_columns(source, tokenizer), {**options, "extra": extra}
+    heard = None
+    if trim := Chain.of(options.get("augment"), {"features": features}).trim:
+        # The dataset will find the same ends, which are remembered.
+        heard, _ = trimmed(
+            source, trim, features.sample_rate, options.get("limits", DEFAULT_LIMITS)
+        )
+    return form.with_columns(source, tokenizer, heard), {**options, "extra": extra}
 
 
 def collator(model: Any, dataset: Any, *, is_training: bool = True) -> Callable[[Any], Any]:
