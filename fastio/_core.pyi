@@ -314,3 +314,16 @@ def split_json_objects(
 def only_json_items(
     data: bytes, bounds: NDArray[np.int64]
 ) -> tuple[bytes, NDArray[np.int64]] | None: ...
+
+# _binding/timed.pxi
+
+@disjoint_base
+class HeardTrack:
+    def __init__(self, rows: list[Any]) -> None: ...
+    def spans(self, list_type: type, interval_type: type) -> list[Any]: ...
+    def frames(
+        self, grid: tuple[float, float], counts: list[int], width: int, no_label: int
+    ) -> NDArray[np.int64]: ...
+    def durations(
+        self, grid: tuple[float, float], counts: list[int], gaps: list[int]
+    ) -> tuple[NDArray[np.int64], NDArray[np.int64], list[int]]: ...
