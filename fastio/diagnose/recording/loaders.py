@@ -3,6 +3,7 @@
 import os
 import sys
 from numbers import Real
+from types import FunctionType, ModuleType
 from typing import Any
 
 _COUNTERS = ("rows", "audio_seconds", "skipped_rows", "cache_hits", "cache_misses")
@@ -27,7 +28,7 @@ def describe_loader(loader: Any) -> dict[str, Any]:
     }
 
 
-def _remedies_in_use(loader: Any, sampler: Any, dataset: Any) -> dict[str, bool]:
+def _remedies_in_use(loader: Any, sampler: Any, dataset: Any) -> dict[str, Any]:
     """What a report would otherwise advise."""
     settings = (
         sampler.settings if _is_instance(sampler, "fastio.batching", "BucketSampler") else None
@@ -41,6 +42,10 @@ def _remedies_in_use(loader: Any, sampler: Any, dataset: Any) -> dict[str, bool]
             break
     cache = getattr(dataset, "cache", None)
     return {
+        "is_speech": _is_instance(dataset, "fastio.dataset", "SpeechDataset"),
+        "is_iterable": _is_instance(dataset, "torch.utils.data", "IterableDataset"),
+        "audio_library": _audio_library(dataset),
+        "uses_threads": getattr(loader, "_uses_threads", None) is True,
         "is_planned": settings is not None,
         "is_bucketed": bool(settings and settings.bucket),
         "has_budget": bool(settings and not settings.budget.fixed_size),
@@ -55,6 +60,21 @@ def _remedies_in_use(loader: Any, sampler: Any, dataset: Any) -> dict[str, bool]
             for name in ("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF")
         ),
     }
+
+
+def _audio_library(dataset: Any) -> str | None:
+    """Which of the two the files that define the dataset's class have imported."""
+    files = (sys.modules.get(kind.__module__) for kind in type(dataset).__mro__)
+    imported = {
+        value.__name__ if type(value) is ModuleType else str(value.__module__)
+        for file in filter(None, files)
+        for value in list(vars(file).values())
+        if type(value) in (ModuleType, FunctionType, type)
+    }
+    for library, package in [("torchaudio", "torchaudio."), ("compat", "fastio.compat.")]:
+        if any(f"{name}.".startswith(package) for name in imported):
+            return library
+    return None
 
 
 def _lacks_libopus(dataset: Any) -> bool:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastio.diagnose.runs import Floats, Run
+from fastio.diagnose.verdicts.switching import next_step
 
 _STORAGE_STAGES = ("open", "read", "write")
 _BUSY, _BLOCKED = 0.6, 0.4
@@ -116,9 +117,7 @@ def advice_for(cause: Cause, run: Run) -> str:
         return f"{more}The cache is in use, so what is left needs more cores."
     if times_its_building(run):
         return f"{more}Compute the features once, with cache=FOLDER or fastio precompute."
-    if run.header.get("dataset") == "SpeechDataset":
-        return f"{more}Use fastio.Loader, whose threads build whole batches in native code."
-    return f"{more}Use fastio.SpeechDataset for speech, or fastio.cached for any other dataset."
+    return f"{more}{next_step(run)}"
 
 
 def _storage_advice(cause: Cause, run: Run) -> str:

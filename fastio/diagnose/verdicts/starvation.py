@@ -7,6 +7,7 @@ import numpy as np
 from fastio.diagnose.runs import Floats
 from fastio.diagnose.verdicts.causes import advice_for, cause_of, times_its_building
 from fastio.diagnose.verdicts.finding import Finding
+from fastio.diagnose.verdicts.switching import is_speech
 from fastio.diagnose.verdicts.timing import Timing
 from fastio.diagnose.wording import counted, duration
 
@@ -66,15 +67,18 @@ def _restarts(timing: Timing, restarts: Floats, lost_seconds: float) -> Finding:
         f"{timing.share(lost_seconds):.0%} of the time, and has only "
         f"{counted(len(run) / len(run.epochs), 'step')} to spread it over."
     )
-    remedy = "give the Loader lengths" if header.get("is_fastio") else "use fastio.Loader"
-    if header.get("is_fastio") and (header.get("is_planned") or times_its_building(run)):
+    # Only a SpeechDataset is read before its epoch has begun.
+    remedy = "use fastio.Loader" + ("" if is_speech(run) else " over a SpeechDataset")
+    if header.get("is_fastio") and (is_speech(run) or times_its_building(run)):
         headline = "The loop is starved at the start of each epoch."
         plan = "" if header.get("is_planned") else " let it plan the batches,"
         advice = (
             f"Keep one Loader for all epochs,{plan} and finish each epoch: it then prefetches into "
             "the next."
         )
-    elif header.get("workers") and not header.get("persistent_workers"):
+    elif header.get("workers") and not (
+        header.get("persistent_workers") or header.get("uses_threads")
+    ):
         headline = "The loop is starved by worker restarts."
         advice = (
             f"Its {counted(header['workers'], 'worker')} start anew in every epoch. Set "

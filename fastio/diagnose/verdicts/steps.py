@@ -7,6 +7,7 @@ import numpy as np
 
 from fastio.diagnose.runs import Floats, Run
 from fastio.diagnose.verdicts.finding import Finding
+from fastio.diagnose.verdicts.switching import bucketing_step
 from fastio.diagnose.verdicts.timing import Timing, padding_of
 from fastio.diagnose.wording import counted, duration, memory
 
@@ -43,10 +44,7 @@ def _padding_advice(run: Run) -> str:
     if not header.get("is_bucketed"):
         if header.get("is_planned"):
             return "Batch similar lengths together, with bucket=True."
-        return (
-            "Batch similar lengths together: fastio.Loader(dataset, shuffle=True) for speech, and "
-            "with lengths=... for any other dataset."
-        )
+        return f"Batch similar lengths together: {bucketing_step(run)}."
     advice = "Each batch holds a large share of the rows, so their lengths differ. Use a smaller "
     advice += "budget" if header.get("has_budget") else "batch_size or a budget (max_batch_seconds)"
     finer = " Also try a smaller pad_to_seconds or pad_to_tokens."
