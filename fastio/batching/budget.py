@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -18,6 +19,7 @@ class Budget:
     max_batch_length: float | None
     max_batch_tokens: float | None
     max_batch_cost: float | None
+    packs: ClassVar[bool] = False
 
     @property
     def fixed_size(self) -> int | None:
@@ -47,7 +49,15 @@ class Budget:
         rows = rows - self.exceeded_by(rows, first, second)  # a quotient may have rounded up
         return np.asarray(np.maximum(rows, 1), dtype=np.int64)
 
-    def pack(self, lengths: Floats) -> Ints:
+    def shares(self, first: Floats, second: Floats) -> Floats:
+        """How much of a batch each row takes, among rows like it."""
+        return 1 / self.capacity(first, second)
+
+    def group(self, lengths: Floats, rows: Ints, *, may_reorder: bool) -> tuple[Ints, Ints]:
+        """`rows` in batches, and their sizes. Only packs gain by moving a row a little way."""
+        return rows, self.cut(np.take(lengths, rows, axis=1))
+
+    def cut(self, lengths: Floats) -> Ints:
         """Sizes of the fewest batches that keep the order of `lengths`, `[columns, rows]`."""
         row_count = lengths.shape[1]
         if self.fixed_size:

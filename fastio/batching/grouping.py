@@ -24,23 +24,27 @@ def choose_grouping(lengths: Floats, settings: Settings) -> Grouping:
     row_count = lengths.shape[1]
     if row_count == 0 or not (settings.bucket or settings.shuffle):
         return InOrder(lengths, settings.budget, np.arange(row_count))
-    if not settings.bucket:
-        return Permuted(lengths, settings.budget)
+    if settings.budget.packs and not settings.shuffle:
+        return InOrder(lengths, settings.budget, np.arange(row_count), may_reorder=True)
+    if settings.budget.packs or not settings.bucket:
+        return Permuted(lengths, settings.budget, may_reorder=settings.bucket)
     if not settings.shuffle and len(lengths) == 1:
         return tightest_grouping(lengths, settings.budget)
     return Bucketed(lengths, settings.budget, shuffle=settings.shuffle)
 
 
 def tightest_grouping(lengths: Floats, budget: Budget) -> Grouping:
-    """For one column of lengths, no grouping has fewer batches."""
+    """For one column of lengths, no grouping has fewer padded batches."""
     return InOrder(lengths, budget, longest_first(lengths[0]))
 
 
 class InOrder:
     """The same batches in every epoch."""
 
-    def __init__(self, lengths: Floats, budget: Budget, rows: Ints) -> None:
-        self._batches = Batches(rows, budget.pack(np.take(lengths, rows, axis=1)))
+    def __init__(
+        self, lengths: Floats, budget: Budget, rows: Ints, *, may_reorder: bool = False
+    ) -> None:
+        self._batches = Batches(*budget.group(lengths, rows, may_reorder=may_reorder))
         self.batch_count = len(self._batches.sizes)
 
     def batches(self, seed: int, epoch: int) -> Batches:
@@ -74,9 +78,8 @@ class Permuted:
     An epoch that needs fewer splits some, and one that needs more draws again.
     """
 
-    def __init__(self, lengths: Floats, budget: Budget) -> None:
-        self._lengths = lengths
-        self._budget = budget
+    def __init__(self, lengths: Floats, budget: Budget, *, may_reorder: bool) -> None:
+        self._lengths, self._budget, self._may_reorder = lengths, budget, may_reorder
         trials = range(1 if budget.fixed_size else _TRIAL_PERMUTATIONS)
         self.batch_count = max(len(self._packed("trial", trial).sizes) for trial in trials)
 
@@ -91,4 +94,4 @@ class Permuted:
 
     def _packed(self, *stream: int | str) -> Batches:
         rows = permutation(self._lengths.shape[1], *stream)
-        return Batches(rows, self._budget.pack(np.take(self._lengths, rows, axis=1)))
+        return Batches(*self._budget.group(self._lengths, rows, may_reorder=self._may_reorder))

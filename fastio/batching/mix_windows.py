@@ -128,7 +128,7 @@ class Mixer:
         stream = seed, window.end.windows
         order = _interleaved(measures[0], counts[counts > 0], stream)
         if window.is_in_order:
-            batches = Batches(order, self.settings.budget.pack(measures[1:, order]))
+            batches = Batches(order, self.settings.budget.cut(measures[1:, order]))
         else:
             batches = self._dealt(order, measures[1:], window.world_size, stream)
         parts = np.repeat(np.arange(len(counts)), counts)
@@ -140,7 +140,7 @@ class Mixer:
         part = stream.part
         sample = np.arange(0, len(part), 1 + len(part) // _SAMPLED_ROWS)
         lengths = part.lengths(sample, self._reference_seconds)
-        batches = total(1 / self.settings.budget.capacity(lengths[0], lengths[-1]))
+        batches = total(self.settings.budget.shares(lengths[0], lengths[-1]))
         amounts = (batches * len(part) / len(sample), len(part), stream.fetched_bytes)
         first, second, third = (each * part.share / part.total_seconds for each in amounts)
         return first, second, third
@@ -201,17 +201,22 @@ class Mixer:
         self, order: Ints, lengths: Floats, world_size: int, stream: tuple[int, int]
     ) -> Batches:
         """Gives each rank a stretch of `order`, in as many batches as the fullest stretch needs."""
-        budget = self.settings.budget
-        costs = 1 / budget.capacity(lengths[0, order], lengths[-1, order])
+        budget, bucket = self.settings.budget, self.settings.bucket
+        costs = budget.shares(lengths[0, order], lengths[-1, order])
         sums = np.cumsum(costs)
         owners = ((sums - costs / 2) * (world_size / sums[-1])).astype(np.int64)
         shuffled = permutation(len(order), "window", *stream)
         order, owners = order[shuffled], owners[shuffled]
         scale = total(lengths[0]) / (total(lengths[-1]) or 1)
-        levels = level_of(lengths[:, order], scale) * self.settings.bucket
+        levels = level_of(lengths[:, order], scale) * (bucket and not budget.packs)
         order = order[np.lexsort([-levels, owners])]
         stretches = np.split(order, np.cumsum(np.bincount(owners))[:-1])
-        packed = [Batches(rows, budget.pack(lengths[:, rows])) for rows in stretches if len(rows)]
+        packed = [
+            Batches(*budget.group(lengths, rows, may_reorder=bucket))
+            for rows in stretches
+            if len(rows)
+        ]
+        order = np.concatenate([each.rows for each in packed])
         count = max(len(each.sizes) for each in packed)
         packed = [
             each.split(min(count, len(each.rows)), among_last=len(each.sizes)) for each in packed

@@ -13,6 +13,7 @@ from fastio.batching.budget import Budget
 from fastio.batching.cursor import Cursor
 from fastio.batching.epoch import EpochPlan, Request
 from fastio.batching.ordering import Floats
+from fastio.batching.packs import PackBudget
 from fastio.batching.planner import EpochPlanner, WholePlanner
 from fastio.batching.settings import (
     Settings,
@@ -22,7 +23,7 @@ from fastio.batching.settings import (
     checked_weights,
 )
 from fastio.batching.state import Position
-from fastio.errors import FastioWarning
+from fastio.errors import FastioWarning, SettingError
 
 if TYPE_CHECKING:
     from fastio.batching.row_sampler import RowSampler
@@ -45,7 +46,8 @@ class BucketSampler:
             at each use. `world_size=1` turns sharding off.
         max_batch_tokens: Limit on rows x longest second length (the only length, for `[N]`).
         max_batch_cost: Limit on rows x longest first x longest second length.
-        bucket: Whether to group similar lengths; by default, when shuffling or given a budget.
+        pack: The limit on the last column of lengths bounds its sum, for batches without padding.
+        bucket: Whether to group rows by length; by default, when shuffling or given a budget.
         drop_last: Leave out the rows that do not fill a batch on every rank. Not with a budget.
         uneven: If splitting batches cannot give all ranks the same number of steps, `"fill"`
             repeats the fewest rows and `"allow"` leaves the last ranks a step short.
@@ -69,6 +71,7 @@ class BucketSampler:
         world_size: int | None = None,
         max_batch_tokens: float | None = None,
         max_batch_cost: float | None = None,
+        pack: bool = False,
         bucket: bool | None = None,
         drop_last: bool = False,
         uneven: str = "fill",
@@ -82,14 +85,18 @@ class BucketSampler:
             max_batch_tokens=checked_limit("max_batch_tokens", max_batch_tokens),
             max_batch_cost=checked_limit("max_batch_cost", max_batch_cost),
         )
+        columns = checked_lengths(lengths, budget)
+        if pack:
+            budget = _on_sums(budget, len(columns))
+        if bucket is None:
+            bucket = (shuffle and not pack) or not budget.fixed_size
         settings = Settings(
             budget=budget,
             shuffle=bool(shuffle),
-            bucket=bool((shuffle or not budget.fixed_size) if bucket is None else bucket),
+            bucket=bool(bucket),
             drop_last=bool(drop_last),
             uneven=uneven,
         )
-        columns = checked_lengths(lengths, budget)
         if weights is not None:
             weights = checked_weights(weights, columns.shape[1], settings)
         _warn_of_long_rows(columns, weights, budget)
@@ -210,6 +217,16 @@ class BucketSampler:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Adopts the saved seed, and makes the next pass go on from the saved position."""
         self.cursor.load_state_dict(state)
+
+
+def _on_sums(budget: Budget, column_count: int) -> Budget:
+    if budget.max_batch_cost:
+        raise SettingError("max_batch_cost is for padded tokens; with pack, use max_batch_tokens")
+    limits = vars(budget)
+    if column_count == 1 and (most := budget.max_batch_length):
+        most = min(most, budget.max_batch_tokens or most)
+        limits = limits | {"max_batch_length": None, "max_batch_tokens": most}
+    return PackBudget(**limits) if limits["max_batch_tokens"] else budget
 
 
 def _warn_of_long_rows(lengths: Floats, weights: Floats | None, budget: Budget) -> None:

@@ -41,7 +41,7 @@ class Settings:
 
     def by_name(self) -> dict[str, Any]:
         named = asdict(self)
-        return {**named.pop("budget"), **named}
+        return {**named.pop("budget"), **named, **({"pack": True} if self.budget.packs else {})}
 
 
 def checked_integer(name: str, value: object, *, minimum: int | None = None) -> int:

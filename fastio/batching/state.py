@@ -6,7 +6,8 @@ Version 1 is a dict of JSON types:
     seed         the sampler's seed
     epoch        the epoch to go on with
     progress     [[world size, steps done], ...] in that epoch; a pair for each change of world size
-    fingerprint  the settings by name, the number of rows, and digests of lengths and weights
+    fingerprint  the settings by name, the number of rows, and digests of lengths and weights;
+                 `pack` is among the settings only if it is true
     provisional  [[row, length], ...], only if there are any: the lengths that repairing a bad file
                  may change. The digest is checked, and the epoch is finished, with these in place.
     ending       only if the epoch before `epoch` had given its last batch, but its iterator had not
@@ -120,8 +121,10 @@ def check_fingerprint(
     state: Mapping[str, Any], fingerprint: Mapping[str, Any], *, remedy: str | None = None
 ) -> None:
     """Refuses a state that was saved with other lengths, weights or settings."""
+    fingerprint = {"pack": False, **fingerprint}
     with reporting_damage():
-        saved = {name: state["fingerprint"][name] for name in fingerprint}
+        given = {"pack": False, **state["fingerprint"]}
+        saved = {name: given[name] for name in fingerprint}
     differences = [
         f"the {name} differ" if name in _DIGESTS else f"{name} was {saved[name]!r} and is {now!r}"
         for name, now in fingerprint.items()

@@ -10,7 +10,7 @@ import numpy as np
 
 from fastio.batching.blocks import Blocks, Reordered, RowFacts
 from fastio.batching.epoch import EpochPlan, Request, Window
-from fastio.batching.ordering import Ints, starts_of
+from fastio.batching.ordering import Floats, Ints, starts_of
 from fastio.batching.settings import Settings
 from fastio.batching.sharding import Batches, sharded_count
 from fastio.batching.state import Position
@@ -56,6 +56,11 @@ class WindowPlanner:
             **self.settings.by_name(),
         }
 
+    @property
+    def longest(self) -> Floats:
+        """The greatest length in each column."""
+        return self.blocks.longest
+
     def drawn_rows(self) -> Ints | None:
         if self.blocks.draws is None:
             return None
@@ -69,14 +74,15 @@ class WindowPlanner:
         return self
 
     def step_count(self, rank: int, world_size: int) -> int:
-        batch_count = int(self._layout(world_size).firsts[-1])
+        batch_count = self._batch_count(world_size)
         count = sharded_count(batch_count, self.row_count, world_size, self.settings)
         return len(range(rank, count, world_size))
 
     def plan(self, seed: int, position: Position, rank: int, world_size: int) -> EpochPlan:
         earlier, start_step = position.under(world_size)
-        layout = self._layout(earlier[0][0] if earlier else world_size)
-        line = Line(self.blocks, layout, self.settings, seed, position.epoch)
+        layout, line = self._laid_out(
+            earlier[0][0] if earlier else world_size, seed, position.epoch
+        )
         epoch = _Epoch(line, layout, self.settings, self._order)
         left = [range(layout.firsts[-1])]
         last_batches: int | None = layout.last_batches
@@ -98,6 +104,13 @@ class WindowPlanner:
             repeated_rows=line.repeated_rows + len(repeats),
             drawable_rows=self._drawable_rows,
         )
+
+    def _batch_count(self, world_size: int) -> int:
+        return int(self._layout(world_size).firsts[-1])
+
+    def _laid_out(self, world_size: int, seed: int, epoch: int) -> tuple[Layout, Line]:
+        layout = self._layout(world_size)
+        return layout, Line(self.blocks, layout, self.settings, seed, epoch)
 
     def _layout(self, world_size: int) -> Layout:
         if world_size not in self._layouts:
@@ -209,7 +222,7 @@ class _WindowSteps:
 
 def _by_window(piece: range, epoch: _Epoch) -> Iterator[range]:
     inner = epoch.firsts[epoch.window_of(piece.start) + 1 : epoch.window_of(piece[-1]) + 1]
-    return map(range, [piece.start, *inner], [*inner, piece.stop])
+    return filter(None, map(range, [piece.start, *inner], [*inner, piece.stop]))
 
 
 def _count(pieces: list[range]) -> int:

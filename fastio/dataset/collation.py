@@ -12,6 +12,7 @@ from torch.utils.data import default_collate, default_convert
 
 from fastio import _core
 from fastio.dataset.items import MARK, Item, SpeechItems, specially_padded_keys
+from fastio.dataset.packing import Packing
 from fastio.errors import SettingError
 from fastio.pipeline import Batch, Padding
 from fastio.pipeline.batch import IGNORED_LABEL
@@ -44,10 +45,13 @@ class Finisher:
     collate_fn: Callable[..., Any]
     pad_values: Mapping[str, float] | None
     transform: Callable[[Any], Any] | None
+    packing: Packing | None = None
 
     def __call__(self, items: Any) -> Any:
         options = {"pad_values": self.pad_values} if self.pad_values else {}
         batch = self.collate_fn(items, **options)
+        if self.packing:
+            batch = self.packing(batch, items)
         return self.transform(batch) if self.transform is not None else batch
 
 
@@ -58,22 +62,27 @@ def finishing(
     *,
     is_batched: bool,
     pads: bool,
+    packing: Packing | None = None,
 ) -> Callable[[Any], Any] | None:
-    """The `collate_fn` of a Loader with these options. `pads` makes `collate` the default."""
+    """The `collate_fn` of a Loader with these options. `pads` makes `collate` the default.
+
+    A function of the program's own does its own packing.
+    """
     if transform is not None and not callable(transform):
         raise SettingError(f"transform must be a function of a batch, got {transform!r}")
     if isinstance(collate_fn, Finisher) and collate_fn == Finisher(
-        collate_fn.collate_fn, pad_values, transform
+        inner := collate_fn.collate_fn, pad_values, transform, packing if inner is collate else None
     ):
-        return collate_fn  # A trainer has read all three from a Loader, to build another.
-    if collate_fn is None and is_batched and (pads or pad_values):
+        return collate_fn  # A trainer has read all these from a Loader, to build another.
+    if collate_fn is None and is_batched and (pads or pad_values or packing):
         collate_fn = collate
+    packing = packing if collate_fn is collate else None
     if pad_values and collate_fn is not collate:
         raise SettingError("pad_values is for fastio.collate; another collate_fn does its own")
-    if not pad_values and transform is None:
+    if not pad_values and transform is None and not packing:
         return collate_fn
     default_fn = default_collate if is_batched else default_convert
-    return Finisher(collate_fn or default_fn, pad_values and dict(pad_values), transform)
+    return Finisher(collate_fn or default_fn, pad_values and dict(pad_values), transform, packing)
 
 
 def _repadded(batch: Batch, pad_values: Mapping[str, float]) -> dict[str, Any]:

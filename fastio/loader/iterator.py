@@ -52,9 +52,11 @@ class Stats:
         for stage, seconds in facts.stage_seconds.items():
             self.stage_seconds[stage] = self.stage_seconds.get(stage, 0.0) + seconds
         if budget:
+            # Tokens are counted before planning, so only a single row can overfill a pack.
+            token_rows = 1 if budget.packs else facts.rows
             sizes = (
                 (facts.padded_seconds, budget.max_batch_length),
-                (facts.rows * facts.longest_tokens, budget.max_batch_tokens),
+                (token_rows * facts.longest_tokens, budget.max_batch_tokens),
                 (facts.padded_seconds * facts.longest_tokens, budget.max_batch_cost),
             )
             self.budget_overruns += any(most and size > most * (1 + 1e-9) for size, most in sizes)

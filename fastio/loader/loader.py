@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any, Literal
 
 import torch
@@ -24,6 +24,7 @@ from fastio.loader.iterator import LoaderIterator, PassObserver, Stats, planned_
 from fastio.loader.mix import Mix
 from fastio.loader.mix.cursor import MixCursor
 from fastio.loader.order import Order
+from fastio.loader.packing import packing_of
 from fastio.loader.result import Result
 from fastio.loader.sampling import Lengths, PlanOptions, plan_batches
 from fastio.loader.stamping import StampedBatches
@@ -37,7 +38,7 @@ class _Default(int):
 
 
 _ONE, _ZERO, _TWO_GIB = _Default(1), _Default(0), _Default(2 << 30)
-_FIXED_OPTIONS = {"pad_values", "transform", "threads", "backend", "lens_on_host"}
+_FIXED_OPTIONS = {"pad_values", "transform", "threads", "backend", "lens_on_host", "pack"}
 _FIXED_OPTIONS |= {*vars(PlanOptions()), *vars(ShapeOptions())}
 
 
@@ -56,7 +57,9 @@ class Loader(DataLoader[Any]):
         max_batch_length: Budget on rows x longest of `lengths`.
         max_batch_tokens: Budget on rows x longest token sequence.
         max_batch_cost: Budget on rows x longest clip x longest token sequence, for transducers.
-        bucket: Whether to group similar lengths; by default when shuffling or given a budget.
+        pack: Lays the rows' tokens end to end, as `[1, total]`, with `position_ids`. The budget on
+            tokens, or on `lengths`, then bounds their sum.
+        bucket: Whether to group rows by length; by default when shuffling or given a budget.
         weights: `[N]`; an epoch draws rows in proportion to them.
         balance: `"speaker"`, `"language"`, `"source"` (a ConcatDataset's members) or another
             column, for equal shares of an epoch; or `{column: shares}`, with a dict of shares or
@@ -103,6 +106,7 @@ class Loader(DataLoader[Any]):
         max_batch_length: float | None = None,
         max_batch_tokens: float | None = None,
         max_batch_cost: float | None = None,
+        pack: bool = False,
         bucket: bool | None = None,
         weights: ArrayLike | None = None,
         balance: Balance | None = None,
@@ -132,7 +136,9 @@ class Loader(DataLoader[Any]):
             dataset, shuffle = dataset.as_dataset(), shuffle is None or shuffle
         speech = SpeechView.of(dataset)
         given_sampler = sampler if batch_sampler is None else batch_sampler
-        speech = speech and speech.for_loading(shapes)
+        # A pack is padded as a whole, so its rows are not.
+        row_shapes = replace(shapes, pad_to_tokens=None) if pack else shapes
+        speech = speech and speech.for_loading(row_shapes)
         options = PlanOptions(
             max_batch_seconds=max_batch_seconds,
             lengths=lengths,
@@ -165,8 +171,16 @@ class Loader(DataLoader[Any]):
         checked_integer("max_prefetch_bytes", max_prefetch_bytes, minimum=1)
         if speech:
             speech.refuse_idle_pad_values([*(pad_values or ())])
+        packing = packing_of(speech, options, shapes, pad_values, collate_fn) if pack else None
         self._backend = choose_backend(
-            backend, speech, shapes, collate_fn, pad_values, transform, threads=self._uses_threads
+            backend,
+            speech,
+            row_shapes,
+            collate_fn,
+            pad_values,
+            transform,
+            threads=self._uses_threads,
+            packing=packing,
         )
 
         planned, options = plan_batches(
@@ -178,11 +192,14 @@ class Loader(DataLoader[Any]):
             drop_last=drop_last,
             generator=generator,
             given_sampler=given_sampler,
+            pack=bool(pack),
         )
         is_batched = planned is not None or batch_size is not None or batch_sampler is not None
         pads = speech is not None or lengths is not None
-        if (self._backend or shapes.given()) and not is_batched:
-            raise SettingError("a back end and shaping are for batches, but batch_size is None")
+        if (self._backend or shapes.given() or pack) and not is_batched:
+            raise SettingError(
+                "a back end, pack and shaping are for batches, but batch_size is None"
+            )
         newer_options: dict[str, Any] = {} if in_order else {"in_order": False}  # torch 2.6 on
         super().__init__(
             dataset if speech is None else _for_stock_loaders(speech),
@@ -191,7 +208,9 @@ class Loader(DataLoader[Any]):
             sampler,
             batch_sampler if planned is None else planned,
             num_workers,
-            finishing(collate_fn, pad_values, transform, is_batched=is_batched, pads=pads),
+            finishing(
+                collate_fn, pad_values, transform, is_batched=is_batched, pads=pads, packing=packing
+            ),
             pin_memory or devices.is_gpu(device),
             drop_last and planned is None,
             timeout,
@@ -206,6 +225,7 @@ class Loader(DataLoader[Any]):
 
         # A trainer may rebuild a loader from the attributes that are named after its arguments.
         vars(self).update(vars(options), **vars(shapes))
+        self.pack = pack
         self.pad_values = pad_values
         self.transform = transform
         self.device = device

@@ -79,6 +79,7 @@ def plan_batches(
     drop_last: bool,
     generator: torch.Generator | None,
     given_sampler: Any,
+    pack: bool,
 ) -> tuple[BucketSampler | None, PlanOptions]:
     """The sampler, if fastio is to plan, and the options with any lengths worked out."""
     is_own = getattr(given_sampler, "planned_with", None) == options.outline()
@@ -101,7 +102,9 @@ def plan_batches(
     else:
         if options.lengths is not None:
             options = replace(options, lengths=_given_lengths(dataset, options.lengths))
-        sampler = _make_sampler(dataset, speech, options, batch_size, shuffle, drop_last, generator)
+        sampler = _make_sampler(
+            dataset, speech, options, batch_size, shuffle, drop_last, generator, pack
+        )
         sampler.planned_with = options.outline()
         return sampler, options
     return None, options
@@ -124,10 +127,12 @@ def _make_sampler(
     shuffle: bool,
     drop_last: bool,
     generator: torch.Generator | None,
+    pack: bool,
 ) -> PlannedSampler:
     if options.seed is not None and generator is not None:
         raise SettingError("seed and generator both choose the order; pass one")
-    bucket = (shuffle or options.has_budget) if options.bucket is None else options.bucket
+    if (bucket := options.bucket) is None:
+        bucket = (shuffle and not pack) or options.has_budget
     if options.lengths is not None and options.max_batch_seconds is not None:
         raise SettingError("lengths have no known unit; use max_batch_length with them")
     if options.lengths is None and options.max_batch_length is not None:
@@ -160,6 +165,7 @@ def _make_sampler(
         shuffle=shuffle,
         max_batch_tokens=options.max_batch_tokens,
         max_batch_cost=options.max_batch_cost,
+        pack=pack,
         bucket=bucket,
         drop_last=drop_last,
         uneven=options.uneven,

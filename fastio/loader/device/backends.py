@@ -17,6 +17,7 @@ from fastio.augment.spec_augment import SpecAugment
 from fastio.augment.torch_masks import Masks
 from fastio.dataset.build import BatchBuilder
 from fastio.dataset.collation import collate, finishing
+from fastio.dataset.packing import Packing
 from fastio.dataset.speech_view import SpeechView
 from fastio.errors import SettingError
 from fastio.features import Features, dali
@@ -49,6 +50,7 @@ def choose_backend(
     transform: Callable[[Any], Any] | None,
     *,
     threads: bool,
+    packing: Packing | None,
 ) -> "Backend | None":
     """None for the native one. It also refuses a `shape` that the other arguments would undo."""
     if name not in BACKENDS:
@@ -57,7 +59,7 @@ def choose_backend(
         return None
     if speech is None or speech.makes_own_items:
         raise SettingError(f"{asked[0]} needs the items of a SpeechDataset as it makes them")
-    own_fn = finishing(None, pad_values, transform, is_batched=True, pads=True)
+    own_fn = finishing(None, pad_values, transform, is_batched=True, pads=True, packing=packing)
     # A trainer builds a Loader anew from another's attributes, its collate_fn among them.
     if collate_fn not in (None, collate, own_fn):
         raise SettingError(f"{asked[0]} does not go with a collate_fn; use transform=")
@@ -67,13 +69,19 @@ def choose_backend(
         raise SettingError(
             f"backend={name!r} needs batches that threads build, not worker processes"
         )
-    return Backend(name, speech, own_fn, dict(pad_values or {}))
+    return Backend(name, speech, own_fn, dict(pad_values or {}), packing)
 
 
 class Backend:
     def __init__(
-        self, name: str, speech: SpeechView, collate_fn: Any, pad_values: Mapping[str, float]
+        self,
+        name: str,
+        speech: SpeechView,
+        collate_fn: Any,
+        pad_values: Mapping[str, float],
+        packing: Packing | None,
     ) -> None:
+        self._packing = packing
         self._name, self._collate_fn, self._pad_values = name, collate_fn, pad_values
         outputs = speech.sources[0].declared
         if len(outputs.rates) > 1 or outputs.reference:
@@ -120,6 +128,8 @@ class Backend:
         later = {*self._features, *self._waveform_keys}
         pad_values = {k: value for k, value in self._pad_values.items() if k not in later}
         batch = collate(items, pad_values=pad_values)
+        if self._packing:
+            batch = self._packing(batch, items)
         waveforms, lengths = batch.pop(WAVEFORM), batch.pop(f"{WAVEFORM}_lens")
         counts = {
             key: frame_counts(each, lengths.numpy())[0] for key, each in self._features.items()
