@@ -19,6 +19,8 @@ class PassObserver(Protocol):
 
     end_of_dataloader: bool
     """Set before each batch is delivered: whether it is the pass's last."""
+    is_substitute: bool
+    """And whether it stands in for a batch of nothing but bad rows."""
 
     def running(self, plan: EpochPlan, world_size: int) -> AbstractContextManager[None]: ...
 
@@ -138,9 +140,10 @@ def planned_pass(
                     cursor.deliver(this_pass)
                     is_last = this_pass.delivered == this_pass.batch_count
                     stats.repeated_rows += plan.repeated_rows if is_last else 0
+                    facts = result.facts
                     if observer:
                         observer.end_of_dataloader = is_last
-                    facts = result.facts
+                        observer.is_substitute = bool(facts and facts.substitutes)
                     is_left_out = bool(facts and facts.skipped_rows and not facts.rows)
                     this_pass.left_out += is_left_out
                     yield result
