@@ -11,11 +11,13 @@ from numpy.typing import NDArray
 from torch.utils.data import default_collate, default_convert
 
 from fastio import _core
+from fastio.dataset.clip_lists import clip_forms, collate_clips
 from fastio.dataset.items import MARK, Item, SpeechItems, specially_padded_keys
 from fastio.dataset.packing import Packing
 from fastio.errors import SettingError
 from fastio.pipeline import Batch, Padding
 from fastio.pipeline.batch import IGNORED_LABEL
+from fastio.pipeline.outputs import CLIP_COUNTS
 from fastio.pipeline.pipeline import integer_tensor
 
 _NUMBERS = (int, float, Number, np.number, np.bool_)  # The first two are the quickest to check.
@@ -126,6 +128,9 @@ def _collate_values(values: Sequence[Any], pad_values: Mapping[str, float], key:
 
 def _collate_dicts(items: Sequence[Any], pad_values: Mapping[str, float]) -> dict[str, Any]:
     first = items[0]
+    if any(CLIP_COUNTS in item for item in items) and (forms := clip_forms(items)):
+        of_clips, rest = collate_clips(items, forms, pad_values, _pad_arrays)
+        return of_clips | _collate_dicts(rest, pad_values)
     for item in items:
         if item.keys() != first.keys():
             raise SettingError(f"items differ in their keys: {list(first)} and {list(item)}")
