@@ -19,6 +19,7 @@ from fastio.audio.part import Part
 from fastio.augment.base import check_count, check_number
 from fastio.augment.levels import MAX_DB
 from fastio.corpus import Corpus
+from fastio.corpus.table.clip_lists import with_clips
 from fastio.corpus.table.strings import Strings
 from fastio.errors import AudioError, SettingError
 from fastio.limits import Limits
@@ -61,6 +62,9 @@ def trimmed(
 
     Those rows must stay bad even if they can be read later, since they would come untrimmed.
     """
+    if corpus.table.clip_lists is not None:
+        clips, unreadable = trimmed(corpus.clips, trim, sample_rate, limits)
+        return corpus.with_table(with_clips(corpus.table, clips.table)), unreadable
     if corpus.table.parts is not None:
         raise SettingError(
             "TrimSilence needs rows that are plain spans of one file, not joined or transformed "

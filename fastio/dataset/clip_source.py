@@ -11,13 +11,15 @@ import numpy as np
 from numpy.typing import NDArray
 from torch.utils.data import get_worker_info
 
+from fastio._core import random_bits
 from fastio.audio.part import Part
 from fastio.augment.trimming import trimmed
 from fastio.cache.options import CacheArgument
 from fastio.corpus import Corpus
 from fastio.corpus.store import opening
 from fastio.corpus.table import placement
-from fastio.corpus.table.table import Table
+from fastio.corpus.table.clip_lists import clip_counts, clip_numbers, reduce_by_row
+from fastio.corpus.table.table import Parts, Table
 from fastio.dataset.arguments import first_clips_rate, refuse_long_clips
 from fastio.dataset.references import (
     Groups,
@@ -37,10 +39,23 @@ from fastio.pipeline.outputs import UNKNOWN_RATE
 from fastio.storage.sources import Source, Sources
 
 _SAMPLED_ROWS = 8
+_CLIP_STREAM = -6
+_UNUSED_RATE = 16_000
+"""That of a dataset that loads no audio."""
+
+
+def _clip_keys(random_keys: list[int], counts: list[int]) -> list[int]:
+    """A row's first clip draws as an ordinary row would."""
+    return [
+        random_bits(random_bits(key, _CLIP_STREAM), place) if place else key
+        for key, count in zip(random_keys, counts, strict=True)
+        for place in range(count)
+    ]
 
 
 def open_sources(corpus: Corpus, read_ahead: int | None, limits: Limits) -> Sources:
-    rows = corpus.table.pick_parts(range(0, len(corpus), -(-len(corpus) // _SAMPLED_ROWS)))
+    clips = corpus.clips
+    rows = clips.table.pick_parts(range(0, len(clips), -(-len(clips) // _SAMPLED_ROWS) or 1))
     return Sources(read_ahead, [parts[0].source for parts in rows], limits)
 
 
@@ -74,7 +89,10 @@ class ClipSource:
         if self._recipe is None:
             outputs = self.declared
             if outputs.rates == (UNKNOWN_RATE,):
-                outputs = outputs.at_rate(first_clips_rate(self.corpus, self.limits))
+                clips = self.corpus.clips
+                is_needed = len(clips) and outputs.loads_audio
+                rate = first_clips_rate(clips, self.limits) if is_needed else _UNUSED_RATE
+                outputs = outputs.at_rate(rate)
             cache = self.cache.serving(outputs) if self.cache else None
             self._recipe = Recipe(outputs, self.sources, cache, self.limits)
         return self._recipe
@@ -122,14 +140,30 @@ class ClipSource:
                 _ = source.recipe
 
     def padded_seconds(self, rows: Rows | None = None) -> NDArray[np.float64]:
-        """The most that each row, or each of `rows`, takes up in a batch, without its reference."""
-        outputs, count = self.declared, len(self.corpus if rows is None else rows)
+        """The most that each row, or each of `rows`, takes up in a batch, without its reference.
+
+        Where rows list their clips, it is what the longest of a row's takes up.
+        """
+        if (lists := self._lists) is None:
+            return self._padded_seconds(self.corpus, rows)
+        numbers = None if rows is None else clip_numbers(lists, rows)
+        seconds = self._padded_seconds(self.corpus.clips, numbers)
+        return reduce_by_row(np.maximum, seconds, self.clip_counts(rows))
+
+    def clip_counts(self, rows: Rows | None = None) -> Rows:
+        """How many clips each row, or each of `rows`, has."""
+        if (lists := self._lists) is None:
+            return np.ones(len(self.corpus if rows is None else rows), np.int64)
+        return clip_counts(lists, rows)
+
+    def _padded_seconds(self, corpus: Corpus, rows: Rows | None) -> NDArray[np.float64]:
+        outputs, count = self.declared, len(corpus if rows is None else rows)
         if outputs.fixed_seconds:
             return np.full(count, outputs.fixed_seconds)
         longest = outputs.segment.samples / self.outputs.rates[0] if outputs.segment else np.inf
         if outputs.segment and outputs.segment.is_filled:
             return np.full(count, longest)
-        durations = self.corpus.durations if rows is None else self.corpus.durations_of(rows)
+        durations = corpus.durations if rows is None else corpus.durations_of(rows)
         if outputs.segment or outputs.chain.longest_stretch != 1:
             durations = np.minimum(durations * outputs.chain.longest_stretch, longest)
         # Unreadable rows go among typical ones, where each takes one row from a batch.
@@ -139,6 +173,13 @@ class ClipSource:
         return np.where(
             is_known, durations, np.median(durations[is_known]) if is_known.any() else 1
         )
+
+    def of_clips(self) -> "ClipSource":
+        """Where rows list their clips, a twin that has just the audio of each clip as a row."""
+        if self._lists is None:
+            return self
+        declared = replace(self.declared, tokens=None, labels=(), extras={}, lists_clips=False)
+        return replace(self, corpus=self.corpus.clips, declared=declared, tokens=None)
 
     def without_features(self) -> "ClipSource":
         """A twin for a back end that computes the features itself."""
@@ -167,10 +208,11 @@ class ClipSource:
                     extras[position] = self.read_extras(row)
                 except (AudioError, CorpusError, TextError) as error:
                     errors[position] = copy.copy(error)  # Without its traceback, and so this frame.
-        return Clips(
+        lists = self._lists
+        clips = Clips(
             [self.recipe] * count,
             listed.parts,
-            self.cache.keys_of(rows) if self.cache else [None] * count,
+            self.cache.keys_of(rows) if self.cache and lists is None else [None] * count,
             random_keys,
             errors,
             rows,
@@ -182,13 +224,37 @@ class ClipSource:
             extras,
             self._reference_clips(rows, random_keys, groups, redraws) if self.references else None,
         )
+        return clips if lists is None else self._with_listed(clips, lists)
+
+    def _with_listed(self, clips: Clips, lists: Parts) -> Clips:
+        spans = list(map(lists.of_row, clips.rows))
+        numbers = [number for span in spans for number in span]
+        counts, count = list(map(len, spans)), len(numbers)
+        parts = lists.clips.pick_parts(numbers)
+        causes = [self.unreadable.get(each[0]) for each in parts] if self.unreadable else None
+        listed = Clips(
+            [self.recipe] * count,
+            parts,
+            self.cache.keys_of(numbers) if self.cache else [None] * count,
+            _clip_keys(clips.random_keys, counts),
+            [AudioError(cause) if cause else None for cause in causes or [None] * count],
+            numbers,
+            [""] * count,
+            [""] * count,
+            [-1] * count,
+            [-1] * count,
+            [None] * count,
+            [None] * count,
+        )
+        return clips._replace(listed=listed, clip_counts=counts)
 
     def read_extras(self, row: int) -> dict[str, Any]:
         """The row's extra values. Raises a CorpusError if it lacks one."""
         values = {name: self.corpus.extra_values(name, [row])[0] for name in self.declared.extras}
         for name, value in values.items():
             if value is None:
-                raise CorpusError(f"{self.corpus[row].path}: its row has no value for {name!r}")
+                where = self.corpus[row].path or self.corpus[row].id
+                raise CorpusError(f"{where}: its row has no value for {name!r}")
         return values
 
     def has_label_files(self, rows: list[int]) -> bool:
@@ -222,12 +288,18 @@ class ClipSource:
             self.sources.expect("all", everything, start=False)
 
     @cached_property
+    def _lists(self) -> Parts | None:
+        return self.corpus.table.clip_lists
+
+    @cached_property
     def _table(self) -> Table:
-        return self.corpus.table
+        """With each row's own part, even if it lists its clips."""
+        table = self.corpus.table
+        return table if table.clip_lists is None else replace(table, clip_lists=None)
 
     @cached_property
     def fetches_blocks(self) -> bool:
-        return placement.fetches_blocks(self.corpus.table)
+        return placement.fetches_blocks(self.corpus.clips.table)
 
     @cached_property
     def _fits_a_window(self) -> bool:
@@ -240,6 +312,10 @@ class ClipSource:
         return [part.source for part in self._uncached_parts(rows().tolist())]
 
     def _uncached_parts(self, rows: list[int]) -> list[Part]:
+        if not self.declared.loads_audio:
+            return []
+        if (lists := self._lists) is not None:
+            rows = [number for row in rows for number in lists.of_row(row)]
         if rows and self.cache and (served := self.recipe.cache):
             if served.is_only_source:
                 return []
@@ -247,7 +323,7 @@ class ClipSource:
                 self.cache.stores.refresh()  # Another rank may have stored them.
             is_cached = self.cache.has_rows(served.settings, rows).tolist()
             rows = [row for row, cached in zip(rows, is_cached, strict=True) if not cached]
-        return [part for parts in self.corpus.table.pick_parts(rows) for part in parts]
+        return [part for parts in self.corpus.clips.table.pick_parts(rows) for part in parts]
 
     def release_buffers(self) -> None:
         """Frees spare memory, stops reading ahead, and flushes the cache to its disk."""

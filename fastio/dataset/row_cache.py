@@ -53,6 +53,9 @@ class RowCache:
 
     @classmethod
     def open(cls, corpus: Corpus, cache: CacheArgument) -> "RowCache | None":
+        """Its rows are those of `corpus.clips`."""
+        if not len(corpus := corpus.clips):
+            return None
         if precomputed := precomputed_rows(corpus.table):
             catalogue, rows = precomputed
             if cache is not None:

@@ -229,8 +229,6 @@ def test_what_to_pass_in_place_of_a_folder():
     "document",
     [
         {"talks": {"t1": {"media": ["a0.wav"], "turns": [{"said": "One two"}]}}},
-        [{"messages": [{"role": "user", "content": [{"audio": "a0.wav"}]}]}],
-        [{"audio": ["a0.wav", "a1.wav"], "text": "One two"}],
         [{"path": "a0.wav", "text": {"en": "One two"}}],
         [{"path": "a0.wav", "labels": {"said": "One two"}}],
         {"a0": "One two", "a1": "Three four"},

@@ -8,6 +8,7 @@ from fastio.corpus.discover.files import is_audio_name
 from fastio.corpus.formats.format import Format, Preview, one_by_one
 from fastio.corpus.formats.nemo_tarred import TarredSet
 from fastio.corpus.interpret import roles
+from fastio.corpus.interpret.clip_lists import LIST_COLUMNS
 from fastio.corpus.interpret.row_fields import read_named_fields
 from fastio.corpus.parse import json_files
 from fastio.corpus.parse.chunks import Chunk, Options
@@ -22,6 +23,9 @@ def lists_audio(file: Preview) -> bool:
     keys = re.findall(r'"(\w+)"\s*:', head)
     has_path = "path" in roles.assign(keys, None, file.options.columns)
     names_audio = any(map(is_audio_name, re.findall(r':\s*"([^"]+)"', head)))
+    lists_clips = '"role"' in head or '"from"' in head or not set(LIST_COLUMNS).isdisjoint(keys)
+    if lists_clips and any(map(is_audio_name, re.findall(r'([^"<>]+)["<]', head))):
+        return True
     return names_audio and (has_path or json_files.is_json_lines(head))
 
 

@@ -32,7 +32,9 @@ from fastio.corpus.interpret.cells import (
     read_numbers,
     read_strings,
 )
+from fastio.corpus.interpret.clip_lists import listed_clips
 from fastio.corpus.interpret.finishing import noting_missing_audio, with_distinct_ids
+from fastio.corpus.interpret.listing_rows import GrowingLists
 from fastio.corpus.interpret.row_fields import drop_skipped_rows, unpack_audio_objects
 from fastio.corpus.interpret.segments import with_first_segments
 from fastio.corpus.notices import warn
@@ -60,7 +62,12 @@ def build_table(
     builder = _Builder(options)
     for chunk in chunks:
         builder.add(chunk)
-    table = with_first_segments(builder.finish(name, numberings), name)
+    table = builder.finish(name, numberings)
+    if (lists := table.clip_lists) is None:
+        table = with_first_segments(table, name)
+    else:
+        clips = with_first_segments(lists.clips, name)
+        table = replace(table, clip_lists=replace(lists, clips=clips))
     builder.check_transcripts(name)
     return with_distinct_ids(noting_missing_audio(table, name, options))
 
@@ -92,9 +99,13 @@ class _Builder:
         self._options = options
         self._finder = ClipFinder(options.audio_root)
         self._channel_is_extra: bool | None = None
-        self._count = 0
+        self._count = self._clip_count = 0
+        """They differ once a row lists its clips. The columns of audio are then the clips'."""
+        self._lists = GrowingLists()
+        self._paths = GrowingStrings()
         self._strings: dict[str, GrowingStrings] = defaultdict(GrowingStrings)
         self._numbers = {name: _GrowingNumbers(value) for name, value in ABSENT.items()}
+        self._lacks_text = _GrowingNumbers(ABSENT["lacks_text"])
         self._origins: dict[Root | Origin, int] = {}
         self._label_places = {kind: {"": 0} for kind in _KINDS_OF_LABEL}
         self._labels = {kind: _GrowingNumbers(np.int32(0)) for kind in _KINDS_OF_LABEL}
@@ -114,11 +125,17 @@ class _Builder:
         if not len(chunk):
             return
         roles = column_roles.assign(chunk.columns, chunk.roles, self._options.columns)
+        listed = listed_clips(chunk, roles, self._options)
         for role in {"offset", "end", "duration"} & set(roles) - set(self._options.columns):
             if holds_lists(chunk.columns[roles[role]]):  # Such as the durations of phones.
                 del roles[role]
         self._add_labels(chunk, roles)
-        self._add_audio(chunk, roles)
+        if listed is None:
+            self._add_audio(chunk, roles)
+        else:
+            self._lists.add(self._count, chunk, roles, listed.counts)
+            if len(listed.clips):
+                self._add_audio(listed.clips, dict(listed.clips.roles or {}))
         self._add_other_columns(chunk, roles)
         self._count += len(chunk)
 
@@ -134,8 +151,8 @@ class _Builder:
     def _add_audio(self, chunk: Chunk, roles: dict[str, str]) -> None:
         paths, origins, positions = self._with_origins(self._read_paths(chunk, roles), chunk)
         numbers = np.array([self._origins.setdefault(each, len(self._origins)) for each in origins])
-        self._numbers["root"].extend(self._count, numbers[positions])
-        self._add_strings("path", paths)
+        self._numbers["root"].extend(self._clip_count, numbers[positions])
+        self._paths.extend(paths)
         named = (
             spans.span_columns(chunk, roles, self._options) if chunk.spans_may_be_origins else {}
         )
@@ -148,18 +165,18 @@ class _Builder:
             )
         if chunk.spans_may_be_origins:
             roles.update(spans.end_of_offset(chunk, roles, self._options))
-            if not self._count:
+            if not self._clip_count:
                 spans.refuse_unnamed_spans(chunk, roles, self._options)
         offsets, durations, in_samples = spans.read_spans(chunk, roles)
-        self._numbers["offset"].extend(self._count, offsets)
-        self._numbers["duration"].extend(self._count, durations)
+        self._numbers["offset"].extend(self._clip_count, offsets)
+        self._numbers["duration"].extend(self._clip_count, durations)
         if "seconds" in roles:
             whole = np.array(chunk.columns[roles["seconds"]], np.float64)
             rest = np.maximum(whole - np.nan_to_num(offsets), 0)
             is_needed = np.isnan(durations) & (not in_samples)
-            self._numbers["seconds"].extend(self._count, np.where(is_needed, rest, np.nan))
+            self._numbers["seconds"].extend(self._clip_count, np.where(is_needed, rest, np.nan))
         if in_samples:
-            self._numbers["in_samples"].extend(self._count, np.ones(len(chunk)))
+            self._numbers["in_samples"].extend(self._clip_count, np.ones(len(chunk)))
         if "channel" in roles and self._names_shows(chunk, roles["channel"]):
             del roles["channel"]
         if "channel" in roles:
@@ -167,17 +184,18 @@ class _Builder:
         for name in ("start_byte", "size_bytes", "in_samples", "first_channel", *PLAYBACK):
             if name in roles and not (in_samples and name == "in_samples"):
                 values = [ABSENT[name] if v is None else v for v in chunk.columns[roles[name]]]
-                self._numbers[name].extend(self._count, np.array(values))
+                self._numbers[name].extend(self._clip_count, np.array(values))
         if "parts" in roles:
             self._add_parts(chunk, as_list(chunk.columns[roles["parts"]]))
         if chunk.sample_rate is not None:
             self._sample_rates.add(chunk.sample_rate)
+        self._clip_count += len(chunk)
 
     def _add_parts(self, chunk: Chunk, cells: list[Any]) -> None:
         counts = np.array([len(cell or ()) for cell in cells])
         if not (clips := [clip for cell in cells for clip in cell or ()]):
             return
-        self._part_counts.extend(self._count, counts)
+        self._part_counts.extend(self._clip_count, counts)
         rows = np.repeat(np.arange(len(cells)), counts)
         names = {name: name for clip in clips for name in clip}
         self._clips = self._clips or _Builder(replace(self._options, columns={}))
@@ -198,7 +216,7 @@ class _Builder:
             self._add_strings("text", texts := read_strings(chunk, roles["text"]))
             # Only a format with types can tell an empty transcript from an unfilled cell.
             lacks_text = absent(chunk, roles["text"]) if chunk.typed else np.diff(texts.bounds) == 0
-        self._numbers["lacks_text"].extend(self._count, lacks_text)
+        self._lacks_text.extend(self._count, lacks_text)
         self._rows_with_text += len(chunk) - int(lacks_text.sum())
         if "id" in roles:
             self._add_strings("id", read_strings(chunk, roles["id"]))
@@ -275,7 +293,7 @@ class _Builder:
                 "not the channel, pass columns={'channel': None}"
             )
             raise bad_cell(chunk, name, int(wrong[0]), problem)
-        self._numbers["channel"].extend(self._count, np.nan_to_num(channels, nan=-1))
+        self._numbers["channel"].extend(self._clip_count, np.nan_to_num(channels, nan=-1))
 
     def finish(self, name: str, numberings: Numberings) -> Table:
         count = self._count
@@ -283,29 +301,44 @@ class _Builder:
             marked = f" but {self._skipped_rows} marked to be skipped" if self._skipped_rows else ""
             raise CorpusError(f"{name} has no rows{marked}")
         self._check_columns(name)
-        finished = {name: column.finish(count) for name, column in self._numbers.items()}
-        paths, roots, finished["root"] = self._finder.locate(
-            self._strings["path"].finish(count),
-            list(self._origins),
-            finished["root"],
-        )
+        clips = self._finish_clips(name)
+        table = self._lists.rows_of(clips, count) if self._lists else clips
+        lacks_text = self._lacks_text.finish(count)
         labels = {kind: self._finish_labels(kind, numberings.get(kind)) for kind in _KINDS_OF_LABEL}
         for kind, column in labels.items():
             if column is None and numberings.get(kind) is not None:
                 raise SettingError(f"{kind}_map was given, but {name} names no {kind}s")
         uses = tuple(ColumnUse(*use, sample) for use, sample in self._uses.items())
-        table = Table(
-            paths=paths,
+        return replace(
+            table,
             texts=self._strings["text"].finish(count),
             ids=self._strings["id"].finish(count) if "id" in self._strings else None,
-            numbers={name: values for name, values in finished.items() if values is not None},
-            roots=roots,
+            numbers={**table.numbers, **({} if lacks_text is None else {"lacks_text": lacks_text})},
             speakers=labels["speaker"],
             languages=labels["language"],
             extras={name: extra.finish(count) for name, extra in self._extras.items()},
+            provenance=Provenance(uses, self._skipped_rows),
+        )
+
+    def _finish_clips(self, name: str) -> Table:
+        """Just the columns of the audio."""
+        count = self._clip_count
+        finished = {name: column.finish(count) for name, column in self._numbers.items()}
+        paths, roots = self._paths.finish(count), (Root("", ""),)
+        if count:
+            found = self._finder.locate(paths, list(self._origins), finished["root"])
+            paths, roots, finished["root"] = found
+        table = Table(
+            paths=paths,
+            texts=Strings.blank(count),
+            ids=None,
+            numbers={name: values for name, values in finished.items() if values is not None},
+            roots=roots,
+            speakers=None,
+            languages=None,
+            extras={},
             parts=self._finish_parts(name),
             sample_rate=next(iter(self._sample_rates)) if len(self._sample_rates) == 1 else None,
-            provenance=Provenance(uses, self._skipped_rows),
         )
         table = with_fetchers(table)
         if "in_samples" in table.numbers:
@@ -313,7 +346,7 @@ class _Builder:
         return table
 
     def _finish_parts(self, name: str) -> Parts | None:
-        counts = self._part_counts.finish(self._count)
+        counts = self._part_counts.finish(self._clip_count)
         if self._clips is None or counts is None:
             return None
         return Parts(self._clips.finish(name, {}), np.append(0, np.cumsum(counts)))
@@ -327,6 +360,8 @@ class _Builder:
                 )
 
     def check_transcripts(self, name: str) -> None:
+        if self._lists:  # Such rows are mostly read by a function that knows their columns.
+            return
         if 0 < self._rows_with_text < self._count:
             missing = self._count - self._rows_with_text
             warn(f"{name}: {missing} of {self._count} rows have no transcript")
@@ -356,7 +391,7 @@ def _no_path_column(chunk: Chunk) -> CorpusError:
     plain = [name for name in cells if any(isinstance(cell, str) for cell in cells[name])]
     nested = [name for name in cells if any(isinstance(c, list | dict) for c in cells[name])]
     names_files = any(is_audio_name(str(cell)) for name in plain for cell in cells[name])
-    remedy = "say which does with columns={'path': NAME}"
+    remedy = "say which does with columns={'path': NAME}, or that none does with {'path': None}"
     # In `{"a0": "Its text"}`, the keys are the rows.
     has_keys_as_rows = chunk.typed and all(map(is_clip_name, cells))
     if not names_files and (nested or not plain or has_keys_as_rows):

@@ -16,6 +16,8 @@ from fastio.storage.paths import is_file
 
 
 def with_distinct_ids(table: Table) -> Table:
+    if table.clip_lists is not None:
+        table = _naming_rows_without_clips(table)
     unnamed = np.ones(len(table), bool) if table.ids is None else np.diff(table.ids.bounds) == 0
     if not unnamed.any():
         return table
@@ -39,11 +41,21 @@ def with_distinct_ids(table: Table) -> Table:
     return replace(table, ids=Strings.of(ids))
 
 
+def _naming_rows_without_clips(table: Table) -> Table:
+    ids = table.ids or Strings.blank(len(table))
+    is_nameless = (np.diff(table.paths.bounds) == 0) & (np.diff(ids.bounds) == 0)
+    if not is_nameless.any():
+        return table
+    pairs = enumerate(zip(ids, is_nameless.tolist(), strict=True))
+    return replace(table, ids=Strings.of(f"row-{n}" if new else id_ for n, (id_, new) in pairs))
+
+
 def noting_missing_audio(table: Table, name: str, options: Options) -> Table:
     """The text alone is of use, so a manifest without its audio opens."""
-    if any(root.fetcher for root in table.roots):
+    clips = table.clip_lists.clips if table.clip_lists else table
+    if any(root.fetcher for root in clips.roots) or not len(clips):
         return table
-    paths = list(map(table.path, spread(range(len(table)))))
+    paths = list(map(clips.path, spread(range(len(clips)))))
     if any("://" in path or is_file(path) for path in paths):
         return table
     searched = f" or under {options.audio_root}" if options.audio_root else ""

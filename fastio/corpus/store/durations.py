@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from fastio._util.progress import progress_bar
 from fastio.corpus.store.columns import MappedArray
+from fastio.corpus.table.clip_lists import total_seconds
 from fastio.corpus.table.labels import place_names
 from fastio.corpus.table.table import Table
 from fastio.errors import CorpusError
@@ -22,6 +23,8 @@ def measure_durations(table: Table, limits: Limits) -> NDArray[np.float64]:
     """Seconds for every row; NaN where the audio cannot be read."""
     if (stored := stored_seconds(table)) is not None:
         return np.asarray(stored)
+    if table.clip_lists:
+        return total_seconds(table, measure_durations(table.clip_lists.clips, limits))
     stated = table.column("duration")
     durations = np.where(np.isnan(stated), table.column("seconds"), stated)
     rows = np.flatnonzero(np.isnan(durations))
