@@ -78,6 +78,13 @@ def test_gather_for_metrics_counts_each_row_once(seen, case):
         assert len(rank[case]["texts"]) == 2 * len(distinct_rows(case))
 
 
+def test_gather_for_metrics_leaves_out_substitutes(seen):
+    for rank in seen("accelerate.substitutes"):
+        assert sorted(rank["rows"]) == [row for row in ALL_ROWS if row % 5]
+        assert rank["scalars"] == rank["rows"]
+        assert len(set(rank["ids"])) == len(rank["ids"]) == len(rank["rows"])
+
+
 def test_accumulation_ends_with_the_epoch_and_the_schedule_with_training(seen):
     for rank in seen("accelerate.schedule"):
         syncs = rank["stock"]["syncs"]

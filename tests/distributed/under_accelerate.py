@@ -23,6 +23,19 @@ def run_table(job):
     return seen
 
 
+def run_substitutes(job):
+    """Batches of one row, so that each bad file needs a substitute."""
+    accelerator, seen = Accelerator(cpu=True), {"rows": [], "ids": [], "scalars": []}
+    missing = {"path": str(job.folder / "missing.wav")}
+    records = [each if row % 5 else each | missing for row, each in enumerate(job.records)]
+    loader = job.loader(job.dataset(records, on_error="skip"), batch_size=1)
+    for batch in accelerator.prepare(loader):
+        seen["rows"] += accelerator.gather_for_metrics(batch["index"]).tolist()
+        seen["ids"] += accelerator.gather_for_metrics(batch["ids"])
+        seen["scalars"] += accelerator.gather_for_metrics(batch["index"][0]).tolist()
+    return seen
+
+
 def run_schedule(job):
     """The usual script: it sizes its schedule before `prepare`, and accumulates gradients."""
     seen = {}
