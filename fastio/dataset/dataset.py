@@ -20,6 +20,7 @@ from fastio.corpus import Corpus
 from fastio.corpus.store.catalogue import precomputed_rows
 from fastio.dataset import arguments
 from fastio.dataset.build import BatchBuilder, TrainingRows, checked_rows, current_draw
+from fastio.dataset.clip_lists import refuse_unfit_outputs
 from fastio.dataset.clip_source import ClipSource, open_sources
 from fastio.dataset.items import Item
 from fastio.dataset.other_loaders import check_concatenations, is_under_a_loader
@@ -154,7 +155,7 @@ class SpeechDataset(Dataset[Item]):
             if header and (not isinstance(audio, Mapping) or audio == header["audio"]):
                 sample_rate = sample_rate or catalogue.sample_rate
             extra = dict(catalogue.header["extra"]) if extra is None else extra
-        audio = not named if audio is None else audio
+        audio = not named and len(corpus.clips) > 0 if audio is None else audio
         rates = arguments.sample_rates(named, audio, sample_rate, limits)
         rates = rates or (corpus.sample_rate or UNKNOWN_RATE,)
         waveforms = arguments.named_waveforms(audio, limits) or (
@@ -172,11 +173,13 @@ class SpeechDataset(Dataset[Item]):
             resampler=resampler,
             has_chosen_rate=rates != (UNKNOWN_RATE,),
             has_origin=origin,
+            lists_clips=corpus.table.clip_lists is not None,
         )
         outputs = arguments.with_segment(
             outputs, segment_samples, segment_start, segment_fill, frame_extras
         )
-        arguments.refuse_false_origins(corpus, outputs)
+        refuse_unfit_outputs(corpus, outputs, has_reference=reference is not None)
+        arguments.refuse_false_origins(corpus.clips, outputs)
         arguments.refuse_false_timestamps(corpus, chain)
         unreadable: Mapping[Part, str] = {}
         if chain.trim:
@@ -191,7 +194,7 @@ class SpeechDataset(Dataset[Item]):
             corpus, filters, tokenizer, on_error, reference
         )
         if not outputs.segment:
-            arguments.refuse_long_clips(corpus, named, chain.longest_stretch)
+            arguments.refuse_long_clips(corpus.clips, named, chain.longest_stretch)
         maps = {"speaker": corpus.table.speakers, "language": corpus.table.languages}
         outputs = replace(
             outputs,

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from fastio.cache.layout import TOKENIZER
 from fastio.corpus import Corpus
 from fastio.corpus.store.catalogue import precomputed_rows
+from fastio.dataset.clip_lists import bounded_seconds
 from fastio.dataset.references import Groups, Reference
 from fastio.dataset.stored_tokens import stored_tokens
 from fastio.dataset.tokens import Rows, Tokens, refuse_without_transcripts
@@ -106,7 +107,7 @@ def select_rows(
 
 def _measure(name: str, corpus: Corpus, tokens: Tokens | None, rows: Rows) -> NDArray[np.float64]:
     if tokens is None:
-        return corpus.durations_of(rows)
+        return bounded_seconds(corpus, rows, is_minimum=name.startswith("min"))
     counts = np.where(np.isin(rows, list(tokens.errors)), np.nan, tokens.counts_of(rows))
     with np.errstate(divide="ignore", invalid="ignore"):
         return counts / corpus.durations_of(rows) if name.endswith("per_second") else counts
