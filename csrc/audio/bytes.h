@@ -10,6 +10,7 @@
 #include <string>
 #include <string_view>
 
+#include "audio/partial_file.h"
 #include "audio/reader.h"
 #include "scratch.h"
 
@@ -42,12 +43,26 @@ class ByteSource {
   // Copies exactly `count` bytes, or throws.
   void read(int64_t position, int64_t count, uint8_t* out) const;
   // Null unless the bytes are in memory.
-  const uint8_t* data() const { return data_; }
+  const uint8_t* data() const { return partial_ ? nullptr : data_; }
   // Takes a file of less than `max_bytes` into memory, so that it is read from storage only once.
   void load_if_under(int64_t max_bytes);
 
+  // Null for an ordinary source, which has all its bytes.
+  PartialFile* partial() const { return partial_.get(); }
+  bool lacks_bytes() const { return partial_ && !partial_->is_whole(); }
+  // Naming a long range before it is read lets one request fetch it.
+  void require(ByteRange range) const {
+    if (partial_) partial_->require(range);
+  }
+  // How much to read for a buffer. Bytes that are only read ahead need not be held.
+  int64_t read_ahead(int64_t position, int64_t needed, int64_t wanted) const {
+    return partial_ ? std::min(std::max(partial_->held_from(position), needed), wanted) : wanted;
+  }
+
  private:
   ByteSource() = default;
+  void open_file(const AudioSource& source);
+  void read_stored(int64_t position, int64_t count, uint8_t* out) const;
 
   int descriptor_ = -1;
   const uint8_t* data_ = nullptr;
@@ -56,6 +71,7 @@ class ByteSource {
   std::string path_;
   std::optional<FileStamp> stamp_;
   std::unique_ptr<uint8_t[]> loaded_;
+  std::shared_ptr<PartialFile> partial_;
 };
 
 // Serves a header's many small reads from one system call.

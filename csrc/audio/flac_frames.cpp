@@ -58,7 +58,8 @@ const uint8_t* FrameDecoder::buffer_from(int64_t position, int64_t count) {
   const bool is_inside = position >= buffered_begin_ && position < buffered_end_;
   if (!is_inside || std::min(position + count, bytes_.size()) > buffered_end_) {
     const int64_t kept = is_inside ? buffered_end_ - position : 0;
-    const int64_t size = std::min(std::max(count, kept + read_bytes_), bytes_.size() - position);
+    const int64_t wanted = std::min(std::max(count, kept + read_bytes_), bytes_.size() - position);
+    const int64_t size = bytes_.read_ahead(position, kMaxHeaderBytes, wanted);
     grow(input, size + kInputPaddingBytes);
     if (kept) std::memmove(input.data(), &input[position - buffered_begin_], kept);
     bytes_.read(position + kept, size - kept, &input[kept]);
@@ -109,6 +110,7 @@ FrameFault FrameDecoder::parse(int64_t position, Frame& frame) {
       return FrameFault::kNone;
     }
     if (buffered_end_ == bytes_.size()) return FrameFault::kCutOff;
+    bytes_.require({position, buffered_end_ + 1});
     wanted = 2 * available;
   }
   return FrameFault::kMalformed;

@@ -19,10 +19,15 @@ namespace {
 constexpr double kKeptPointsPerSecond = 2;
 
 std::shared_ptr<const Scan> thinned(const Scan& scan, size_t stride) {
-  auto result = std::make_shared<Scan>(Scan{scan.facts, {}, scan.seconds});
+  auto result = std::make_shared<Scan>(Scan{scan.facts, {}, scan.seconds, scan.is_stated});
   result->points.reserve(scan.points.size() / stride + 1);
   for (size_t i = 0; i < scan.points.size(); i += stride) result->points.push_back(scan.points[i]);
   return result;
+}
+
+std::shared_ptr<const Scan> thinned_for_keeping(const Scan& scan) {
+  const double kept = std::max(scan.seconds, 1.0) * kKeptPointsPerSecond;
+  return thinned(scan, std::max(1.0, scan.points.size() / kept));
 }
 
 // When memory is full, every table loses half its points. Seeks then get slower by degrees, where
@@ -131,7 +136,17 @@ std::vector<SeekPoint>::const_iterator first_after(const std::vector<SeekPoint>&
 
 }  // namespace
 
-SeekTable::SeekTable(const ByteSource& bytes, const char* kind, const std::function<Scan()>& scan) {
+SeekTable::SeekTable(const ByteSource& bytes, const char* kind, const std::function<Scan()>& scan,
+                     const std::function<std::optional<Scan>()>& shortcut) {
+  if (PartialFile* const partial = bytes.partial()) {
+    if ((in_memory_ = partial->table(kind))) return;
+    std::optional<Scan> found = shortcut && bytes.lacks_bytes() ? shortcut() : std::nullopt;
+    if (!found) bytes.require({0, bytes.size()});
+    in_memory_ = found && found->is_stated ? std::make_shared<Scan>(std::move(*found))
+                                           : thinned_for_keeping(found ? *found : scan());
+    partial->set_table(kind, in_memory_);
+    return;
+  }
   if (!bytes.stamp() || bytes.size() < kMinKeptBytes) {
     in_memory_ = std::make_shared<Scan>(scan());
     return;
@@ -146,8 +161,7 @@ SeekTable::SeekTable(const ByteSource& bytes, const char* kind, const std::funct
   const bool may_keep = has_settled(stamp);
   in_memory_ = std::make_shared<Scan>(scan());
   if (!may_keep || in_memory_->seconds < kMinKeptSeconds) return;
-  const double stride = in_memory_->points.size() / (in_memory_->seconds * kKeptPointsPerSecond);
-  in_memory_ = thinned(*in_memory_, std::max(1.0, stride));
+  in_memory_ = thinned_for_keeping(*in_memory_);
   if (path.empty() || !SeekFile::write(path, stamp, *in_memory_))
     store.keep(key, stamp, *in_memory_);
 }

@@ -22,6 +22,8 @@ struct Scan {
   std::vector<int64_t> facts;     // what else the decoder learnt, such as the rate and the length
   std::vector<SeekPoint> points;  // ascending, and at least one
   double seconds;
+  // Worked out from headers. Before a span is read, its packets must be found to agree.
+  bool is_stated = false;
 };
 
 class SeekFile;
@@ -35,9 +37,12 @@ class SeekTable {
   static constexpr double kMinKeptSeconds = 60;
 
   // `kind` names the decoder and the version of its facts, as in "mp3-1". `scan` is called, before
-  // this returns, unless a table is kept for these very bytes.
-  SeekTable(const ByteSource& bytes, const char* kind, const std::function<Scan()>& scan);
+  // this returns, unless a table is kept for these very bytes. For a file that lacks bytes,
+  // `shortcut` may give the same without reading it all.
+  SeekTable(const ByteSource& bytes, const char* kind, const std::function<Scan()>& scan,
+            const std::function<std::optional<Scan>()>& shortcut = nullptr);
 
+  bool is_stated() const { return in_memory_ && in_memory_->is_stated; }
   const std::vector<int64_t>& facts() const;
   // The first point, if none lies at or before `sample`.
   SeekPoint at_or_before(int64_t sample) const;

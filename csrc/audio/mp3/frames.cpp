@@ -9,8 +9,8 @@ const uint8_t* BlockReader::load(int64_t position, int count) {
   constexpr int kLeastBytes = 4096;
   if (count > size() - position) return nullptr;
   const int64_t ahead = position + count <= horizon_ ? horizon_ - position : kLeastBytes;
-  const int64_t wanted =
-      std::min({std::max<int64_t>(ahead, count), kBlockBytes, size() - position});
+  const int64_t wanted = bytes_.read_ahead(
+      position, count, std::min({std::max<int64_t>(ahead, count), kBlockBytes, size() - position}));
   if (wanted > capacity_) {
     release();
     buffer_.reset(new uint8_t[wanted]);

@@ -31,6 +31,7 @@ struct Header {
   int size_bytes;
   int side_info_start;
   bool has_mid_side, has_intensity;
+  int kilobits;  // 0 in free format
 
   int payload_start() const { return side_info_start + side_info_bytes(format); }
 };
@@ -51,8 +52,12 @@ inline std::optional<Header> parse_header(const uint8_t* bytes, int free_bytes) 
   const int size =
       kilobits ? frame_samples(format) * 125 * kilobits / sample_rate(format) : free_bytes;
   const int checksum_bytes = bytes[1] & 1 ? 0 : 2;
-  const Header header{format, size + (bytes[2] >> 1 & 1), kHeaderBytes + checksum_bytes,
-                      (extension & 2) != 0, (extension & 1) != 0};
+  const Header header{format,
+                      size + (bytes[2] >> 1 & 1),
+                      kHeaderBytes + checksum_bytes,
+                      (extension & 2) != 0,
+                      (extension & 1) != 0,
+                      kilobits};
   if (header.size_bytes < header.payload_start()) return std::nullopt;
   return header;
 }

@@ -1,5 +1,6 @@
 #include "audio/mp3/scan.h"
 
+#include <cmath>
 #include <cstring>
 
 #include "error.h"
@@ -236,6 +237,42 @@ Scan scan_frames(BlockReader& blocks, int64_t first_frame_byte) {
   scan.facts = stream.to_facts();
   scan.seconds = double(stream.samples) / sample_rate(stream.format);
   return scan;
+}
+
+std::optional<Scan> stated_frames(BlockReader& blocks, int64_t first_frame_byte) {
+  const std::optional<Header> first = blocks.header_at(first_frame_byte, 0);
+  const auto tag = first ? read_info_tag(blocks, first_frame_byte, *first) : std::nullopt;
+  if (!tag || !tag->is_xing || !tag->frames || !tag->size_bytes) return std::nullopt;
+  const int64_t start = first_frame_byte + first->size_bytes;
+  const int64_t end = first_frame_byte + tag->size_bytes;
+  const std::optional<Header> audio = blocks.header_at(start, 0);
+  if (!audio || end > blocks.size() || blocks.skip_tags_and_padding(end) != blocks.size())
+    return {};
+
+  const int samples_each = frame_samples(audio->format);
+  const int64_t first_sample = tag->delay_samples + kDecoderDelaySamples;
+  const int64_t padding = std::max(0, tag->padding_samples - kDecoderDelaySamples);
+  const int64_t samples = tag->frames * samples_each - padding - first_sample;
+  if (samples <= 0 || tag->frames > tag->size_bytes / audio->payload_start()) return std::nullopt;
+  Scan scan{
+      Stream{audio->format, 0, tag->frames, first_sample, samples, true}.to_facts(), {}, 0, true};
+  const double frame_bytes = 125.0 * samples_each * audio->kilobits / sample_rate(audio->format);
+  if (std::abs(tag->frames * frame_bytes - (end - start)) <= kMaxStatedErrorBytes) {
+    for (int64_t frame = 0; frame < tag->frames; frame += 2 * kFramesPerPoint) {
+      scan.points.push_back({frame, start + std::llround(frame * frame_bytes)});
+    }
+  }
+  return scan;
+}
+
+std::optional<AudioInfo> stated_info(const ByteSource& bytes, int64_t start,
+                                     const AudioLimits& limits) {
+  BlockReader blocks(bytes);
+  const std::optional<Scan> stated = stated_frames(blocks, blocks.skip_tags_and_padding(start));
+  if (!stated) return std::nullopt;
+  const Stream stream = Stream::from_facts(stated->facts);
+  check_format(sample_rate(stream.format), stream.format.channels, limits);
+  return AudioInfo{sample_rate(stream.format), stream.format.channels, stream.samples};
 }
 
 }  // namespace fastio::mp3

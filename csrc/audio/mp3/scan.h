@@ -26,4 +26,12 @@ std::optional<int64_t> find_first_frame(BlockReader& blocks, int64_t position);
 // The points of the result count frames, not samples.
 Scan scan_frames(BlockReader& blocks, int64_t first_frame_byte);
 
+// The same by a Xing or Info tag that accounts for all of the file. Only frames of one bit rate
+// give points, and those may be off by kMaxStatedErrorBytes.
+constexpr int kMaxStatedErrorBytes = 2;
+std::optional<Scan> stated_frames(BlockReader& blocks, int64_t first_frame_byte);
+// Just the length, of the stream at `start`.
+std::optional<AudioInfo> stated_info(const ByteSource& bytes, int64_t start,
+                                     const AudioLimits& limits);
+
 }  // namespace fastio::mp3

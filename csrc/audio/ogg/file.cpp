@@ -130,8 +130,10 @@ void OggFile::read_packets(const Piece& piece, Codec codec,
   bool is_at_point = point.byte > link.header_byte && point.sample <= link.base + from;
   int headers_left = is_at_point ? 0 : codec.header_packets;
   const std::optional<SeekPoint> beyond = table_.after(link.base + to);
-  PageReader pages(bytes_, is_at_point ? point.byte : link.header_byte,
-                   std::min(link.end_byte, beyond ? beyond->byte : link.end_byte));
+  const ByteRange range{is_at_point ? point.byte : link.header_byte,
+                        std::min(link.end_byte, beyond ? beyond->byte : link.end_byte)};
+  bytes_.require(range);
+  PageReader pages(bytes_, range.start, range.stop);
   PacketJoiner joiner;
   for (int64_t position = 0; position < to;) {
     const std::optional<Page> page = pages.next();

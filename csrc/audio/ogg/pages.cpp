@@ -62,7 +62,9 @@ const uint8_t* PageReader::peek(int64_t count) {
     const int64_t ahead = std::min(expected_end_byte_ - position_, kMaxReadBytes);
     const int64_t size = std::max(count + kHeaderBytes + kMaxSegments, ahead);
     buffer_.erase(buffer_.begin(), buffer_.end() - held);
-    buffer_.resize(std::min(size, bytes_.size() - position_));
+    const int64_t loaded =
+        bytes_.read_ahead(position_, count, std::min(size, bytes_.size() - position_));
+    buffer_.resize(loaded);
     buffer_byte_ = position_;
     bytes_.read(position_ + held, buffer_.size() - held, buffer_.data() + held);
   }

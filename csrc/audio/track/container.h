@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <vector>
 
 #include "audio/bytes.h"
 #include "audio/codec/codec.h"
@@ -36,6 +37,12 @@ struct Trim {
   bool states_length = false;
 };
 
+// A place at which the container's own index says that a walk can start.
+struct IndexEntry {
+  double seconds;
+  int64_t place;
+};
+
 class Container {
  public:
   // Returns whether to go on.
@@ -49,6 +56,13 @@ class Container {
   virtual Trim trim(ByteWindow& file, const Tally& tally) const = 0;
   // The length that the header gives, if it is to be trusted and saves reading the whole file.
   virtual std::optional<double> stated_seconds(ByteWindow&) const { return std::nullopt; }
+
+  // In order. Empty unless it is for this track alone, and the file is complete.
+  virtual std::vector<IndexEntry> index(ByteWindow&) const { return {}; }
+  // Whether a place is a byte of the file.
+  virtual bool has_byte_places() const { return true; }
+  // Whether a walk reads only the header's tables.
+  virtual bool lists_packets() const { return false; }
 
   Codec codec;
 };

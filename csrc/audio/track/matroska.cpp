@@ -1,5 +1,5 @@
-// Matroska and WebM (RFC 9559). A place is a block's byte. Cues are not used: they are coarse,
-// often point to pictures only, and a browser writes none.
+// Matroska and WebM (RFC 9559). A place is a block's byte. Cues serve only for a grid: they are
+// coarse, often point to pictures only, and a browser writes none.
 #include <array>
 #include <cmath>
 
@@ -14,6 +14,15 @@ using namespace ebml;
 enum Id : uint32_t {
   kEbmlHeader = 0x1A45DFA3,
   kSegment = 0x18538067,
+  kSeekHead = 0x114D9B74,
+  kSeek = 0x4DBB,
+  kSeekId = 0x53AB,
+  kSeekPosition = 0x53AC,
+  kCues = 0x1C53BB6B,
+  kCuePoint = 0xBB,
+  kCueTime = 0xB3,
+  kCueTrackPositions = 0xB7,
+  kCueClusterPosition = 0xF1,
   kInfo = 0x1549A966,
   kTimestampScale = 0x2AD7B1,
   kDuration = 0x4489,
@@ -34,9 +43,8 @@ enum Id : uint32_t {
 };
 // What else may lie among the clusters and blocks: the header, SeekHead, Info, Cues, Attachments,
 // Chapters, Tags, Void, CRC-32, Position, PrevSize and SilentTracks. Anything more is damage.
-constexpr uint32_t kPassedOver[] = {kEbmlHeader, 0x114D9B74, kInfo,      0x1C53BB6B,
-                                    0x1941A469,  0x1043A770, 0x1254C367, 0xEC,
-                                    0xBF,        0xA7,       0xAB,       0x5854};
+constexpr uint32_t kPassedOver[] = {kEbmlHeader, kSeekHead, kInfo, kCues, 0x1941A469, 0x1043A770,
+                                    0x1254C367,  0xEC,      0xBF,  0xA7,  0xAB,       0x5854};
 constexpr int kAudioTrackType = 2;
 // Writers count the encoder's delay and padding in different ways.
 constexpr double kMaxShortfallSeconds = 0.3;
@@ -154,10 +162,12 @@ class Matroska final : public Container {
       }
       if (element && element->id == kSegment) {
         segment_end_ = checked_end(file, *element);
-        position = element->body;
+        position = segment_body_ = element->body;
         continue;
       }
       if (!element || element->end > file.size()) return false;
+      if (element->id == kSeekHead && !seek_head_) seek_head_ = element;
+      if (element->id == kCues) cues_ = element;
       if (element->id == kInfo) read_info(file, *element);
       if (element->id == kTracks) {
         track_ = first_audio_track(file, *element);
@@ -195,7 +205,7 @@ class Matroska final : public Container {
           cluster_end = element->end;
           break;
         case kTimestamp:
-          if (is_whole && !place) cluster_ticks = unsigned_of(file, *element);
+          if (is_whole) cluster_ticks = unsigned_of(file, *element);
           break;
         case kSimpleBlock:
         case kBlockGroup:
@@ -238,7 +248,55 @@ class Matroska final : public Container {
     return duration_ticks_ * tick_seconds_ - *first_seconds - delay_seconds();
   }
 
+  std::vector<IndexEntry> index(ByteWindow& file) const override try {
+    const bool is_fine = tick_seconds_ > 0 && tick_seconds_ < 1.001e-3;
+    if (!track_.is_alone || segment_end_ != file.size() || !is_fine) return {};
+    const std::optional<Element> cues = cues_ ? cues_ : listed_cues(file);
+    if (!cues || cues->id != kCues || cues->end > file.size()) return {};
+    file.source().require({cues->start, cues->end});
+    std::vector<IndexEntry> entries;
+    for_each_child(file, *cues, [&](const Element& point) {
+      if (point.id != kCuePoint) return;
+      IndexEntry entry{};
+      for_each_child(file, point, [&](const Element& field) {
+        if (field.id == kCueTime) entry.seconds = unsigned_of(file, field) * tick_seconds_;
+        if (field.id != kCueTrackPositions) return;
+        for_each_child(file, field, [&](const Element& position) {
+          if (position.id == kCueClusterPosition) entry.place = byte_in_segment(file, position);
+        });
+      });
+      const int64_t least = entries.empty() ? first_cluster_byte_ : entries.back().place + 1;
+      if (entry.place >= least) entries.push_back(entry);
+    });
+    return entries;
+  } catch (const ClipError&) {
+    if (file.source().lacks_bytes()) throw;
+    return {};  // The audio does not need them.
+  }
+
  private:
+  std::optional<Element> listed_cues(ByteWindow& file) const {
+    std::optional<Element> found;
+    if (!seek_head_) return found;
+    for_each_child(file, *seek_head_, [&](const Element& entry) {
+      if (entry.id != kSeek) return;
+      std::optional<Element> position;
+      bool is_cues = false;
+      for_each_child(file, entry, [&](const Element& field) {
+        if (field.id == kSeekId) is_cues = unsigned_of(file, field) == kCues;
+        if (field.id == kSeekPosition) position = field;
+      });
+      if (is_cues && position) found = element_at(file, byte_in_segment(file, *position));
+    });
+    return found;
+  }
+
+  int64_t byte_in_segment(ByteWindow& file, const Element& field) const {
+    const uint64_t offset = unsigned_of(file, field);
+    if (offset >= uint64_t(file.size() - segment_body_)) fail_element(field.start);
+    return segment_body_ + offset;
+  }
+
   static int64_t checked_end(const ByteWindow& file, const Element& segment) {
     if (segment.end == segment.body) return kUnknownEnd;  // The writer never came back to it.
     if (segment.end != kUnknownEnd && segment.end > file.size()) {
@@ -293,6 +351,8 @@ class Matroska final : public Container {
   }
 
   Track track_;
+  std::optional<Element> seek_head_, cues_;  // if they come before the first cluster
+  int64_t segment_body_ = 0;
   int64_t first_cluster_byte_ = 0;
   int64_t segment_end_ = kUnknownEnd;
   double tick_seconds_ = 1e-3;

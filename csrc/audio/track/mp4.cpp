@@ -281,6 +281,9 @@ class Mp4 final : public Container {
     return trim;
   }
 
+  bool has_byte_places() const override { return false; }
+  bool lists_packets() const override { return !header_.fragment_defaults; }
+
  private:
   void follow_gapless_tag(const Gapless& tag, const Tally& tally, Trim& trim) const {
     // For HE-AAC, some encoders count at twice the timescale.
@@ -310,6 +313,7 @@ std::unique_ptr<Container> parse_mp4(ByteWindow& file) {
       const bool is_needed = is_movie || box.name == name("mdat") || box.name == name("moof");
       if (is_certain && is_needed) fail_cut_off(file.size(), box.end);
     } else if (is_movie && !std::exchange(has_movie, true)) {
+      file.source().require({box.start, box.end});
       if (auto header = parse_header(file, box)) return std::make_unique<Mp4>(std::move(*header));
     }
   }

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "audio/codec/decode.h"
+#include "audio/track/grid.h"
 #include "error.h"
 
 namespace fastio::track {
@@ -19,7 +20,8 @@ constexpr int64_t kMaxSamples = int64_t{1} << 48;
 
 class Scanner {
  public:
-  Scanner(const Codec& codec, ByteWindow& file) : codec_(codec), file_(file) {}
+  Scanner(const Codec& codec, ByteWindow& file, std::optional<Grid> grid)
+      : codec_(codec), file_(file), grid_(grid) {}
 
   void add(const StoredPacket& packet) {
     // Packets that overlap could make a small file cost any amount of time and memory.
@@ -82,6 +84,14 @@ class Scanner {
     runs_.push_back({first, first, position_ - first});
   }
 
+  // Packets that are missing leave silence, and one that comes early replaces what was there.
+  void go_to(int64_t position) {
+    if (position == runs_.back().end) return;
+    while (!runs_.empty() && runs_.back().first >= position) runs_.pop_back();
+    if (!runs_.empty()) runs_.back().end = std::min(runs_.back().end, position);
+    begin_run(position);
+  }
+
   // A pause is silence, as in a player, so that later times keep their meaning.
   void follow_timestamp(double seconds) {
     const double played_seconds = double(runs_.back().end) / codec_.sample_rate;
@@ -91,12 +101,17 @@ class Scanner {
       origin_seconds_ = seconds - played_seconds;
     }
     previous_seconds_ = seconds;
+    if (const std::optional<int64_t> position =
+            grid_ ? grid_->position_at(seconds) : std::nullopt) {
+      return go_to(*position);
+    }
     const double pause_seconds = seconds - origin_seconds_ - played_seconds;
     if (pause_seconds > kMinPauseSeconds) begin_run(runs_.back().end + to_samples(pause_seconds));
   }
 
   Codec codec_;
   ByteWindow& file_;
+  const std::optional<Grid> grid_;
   Tally tally_;
   std::vector<Run> runs_{{0, 0, 0}};
   std::vector<SeekPoint> points_;
@@ -150,7 +165,7 @@ Scan scan_track(const Container& container, const ByteSource& bytes, const Audio
   ByteWindow start(bytes), file(bytes, kScanBlockBytes);
   const Codec codec = measured_codec(container, start);
   check_format(codec.sample_rate, codec.channels, limits);
-  Scanner scanner(codec, file);
+  Scanner scanner(codec, file, Grid::of(container, start));
   container.walk(file, std::nullopt, [&](const StoredPacket& packet) {
     scanner.add(packet);
     return true;

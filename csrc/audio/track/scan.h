@@ -32,7 +32,7 @@ struct Timeline {
 };
 
 // Changes with the meaning of the facts or points.
-constexpr char kTableKind[] = "track-1";
+constexpr char kTableKind[] = "track-2";
 
 // As Codec::samples_of, but it reads no bytes where the count is fixed.
 inline int samples_of(Codec& codec, ByteWindow& file, const StoredPacket& packet) {
