@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from fastio.batching.blocks import BLOCK_SHARE, Placement
 from fastio.batching.ordering import Floats, Ints
+from fastio.batching.pack_windows import PackWindowPlanner
 from fastio.batching.settings import Settings
 from fastio.batching.window_planner import WindowPlanner
 from fastio.corpus.table.placement import places_of, positions_of
@@ -75,8 +76,9 @@ def needs_windows(facts: SpeechFacts) -> bool:
 
 def window_planner(facts: SpeechFacts, settings: Settings) -> WindowPlanner:
     speech = facts.speech
-    planner = WindowPlanner(facts, settings, max_window_bytes(speech), storage_order(facts))
-    longest = planner.blocks.longest
+    kind = PackWindowPlanner if settings.budget.packs else WindowPlanner
+    planner = kind(facts, settings, max_window_bytes(speech), storage_order(facts))
+    longest = planner.longest
     if settings.budget.exceeded_by(1, longest[:1], longest[-1:]).any():
         warnings.warn(
             f"rows of lengths up to {' and '.join(f'{length:g}' for length in longest)} may exceed "
