@@ -82,6 +82,11 @@ class Shard:
 
 
 @dataclass(frozen=True)
+class SeekableShard(Shard):
+    """A tar file of long recordings, whose headers say at which bytes a span lies."""
+
+
+@dataclass(frozen=True)
 class GzipShard(Shard):
     """A tar.gz file: a row is a range of what it unpacks to."""
 
