@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "audio/flac_frames.h"
+#include "audio/seek_table.h"
 #include "error.h"
 
 namespace fastio {
@@ -17,6 +18,8 @@ using std::to_string;
 
 constexpr int kStreamInfoBytes = 34;
 constexpr int kMinFrameBytes = 9, kMaxFrameSamples = 65536;
+// Of a partial file: a frame at or before the start of each span that it holds.
+constexpr char kTableKind[] = "flac-1";
 
 struct StreamInfo {
   AudioInfo audio;  // with 0 samples if the encoder did not know
@@ -72,11 +75,34 @@ class FlacReader final : public AudioReader {
   StoredEncoding encoding() const override { return {"FLAC", bits_}; }
   bool states_length() const override { return states_length_; }
 
+  void require_bytes(SampleSpan span) override {
+    if (!bytes_.lacks_bytes()) return;
+    FrameDecoder decoder(bytes_, info_.sample_rate, bits_);
+    const Place start = seek(decoder, span.first);
+    const int64_t end = span.first + span.count;
+    std::optional<Frame> frame;
+    for (Place place = start; place.sample < end;) {
+      if (bytes_.read_ahead(place.byte, 0, kMaxFrameSamples) < kMaxFrameSamples) {
+        const double left = double(end - place.sample) / info_.samples;
+        bytes_.require({place.byte, place.byte + int64_t(left * bytes_.size())});
+      }
+      frame = next_frame(decoder, place, frame);
+      place = {frame->end_byte, place.sample + frame->header.samples};
+    }
+    bytes_.require({frame->end_byte, frame->end_byte + flac::kMaxHeaderBytes});
+    const std::shared_ptr<const Scan> known = bytes_.partial()->table(kTableKind);
+    const auto table = known ? std::make_shared<Scan>(*known) : std::make_shared<Scan>();
+    table->points.push_back({start.sample, start.byte});
+    bytes_.partial()->set_table(kTableKind, table);
+  }
+
   void read(SampleSpan span, int channel, float* out) override {
     check_channel(channel, info_.channels);
     FrameDecoder decoder(bytes_, info_.sample_rate, bits_);
     const int64_t end = span.first + span.count;
-    Place place = span.first ? seek(decoder, span.first) : Place{first_frame_byte_, 0};
+    Place place{first_frame_byte_, 0};
+    if (span.first)
+      place = bytes_.lacks_bytes() ? held_place(span.first) : seek(decoder, span.first);
     decoder.expect_bytes(1.125 * (end - place.sample) / info_.samples * bytes_.size());
     decoder.set_output(channel, span.count);
     std::optional<Frame> frame;
@@ -196,6 +222,17 @@ class FlacReader final : public AudioReader {
       if (target - sample < 4 * frame->header.samples) break;
     }
     return low;
+  }
+
+  // A search could stray from the bytes that are held.
+  Place held_place(int64_t target) const {
+    Place place{first_frame_byte_, 0};
+    if (const std::shared_ptr<const Scan> table = bytes_.partial()->table(kTableKind)) {
+      for (const auto [sample, byte] : table->points) {
+        if (sample > place.sample && sample <= target) place = {byte, sample};
+      }
+    }
+    return place;
   }
 
   // Encoders that write to a pipe leave the length out. The last frame's header gives it.

@@ -30,6 +30,12 @@ class PcmReader final : public AudioReader {
     return {kByType[static_cast<int>(encoding_.type)], 8 * encoding_.bytes};
   }
 
+  void require_bytes(SampleSpan span) override {
+    const int64_t stride = int64_t{encoding_.bytes} * info_.channels;
+    const int64_t start = data_start_ + span.first * stride;
+    bytes_.require({start, start + span.count * stride});
+  }
+
   void read(SampleSpan span, int channel, float* out) override {
     check_channel(channel, info_.channels);
     const int64_t stride = int64_t{encoding_.bytes} * info_.channels;

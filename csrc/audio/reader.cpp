@@ -9,6 +9,7 @@
 #include "audio/flac.h"
 #include "audio/mixdown.h"
 #include "audio/mp3/reader.h"
+#include "audio/mp3/scan.h"
 #include "audio/ogg/reader.h"
 #include "audio/pcm_reader.h"
 #include "audio/track/reader.h"
@@ -69,8 +70,33 @@ std::unique_ptr<AudioReader> open_audio(const AudioSource& source, const AudioLi
 std::optional<AudioInfo> probe_audio(const AudioSource& source, const AudioLimits& limits) {
   OpenSource file(source);
   if (const auto info = stated_track_info(file.bytes, file.window, file.start, limits)) return info;
+  if (file.bytes.lacks_bytes()) {
+    if (const auto info = mp3::stated_info(file.bytes, file.start, limits)) return info;
+  }
   const std::unique_ptr<AudioReader> reader = file.open_reader(limits, 0);
   return reader ? std::optional(reader->info()) : std::nullopt;
+}
+
+std::optional<TimeSpans> find_missing_bytes(const AudioSource& source, const AudioLimits& limits,
+                                            const TimeSpans& spans) {
+  constexpr double kMarginSeconds = 0.002;  // A reader at another rate rounds another way.
+  const std::unique_ptr<AudioReader> reader = OpenSource(source).open_reader(limits, 0);
+  if (!reader) return std::nullopt;
+  const AudioInfo info = reader->info();
+  const auto sample_at = [&](double seconds) {
+    return seconds > 0 ? int64_t(std::min<double>(seconds * info.sample_rate, info.samples)) : 0;
+  };
+  TimeSpans lacking;
+  for (const auto& [offset, duration] : spans) {
+    const int64_t first = sample_at(offset - kMarginSeconds);
+    const int64_t end = duration < 0 ? info.samples : sample_at(offset + duration + kMarginSeconds);
+    try {
+      if (first < end) reader->require_bytes({first, end - first});
+    } catch (const ClipError&) {
+      lacking.emplace_back(offset, duration);
+    }
+  }
+  return lacking;
 }
 
 SampleSpan select_span(const AudioInfo& info, double offset_seconds, double duration_seconds,

@@ -5,6 +5,10 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <utility>
+#include <vector>
+
+#include "audio/partial_file.h"
 
 namespace fastio {
 
@@ -14,6 +18,7 @@ struct AudioSource {
   int64_t start_byte = 0;
   int64_t size_bytes = -1;        // -1: to the end of the file
   const uint8_t* data = nullptr;  // if set, size_bytes bytes are read from here instead
+  std::shared_ptr<PartialFile> partial = nullptr;  // if set, those bytes are its pieces
 };
 
 struct AudioLimits {
@@ -51,6 +56,8 @@ class AudioReader {
   // Writes exactly span.count finite samples of a channel, or of kChannelMean or kAllChannels.
   // It may be called several times, with spans in any order.
   virtual void read(SampleSpan span, int channel, float* out) = 0;
+  // Of a partial file: throws unless reading that span, or any part of it, would find its bytes.
+  virtual void require_bytes(SampleSpan) {}
   // Whether info() or the samples would differ had open_audio been given no `wanted_rate`.
   virtual bool follows_wanted_rate() const { return false; }
   // False if nothing in the file promises its length, so that a cut would go unnoticed.
@@ -69,6 +76,12 @@ std::unique_ptr<AudioReader> open_audio(const AudioSource& source, const AudioLi
 // As open_audio's info(), but where that would read all of a long file, the length is the header's,
 // which may be off by some milliseconds.
 std::optional<AudioInfo> probe_audio(const AudioSource& source, const AudioLimits& limits);
+
+// Has a partial file note what these spans lack, and gives those that lack something. A span is an
+// offset and a duration in seconds, as for select_span. None if no native decoder covers the file.
+using TimeSpans = std::vector<std::pair<double, double>>;
+std::optional<TimeSpans> find_missing_bytes(const AudioSource& source, const AudioLimits& limits,
+                                            const TimeSpans& spans);
 
 // Manifests round their times, so a span may end this far past the recording (as in Kaldi).
 constexpr double kMaxOvershootSeconds = 0.5;

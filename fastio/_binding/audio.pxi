@@ -1,5 +1,23 @@
 from libc.limits cimport INT_MAX
+from libcpp.memory cimport shared_ptr
 from libcpp.optional cimport optional
+from libcpp.pair cimport pair
+
+
+cdef extern from "audio/partial_file.h" namespace "fastio" nogil:
+    cdef struct ByteRange:
+        int64_t start
+        int64_t stop
+
+    cdef struct FilePiece "fastio::PartialFile::Piece":
+        int64_t start
+        int64_t stop
+        int64_t stored_at
+
+    cdef cppclass NativePartialFile "fastio::PartialFile":
+        NativePartialFile(int64_t, vector[FilePiece], const string&) except +raise_python_error
+        vector[ByteRange] missing() except +raise_python_error
+        string saved_table() except +raise_python_error
 
 
 cdef extern from "audio/reader.h" namespace "fastio" nogil:
@@ -8,6 +26,7 @@ cdef extern from "audio/reader.h" namespace "fastio" nogil:
         int64_t start_byte
         int64_t size_bytes
         const uint8_t* data
+        shared_ptr[NativePartialFile] partial
 
     cdef struct AudioLimits:
         double max_seconds
@@ -41,6 +60,9 @@ cdef extern from "audio/reader.h" namespace "fastio" nogil:
     ) except +raise_python_error
     optional[AudioInfo] native_probe_audio "fastio::probe_audio"(
         const AudioSource&, const AudioLimits&
+    ) except +raise_python_error
+    optional[vector[pair[double, double]]] native_find_missing_bytes "fastio::find_missing_bytes"(
+        const AudioSource&, const AudioLimits&, const vector[pair[double, double]]&
     ) except +raise_python_error
     SampleSpan native_select_span "fastio::select_span"(
         const AudioInfo&, double offset, double duration, const AudioLimits&, double overshoot
@@ -111,6 +133,30 @@ cdef extern from "Python.h":
     bytes PyUnicode_EncodeFSDefault(str)
 
 
+cdef class PartialFile:
+    """Says which ranges of a file a source holds, as its attribute `partial`."""
+
+    cdef shared_ptr[NativePartialFile] file
+
+    def __cinit__(self, int64_t size_bytes, pieces, bytes table not None):
+        """A piece is a start and a stop in the file, and its start in the source."""
+        cdef vector[FilePiece] listed
+        for start, stop, stored_at in pieces:
+            listed.push_back(FilePiece(start, stop, stored_at))
+        self.file.reset(new NativePartialFile(size_bytes, listed, table))
+
+    @property
+    def missing(self):
+        """The ranges that decoders have asked for in vain."""
+        cdef vector[ByteRange] found = self.file.get().missing()
+        return [(found[i].start, found[i].stop) for i in range(found.size())]
+
+    @property
+    def table(self):
+        """The seek table that it was given, or that a decoder has made."""
+        return <bytes>self.file.get().saved_table()
+
+
 cdef int fill_source(AudioSource& target, source) except -1:
     """The caller keeps `source` alive, since `target` points into its bytes."""
     cdef bytes data
@@ -122,6 +168,9 @@ cdef int fill_source(AudioSource& target, source) except -1:
     if data is not None:
         target.size_bytes = len(data)
         target.data = data
+    target.partial.reset()
+    if (partial := getattr(source, "partial", None)) is not None:
+        target.partial = (<PartialFile?>partial).file
     return 0
 
 
@@ -198,6 +247,19 @@ def probe_audio(source, limits):
     if not info.has_value():
         return None
     return info.value().sample_rate, info.value().channels, info.value().samples
+
+
+def find_missing_bytes(source, limits, vector[pair[double, double]] spans):
+    """Those of the (offset, duration) that cannot be read yet; None without a native decoder."""
+    cdef AudioSource native_source
+    fill_source(native_source, source)
+    cdef AudioLimits native_limits = to_audio_limits(limits)
+    cdef optional[vector[pair[double, double]]] lacking
+    with nogil:
+        lacking = native_find_missing_bytes(native_source, native_limits, spans)
+    if not lacking.has_value():
+        return None
+    return lacking.value()
 
 
 cdef class OggFile:

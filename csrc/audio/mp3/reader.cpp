@@ -40,11 +40,13 @@ class FrameCursor {
       : blocks_(blocks), stream_(stream), main_data_(main_data) {}
 
   // Goes to `frame`, with the reservoir that a walk from the start would have there.
-  void seek(const SeekTable& table, int64_t frame) {
+  // Short steps back read the fewest bytes.
+  void seek(const SeekTable& table, int64_t frame, bool takes_short_steps) {
     const int64_t frame_bytes = std::max<int64_t>(1, blocks_.size() / stream_.frames);
-    for (int64_t back = 2 * kMaxReservoirBytes / frame_bytes + 1;; back *= 4) {
+    for (int64_t back = 2 * kMaxReservoirBytes / frame_bytes + 1;;
+         back += takes_short_steps ? 4 : 3 * back) {
       const SeekPoint point = table.at_or_before(std::max<int64_t>(0, frame - back));
-      byte_ = point.byte, data_bytes_ = 0;
+      byte_ = table.is_stated() ? frame_near(point.byte) : point.byte, data_bytes_ = 0;
       for (int64_t passed = point.sample; passed < frame; ++passed) {
         Frame unused;
         take(unused);
@@ -80,6 +82,8 @@ class FrameCursor {
     frame.first_byte = first_byte, frame.end_byte = data_bytes_;
   }
 
+  int64_t byte() const { return byte_; }
+
   // Frames that were taken before are no longer valid.
   void drop_old_data() {
     if (data_bytes_ <= kMaxReservoirBytes) return;
@@ -88,6 +92,18 @@ class FrameCursor {
   }
 
  private:
+  int64_t frame_near(int64_t byte) {
+    for (int64_t at = std::max<int64_t>(0, byte - kMaxStatedErrorBytes);
+         at <= byte + kMaxStatedErrorBytes; ++at) {
+      const std::optional<Header> header = blocks_.header_at(at, 0);
+      if (!header || !(header->format == stream_.format)) continue;
+      const double frame_bytes = double(blocks_.size()) / stream_.frames;
+      if (header->size_bytes < frame_bytes + 2 && blocks_.header_at(at + header->size_bytes, 0))
+        return at;
+    }
+    throw ClipError("its frames are not where its header says");
+  }
+
   BlockReader& blocks_;
   const Stream& stream_;
   uint8_t* const main_data_;
@@ -100,7 +116,12 @@ class Mp3Reader final : public AudioReader {
   Mp3Reader(ByteSource bytes, int64_t first_frame_byte, int wanted_rate)
       : bytes_(std::move(bytes)),
         blocks_(bytes_),
-        table_(bytes_, Stream::kTableKind, [&] { return scan_frames(blocks_, first_frame_byte); }),
+        table_(
+            bytes_, Stream::kTableKind, [&] { return scan_frames(blocks_, first_frame_byte); },
+            [&] {
+              std::optional<Scan> stated = stated_frames(blocks_, first_frame_byte);
+              return stated && !stated->points.empty() ? stated : std::nullopt;
+            }),
         stream_(Stream::from_facts(table_.facts())),
         subbands_(subbands_below(wanted_rate, sample_rate(stream_.format))) {
     if (bytes_.size() - first_frame_byte > BlockReader::kBlockBytes) blocks_.release();
@@ -112,6 +133,26 @@ class Mp3Reader final : public AudioReader {
   StoredEncoding encoding() const override { return {"MP3", 0}; }
   bool follows_wanted_rate() const override { return subbands_ < kSubbands; }
   bool states_length() const override { return stream_.states_length; }
+
+  void require_bytes(SampleSpan span) override {
+    const auto [first_frame, end_frame] = frames_of(span);
+    const std::optional<SeekPoint> beyond = table_.after(end_frame - 1);
+    bytes_.require({table_.at_or_before(first_frame).byte - 2 * kMaxFrameBytes,
+                    beyond ? beyond->byte + 2 * kMaxFrameBytes : bytes_.size()});
+    std::vector<uint8_t> main_data(FrameCursor::kDataBytes);
+    FrameCursor cursor(blocks_, stream_, main_data.data());
+    cursor.seek(table_, first_frame, true);
+    for (int64_t frame = first_frame; frame < end_frame; ++frame) {
+      const SeekPoint point = table_.at_or_before(frame);
+      if (table_.is_stated() && point.sample == frame &&
+          std::abs(cursor.byte() - point.byte) > kMaxStatedErrorBytes) {
+        bytes_.require({0, bytes_.size()});
+      }
+      Frame unused;
+      cursor.take(unused);
+      cursor.drop_old_data();
+    }
+  }
 
   void read(SampleSpan span, int channel, float* out) override {
     const Format format = stream_.format;
@@ -129,13 +170,11 @@ class Mp3Reader final : public AudioReader {
     kernel.reset(state);
 
     const int64_t first = stream_.first_sample + span.first, end = first + span.count;
-    const int64_t first_frame =
-        std::max<int64_t>(0, first / kGranuleSamples - kWarmUpGranules) / frame_granules(format);
-    const int64_t end_frame = (end - 1) / frame_samples(format) + 1;
+    const auto [first_frame, end_frame] = frames_of(span);
     const std::optional<SeekPoint> beyond = table_.after(end_frame - 1);
     blocks_.read_ahead_to(beyond ? beyond->byte : bytes_.size());
     FrameCursor cursor(blocks_, stream_, main_data);
-    cursor.seek(table_, first_frame);
+    cursor.seek(table_, first_frame, bytes_.lacks_bytes());
 
     Frame frames[kMaxLanes];
     Tile tile{format, frames, main_data, kSubbands, channel, {}};
@@ -167,6 +206,14 @@ class Mp3Reader final : public AudioReader {
   }
 
  private:
+  // The first that must be decoded, and the one after the last.
+  std::pair<int64_t, int64_t> frames_of(SampleSpan span) const {
+    const int64_t first = stream_.first_sample + span.first;
+    const int64_t granule = std::max<int64_t>(0, first / kGranuleSamples - kWarmUpGranules);
+    return {granule / frame_granules(stream_.format),
+            (first + span.count - 1) / frame_samples(stream_.format) + 1};
+  }
+
   [[noreturn]] void fail_at(int64_t frame) const {
     const double seconds = double(frame) * frame_samples(stream_.format) / info().sample_rate;
     throw ClipError("the file is damaged: its MP3 frame at " + seconds_text(seconds) +
