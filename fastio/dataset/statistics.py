@@ -12,7 +12,7 @@ from fastio._util.system import usable_cores
 from fastio._util.threads import ordered_map
 from fastio.dataset.clip_source import ClipSource
 from fastio.errors import FastioError, SettingError
-from fastio.pipeline import Batch, Outputs, Pipeline, Recipe
+from fastio.pipeline import Batch, Clips, Outputs, Pipeline, Recipe
 
 _CHUNK_ROWS = 8
 
@@ -30,10 +30,8 @@ def statistics_of(
 ) -> dict[str, Statistics]:
     named = [keys] if isinstance(keys, str) else list(keys)
     outputs = _whole_outputs(source, named)
-    pipeline, recipe = (
-        Pipeline(outputs),
-        Recipe(outputs, source.sources, source.recipe.cache, source.limits),
-    )
+    pipeline = Pipeline(outputs)
+    recipe = Recipe(outputs, source.sources, source.recipe.cache, source.limits)
     source = replace(source, references=None, reference_rows=None)
 
     def chunks() -> Iterator[list[int]]:
@@ -44,9 +42,13 @@ def statistics_of(
                 source.prefetch_files(rows)
             yield rows
 
+    def with_recipe(clips: Clips) -> Clips:
+        listed = clips.listed and with_recipe(clips.listed)
+        return clips._replace(recipes=[recipe] * len(clips.recipes), listed=listed)
+
     def measure(rows: list[int]) -> tuple[int, dict[int, FastioError], dict[str, Moments]]:
         clips = source.clips(rows, [0] * len(rows))
-        batch = pipeline.run(clips._replace(recipes=[recipe] * len(clips.recipes)))
+        batch = pipeline.run(with_recipe(clips))
         failures = {rows[position]: error for position, error in sorted(batch.failures.items())}
         return len(rows), failures, {key: _moments(batch, key) for key in named if batch.values}
 
@@ -83,6 +85,7 @@ def _whole_outputs(source: ClipSource, keys: list[str]) -> Outputs:
         waveforms={key: rate for key, rate in own.waveforms.items() if key in kept},
         extras={key: axis for key, axis in own.extras.items() if key in keys},
         chain=own.chain.fixed_part(),
+        lists_clips=own.lists_clips,
     )
 
 
@@ -96,6 +99,8 @@ def _moments(batch: Batch, key: str) -> Moments:
         pieces = [row[:length] for row, length in zip(rows, lengths, strict=True)]
     else:
         pieces = [values]
+    if not pieces:  # None of these rows lists a clip.
+        return np.zeros((3, 1))
     moments = np.zeros((3, int(np.prod(pieces[0].shape[1:]))))
     for piece in pieces:
         frames = piece.reshape(len(piece), moments.shape[1]).astype(np.float64)

@@ -9,6 +9,7 @@ from typing import Any, get_args
 import numpy as np
 
 from fastio.corpus import Corpus
+from fastio.corpus.table.clip_lists import refuse_clip_lists
 from fastio.corpus.table.table import Table
 from fastio.errors import CorpusError, SettingError
 from fastio.pipeline import Outputs
@@ -33,8 +34,8 @@ def timed_outputs(
             "label_maps is {track: {label: number}}, for the tracks that timed= gives as 'frames' "
             f"or 'durations', which are {numbered}; got {label_maps!r:.80}"
         )
-    if timed and (corpus.table.clip_lists is not None or not outputs.audio_keys):
-        raise SettingError("timed labels need rows of one clip each, with features or audio")
+    if timed and not outputs.audio_keys:
+        raise SettingError("timed labels follow the audio; pass features= or audio=True")
     spectrograms = [key for key, each in outputs.features.items() if each.n_fft]
     found = {}
     for track, form in timed.items():
@@ -60,12 +61,11 @@ def _checked(corpus: Corpus, timed: Any) -> Mapping[str, Form]:
             f"got {timed!r}. A folder of timed files goes to Corpus(source, timed=FOLDER)"
         )
     for track in timed:
+        refuse_clip_lists(corpus.table, "timed=", "give each clip a row of its own")
         if track not in (names := corpus.table.tracks.names):
-            known = f"it has {list(names)}" if names else "say where its timed files are with "
-            raise SettingError(
-                f"the corpus has no track {track!r}; {known}"
-                + "Corpus(source, timed=FOLDER)" * (not names)
-            )
+            remedy = "say where its timed files are with Corpus(source, timed=FOLDER)"
+            known = f"it has {list(names)}" if names else remedy
+            raise SettingError(f"the corpus has no track {track!r}; {known}")
     return timed
 
 
@@ -117,9 +117,13 @@ def row_pieces(table: Table, timed: Mapping[str, TimedOutput], row: int) -> dict
     columns = (table.pick(name, clips) for name in _CLIP_COLUMNS)
     for clip, measured, stated, speed, before, after in zip(clips, *columns, strict=True):
         seconds = stated if math.isnan(measured) else measured
+        # The row's real length ends the last clip, whatever rounding has added up to.
+        bound = math.inf if clip == clips[-1] and not after else seconds
         for track, each in timed.items():
-            piece = _piece(table, clip, track, each)._replace(place_seconds=place + before)
-            pieces[track].append(piece._replace(seconds=min(piece.seconds, seconds), speed=speed))
+            piece = _piece(table, clip, track, each)
+            pieces[track].append(
+                piece._replace(seconds=bound, place_seconds=place + before, speed=speed)
+            )
         place += before + seconds / speed + after
     return pieces
 
@@ -142,4 +146,4 @@ def _piece(table: Table, row: int, name: str, timed: TimedOutput) -> Piece:
         )
     numbers = timed.numbers[place] if timed.numbers else None
     columns = track.starts[near], track.ends[near], track.codes[near]
-    return Piece(*columns, track.labels, numbers, start, seconds, 0.0, 1.0)
+    return Piece(*columns, track.labels, numbers, start)

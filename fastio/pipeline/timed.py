@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
@@ -55,11 +56,11 @@ class Piece(NamedTuple):
     labels: Strings
     numbers: NDArray[np.int64] | None
     offset_seconds: float
-    seconds: float
+    seconds: float = math.inf
     """How much of the recording is played, at most."""
-    place_seconds: float
+    place_seconds: float = 0.0
     """When the row plays it."""
-    speed: float
+    speed: float = 1.0
 
 
 class Playback(NamedTuple):

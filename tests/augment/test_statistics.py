@@ -117,3 +117,9 @@ def test_what_has_no_statistics_is_refused(clips):
     soundfile.write(clips[0]["path"], np.zeros(4000), 22050)
     with pytest.raises(FastioError, match="no row has a value of 'pitch'"):
         dataset_of(clips[:1], **OUTPUTS).statistics("pitch")
+
+
+def test_rows_that_list_their_clips(clips):
+    paths = [record["path"] for record in clips]
+    rows = [{"audios": own, "text": "a"} for own in [*[[]] * 8, paths[:4], paths[4:]]]
+    check(dataset_of(rows, **OUTPUTS), whole(clips))
