@@ -6,7 +6,7 @@
 
 #if defined(__x86_64__)
 #include <nmmintrin.h>
-#define FASTIO_CRC_TARGET __attribute__((target("sse4.2")))
+#define FASTIO_CRC_TARGET __attribute__((target("sse4.2,crc32")))
 #elif defined(__ARM_FEATURE_CRC32)
 #define FASTIO_CRC_TARGET
 #elif defined(__aarch64__) && defined(__linux__)
