@@ -1,7 +1,7 @@
 """Items to a padded batch."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Number
 from typing import Any
 
@@ -76,6 +76,8 @@ def finishing(
         inner := collate_fn.collate_fn, pad_values, transform, packing if inner is collate else None
     ):
         return collate_fn  # A trainer has read all these from a Loader, to build another.
+    if packing and isinstance(collate_fn, Finisher) and collate_fn.collate_fn is collate:
+        collate_fn = replace(collate_fn, packing=packing)  # As `hf.collator` gives it.
     if collate_fn is None and is_batched and (pads or pad_values or packing):
         collate_fn = collate
     packing = packing if collate_fn is collate else None
