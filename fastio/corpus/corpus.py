@@ -1,11 +1,10 @@
 """The Corpus class."""
 
 import copy
-import hashlib
 import operator
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, overload
+from typing import Any, Literal, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -16,6 +15,7 @@ from fastio.corpus.formats.records import Records
 from fastio.corpus.interpret.roles import find_column
 from fastio.corpus.joining import joined
 from fastio.corpus.reading import Reading
+from fastio.corpus.splitting import held_out_rows
 from fastio.corpus.store import opening as index
 from fastio.corpus.store.durations import measure_durations, stored_seconds
 from fastio.corpus.store.tables import stored_fingerprint
@@ -26,6 +26,7 @@ from fastio.corpus.table.provenance import EXTRA
 from fastio.corpus.table.strings import Indices
 from fastio.corpus.table.table import Rows, Table
 from fastio.corpus.table.utterance import Utterance
+from fastio.corpus.timed.windows import windows
 from fastio.errors import SettingError
 from fastio.limits import DEFAULT_LIMITS, Limits
 
@@ -52,6 +53,8 @@ class Corpus:
         split: The split or splits to read, of a manifest that has a column for them.
         subset: The same for a manifest's subsets, such as GigaSpeech's "XL".
         channel: The channel of every row that names none, from 0. By default, the mean of all.
+        timed: The folder of the subtitles, TextGrids and other timed files, or a pattern for
+            them, if they are not with the audio. False reads none.
         encoding: For text that is not UTF-8, UTF-16 or UTF-32.
         allow_commands: Whether to run the shell commands that a Kaldi or Lhotse manifest gives
             in place of files.
@@ -74,6 +77,7 @@ class Corpus:
         split: str | Sequence[str] | None = None,
         subset: str | Sequence[str] | None = None,
         channel: int | None = None,
+        timed: str | os.PathLike[str] | Literal[False] | None = None,
         encoding: str | None = None,
         allow_commands: bool = False,
         limits: Limits = DEFAULT_LIMITS,
@@ -85,6 +89,7 @@ class Corpus:
                 "format": format,
                 "audio_root": audio_root,
                 "columns": columns or None,
+                "timed": timed,
             }
             given |= {"split": split, "subset": subset, "channel": channel, "encoding": encoding}
             if unusable := [name for name, value in given.items() if value is not None]:
@@ -105,6 +110,7 @@ class Corpus:
                 split=split,
                 subset=subset,
                 channel=channel,
+                timed=timed,
                 encoding=encoding,
                 allow_commands=allow_commands,
                 limits=limits,
@@ -114,6 +120,7 @@ class Corpus:
         self._durations: NDArray[np.float64] | None = None
         self._clips: Corpus | None = None
         self._filtered_rows = self._table.provenance.skipped_rows
+        self._is_subset = False
 
     @classmethod
     def from_records(cls, records: Iterable[Mapping[str, Any]], **options: Any) -> "Corpus":
@@ -296,6 +303,7 @@ class Corpus:
         is_stored = stored_seconds(self._table) is not None
         durations = None if is_stored or self._durations is None else self._durations[chosen]
         selected = self.with_table(self._table.take(chosen), durations)
+        selected._is_subset = True
         if (lists := self._table.clip_lists) and (measured := self.clips._durations) is not None:
             selected.clips._durations = measured[clip_numbers(lists, chosen)]
         return selected
@@ -317,7 +325,8 @@ class Corpus:
     def split(self, held_out: int | float, *, seed: int = 0) -> tuple["Corpus", "Corpus"]:
         """The rest, and a random `held_out` rows (a count or a fraction); both keep their order.
 
-        The choice follows from the seed and the ids, not from the order of the rows.
+        The choice follows from the seed and the ids, not from the order of the rows. A recording's
+        cues or windows stay together, so the count is then as near as whole recordings allow.
         """
         is_fraction = isinstance(held_out, float) and 0 < held_out < 1
         count = max(1, round(held_out * len(self))) if is_fraction else held_out
@@ -326,13 +335,7 @@ class Corpus:
                 f"cannot hold out {held_out!r} of {len(self)} rows; give a count or a fraction "
                 "that leaves rows in both parts"
             )
-        # Without suffixes, the two sides of a call draw the same number.
-        steps = self._table.without_numbers("id_suffixes").ids_in_steps()
-        salted = hashlib.blake2b(f"{seed}\0".encode())
-        draws = np.frombuffer(b"".join(_draws(salted, ids) for ids in steps), ">u8").astype("=u8")
-        last = np.partition(draws, int(count) - 1)[int(count) - 1]
-        held = draws < last
-        held[np.flatnonzero(draws == last)[: int(count) - held.sum()]] = True
+        held = held_out_rows(self._table, int(count), seed)
         return self.select(np.flatnonzero(~held)), self.select(np.flatnonzero(held))
 
     def joined(
@@ -361,6 +364,37 @@ class Corpus:
         table = joined(self._table, max_seconds, by, gap_seconds, keep_order, self._limits)
         return self.with_table(table)
 
+    def windows(
+        self,
+        max_seconds: float,
+        *,
+        at: Literal["pauses", "grid"] = "pauses",
+        hop_seconds: float | None = None,
+    ) -> "Corpus":
+        """A corpus whose rows are unbroken spans of the recordings. Shorter clips stay as they are.
+
+        Args:
+            max_seconds: The most that a window lasts.
+            at: "pauses" joins neighbouring cues with the audio between them, and cuts no word.
+                "grid" needs no text; a window holds the words whose middle is inside it.
+            hop_seconds: From one window of the grid to the next. By default, `max_seconds`.
+
+        Example:
+            >>> train, held_out = Corpus("talks").windows(30).split(0.05)
+        """
+        refuse_clip_lists(self._table, "windows")
+        table, left_out = windows(
+            self._table,
+            max_seconds,
+            at,
+            hop_seconds,
+            is_subset=self._is_subset,
+            limits=self._limits,
+        )
+        cut = self.with_table(table)
+        cut._filtered_rows += left_out
+        return cut
+
     def __add__(self, other: "Corpus") -> "Corpus":
         if not isinstance(other, Corpus):
             return NotImplemented
@@ -369,6 +403,7 @@ class Corpus:
             durations = np.concatenate([self._durations, other._durations])
         joined = self.with_table(self._table + other._table, durations)
         joined._filtered_rows += other._filtered_rows
+        joined._is_subset |= other._is_subset
         return joined
 
     def fingerprint(self) -> str:
@@ -383,16 +418,6 @@ class Corpus:
             wrong = lowest if lowest < -count else highest
             raise IndexError(f"row {wrong} is outside a corpus of {count} rows")
         return [index % count for index in indices] if lowest < 0 else indices
-
-
-def _draws(salted: "hashlib.blake2b", ids: list[str]) -> bytes:
-    """Eight bytes for each id. Copying a hash takes half as long as making one."""
-    digests = []
-    for name in ids:
-        digest = salted.copy()
-        digest.update(name.encode("utf-8", "surrogateescape"))
-        digests.append(digest.digest())
-    return np.frombuffer(b"".join(digests), "S8")[:: salted.digest_size // 8].tobytes()
 
 
 def _precomputed_table(folder: Any) -> Table:

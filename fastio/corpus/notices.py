@@ -36,6 +36,6 @@ def warn(message: str) -> None:
     warnings.warn(message, FastioWarning, stacklevel=level)
 
 
-def warn_left_out(source: Path, names: list[str], what: str) -> None:
+def warn_left_out(source: Path | str, names: list[str], what: str) -> None:
     if names:
         warn(f"{source}: left out {len(names)} {what}, such as {min(names)!r}")

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Integral
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from fastio.corpus.discover.held_out import numbered_like_training
 from fastio.corpus.discover.inputs import Inputs
@@ -19,6 +19,7 @@ from fastio.corpus.interpret.roles import check_column_map
 from fastio.corpus.parse.chunks import Options
 from fastio.corpus.store.opening import through_index
 from fastio.corpus.table.table import Numberings, Table
+from fastio.corpus.timed.recordings import Recordings
 from fastio.errors import CorpusError, SettingError
 from fastio.limits import DEFAULT_LIMITS, Limits
 from fastio.storage.paths import given_path
@@ -34,6 +35,7 @@ class Reading:
     numberings: Numberings
     channel: int | None
     options: Options
+    timed: str | Literal[False] | None = None
 
     @classmethod
     def checked(
@@ -48,6 +50,7 @@ class Reading:
         split: str | Sequence[str] | None = None,
         subset: str | Sequence[str] | None = None,
         channel: int | None = None,
+        timed: str | os.PathLike[str] | Literal[False] | None = None,
         encoding: str | None = None,
         allow_commands: bool = False,
         limits: Limits = DEFAULT_LIMITS,
@@ -66,12 +69,14 @@ class Reading:
         )
         channel = None if channel is None else _checked_channel(channel, limits)
         numberings = {"speaker": speaker_map, "language": language_map}
-        return cls(in_fixed_order(source), remote_root, numberings, channel, options)
+        return cls(
+            in_fixed_order(source), remote_root, numberings, channel, options, _checked_timed(timed)
+        )
 
     @property
     def choices(self) -> dict[str, Any]:
         """All but the source that decides the rows."""
-        others = dict.fromkeys(["source", "options", "inputs", "applied"])
+        others = dict.fromkeys(["source", "options", "inputs", "applied", "recordings"])
         return {**vars(self), **vars(self.options), **others}
 
     @contextmanager
@@ -83,13 +88,18 @@ class Reading:
 
     def table(self, inputs: Inputs) -> Table:
         with self.started(inputs) as options:
+            if self.timed is not False:
+                options = replace(options, recordings=Recordings(self.timed, self.channel))
             name, chunks, accounts = read_source(self.source, options)
             scan_sharded_manifests(self.source, options)
-            table = build_table(chunks, name, options, self.numberings)
+            table = build_table(chunks, name, options, {})
             if options.encoding and "encoding" not in options.applied:
                 raise SettingError(f"{name} has no text files, so encoding cannot apply")
             for account in accounts:
                 account.check(table)
+            if options.recordings:
+                table = options.recordings.finish(table, name, options)
+            table = table.renumbered(self.numberings, name)
             read = partial(self._training_table, inputs)
             table = numbered_like_training(table, self.source, options, read)
         return table if self.channel is None else table.with_channel(self.channel)
@@ -107,6 +117,16 @@ def _checked_folder(audio_root: str | os.PathLike[str] | None) -> Path | None:
     if not folder.is_dir():
         raise CorpusError(f"audio_root={str(folder)!r} is not a folder")
     return folder
+
+
+def _checked_timed(timed: Any) -> str | Literal[False] | None:
+    if timed is None or timed is False:
+        return timed
+    if not isinstance(timed, str | os.PathLike) or not (name := os.fspath(timed)):
+        raise SettingError(
+            f"timed must be the folder of the timed files, a pattern or False, got {timed!r:.60}"
+        )
+    return name if is_url(name) else os.path.abspath(os.path.expanduser(name))
 
 
 def _checked_names(argument: str, names: str | Sequence[str] | None) -> tuple[str, ...]:

@@ -132,8 +132,8 @@ ARGUMENTS = {
     "channel": (1, lambda corpus: [row.channel for row in corpus] == [1, 1], STORED),
     "encoding": ("cp1252", lambda c: c[0].text == "CafÃ© one", {*STORED, *OBJECTS, *BINARY}),
 }
-# A permission and bounds, which test_kaldi.py, test_lhotse.py and the test below try.
-APPLY_WHERE_NEEDED = {"allow_commands", "limits"}
+# Those that test_kaldi.py, test_lhotse.py, test_timed_files.py and the test below try.
+APPLY_WHERE_NEEDED = {"allow_commands", "limits", "timed"}
 
 
 def test_every_argument_is_listed():

@@ -224,7 +224,7 @@ def test_a_whole_recording_beside_its_segments(tmp_path):
 
 
 ANNOTATIONS = {
-    "TextGrid": 'File type = "ooTextFile"\nObject class = "TextGrid"\n\nxmin = 0\nxmax = 0.25\n',
+    "TextGrid": '"ooTextFile" "TextGrid" 0 1 <exists> 1 "IntervalTier" "phones" 0 1 1 0 1 "a"',
     "rttm": "SPEAKER a{n} 1 0.00 0.25 <NA> <NA> ann <NA> <NA>\n",
 }
 
@@ -235,9 +235,8 @@ def test_annotations_are_no_transcripts(tmp_path, ending, folder):
     clips(tmp_path)
     for n in range(3):
         write(tmp_path / folder / f"a{n}.{ending}", ANNOTATIONS[ending].format(n=n))
-    with pytest.warns(FastioWarning, match=rf"annotations.*a\d\.{ending}"):
-        check(Corpus(tmp_path), [""] * 3)
-    check(Corpus(tmp_path, columns={"text": None}), [""] * 3)
+    check(corpus := Corpus(tmp_path, columns={"text": None}), [""] * 3)
+    assert all(row.intervals(*corpus.tracks) for row in corpus)
 
     for n, suffix in enumerate(["lab", "txt", "lab"]):
         write(tmp_path / f"wav/a{n}.{suffix}", TEXTS[n])

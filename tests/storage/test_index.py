@@ -27,7 +27,7 @@ from tests.storage.test_shards import assert_rows
 
 ROWS = 3000
 FIXTURE = Path(__file__).parent / "fixtures" / "index-v1"
-KEYS_OF_VERSION_2 = {"track_sets"}
+KEYS_OF_VERSION_2 = {"track_sets", "clip_lists"}
 EVERY_KIND = FIXTURE.with_name("index-v1-every-kind")
 
 

@@ -15,16 +15,16 @@ from fastio.storage.paths import audio_source, real_path
 USUAL_SUFFIXES = (".wav", ".flac", ".mp3", ".ogg", ".opus", ".m4a", ".WAV")
 TRANSCRIPT_SUFFIXES = (".txt", ".lab", ".trn", ".text", ".transcript")
 """Of a file that is named like its clip, the most telling first."""
-ANNOTATION_SUFFIXES = (".textgrid", ".rttm")
-"""Of files that time a recording's sounds or speakers, and are not its transcript."""
+TIMED_SUFFIXES = (".textgrid", ".ctm", ".rttm", ".vtt", ".srt")
+"""Of files that time a recording's words or speakers, and are not a plain transcript."""
 
 _NEVER_AUDIO = re.compile(
     r"\.(np[yz]|p(t|th|kl|ng|df|arquet)|jpe?g|zip|t?gz|tar|ark|h5|arrow|ckpt|safetensors|xlsx?|docx?"
-    r"|odt|model|onnx|txt|lab|jsonl?|[ct]sv)$",
+    r"|odt|model|onnx|txt|lab|jsonl?|[ct]sv|srt|vtt|textgrid)$",
     re.I,
 )
 _NEVER_TRANSCRIPTS = re.compile(
-    r".*\.(md5|sha\d*|log|sh|py|bat|html?|cue|m3u8?)|(md5|sha\d+)sums?(\.txt)?|checksums?(\..+)?"
+    r".*\.(md5|sha\d*|log|sh|py|bat|html?|cue|m3u8?|uem)|(md5|sha\d+)sums?(\.txt)?|checksums?(\..+)?"
     r"|(utt|spk|reco)2(spk|utt|lang|dur|gender|emo\w*)(\.txt)?",
     re.I,
 )
@@ -36,8 +36,8 @@ def is_audio_name(name: str) -> bool:
 
 
 def may_hold_transcripts(name: str) -> bool:
-    """False for annotations, checksums, logs, scripts and Kaldi's maps, which name clips too."""
-    return not (name.lower().endswith(ANNOTATION_SUFFIXES) or _NEVER_TRANSCRIPTS.fullmatch(name))
+    """False for timed files, checksums, logs, scripts and Kaldi's maps, which name clips too."""
+    return not (name.lower().endswith(TIMED_SUFFIXES) or _NEVER_TRANSCRIPTS.fullmatch(name))
 
 
 def is_text_file(path: Path) -> bool:

@@ -77,6 +77,8 @@ def survey(root: Path, options: Options, *, finds_manifests: bool = True) -> Con
     trees: dict[str, Part] = {}
     candidates: dict[str, list[str]] = {}
     for prefix, files, folders in walk(root):
+        if options.recordings:
+            options.recordings.note_folder(root / prefix, files)
         clips = clips_among(root / prefix, files)
         if clips:
             contents.audio[prefix] = "/".join(clips)

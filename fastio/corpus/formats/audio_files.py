@@ -18,10 +18,13 @@ def _read(paths: list[Path], options: Options) -> Iterator[Chunk]:
     for parent, run in groupby(paths, lambda path: path.parent):
         if parent not in listings:
             listings[parent] = folder.Sidecars(options)
-            listings[parent].add("", list_folder(parent)[0])
+            listings[parent].add("", files := list_folder(parent)[0])
+            if options.recordings:
+                options.recordings.note_folder(parent, files)
         names = [path.name for path in run]
         paired = listings[parent].beside(names)
-        yield from folder.chunks_of(parent, [names], paired, options)
+        timed = folder.timed_files(parent, names, options)
+        yield from folder.chunks_of(parent, [names], paired, timed, options)
 
 
 def _recognises(file: Preview) -> bool:

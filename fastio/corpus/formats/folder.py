@@ -10,7 +10,6 @@ from typing import Any
 from fastio.audio.probe import probe
 from fastio.audio.source import AudioSource
 from fastio.corpus.discover.files import (
-    ANNOTATION_SUFFIXES,
     TRANSCRIPT_SUFFIXES,
     clips_among,
     is_audio_name,
@@ -21,10 +20,11 @@ from fastio.corpus.discover.files import (
 )
 from fastio.corpus.formats.format import Format, one_by_one
 from fastio.corpus.interpret import roles
-from fastio.corpus.notices import warn_left_out
 from fastio.corpus.parse import embedded, json_files
 from fastio.corpus.parse.chunks import Chunk, Options, chunk_records
 from fastio.corpus.parse.text import place, read_document, read_head, read_lines
+from fastio.corpus.timed import documents, recordings
+from fastio.corpus.timed.pairing import TimedFile
 from fastio.errors import AudioError, CorpusError
 from fastio.storage.paths import audio_source
 
@@ -79,30 +79,50 @@ def _read(root: Path, options: Options) -> Iterator[Chunk]:
     if not (clips := [clip for group in groups for clip in group]):
         raise CorpusError(f"{root} holds neither audio files nor a manifest that fastio knows")
     paired = _paired(clips, sidecars)
+    timed = timed_files(root, clips, options)
+    if options.recordings:
+        options.recordings.takes_every_clip = True
     if options.columns.get("text", "") is not None:
-        _refuse_unread_namesakes(root, [c for c in clips if c not in paired], others, options)
-        if tables and not paired:
+        bare = [clip for clip in clips if clip not in paired and clip not in timed]
+        _refuse_unread_namesakes(root, bare, others, options)
+        if tables and len(bare) == len(clips):
             raise CorpusError(
                 f"{root}: cannot tell which clips {tables[0]!r} describes. If it holds their "
                 "transcripts, pass that file; to read the audio alone, columns={'text': None}"
             )
-    return chunks_of(root, groups, paired, options)
+    return chunks_of(root, groups, paired, timed, options)
+
+
+def timed_files(root: Path, clips: list[str], options: Options) -> dict[str, list[TimedFile]]:
+    if not options.recordings:
+        return {}
+    prefix = f"{root}/"
+    found = options.recordings.files_of([prefix + clip for clip in clips], options)
+    return {clip.removeprefix(prefix): files for clip, files in found.items()}
 
 
 def chunks_of(
-    root: Path, groups: list[list[str]], paired: Mapping[str, str], options: Options
+    root: Path,
+    groups: list[list[str]],
+    paired: Mapping[str, str],
+    timed: Mapping[str, list[TimedFile]],
+    options: Options,
 ) -> Iterator[Chunk]:
     """`groups` has the clips of each folder, and `paired` their transcripts; all from `root`."""
     records = (
         (f"{root}/{clip}", rows.get(clip, {}) | {_CLIP: clip})
         for group in groups
-        for rows in [_rows(root, {c: root / paired[c] for c in group if c in paired}, options)]
+        for rows in [_timed_rows(root, group, paired, timed, options)]
         for clip in group
     )
     is_exact = options.audio_root is None
     for chunk in chunk_records(records, root, options.limits, exact_paths=is_exact):
         clips = chunk.columns[_CLIP]
-        own = {role: f"<{role}>" for role in ("offset", "end") if f"<{role}>" in chunk.columns}
+        own = {
+            role: f"<{role}>"
+            for role in ("offset", "end", "recording")
+            if f"<{role}>" in chunk.columns
+        }
         named = (name for name in chunk.columns if name[:1] != "<")
         chunk.roles = roles.recognise_for_whole_clips(named) | own | {"path": _CLIP}
         embedded.refuse_unused_spans(chunk, partial(_source, root, clips), options)
@@ -133,8 +153,6 @@ def _refuse_unread_namesakes(
                 f"{root}: {name!r} is named like a clip that has no transcript. {remedy}; to read "
                 "the audio alone, pass columns={'text': None}"
             )
-    unread = [name for name in namesakes.values() if name.lower().endswith(ANNOTATION_SUFFIXES)]
-    warn_left_out(root, unread, "annotations of clips that have no transcript")
 
 
 def _paired(clips: list[str], sidecars: Sidecars) -> dict[str, str]:
@@ -163,14 +181,45 @@ def _paired(clips: list[str], sidecars: Sidecars) -> dict[str, str]:
     return paired
 
 
-def _rows(root: Path, sidecars: dict[str, Path], options: Options) -> dict[str, dict[str, Any]]:
-    """The fields that the sidecars of one folder's clips give."""
+def _timed_rows(
+    root: Path,
+    clips: list[str],
+    paired: Mapping[str, str],
+    timed: Mapping[str, list[TimedFile]],
+    options: Options,
+) -> dict[str, dict[str, Any]]:
+    """The fields that the sidecars and timed files of one folder's clips give."""
+    rows: dict[str, dict[str, Any]] = {}
+    texts: dict[str, tuple[Path, str]] = {}
+    for clip in clips:
+        files = recordings.wanted(timed.get(clip, ()), options)
+        found = list(filter(None, (file.read(options) for file in files)))
+        if clip in paired and f"{root}/{paired[clip]}" not in (each.where for each in found):
+            text = read_document(path := root / paired[clip], options)
+            # Few of a folder's JSON and text files were looked into, and this one may be timed.
+            is_doubtful = options.recordings and path.suffix.lower() in documents.DOUBTFUL_SUFFIXES
+            if document := is_doubtful and documents.parse(text, str(path), path.suffix[1:]):
+                found += recordings.wanted([document], options)
+            else:
+                texts[clip] = path, text
+        if found and options.recordings:
+            rows[clip] = options.recordings.row(found, options)
+    for clip, plain in _rows(root, texts, options).items():
+        rows[clip] = rows.get(clip, {}) | plain
+    return rows
+
+
+def _rows(
+    root: Path, texts: dict[str, tuple[Path, str]], options: Options
+) -> dict[str, dict[str, Any]]:
+    """`texts` has each clip's sidecar, and what that holds."""
+    sidecars = {clip: path for clip, (path, _) in texts.items()}
     rows, lines = {}, {}
-    for clip, path in sidecars.items():
+    for clip, (path, text) in texts.items():
         if path.suffix.lower() == ".json":
-            rows[clip] = _json_fields(path, options)
+            rows[clip] = _json_fields(path, text, options)
         else:
-            lines[clip] = _lines(path, options)
+            lines[clip] = _lines(path, text, options)
             if (
                 path.suffix == ".trn"
                 and len(lines[clip]) == 3
@@ -178,19 +227,19 @@ def _rows(root: Path, sidecars: dict[str, Path], options: Options) -> dict[str, 
             ):
                 rows[clip] = dict(zip(("text", "pinyin", "phones"), lines.pop(clip), strict=True))
     # A transcript may start with two numbers, but not every one of a folder's.
-    times = {clip: list(map(_times, texts)) for clip, texts in lines.items() if texts}
+    times = {clip: list(map(_times, said)) for clip, said in lines.items() if said}
     firsts = [found[0] for found in times.values() if found[0]]
     are_timed = all(all(found) for found in times.values()) and (
         len(firsts) > 1 or any(start == 0 for start, _, _ in firsts)
     )
-    for clip, texts in lines.items():
-        if are_timed and len(texts) > 1:
+    for clip, said in lines.items():
+        if are_timed and len(said) > 1:
             raise CorpusError(
                 f"{place(sidecars[clip], 2)}: this is a list of timed labels, not one transcript; "
                 "list the segments in a manifest, or pass columns={'text': None}"
             )
-        timed = times[clip][0] if are_timed and texts else None
-        rows[clip] = _span(root / clip, *timed, options) if timed else {"text": " ".join(texts)}
+        timed = times[clip][0] if are_timed and said else None
+        rows[clip] = _span(root / clip, *timed, options) if timed else {"text": " ".join(said)}
     if chosen := options.columns.get("text"):
         for clip, path in sidecars.items():
             if path.name.lower().endswith(f".{chosen.lower()}") and "text" in rows[clip]:
@@ -198,8 +247,10 @@ def _rows(root: Path, sidecars: dict[str, Path], options: Options) -> dict[str, 
     return rows
 
 
-def _lines(path: Path, options: Options) -> list[str]:
-    lines = [line.strip() for _, line in read_lines(path, options) if line.strip()]
+def _lines(path: Path, text: str, options: Options) -> list[str]:
+    if 4 * len(text) > options.limits.max_line_bytes or "\ufeff" in text:
+        text = "\n".join(line for _, line in read_lines(path, options))
+    lines = [line.strip() for line in text.split("\n") if line.strip()]
     # In THCHS-30's splits, and wherever a link was copied as text, a file names the real one.
     if len(lines) == 1 and lines[0].endswith(f"/{path.name}") and " " not in lines[0]:
         lines = [line.strip() for _, line in read_lines(path.parent / lines[0], options)]
@@ -229,9 +280,8 @@ def _span(clip: Path, start: float, end: float, text: str, options: Options) -> 
     return {"text": text, "<offset>": start, "<end>": end if end < audio.seconds else None}
 
 
-def _json_fields(path: Path, options: Options) -> dict[str, Any]:
+def _json_fields(path: Path, text: str, options: Options) -> dict[str, Any]:
     """Nothing unless it gives a transcript, as in an unpacked WebDataset shard."""
-    text = read_document(path, options)
     fields = json_files.parse_row(text, str(path)) if text.lstrip().startswith("{") else {}
     return fields if "text" in roles.assign(fields, None, options.columns) else {}
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from fastio.corpus.discover.files import list_folder
 from fastio.corpus.formats.format import Format, one_by_one
+from fastio.corpus.formats.lhotse_alignments import with_alignments
 from fastio.corpus.formats.lhotse_audio import (
     Entry,
     Track,
@@ -93,7 +94,10 @@ def _chunks(
     records: Iterable[Record], convert: Converter, folder: Path, options: Options
 ) -> Iterator[Chunk]:
     for chunk in chunk_files_and_commands(_converted(records, convert, options), folder):
-        chunk.roles = {role: role for role in ROLES} | {"parts": "<parts>"}
+        chunk.roles = {role: role for role in ROLES} | {
+            "parts": "<parts>",
+            "recording": "<recording>",
+        }
         rates = set(chunk.columns.pop("<rate>", ())) - {None}
         chunk.sample_rate = rates.pop() if len(rates) == 1 else None
         yield chunk
@@ -149,7 +153,7 @@ def cut_row(cut: Entry, where: str, options: Options) -> dict[str, Any]:
                 )
     supervisions = [entry for _, entry in sorted(placed, key=lambda pair: pair[0])]
     custom = _shared([track.cut.get("custom") or {} for track in tracks if not track.is_silence])
-    audio = audio_of_tracks(cut, tracks, where, options)
+    audio = with_alignments(audio_of_tracks(cut, tracks, where, options), tracks, where, options)
     return {**custom, **_labels(supervisions), "id": cut["id"], **audio}
 
 
@@ -159,7 +163,8 @@ def _supervision(
     if (found := recordings.get(str(entry["recording_id"]))) is None:
         raise CorpusError(f"{where}: there is no recording {entry['recording_id']!r}")
     cut = {"channel": 0, **entry, "recording": found[1]}
-    audio = audio_of_tracks(cut, [Track(0, cut, False)], found[0], options)
+    tracks = [Track(0, cut | {"supervisions": [{**entry, "start": 0}]}, False)]
+    audio = with_alignments(audio_of_tracks(cut, tracks, found[0], options), tracks, where, options)
     return _labels([entry]) | {"id": entry["id"]} | audio
 
 

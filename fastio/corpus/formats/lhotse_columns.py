@@ -55,6 +55,7 @@ def _columns(cuts: dict[str, pa.Array], limits: Limits) -> dict[str, Cells]:
     _require(np.isfinite(_seconds(cuts["start"]) + lengths).all())
 
     said = _fields(cuts.get("supervisions"), limits, is_list=True)
+    _require("alignment" not in said or not present(said["alignment"]).any())
     if said:
         starts = _seconds(said["start"])
         overhangs = np.maximum(-starts, starts + _seconds(said["duration"]) - lengths)

@@ -30,7 +30,7 @@ def read_all(paths: list[Path], options: Options) -> Iterator[Chunk]:
         records = _records(path, tar, members, fields[path.parent].get(_number(path), {}), options)
         for chunk in of_file(path, chunk_records(records, path.parent)):
             clips = chunk.columns.pop(_CLIP)
-            chunk.roles = {role: role for role in lhotse.ROLES}
+            chunk.roles = {role: role for role in lhotse.ROLES} | {"recording": "<recording>"}
             tar_index.attach(chunk, "path", [shard] * len(clips), clips)
             yield chunk
 
@@ -80,7 +80,8 @@ def _records(
         recording = json_files.parse_row(described.content.encode("latin-1").decode(), where)
         try:
             source = recording["sources"][0] | {"type": "file", "source": tar.name}
-            whole = {**cut, "custom": custom, "recording": recording | {"sources": [source]}}
+            recording |= {"sources": [source], "<member>": clip.start}
+            whole = {**cut, "custom": custom, "recording": recording}
             row = lhotse.cut_row(whole, where, options)
         except (LookupError, TypeError, AttributeError) as error:
             raise CorpusError(

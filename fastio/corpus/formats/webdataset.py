@@ -7,14 +7,17 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from fastio.corpus.discover.files import is_audio_name
+from fastio.corpus.discover.files import TIMED_SUFFIXES, is_audio_name
 from fastio.corpus.formats.format import Format, of_file
+from fastio.corpus.interpret import roles
 from fastio.corpus.notices import warn_left_out
 from fastio.corpus.parse import embedded, json_files, tar_index
 from fastio.corpus.parse.chunks import Chunk, Options, Record, chunk_records
 from fastio.corpus.parse.tar_index import Member
 from fastio.corpus.parse.text import decode
 from fastio.corpus.table.arrays import name_in_shard
+from fastio.corpus.timed import documents, recordings, transcripts
+from fastio.corpus.timed.documents import Document
 from fastio.errors import CorpusError
 from fastio.storage.fetched import Deferred
 from fastio.storage.shards import Shard
@@ -32,6 +35,8 @@ def read_all(paths: list[Path], options: Options) -> Iterator[Chunk]:
             column = options.columns.get("path") or "<path>"
             embedded.attach_audio(chunk, column, [path.name] * len(clips), list(map(_stem, clips)))
             _fill_texts(chunk)
+            if recordings.COLUMN in chunk.columns:
+                chunk.add("recording", chunk.columns[recordings.COLUMN])
             tar_index.attach(chunk, column, [shard] * len(clips), clips)
             embedded.refuse_unused_spans(chunk, partial(_source, shard, clips), options)
             yield chunk
@@ -67,9 +72,51 @@ def _records(shard: Path, members: list[Member], options: Options) -> Iterator[R
             f"{shard} holds no {ending or 'audio'} files; if one of the endings "
             f"{list(endings)[:8]} is the audio's, pass columns={{'path': ENDING}}"
         )
-    for clip, fields in _samples(shard, members, is_clip).items():
-        row = _row(shard, fields, options)
+    samples = _samples(shard, members, is_clip)
+    paths = {clip: f"{shard}/{members[clip].name}" for clip in samples}
+    outside = options.recordings.files_of([*paths.values()], options) if options.recordings else {}
+    for clip, fields in samples.items():
+        if options.recordings:
+            files = recordings.wanted(outside.get(paths[clip], ()), options)
+            found = [*filter(None, (file.read(options) for file in files))]
+            found += recordings.wanted(_take_timed(shard, members[clip], fields, options), options)
+            row = options.recordings.row(found, options)
+        else:
+            row = {}
+        row = _with_yodas_fields(shard, row | _row(shard, fields, options), bool(row))
         yield f"{shard}, member {members[clip].name!r}", row | {_CLIP: members[clip]}
+
+
+def _take_timed(
+    shard: Path, clip: Member, fields: dict[str, Member], options: Options
+) -> list[Document]:
+    """Removes the timed members from a clip's `fields`."""
+    found = []
+    for ending, member in list(fields.items()):
+        suffix = "." + ending.rpartition(".")[2].lower()
+        if suffix not in documents.SUFFIXES or member.content is None:
+            continue
+        where = f"{shard}, member {member.name!r}"
+        text = decode(member.content.encode("latin-1"), where, options)
+        if suffix in documents.SHARED_SUFFIXES:
+            each = documents.parse_shared(text, where, member.name)
+            name = _stem(clip).rpartition("/")[2]
+            if (document := each.get(name if len(each) > 1 else min(each))) is None:
+                raise CorpusError(f"{where} is about several recordings, and {name!r} is not one")
+        elif (document := documents.parse(text, where, ending)) is None:
+            continue
+        found.append(document)
+        del fields[ending]
+    return found
+
+
+def _with_yodas_fields(shard: Path, row: dict[str, Any], is_timed: bool) -> dict[str, Any]:
+    """YODAS v3 has a video's language in `data/LANG/audio/`, and null for missing captions."""
+    is_video = is_timed or row.get("transcript", "") is None
+    if not is_video or shard.parts[-4:-1:2] != ("data", "audio"):
+        return row
+    row = transcripts.short_fields(row)
+    return row if "language" in roles.recognise(row) else row | {"language": shard.parts[-3]}
 
 
 def _samples(
@@ -159,7 +206,7 @@ def _fields(shard: Path, member: Member, ending: str, options: Options) -> dict[
     name, _, kind = ending.rpartition(".")
     if kind == "npy":
         return {name or kind: name_in_shard(shard.name, member.start, member.size, member.name)}
-    if member.content is None:
+    if member.content is None or f".{kind.lower()}" in TIMED_SUFFIXES:
         return {}
     where = f"{shard}, member {member.name!r}"
     text = decode(member.content.encode("latin-1"), where, options)

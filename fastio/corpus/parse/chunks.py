@@ -20,6 +20,7 @@ from fastio.limits import DEFAULT_LIMITS, Limits
 
 if TYPE_CHECKING:
     from fastio.corpus.table.labels import Numbering
+    from fastio.corpus.timed.recordings import Recordings
     from fastio.storage.fetched import Fetcher
 
 Cells: TypeAlias = "list[Any] | pa.Array"
@@ -42,6 +43,8 @@ class Options:
     split: tuple[str, ...] = ()
     subset: tuple[str, ...] = ()
     inputs: Inputs = field(default_factory=Inputs, compare=False)
+    recordings: Recordings | None = field(default=None, compare=False)
+    """Gains the timed text; None if none is to be read."""
     applied: set[str] = field(default_factory=set, compare=False)
     """Gains "encoding" once any text is decoded."""
 

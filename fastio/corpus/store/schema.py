@@ -24,7 +24,7 @@ from fastio.corpus.table.tracks import Track, Tracks, TrackSet
 from fastio.errors import CorpusError
 from fastio.storage.fetched import Fetcher
 from fastio.storage.remote import RemoteFiles
-from fastio.storage.shards import GzipShard, Shard
+from fastio.storage.shards import GzipShard, SeekableShard, Shard
 
 Json = Mapping[str, Any]
 T = TypeVar("T")
@@ -36,10 +36,15 @@ _TABLE_KEYS = {
 _MAX_COPIED_NAMES = 1 << 13
 _NUMBERS = {
     *("root", "offset", "duration", "seconds", "channel", "start_byte", "size_bytes"),
-    *("first_channel", "lacks_text", "id_folders", "id_suffixes", "recording"),
+    *("first_channel", "lacks_text", "id_folders", "id_suffixes", "recording", "is_cut"),
     *("silence_before", "silence_after", "speed", "gain"),
 }
-_SHARD_TYPES: dict[type, str] = {Shard: "tar", GzipShard: "tar.gz", ParquetShard: "parquet"}
+_SHARD_TYPES: dict[type, str] = {
+    Shard: "tar",
+    SeekableShard: "seekable_tar",
+    GzipShard: "tar.gz",
+    ParquetShard: "parquet",
+}
 
 
 def can_store(table: Table) -> bool:

@@ -42,6 +42,7 @@ ABSENT: dict[str, np.generic] = {
     "id_folders": np.uint8(0),
     "id_suffixes": np.uint8(0),  # A bit for each of `ID_SUFFIXES` that the row's id ends in.
     "recording": np.int32(-1),  # Its number in the table's `tracks`.
+    "is_cut": np.uint8(0),  # 1 for a cue or window. A split keeps a recording's together.
     "in_samples": np.int32(0),  # Only until the table is built.
     "silence_before": np.float64(0),
     "silence_after": np.float64(0),

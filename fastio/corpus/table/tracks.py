@@ -92,7 +92,7 @@ class TrackSet:
 
     names: Strings
     seconds: Seconds
-    """The length of a recording whose rows are its cues; else NaN."""
+    """Of each long recording that was read whole, and not as a manifest's segments; else NaN."""
     tracks: Mapping[str, Track]
     digest: str
     """Of the tracks."""

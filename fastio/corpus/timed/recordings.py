@@ -1,0 +1,283 @@
+"""Collects a source's tracks while it is read, and gives them to the finished table."""
+
+import os
+from collections import Counter
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from fastio.corpus.discover.files import list_folder, stem, walk
+from fastio.corpus.notices import warn, warn_left_out
+from fastio.corpus.parse.chunks import Options
+from fastio.corpus.store.durations import measure_durations
+from fastio.corpus.table.strings import Indices, Strings
+from fastio.corpus.table.table import Table
+from fastio.corpus.table.tracks import CUES, GrowingTracks, Timed
+from fastio.corpus.timed import documents
+from fastio.corpus.timed.cue_rows import with_cue_rows
+from fastio.corpus.timed.documents import Document
+from fastio.corpus.timed.pairing import TimedFile, TimedFiles
+from fastio.errors import CorpusError, SettingError
+from fastio.storage import paths, patterns, remote, view
+
+COLUMN = "<recording>"
+"""In a reader's row, what `Recordings.add` gave."""
+MAX_WHOLE_SECONDS = 30.0
+"""A longer recording in a folder or shard gives a row for each cue."""
+
+_PADDING_SECONDS = 0.001
+_END_SLACK_SECONDS = 0.1
+_ONLY_TEXT = (".srt", ".vtt", ".json", ".txt", ".ctm")
+_STEP_ROWS = 1 << 16
+_FEWEST_FOR_ARROW = 1 << 14
+
+T = TypeVar("T", TimedFile, Document)
+
+
+class Recordings:
+    """`timed` is the caller's folder, file or pattern, if the timed files lie apart."""
+
+    def __init__(self, timed: str | None, channel: int | None) -> None:
+        self._timed, self._channel = timed, -1 if channel is None else channel
+        self._files = TimedFiles(may_be_beside=timed is None)
+        self._tracks = GrowingTracks()
+        self._numbers: dict[Hashable, int] = {}
+        self._longest_whole: dict[int, float] = {}
+        """For the recordings that no manifest lists: the most seconds that stay one row."""
+        self._unsaid_tiers: dict[str, None] = {}
+        self.misplaced: list[str] = []
+        """The ids of Lhotse's supervisions whose alignments do not lie within them."""
+        self.takes_every_clip = False
+        """Whether a timed file without a row is a sign of lost audio."""
+        if timed is not None:
+            self._add_given(timed)
+
+    def _add_given(self, timed: str) -> None:
+        root = paths.given_path(timed)
+        if remote.can_list(timed) and not patterns.is_glob(timed) and not root.is_file():
+            view.current().list_tree(str(root))
+        if root.is_dir():
+            paths.prefetch([root])
+            for prefix, files, _ in walk(root):
+                self._files.add(str(root / prefix), files)
+            return
+        is_pattern = patterns.is_glob(timed) and not root.is_file()
+        found = view.current().glob(str(root)) if is_pattern else [str(root)] * root.is_file()
+        if not found:
+            raise CorpusError(f"timed={remote.shown(timed)!r} is no folder or file", kind="missing")
+        paths.prefetch(found)
+        folders: dict[str, list[str]] = {}
+        for folder, _, name in (path.rpartition("/") for path in sorted(found)):
+            folders.setdefault(folder, []).append(name)
+        for folder, names in folders.items():
+            self._files.add(folder, names)
+
+    def note_folder(self, folder: os.PathLike[str] | str, files: Iterable[str]) -> None:
+        """One of the source's, with the names of its files."""
+        if self._timed is None:
+            self._files.add(os.fspath(folder), files)
+
+    def files_of(self, clips: Sequence[str], options: Options) -> dict[str, list[TimedFile]]:
+        """By the clips' whole paths."""
+        names = "/" + "/".join(clip.rpartition("/")[2] for clip in clips)
+        has_any = self._files.has_any(lambda key: f"/{key}." in names, options)
+        return self._files.pair(clips) if has_any else {}
+
+    def add(self, timed: Timed, key: Hashable = None) -> int:
+        """A recording's number. Tracks with one key are of the same recording."""
+        number = self._tracks.add(timed, self._numbers.get(key))
+        if key is not None:
+            self._numbers[key] = number
+        return number
+
+    def row(self, found: Sequence[Document], options: Options) -> dict[str, Any]:
+        """The fields of a clip that no manifest lists. `found` are its `wanted` documents."""
+        if not found:
+            return {}
+        tracks = documents.combined(found, self._channel, "columns={'text': 'ENDING'}")
+        row = {name: value for each in found for name, value in each.fields.items()}
+        column = chosen = options.columns.get("text", "text")
+        if chosen and "text" in options.columns:
+            if with_cues := documents.with_tiers_as_cues(tracks, chosen):
+                tracks = with_cues
+            elif not any(_has_ending(each.ending, chosen) for each in found):
+                column = "text"
+        number = row[COLUMN] = self.add(tracks)
+        if column is None:
+            return row
+        if (text := documents.text_of(tracks)) is None:
+            self._unsaid_tiers |= {
+                name: None for each in found if each.suffix == ".textgrid" for name in tracks
+            }
+        elif text:
+            row[column] = text
+        # One line in a text file gives the span of a transcript, whatever the clip's length.
+        if [each.suffix for each in found] == [".txt"] and len(tracks[CUES]) == 1:
+            [(start, end, _)] = tracks[CUES]
+            self._longest_whole[number] = 0.0 if start else end + _END_SLACK_SECONDS
+        else:
+            self._longest_whole[number] = MAX_WHOLE_SECONDS + _PADDING_SECONDS
+        return row
+
+    def finish(self, table: Table, name: str, options: Options) -> Table:
+        if table.clip_lists:
+            if self._timed is not None:
+                raise SettingError(f"the rows of {name} list their clips, so timed cannot apply")
+            return table
+        if self._timed is None:
+            for folder in _local_folders(table) - self._files.folders:
+                if os.access(folder or "/", os.R_OK) and os.path.isdir(folder or "/"):
+                    self._files.add(folder, list_folder(paths.path_of(folder or "/"))[0])
+        table = self._with_files(table, options)
+        if table.parts:
+            clips = self._with_files(table.parts.clips, options)
+            table = replace(table, parts=replace(table.parts, clips=clips))
+        if self._timed is not None and not self._tracks.count:
+            raise CorpusError(
+                f"timed={remote.shown(self._timed)!r} has no timed file that is named like a clip "
+                f"of {name}, such as {stem(_clip_paths(table, np.arange(1))[0]) + '.srt'!r}"
+            )
+        if self.takes_every_clip or not self._tracks.count:
+            warn_left_out(
+                name, self._files.without_clips(), "timed files that are named like no clip"
+            )
+        what = "alignments that lie outside their supervisions, as after save_audios() or to_shar()"
+        warn_left_out(name, self.misplaced, what)
+        if self._unsaid_tiers and not len(table.texts.data):
+            warn(
+                f"{name}: no transcripts found. If one of the tiers {list(self._unsaid_tiers)[:8]} "
+                "holds them, pass columns={'text': NAME}; if each is a speaker's, "
+                "columns={'text': '*'}; if none does, columns={'text': None}"
+            )
+        return self._with_tracks(table, name, options) if self._tracks.count else table
+
+    def _with_files(self, table: Table, options: Options) -> Table:
+        """For the rows of manifests, whose readers know nothing of timed files."""
+        named = table.paths.data + (table.ids.data if table.ids else b"")
+        if not self._files.has_any(lambda key: os.fsencode(key) in named, options):
+            return table
+        recordings = table.column("recording").copy()
+        is_own = np.diff(table.parts.bounds) == 0 if table.parts else True
+        is_listed = ~np.isin(recordings, list(self._longest_whole))
+        rows = np.flatnonzero(is_own & is_listed & ((recordings < 0) | (not self.takes_every_clip)))
+        clips = _clip_paths(table, rows)
+        paired = self._files.pair(list(dict.fromkeys(clips)))
+        known: dict[tuple[str, int], int] = {}
+        for row, clip, channel in zip(
+            rows.tolist(), clips, table.pick_channels(rows.tolist()), strict=True
+        ):
+            if (files := paired.get(clip)) and (clip, channel) not in known:
+                if self.takes_every_clip:
+                    files = wanted(files, options)
+                found = list(filter(None, (file.read(options) for file in files)))
+                remedy = f"timed='{files[0].path.rpartition('/')[0]}/*.ENDING'" if files else ""
+                tracks = documents.combined(
+                    found, self._channel if channel < 0 else channel, remedy
+                )
+                earlier = None if recordings[row] < 0 else int(recordings[row])
+                known[clip, channel] = self._tracks.add(tracks, earlier) if found else -1
+            if recordings[row] < 0:
+                recordings[row] = known.get((clip, channel), -1)
+        return table.with_tracks(table.tracks, recordings)
+
+    def _with_tracks(self, table: Table, name: str, options: Options) -> Table:
+        names = np.full(self._tracks.count, "", object)
+        for each in (table.parts.clips, table) if table.parts else (table,):
+            numbers, rows = np.unique(each.column("recording"), return_index=True)
+            names[numbers[numbers >= 0]] = recording_names(each, rows[numbers >= 0])
+        longest = np.full(self._tracks.count + 1, np.inf)
+        longest[list(self._longest_whole)] = list(self._longest_whole.values())
+        recordings = table.column("recording")
+        rows = np.flatnonzero(np.isfinite(longest[recordings]) & np.isnan(table.column("offset")))
+        measured = measure_durations(table.take(rows).without_numbers("duration"), options.limits)
+        is_long = measured > longest[recordings[rows]]
+        seconds = np.full(self._tracks.count, np.nan)
+        seconds[recordings[rows[is_long]]] = measured[is_long]
+        # A loader plans by the length of a recording that it must fetch.
+        is_fetched = np.array([bool(root.fetcher) for root in table.roots])[table.column("root")]
+        is_whole = is_fetched & np.isnan(table.column("offset")) & (recordings >= 0)
+        listed = np.flatnonzero(is_whole & np.isinf(longest[recordings]))
+        known = np.fmin(table.values("seconds", listed), table.values("duration", listed))
+        seconds[recordings[listed]] = known
+        tracks = self._tracks.finish(distinct(list(names)), seconds)
+        return with_cue_rows(table.with_tracks(tracks), rows, name)
+
+
+def wanted(files: Sequence[T], options: Options) -> list[T]:
+    """Of the files of a clip that no manifest lists, those that `columns=` leaves."""
+    chosen = options.columns.get("text", "")
+    if chosen is not None and not f".{chosen}".lower().endswith(documents.SUFFIXES):
+        return list(files)
+    return [
+        file
+        for file in files
+        if (chosen and _has_ending(file.ending, chosen))
+        or not f".{file.ending}".lower().endswith(_ONLY_TEXT)
+    ]
+
+
+def _has_ending(ending: str, chosen: str) -> bool:
+    return ending.lower() == chosen.lower()
+
+
+def recording_names(table: Table, rows: Indices) -> list[str]:
+    """A whole clip's id; for a span of a file, that file's name and channel."""
+    some = rows.tolist()
+    files, offsets = table.paths.pick(some), table.pick("offset", some)
+    names = table.pick_ids(some, files, offsets)
+    sizes, channels = table.pick("size_bytes", some), table.pick("channel", some)
+    for place, (file, offset) in enumerate(zip(files, offsets, strict=True)):
+        if offset >= 0 and sizes[place] < 0:
+            names[place] = stem(file) + f"#ch{channels[place]}" * (channels[place] > 0)
+    return names
+
+
+def distinct(names: list[str]) -> list[str]:
+    """The second `a` becomes `a~2`."""
+    counts: Counter[str] = Counter()
+    for place, name in enumerate(names):
+        counts[name] += 1
+        if counts[name] > 1:
+            names[place] = f"{name}~{counts[name]}"
+    return names
+
+
+def _clip_paths(table: Table, rows: Indices) -> list[str]:
+    """A clip in a shard or a table is known by its id."""
+    some = rows.tolist()
+    files = table.paths.pick(some)
+    ids = table.pick_ids(some, files, table.pick("offset", some))
+    roots = [table.roots[root] for root in table.pick("root", some)]
+    is_inside = [size >= 0 for size in table.pick("size_bytes", some)]
+    return [
+        f"{root.prefix}{file}/{name}.wav"
+        if inside or not isinstance(root.fetcher, remote.RemoteFiles | None)
+        else root.prefix + file
+        for root, file, name, inside in zip(roots, files, ids, is_inside, strict=True)
+    ]
+
+
+def _local_folders(table: Table) -> set[str]:
+    """Those that hold the rows' audio files, without a Python string for each row."""
+    folders = _local_folders(table.parts.clips) if table.parts else set()
+    is_local = np.array([root.fetcher is None for root in table.roots])
+    if table.provenance.audio_is_missing or not is_local.any():
+        return folders
+    for first in range(0, len(table), _STEP_ROWS):
+        stop = min(first + _STEP_ROWS, len(table))
+        bounds = table.paths.bounds[first : stop + 1]
+        files = Strings(table.paths.data[bounds[0] : bounds[-1]], bounds - bounds[0])
+        if stop - first < _FEWEST_FOR_ARROW:
+            written = [file[: file.rfind("/") + 1] for file in files]
+            codes = np.arange(len(written))
+        else:
+            written, codes = files.parts(
+                files.bounds[:-1], files.last_of("/") + 1
+            ).encode_as_dictionary()
+        pairs = np.unique(table.column("root")[first:stop].astype(np.int64) * len(written) + codes)
+        for root, code in (divmod(pair, len(written)) for pair in pairs.tolist()):
+            if is_local[root]:
+                folders.add((table.roots[root].prefix + written[code]).rstrip("/"))
+    return folders
