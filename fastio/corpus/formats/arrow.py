@@ -12,7 +12,7 @@ from fastio.corpus.formats.format import Format, Preview, one_by_one
 from fastio.corpus.formats.parquet import joined_batches, plain_chunks
 from fastio.corpus.interpret import roles
 from fastio.corpus.interpret.cells import bad_cell
-from fastio.corpus.parse import embedded
+from fastio.corpus.parse import embedded, embedded_lists
 from fastio.corpus.parse.chunks import CHUNK_ROWS, Chunk, Options, as_list
 from fastio.corpus.table import arrow as pa
 from fastio.errors import CorpusError
@@ -28,7 +28,8 @@ def _read(path: Path, options: Options) -> Iterator[Chunk]:
         with path.open("rb") as file:
             is_stream = not file.peek(6).startswith(_FILE_MAGIC)
             reader = (pa.ipc.open_stream if is_stream else pa.ipc.open_file)(file)
-            if embedded.audio_column(reader.schema, str(path), options) is not None:
+            finders = embedded.audio_column, embedded_lists.list_column
+            if any(find(reader.schema, str(path), options) for find in finders):
                 yield from _with_audio(path, reader, is_stream, options)
                 return
             batches = (
@@ -86,7 +87,7 @@ def _lists_audio(file: Preview) -> bool:
     opener = pa.ipc.open_file if file.start.startswith(_FILE_MAGIC) else pa.ipc.open_stream
     try:
         with file.path.open("rb") as stored:
-            return embedded.lists_audio(opener(stored).schema)
+            return embedded_lists.lists_audio(opener(stored).schema)
     except (pa.ArrowException, OSError):
         return True  # The reader names the damage.
 

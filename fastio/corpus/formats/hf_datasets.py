@@ -16,9 +16,10 @@ from numpy.typing import NDArray
 from fastio._util.progress import progress_bar
 from fastio.audio.source import AudioSource
 from fastio.corpus.formats.hf_features import apply_features
-from fastio.corpus.interpret import roles
+from fastio.corpus.interpret import conversations, roles
+from fastio.corpus.interpret.clip_lists import PATH
 from fastio.corpus.interpret.row_fields import read_text_files
-from fastio.corpus.parse import embedded
+from fastio.corpus.parse import embedded, embedded_lists
 from fastio.corpus.parse.chunks import CHUNK_ROWS, Chunk, Options, present
 from fastio.corpus.table import arrow as pa
 from fastio.errors import CorpusError
@@ -28,6 +29,8 @@ from fastio.storage.versions import version_of
 
 NAME = "the dataset"
 _CLIPS_AT_ONCE = 256
+_MAX_CLIPS = 1 << 31
+"""In a row. A listed clip's position is its row times this, plus its place in the row."""
 _UNKNOWN: Any = object()
 
 
@@ -39,8 +42,10 @@ def is_dataset(source: object) -> bool:
 class _Cells:
     audio: Any
     """A dataset of just the audio column, which pickles as its files' names if it has any."""
+    has_lists: bool = False
 
     def fetch(self, path: str, position: int) -> AudioSource:
+        position, place = divmod(position, _MAX_CLIPS if self.has_lists else 1)
         # `datasets` takes longer to give one row than fastio to decode it.
         order = getattr(self.audio, "_indices", _UNKNOWN)
         if order is _UNKNOWN:
@@ -48,6 +53,7 @@ class _Cells:
         else:
             row = position if order is None else order.column(0)[position].as_py()
             cell = self.audio.data.column(0)[row]
+        cell = embedded_lists.clips_in(cell)[place] if self.has_lists else cell
         data = embedded.encoded_audio(cell)
         if data is None and (name := embedded.file_name(cell)):
             return AudioSource(name)
@@ -72,6 +78,9 @@ def read(dataset: Any, options: Options) -> Iterator[Chunk]:
         )
     dataset = dataset.with_format("arrow")
     schema = dataset.features.arrow_schema
+    if (column := embedded_lists.list_column(schema, NAME, options)) is not None:
+        yield from _read_lists(dataset, column, options)
+        return
     column = embedded.audio_column(schema, NAME, options)
     if column is not None:
         audio = dataset.select_columns([column])
@@ -94,6 +103,9 @@ def read(dataset: Any, options: Options) -> Iterator[Chunk]:
             if fetcher is not None:
                 chunk.fetcher = fetcher
                 chunk.add("start_byte", list(range(len(dataset))[rows]))
+                if not set(conversations.COLUMNS).isdisjoint(others):
+                    cells = audio[rows].column(0)
+                    chunk.add("size_bytes", [0 if embedded.is_empty(c) else -1 for c in cells])
             if seconds is not None:
                 chunk.add("seconds", seconds[rows].tolist())
             if spans := embedded.span_fields(schema, column):
@@ -103,6 +115,37 @@ def read(dataset: Any, options: Options) -> Iterator[Chunk]:
         apply_features(chunk, schema, options)
         if column is None:
             read_text_files(chunk, options)
+        yield chunk
+
+
+def _read_lists(dataset: Any, column: str, options: Options) -> Iterator[Chunk]:
+    audio, schema = dataset.select_columns([column]), dataset.features.arrow_schema
+    cells, names, lists, embeds = [], [], [], False
+    for row, cell in enumerate(c for table in audio.iter(_CLIPS_AT_ONCE) for c in table.column(0)):
+        clips = embedded_lists.clips_in(cell)
+        cells.append(embedded_lists.without_audio(cell))
+        names.append(list(map(embedded.file_name, clips)))
+        lists.append(list(map(embedded_lists.span_of, clips)))
+        embeds = embeds or not all(names[row]) or any(map(embedded.has_samples, clips))
+    ids = embedded.ids_of((next(iter(each), None) for each in names), str(dataset.split or "row"))
+    if embeds:
+        embedded.refuse_audio_root(NAME, options)
+        seconds = iter(_seconds(audio, options.limits, sum(map(len, lists))).tolist())
+    for row, clips in enumerate(lists):
+        for place, (clip, name) in enumerate(zip(clips, names[row], strict=True)):
+            clip[PATH] = name or f"{ids[row]}-{place}"
+            if embeds:
+                clip |= {"<start_byte>": row * _MAX_CLIPS + place, "<seconds>": next(seconds)}
+
+    fetcher = _Cells(audio, has_lists=True) if embeds else None
+    others = dataset.remove_columns([column])
+    for first in range(0, len(dataset), CHUNK_ROWS):
+        rows = slice(first, first + CHUNK_ROWS)
+        batch = _as_batch(others[rows]) if others.column_names else pa.record_batch({})
+        chunk = embedded.chunk_of(batch, partial(embedded.place_of_row, NAME, first), Path.cwd())
+        embedded_lists.attach(chunk, column, cells[rows], lists[rows], ids[rows])
+        chunk.fetcher = fetcher
+        apply_features(chunk, schema, options)
         yield chunk
 
 
@@ -122,18 +165,22 @@ def _survey(audio: Any) -> tuple[list[str | None], bool]:
     return names, embeds or not all(names)
 
 
-def _seconds(audio: Any, limits: Limits) -> NDArray[np.float64]:
+def _seconds(audio: Any, limits: Limits, listed_clips: int | None = None) -> NDArray[np.float64]:
     """Of each embedded clip, and NaN for others; remembered by the dataset's fingerprint."""
+    count = len(audio) if listed_clips is None else listed_clips
     fingerprint = getattr(audio, "_fingerprint", None)
     version = repr([version_of(each["filename"]) for each in audio.cache_files] + [limits])
     version = hashlib.sha256(version.encode()).hexdigest()
     memo = Memo.of("dataset-durations-v1", str(fingerprint))
-    if (known := memo.read()) and known[0] == version and len(known[1]) == 8 * len(audio):
+    if (known := memo.read()) and known[0] == version and len(known[1]) == 8 * count:
         return np.frombuffer(known[1], "<f8")
     found: list[float] = []
     with progress_bar("Reading audio headers", len(audio)) as advance:
         for table in audio.iter(_CLIPS_AT_ONCE):
-            found += (embedded.seconds_of(cell, limits) for cell in table.column(0))
+            cells = table.column(0)
+            if listed_clips is not None:
+                cells = [clip for cell in cells for clip in embedded_lists.clips_in(cell)]
+            found += (embedded.seconds_of(cell, limits) for cell in cells)
             advance(len(table))
     seconds = np.array(found, "<f8")
     if fingerprint:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterator
+from typing import Any
 
 from fastio.corpus.interpret import roles
 from fastio.corpus.interpret.cells import bad_cell
@@ -16,6 +18,8 @@ def apply_features(chunk: Chunk, schema: pa.Schema, options: Options) -> None:
         features = dict(json.loads((schema.metadata or {})[b"huggingface"])["info"]["features"])
     except (KeyError, TypeError, ValueError):
         return
+    if "clips" in (chunk.roles or {}):
+        chunk.sample_rate = next(_rates([features.get(name) for name in chunk.columns]), None)
     for role, column in roles.assign(chunk.columns, chunk.roles, options.columns).items():
         feature = features.get(column)
         if not isinstance(feature, dict):
@@ -30,3 +34,12 @@ def apply_features(chunk: Chunk, schema: pa.Schema, options: Options) -> None:
             chunk.columns[column] = [names[number] for number in numbers]
             if role != "text":
                 chunk.numberings[role] = {name: n for n, name in enumerate(feature["names"])}
+
+
+def _rates(feature: Any) -> Iterator[int]:
+    """Those that the `Audio` features inside a list or a message ask for."""
+    if isinstance(feature, dict) and feature.get("_type") == "Audio":
+        yield from filter(None, [feature.get("sampling_rate")])
+    elif isinstance(feature, dict | list):
+        for inner in feature.values() if isinstance(feature, dict) else feature:
+            yield from _rates(inner)

@@ -3,6 +3,7 @@
 The scan of a file is an Arrow stream of all but its audio, with three columns added for that:
 `<start_byte>`, `<size_bytes>` (null where the row embeds nothing, but names a file) and
 `<seconds>`. The audio itself is read only where the other columns do not tell these.
+Where rows embed lists of clips, `parquet_lists` adds its column instead.
 """
 
 from __future__ import annotations
@@ -17,11 +18,12 @@ from pathlib import Path
 import numpy as np
 
 from fastio.audio.source import AudioSource
+from fastio.corpus.formats import parquet_lists
 from fastio.corpus.formats.format import Format, Preview, of_file
 from fastio.corpus.formats.hf_features import apply_features
 from fastio.corpus.interpret import roles
 from fastio.corpus.interpret.row_fields import read_text_files
-from fastio.corpus.parse import embedded
+from fastio.corpus.parse import embedded, embedded_lists
 from fastio.corpus.parse.chunks import CHUNK_ROWS, Chunk, Options, as_list, present
 from fastio.corpus.parse.parquet_shard import CLIPS_AT_ONCE, GROUP_SHIFT, ParquetShard
 from fastio.corpus.store import scanning
@@ -38,7 +40,7 @@ _BATCH_BYTES = 16 << 20
 
 def _lists_audio(file: Preview) -> bool:
     try:
-        return embedded.lists_audio(pa.parquet.read_schema(file.path))
+        return embedded_lists.lists_audio(pa.parquet.read_schema(file.path))
     except (pa.ArrowException, OSError):
         return True  # The reader names the damage.
 
@@ -54,7 +56,9 @@ def read_all(paths: list[Path], options: Options) -> Iterator[Chunk]:
         return
     for path, scan, result in zip(paths, scans, scanning.results(scans), strict=True):
         table = pa.ipc.open_stream(result).read_all()
-        if b"audio" in table.schema.metadata:
+        if b"clips" in table.schema.metadata:
+            chunks = parquet_lists.chunks(table, path, scan, options)
+        elif b"audio" in table.schema.metadata:
             chunks = _chunks_with_audio(table, path, scan, options)
         else:
             chunks = plain_chunks(table.to_batches(CHUNK_ROWS), table.schema, path, options)
@@ -71,7 +75,7 @@ def _is_worth_keeping(scan: Scan) -> bool:
     if remote.is_url(scan.location):
         return True
     with _opened(scan) as file:
-        return _audio_column(file, scan) is not None
+        return (_audio_column(file, scan) or _list_column(file, scan)) is not None
 
 
 @contextmanager
@@ -87,6 +91,11 @@ def _opened(scan: Scan) -> Iterator[pa.parquet.ParquetFile]:
 def _audio_column(file: pa.parquet.ParquetFile, scan: Scan) -> str | None:
     options = Options(columns={"path": scan.column})
     return embedded.audio_column(file.schema_arrow, remote.shown(scan.location), options)
+
+
+def _list_column(file: pa.parquet.ParquetFile, scan: Scan) -> str | None:
+    options = Options(columns={"path": scan.column})
+    return embedded_lists.list_column(file.schema_arrow, remote.shown(scan.location), options)
 
 
 class _Allowance:
@@ -140,6 +149,10 @@ def _scan(scan: Scan) -> bytes:
         schema, allowance = file.schema_arrow, _Allowance(file, scan)
         wanted, metadata = embedded.other_columns(schema), dict(schema.metadata or {})
         metadata.pop(b"audio", None)
+        metadata.pop(b"clips", None)
+        if (lists := _list_column(file, scan)) is not None:
+            metadata[b"clips"] = lists.encode()
+            wanted.remove(lists)
         if (column := _audio_column(file, scan)) is not None:
             metadata[b"audio"] = column.encode()
             kind = schema.field(column).type
@@ -153,6 +166,9 @@ def _scan(scan: Scan) -> bytes:
             columns |= _audio_facts(
                 file, allowance, column, "duration" in roles.recognise(columns), scan
             )
+        if lists is not None:
+            batches_of_clips = allowance.batches([lists], CLIPS_AT_ONCE)
+            columns[parquet_lists.COLUMN] = parquet_lists.scanned(file, batches_of_clips, scan)
     table, stream = pa.table(columns, metadata=metadata or {b"": b""}), pa.BufferOutputStream()
     with pa.ipc.new_stream(stream, table.schema) as writer:
         writer.write_table(table)
@@ -186,6 +202,8 @@ def _audio_facts(
                 seconds[row] = scan.seconds_of(AudioSource("clip", data=data))
             elif embedded.file_name(cell):
                 sizes[row] = None
+            elif embedded.is_empty(cell):
+                sizes[row] = 0
     return {
         "<start_byte>": pa.array(starts, pa.int64()),
         "<size_bytes>": pa.array(sizes, pa.int64()),

@@ -48,6 +48,8 @@ def listed_clips(chunk: Chunk, roles: dict[str, str], options: Options) -> Liste
         lists: list[list[Clip]] | None = [[] for _ in range(len(chunk))]
     elif "clips" in roles:
         lists = as_list(chunk.columns[roles["clips"]])
+    elif chats and 0 in chunk.columns.get("<size_bytes>", ()):
+        lists = _embedded_clips(chunk, roles)
     else:
         lists = _named_clips(chunk, roles, options, chat_column, chats)
     if lists is None:
@@ -57,6 +59,21 @@ def listed_clips(chunk: Chunk, roles: dict[str, str], options: Options) -> Liste
         if holds_lists(chunk.columns[roles[role]]):  # One for each clip, so it is an extra column.
             del roles[role]
     return _as_chunk(chunk, roles, lists)
+
+
+def named_in_rows(chunk: Chunk, options: Options) -> list[list[Clip] | None]:
+    """The clips that each row's lists or messages name; None where it has neither list nor name."""
+    chat_column, chats = _chats(chunk)
+    chosen = options.columns.get("path")
+    wanted = [chosen] if chosen else [*LIST_COLUMNS, "audio"]
+    names = filter(None, (column_roles.find_column(name, chunk.columns) for name in wanted))
+    sources = {name: _parsed(chunk, name) for name in names}
+    if chats and chosen in (None, chat_column):
+        sources[chat_column] = [list(conversations.audio_entries(chat)) or None for chat in chats]
+    return [
+        clips if any(cells[row] is not None for cells in sources.values()) else None
+        for row, clips in enumerate(_merged(chunk, sources))
+    ]
 
 
 def _chats(chunk: Chunk) -> tuple[str, list[Any]]:
@@ -73,7 +90,7 @@ def _chats(chunk: Chunk) -> tuple[str, list[Any]]:
 
 
 def _parsed(chunk: Chunk, name: str) -> list[Any]:
-    """A column's cells. CSV and Parquet often hold a list as JSON text, and pandas as an array."""
+    """A column's cells. Parquet often holds a list as JSON text, and pandas as an array."""
     cells, has_changed = list(as_list(chunk.columns[name])), False
     for row, cell in enumerate(cells):
         if isinstance(cell, str) and cell.startswith(_LIST_STARTS):
@@ -88,6 +105,18 @@ def _parsed(chunk: Chunk, name: str) -> list[Any]:
     if has_changed:
         chunk.columns[name] = cells
     return cells
+
+
+def _embedded_clips(chunk: Chunk, roles: Mapping[str, str]) -> list[list[Clip]]:
+    """Beside messages, an empty cell of embedded audio is a row without a clip."""
+    names = [
+        name
+        for name in ("<shard>", "<start_byte>", "<size_bytes>", "<seconds>")
+        if name in chunk.columns
+    ]
+    columns = {name: chunk.columns[name] for name in names} | {PATH: chunk.columns[roles["path"]]}
+    clips = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
+    return [[clip] if clip["<size_bytes>"] else [] for clip in clips]
 
 
 def _named_clips(

@@ -31,7 +31,7 @@ _SPAN_SLACK_SECONDS = 0.1
 
 def audio_column(schema: pa.Schema, source: str, options: Options) -> str | None:
     """The column that embeds the audio, or None if the rows name files."""
-    found = [field.name for field in schema if _holds_audio(field)]
+    found = [field.name for field in schema if holds_audio(field)]
     if (chosen := options.columns.get("path")) is not None:
         return roles.find_column(chosen, found)
     if len(found) > 1 and "audio" not in found:
@@ -47,12 +47,12 @@ def lists_audio(schema: pa.Schema) -> bool:
 
 
 def other_columns(schema: pa.Schema) -> list[str]:
-    return [field.name for field in schema if not _holds_audio(field)]
+    return [field.name for field in schema if not holds_audio(field)]
 
 
-def _holds_audio(column: pa.Field) -> bool:
+def holds_audio(column: pa.Field) -> bool:
     kind = column.type
-    if _is_list(kind):  # Tokens are lists of small numbers too.
+    if is_list(kind):  # Tokens are lists of small numbers too.
         return kind.value_type in (pa.int8(), pa.uint8()) and bool(_AUDIO_NAME.search(column.name))
     if pa.types.is_struct(kind):
         names = {field.name for field in kind}
@@ -68,7 +68,7 @@ def file_names(cells: pa.Array) -> list[str | None]:
     return [None] * len(cells)
 
 
-def _is_list(kind: pa.DataType) -> bool:
+def is_list(kind: pa.DataType) -> bool:
     types = pa.types
     return bool(types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind))
 
@@ -78,7 +78,7 @@ def encoded_audio(cell: pa.Scalar) -> bytes | None:
     if not cell.is_valid:
         return None
     if not pa.types.is_struct(cell.type):
-        return (_numbers(cell.values).tobytes() if _is_list(cell.type) else cell.as_py()) or None
+        return (_numbers(cell.values).tobytes() if is_list(cell.type) else cell.as_py()) or None
     names = cell.type.names
     if "bytes" in names and (data := encoded_audio(cell["bytes"])):
         return data
@@ -88,6 +88,17 @@ def encoded_audio(cell: pa.Scalar) -> bytes | None:
         return _as_wav(cell["array"].values, int(cell["sampling_rate"].as_py()))
     except (TypeError, ValueError, AttributeError, struct.error):
         return b""  # This fails the row alone, like a bad file.
+
+
+def has_samples(cell: pa.Scalar) -> bool:
+    """Whether it embeds audio, without a copy of that."""
+    if not cell.is_valid or not pa.types.is_struct(cell.type):
+        return bool(cell.is_valid)
+    return any(cell[name].is_valid for name in ("bytes", "array") if name in cell.type.names)
+
+
+def is_empty(cell: pa.Scalar) -> bool:
+    return not (has_samples(cell) or file_name(cell))
 
 
 def seconds_of(cell: pa.Scalar, limits: Limits) -> float:
@@ -106,7 +117,7 @@ def file_name(cell: pa.Scalar) -> str | None:
 
 def _as_wav(values: pa.Array, rate: int) -> bytes:
     """`values` are samples, or a list of them for each channel."""
-    if _is_list(values.type):
+    if is_list(values.type):
         samples = np.stack([_numbers(channel.values) for channel in values], axis=1)
     else:
         samples = _numbers(values)[:, None]

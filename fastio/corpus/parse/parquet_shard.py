@@ -4,12 +4,15 @@ import functools
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
-from fastio.corpus.parse import embedded
+from fastio.corpus.parse import embedded, embedded_lists
 from fastio.storage import files
 from fastio.storage.shards import BLOCK_BYTES, Extent, Shard
 
 GROUP_SHIFT = 32
-"""A row's position is its group's number, shifted by this, plus its number in the group."""
+"""A row's position is its group's number, shifted by this, plus its number in the group.
+
+Where rows list their clips, it is the clips that are numbered so.
+"""
 CLIPS_AT_ONCE = 32
 
 
@@ -40,7 +43,10 @@ class ParquetShard(Shard):
                 file = pq.ParquetFile(stored, metadata=_footer(self), buffer_size=2 * BLOCK_BYTES)
                 group = [extent[0] >> GROUP_SHIFT]
                 for batch in file.iter_batches(CLIPS_AT_ONCE, group, [self.column], False):
-                    for cell in batch.column(0):
+                    cells = batch.column(0)
+                    if embedded_lists.is_nested(cells.type):
+                        cells = [clip for cell in cells for clip in embedded_lists.clips_in(cell)]
+                    for cell in cells:
                         bounds.append(
                             bounds[-1] + output.write(embedded.encoded_audio(cell) or b"")
                         )
