@@ -181,7 +181,14 @@ class _Builder:
             del roles["channel"]
         if "channel" in roles:
             self._add_channels(chunk, roles["channel"])
-        for name in ("start_byte", "size_bytes", "in_samples", "first_channel", *PLAYBACK):
+        for name in (
+            "start_byte",
+            "size_bytes",
+            "in_samples",
+            "first_channel",
+            "recording",
+            *PLAYBACK,
+        ):
             if name in roles and not (in_samples and name == "in_samples"):
                 values = [ABSENT[name] if v is None else v for v in chunk.columns[roles[name]]]
                 self._numbers[name].extend(self._clip_count, np.array(values))
