@@ -26,9 +26,19 @@ def joint_outputs(sources: Sequence[ClipSource]) -> Outputs:
     for other in others:
         _check_agreement(first, other)
     refuse_other_tokenizers(sources)
+    if len({(e.reference.has_text, *e.reference.extras) for e in known if e.reference}) > 1:
+        first = _without_reference_text(first)
     labels = tuple(key for key in _LABELS if any(key in each.labels for each in known))
     lists_clips = any(source.declared.lists_clips for source in sources)
     return replace(first, labels=labels, lists_clips=lists_clips)
+
+
+def _without_reference_text(outputs: Outputs) -> Outputs:
+    """Where only some datasets' references are whole rows, a batch has just their audio."""
+    if not outputs.reference:
+        return outputs
+    bare = replace(outputs.reference, tokens=None, extras={}, has_text=False)
+    return replace(outputs, reference=bare)
 
 
 def refuse_other_tokenizers(sources: Sequence[ClipSource]) -> None:
@@ -43,7 +53,8 @@ def refuse_other_tokenizers(sources: Sequence[ClipSource]) -> None:
 
 def _check_agreement(first: Outputs, other: Outputs) -> None:
     def layout(outputs: Outputs) -> list[object]:
-        keys = set(outputs.padded_keys), outputs.has_origin
+        arrays = outputs.tokens and outputs.tokens.arrays
+        keys = set(_without_reference_text(outputs).padded_keys), outputs.has_origin, arrays
         return [keys, outputs.features, outputs.tracks, outputs.extras, outputs.device_features]
 
     if layout(first) != layout(other):

@@ -15,6 +15,7 @@ from fastio.features.native import group_by_spectrum
 from fastio.pipeline.batch import Padding
 from fastio.pipeline.segments import Segment
 from fastio.pipeline.tracks import Track
+from fastio.text.row_records import TokenArray
 
 UNKNOWN_RATE = 0
 """Stands for the first clip's rate until a file is opened."""
@@ -33,6 +34,8 @@ class TokenFormat(NamedTuple):
     pad_id: int
     identity: str | None
     """Equal for two tokenizers whose ids mean the same; None if that cannot be known."""
+    arrays: tuple[tuple[TokenArray, int], ...] = ()
+    """A RowTokenizer's, each with its pad value. The dataset adds them to the pipeline's batch."""
 
 
 @dataclass(frozen=True)
@@ -93,9 +96,12 @@ class Outputs:
     """Whether a row has any number of clips, and so there is the key CLIP_COUNTS."""
     fills_cache: bool = False
     """Whether clips are loaded for the cache's sake, even if no key needs them."""
+    has_text: bool = False
+    """For a reference, whether it is a whole row, and so brings its text."""
 
     def __post_init__(self) -> None:
         taken = {*_UNPADDED_KEYS, *[f"{REFERENCE}index"] * bool(self.reference)}
+        taken.update([f"{REFERENCE}text"] if self.reference and self.reference.has_text else ())
         taken.update(ORIGIN_KEYS if self.has_origin else ())
         taken.update([CLIP_COUNTS] * self.lists_clips)
         for key in self.padded_keys:
@@ -115,10 +121,16 @@ class Outputs:
         return bool(has_keys or self.segment or self.fills_cache)
 
     @property
+    def token_keys(self) -> list[str]:
+        """Budgets count the first."""
+        if not self.tokens:
+            return []
+        return [array.name for array, _ in self.tokens.arrays] or ["tokens"]
+
+    @property
     def padded_keys(self) -> list[str]:
-        references = self.reference.audio_keys if self.reference else []
-        tokens = ["tokens"] if self.tokens else []
-        return [*self.audio_keys, *(REFERENCE + key for key in references), *tokens, *self.extras]
+        others = [REFERENCE + key for key in self.reference.padded_keys] if self.reference else []
+        return [*self.audio_keys, *others, *self.token_keys, *self.extras]
 
     @property
     def is_random(self) -> bool:

@@ -89,7 +89,8 @@ class Pipeline:
         if kept := [row for row in range(len(clips.rows)) if row not in batch.failures]:
             self._add_columns(batch, clips, kept)
             if self.outputs.extras:
-                batch = batch._replace(fill_starts=self._add_extras(batch, clips, kept, job))
+                fill_starts = self._add_extras(batch, "", self.outputs, clips, kept, job)
+                batch = batch._replace(fill_starts=fill_starts)
             if batch.clip_counts:
                 batch.values[CLIP_COUNTS] = integer_tensor(batch.clip_counts)
             if self.outputs.has_origin:
@@ -167,35 +168,52 @@ class Pipeline:
             _add(batch, key, tensor, lengths, extents)
 
     def _add_columns(self, batch: Batch, clips: Clips, kept: list[int]) -> None:
-        if tokens := self.outputs.tokens:
-            multiple = self.outputs.shape.pad_to_tokens or 1
-            ids, lengths = _core.pad_tokens(_take(clips.tokens, kept), tokens.pad_id, multiple)
-            batch.paddings["tokens"] = Padding(value=tokens.pad_id)
-            _add(batch, "tokens", torch.from_numpy(ids), lengths, lengths)
-            batch.facts.longest_tokens = ids.shape[1]
+        batch.facts.longest_tokens = self._add_tokens(batch, "", self.outputs, clips, kept)
         batch.values["index"] = integer_tensor(_take(clips.rows, kept))
         batch.values["ids"] = _take(clips.ids, kept)
         batch.values["text"] = _take(clips.texts, kept)
         for key in self.outputs.labels:
             numbers = clips.speakers if key == "speaker" else clips.languages
             batch.values[key] = integer_tensor(_take(numbers, kept))
-        if clips.references:
-            batch.values[f"{REFERENCE}index"] = integer_tensor(_take(clips.references.rows, kept))
+        if (references := clips.references) and (outputs := self.outputs.reference):
+            batch.values[f"{REFERENCE}index"] = integer_tensor(_take(references.rows, kept))
+            if outputs.has_text:
+                batch.values[f"{REFERENCE}text"] = _take(references.texts, kept)
+            self._add_tokens(batch, REFERENCE, outputs, references, kept)
+            self._add_extras(batch, REFERENCE, outputs, references, kept, None)
 
+    def _add_tokens(
+        self, batch: Batch, prefix: str, outputs: Outputs, clips: Clips, kept: list[int]
+    ) -> int:
+        """Gives their width."""
+        if not (tokens := outputs.tokens) or tokens.arrays:
+            return 0
+        multiple = self.outputs.shape.pad_to_tokens or 1
+        ids, lengths = _core.pad_tokens(_take(clips.tokens, kept), tokens.pad_id, multiple)
+        batch.paddings[prefix + "tokens"] = Padding(value=tokens.pad_id)
+        _add(batch, prefix + "tokens", torch.from_numpy(ids), lengths, lengths)
+        return ids.shape[1]
+
+    @staticmethod
     def _add_extras(
-        self, batch: Batch, clips: Clips, kept: list[int], job: _core.BatchJob | None
+        batch: Batch,
+        prefix: str,
+        outputs: Outputs,
+        clips: Clips,
+        kept: list[int],
+        job: _core.BatchJob | None,
     ) -> dict[str, list[int]]:
         """Gives the batch's `fill_starts`."""
         fill_starts = {}
-        for name, axis in self.outputs.extras.items():
+        for name, axis in outputs.extras.items():
             paths = [clips.parts[row][0].source.path or clips.ids[row] for row in kept]
             cells, widths = zip(*(_extra_cell(name, clips, row, job) for row in kept), strict=True)
             values, padding, lengths = stack_column(name, cells, axis, paths, max(widths))
-            batch.values[name] = values
+            batch.values[prefix + name] = values
             if padding:
-                batch.paddings[name] = padding
+                batch.paddings[prefix + name] = padding
                 extents = list(map(max, lengths, widths))
-                _add(batch, name, values, extents, extents)
+                _add(batch, prefix + name, values, extents, extents)
                 if extents != lengths:
                     fill_starts[name] = [*lengths]
         return fill_starts
