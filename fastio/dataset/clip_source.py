@@ -31,6 +31,7 @@ from fastio.dataset.references import (
 )
 from fastio.dataset.row_cache import RowCache
 from fastio.dataset.skipping import SkipLog
+from fastio.dataset.timed import row_pieces
 from fastio.dataset.tokens import Rows, Tokens
 from fastio.errors import AudioError, CorpusError, FastioError, TextError
 from fastio.limits import Limits
@@ -196,7 +197,8 @@ class ClipSource:
         listed, count = self._table.rows(rows), len(rows)
         errors: list[FastioError | None] = [None] * count
         extras: list[dict[str, Any] | None] = [None] * count
-        if self.declared.extras or self.unreadable or (self.tokens and self.tokens.errors):
+        has_cells = self.declared.extras or self.declared.timed
+        if has_cells or self.unreadable or (self.tokens and self.tokens.errors):
             for position, row in enumerate(rows):
                 try:
                     if self.unreadable and (
@@ -249,12 +251,14 @@ class ClipSource:
         return clips._replace(listed=listed, clip_counts=counts)
 
     def read_extras(self, row: int) -> dict[str, Any]:
-        """The row's extra values. Raises a CorpusError if it lacks one."""
+        """The row's extra values and timed labels. Raises a CorpusError if it lacks one."""
         values = {name: self.corpus.extra_values(name, [row])[0] for name in self.declared.extras}
         for name, value in values.items():
             if value is None:
                 where = self.corpus[row].path or self.corpus[row].id
                 raise CorpusError(f"{where}: its row has no value for {name!r}")
+        if timed := self.declared.timed:
+            values |= row_pieces(self._table, timed, row)
         return values
 
     def has_label_files(self, rows: list[int]) -> bool:

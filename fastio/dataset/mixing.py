@@ -10,6 +10,7 @@ import numpy as np
 from fastio.corpus.table.labels import Labels
 from fastio.dataset.clip_source import ClipSource
 from fastio.dataset.items import Item
+from fastio.dataset.timed import refuse_other_label_maps
 from fastio.errors import AudioError, SettingError
 from fastio.pipeline import Outputs
 
@@ -28,6 +29,7 @@ def joint_outputs(sources: Sequence[ClipSource]) -> Outputs:
     refuse_other_tokenizers(sources)
     if len({(e.reference.has_text, *e.reference.extras) for e in known if e.reference}) > 1:
         first = _without_reference_text(first)
+    refuse_other_label_maps(source.declared for source in sources)
     labels = tuple(key for key in _LABELS if any(key in each.labels for each in known))
     lists_clips = any(source.declared.lists_clips for source in sources)
     return replace(first, labels=labels, lists_clips=lists_clips)
@@ -55,7 +57,8 @@ def _check_agreement(first: Outputs, other: Outputs) -> None:
     def layout(outputs: Outputs) -> list[object]:
         arrays = outputs.tokens and outputs.tokens.arrays
         keys = set(_without_reference_text(outputs).padded_keys), outputs.has_origin, arrays
-        return [keys, outputs.features, outputs.tracks, outputs.extras, outputs.device_features]
+        settings = outputs.features, outputs.tracks, outputs.extras, outputs.timed
+        return [keys, *settings, outputs.device_features]
 
     if layout(first) != layout(other):
         raise SettingError(

@@ -14,6 +14,7 @@ from fastio.features import Features
 from fastio.features.native import group_by_spectrum
 from fastio.pipeline.batch import Padding
 from fastio.pipeline.segments import Segment
+from fastio.pipeline.timed import TimedOutput
 from fastio.pipeline.tracks import Track
 from fastio.text.row_records import TokenArray
 
@@ -98,13 +99,16 @@ class Outputs:
     """Whether clips are loaded for the cache's sake, even if no key needs them."""
     has_text: bool = False
     """For a reference, whether it is a whole row, and so brings its text."""
+    timed: Mapping[str, TimedOutput] = field(default_factory=dict)
+    """By the corpus's track."""
 
     def __post_init__(self) -> None:
         taken = {*_UNPADDED_KEYS, *[f"{REFERENCE}index"] * bool(self.reference)}
         taken.update([f"{REFERENCE}text"] if self.reference and self.reference.has_text else ())
         taken.update(ORIGIN_KEYS if self.has_origin else ())
         taken.update([CLIP_COUNTS] * self.lists_clips)
-        for key in self.padded_keys:
+        spans = [track for track, each in self.timed.items() if each.form == "spans"]
+        for key in (*self.padded_keys, *spans):
             for name in (key, f"{key}_lens"):
                 if name in taken:
                     raise SettingError(f"a batch would have two values for {name!r}; rename one")
@@ -130,7 +134,8 @@ class Outputs:
     @property
     def padded_keys(self) -> list[str]:
         others = [REFERENCE + key for key in self.reference.padded_keys] if self.reference else []
-        return [*self.audio_keys, *others, *self.token_keys, *self.extras]
+        timed = [key for track, each in self.timed.items() for key in each.padded_keys(track)]
+        return [*self.audio_keys, *others, *self.token_keys, *self.extras, *timed]
 
     @property
     def is_random(self) -> bool:

@@ -22,6 +22,7 @@ from fastio.pipeline.host import Allocator, Host, known_resamplers, name_of
 from fastio.pipeline.lists import audio_of_lists
 from fastio.pipeline.outputs import CLIP_COUNTS, REFERENCE, Outputs
 from fastio.pipeline.segments import cut_frames
+from fastio.pipeline.timed import timed_values
 from fastio.storage import mounts, retrying
 
 T = TypeVar("T")
@@ -128,6 +129,8 @@ class Pipeline:
                 recipe.cache.stores.warn_if_unwritten()
         if kept:
             self._add_audio(batch, job, host)
+            if self.outputs.timed:
+                self._add_timed(batch, clips, kept, job)
             if self.outputs.has_origin:
                 _add_origin(batch, clips, kept, job)
         return batch, job
@@ -166,6 +169,13 @@ class Pipeline:
             elif (tensor := torch.from_numpy(values)).dtype != dtype:
                 tensor = tensor.view(dtype)
             _add(batch, key, tensor, lengths, extents)
+
+    def _add_timed(self, batch: Batch, clips: Clips, kept: list[int], job: _core.BatchJob) -> None:
+        for key, values, padding, *sizes in timed_values(self.outputs, batch, clips, kept, job):
+            batch.values[key] = values
+            if padding:
+                batch.paddings[key] = padding
+                _add(batch, key, values, *map(list, sizes))
 
     def _add_columns(self, batch: Batch, clips: Clips, kept: list[int]) -> None:
         batch.facts.longest_tokens = self._add_tokens(batch, "", self.outputs, clips, kept)
