@@ -8,6 +8,7 @@ from torch.utils.data import ConcatDataset
 from fastio._util.callers import calls_from
 from fastio.dataset.clip_source import ClipSource
 from fastio.dataset.mixing import numbered_together, refuse_other_tokenizers
+from fastio.dataset.timed import refuse_other_label_maps
 from fastio.dataset.wrappers import leaves_of
 
 _sources: weakref.WeakKeyDictionary[ConcatDataset[Any], list[ClipSource]] = (
@@ -43,4 +44,5 @@ def check_concatenations(source: ClipSource) -> None:
             sources = list(dict.fromkeys([*known, *seen, source]))
             numbered_together(sources, can_renumber=False)
             refuse_other_tokenizers(sources)
+            refuse_other_label_maps(each.declared for each in sources)
             _sources[wrapper] = sources
