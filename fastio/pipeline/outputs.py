@@ -121,7 +121,7 @@ class Outputs:
     @property
     def loads_audio(self) -> bool:
         """Whether a batch needs anything of the clips. If not, no audio file is opened."""
-        has_keys = self.audio_keys or self.device_features or self.has_origin
+        has_keys = self.audio_keys or self.device_features or self.has_origin or self.timed
         return bool(has_keys or self.segment or self.fills_cache)
 
     @property

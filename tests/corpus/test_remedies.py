@@ -77,6 +77,8 @@ def offered(message, blank):
         r"\b(split|subset|audio_root|encoding|allow_commands)=('.*?'|True)", message
     ):
         yield {name: ast.literal_eval(value)}
+    if "timed=False" in message:
+        yield {"timed": False}
     for names in re.findall(r"limits=Limits\((.*?)\)", message):
         yield {"limits": Limits(**dict.fromkeys(re.findall(r"(\w+)=", names), 1 << 30))}
 
