@@ -42,8 +42,16 @@ ByteSource::ByteSource(const AudioSource& source) : ByteSource() {
   if (source.data) {
     data_ = source.data;
     size_ = source.size_bytes;
-    return;
+  } else {
+    open_file(source);
   }
+  if (!(partial_ = source.partial)) return;
+  if (size_ < partial_->stored_bytes()) throw ClipError("its temporary file is cut off");
+  size_ = partial_->size();
+  stamp_.reset();
+}
+
+void ByteSource::open_file(const AudioSource& source) {
   if (source.path.find('\0') != std::string::npos) throw ClipError("the path holds a NUL byte");
   do {
     // Without O_NONBLOCK, opening a named pipe would wait for ever.
@@ -78,7 +86,8 @@ ByteSource::ByteSource(ByteSource&& other) noexcept
       size_(other.size_),
       path_(std::move(other.path_)),
       stamp_(other.stamp_),
-      loaded_(std::move(other.loaded_)) {}
+      loaded_(std::move(other.loaded_)),
+      partial_(std::move(other.partial_)) {}
 
 ByteSource::~ByteSource() {
   if (descriptor_ >= 0) close(descriptor_);
@@ -86,6 +95,18 @@ ByteSource::~ByteSource() {
 
 void ByteSource::read(int64_t position, int64_t count, uint8_t* out) const {
   if (position < 0 || count < 0 || count > size_ - position) throw ClipError("the file is cut off");
+  if (!partial_) return read_stored(position, count, out);
+  const int64_t stop = position + count;
+  partial_->require({position, stop});
+  while (position < stop) {
+    const PartialFile::Piece& piece = *partial_->piece_at(position);
+    const int64_t part = std::min(stop, piece.stop) - position;
+    read_stored(piece.stored_at + position - piece.start, part, out);
+    position += part, out += part;
+  }
+}
+
+void ByteSource::read_stored(int64_t position, int64_t count, uint8_t* out) const {
   if (data_) {
     std::memcpy(out, data_ + position, count);
     return;
@@ -99,12 +120,13 @@ void ByteSource::read(int64_t position, int64_t count, uint8_t* out) const {
 }
 
 void ByteSource::load_if_under(int64_t max_bytes) {
-  if (data_ || size_ >= max_bytes) return;
+  if (data() || size_ >= max_bytes) return;
   loaded_.reset(new uint8_t[size_]);
   read(0, size_, loaded_.get());
   data_ = loaded_.get();
   stamp_.reset();
-  close(std::exchange(descriptor_, -1));
+  partial_.reset();
+  if (descriptor_ >= 0) close(std::exchange(descriptor_, -1));
 }
 
 ByteWindow::ByteWindow(const ByteSource& bytes, int64_t block_bytes)
@@ -115,7 +137,8 @@ ByteWindow::ByteWindow(const ByteSource& bytes, int64_t block_bytes)
 void ByteWindow::load(int64_t position, int64_t count) {
   if (position < 0 || count < 0 || count > size() - position)
     throw ClipError("the file is cut off");
-  const int64_t loaded = std::min(std::max(count, block_bytes_), size() - position);
+  const int64_t loaded = bytes_.read_ahead(
+      position, count, std::min(std::max(count, block_bytes_), size() - position));
   begin_ = end_ = 0;
   void* const buffer = buffer_.reserve(loaded);
   bytes_.read(position, loaded, static_cast<uint8_t*>(buffer));
@@ -126,9 +149,11 @@ void ByteWindow::load(int64_t position, int64_t count) {
 const uint8_t* HeaderWindow::peek(const ByteSource& bytes, int64_t position, int count) {
   if (count > bytes.size() - position) return nullptr;
   if (position < begin_ || position + count > end_) {
-    begin_ = position;
-    end_ = std::min(position + kCapacity, bytes.size());
-    bytes.read(begin_, end_ - begin_, buffer_);
+    const int64_t loaded =
+        bytes.read_ahead(position, count, std::min<int64_t>(kCapacity, bytes.size() - position));
+    begin_ = end_ = position;
+    bytes.read(position, loaded, buffer_);
+    end_ += loaded;
   }
   return buffer_ + (position - begin_);
 }

@@ -63,7 +63,8 @@ class Block:
         try:
             descriptor, path = tempfile.mkstemp(dir=own_folder())
             remove = weakref.finalize(self, _remove, path, os.getpid())
-            with open(descriptor, "wb") as file:
+            os.close(descriptor)
+            with open(path, "wb") as file:  # By its name, so that `write` can have it read.
                 self.details = self._write(file)
                 self.size_bytes = file.tell()
         except BaseException as error:
@@ -83,7 +84,7 @@ class Blocks:
         self._max_bytes = max_bytes
         self._lock = threading.Lock()
         self._held: weakref.WeakValueDictionary[Hashable, Block] = weakref.WeakValueDictionary()
-        self._recent: OrderedDict[Hashable, Block] = OrderedDict()
+        self._recent: OrderedDict[Block, int] = OrderedDict()
         self._recent_bytes = 0
 
     def find(self, key: Hashable, write: Callable[[BinaryIO], Any]) -> Block:
@@ -91,23 +92,15 @@ class Blocks:
             return self._held.setdefault(key, Block(write))
 
     def load(self, key: Hashable, write: Callable[[BinaryIO], Any]) -> Block:
-        block = self.find(key, write).load()
+        return self.keep(self.find(key, write).load())
+
+    def keep(self, block: Block) -> Block:
         with self._lock:
-            self._drop(key)
-            self._recent[key] = block
-            self._recent_bytes += block.size_bytes
+            self._recent_bytes += block.size_bytes - self._recent.pop(block, 0)
+            self._recent[block] = block.size_bytes
             while self._recent_bytes > self._max_bytes and len(self._recent) > 1:
-                self._drop(next(iter(self._recent)))
+                self._recent_bytes -= self._recent.popitem(last=False)[1]
         return block
-
-    def forget(self, key: Hashable) -> None:
-        with self._lock:
-            self._held.pop(key, None)
-            self._drop(key)
-
-    def _drop(self, key: Hashable) -> None:
-        if block := self._recent.pop(key, None):
-            self._recent_bytes -= block.size_bytes
 
 
 def _remove(path: str, process: int) -> None:

@@ -10,13 +10,16 @@ from numpy.typing import NDArray
 
 from fastio._util.progress import progress_bar
 from fastio._util.threads import ordered_map
+from fastio.audio.probe import probe
 from fastio.audio.source import AudioSource
 from fastio.errors import AudioError, MissingDependencyError, SettingError
 from fastio.limits import DEFAULT_LIMITS, Limits
 from fastio.storage import mounts, remote
+from fastio.storage.blocks import Blocks
 from fastio.storage.fetched import Deferred, Source, name_of, versions_of_sources
 from fastio.storage.memo import Memo, row_keys
-from fastio.storage.sources import fetch_one
+from fastio.storage.recordings import Recording, is_remote_recording
+from fastio.storage.sources import failure_of, fetch_one
 
 HEADER = [("seconds", "<f8"), ("sample_rate", "<u4")]
 
@@ -103,8 +106,11 @@ def _header_or_nan(source: Source, limits: Limits) -> tuple[float, int]:
 
 
 def _header(source: Source, limits: Limits) -> tuple[float, int]:
-    from fastio.audio.probe import probe
-
+    if is_remote_recording(source):
+        try:
+            return Recording(source, Blocks(0), limits).info()
+        except OSError as error:
+            raise failure_of(source, error) from None
     clip = fetch_one(source) if isinstance(source, Deferred) else source
     info = mounts.patiently(clip.path, lambda: probe(clip, limits=limits))
     return info.seconds, info.sample_rate

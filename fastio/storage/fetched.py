@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol, TypeAlias
 
+from fastio import _core
 from fastio.audio.source import AudioSource
 from fastio.errors import AudioError, Kind
 from fastio.storage.blocks import Block
@@ -44,6 +45,8 @@ class Fetched(AudioSource):
     error: AudioError | None
     """Why there are no bytes."""
     block: Block | None
+    partial: "_core.PartialFile | None" = None
+    """Which ranges of a recording the block holds. Only native decoders read these."""
 
     @classmethod
     def of(
@@ -60,9 +63,9 @@ class Fetched(AudioSource):
         return self
 
     @classmethod
-    def failed(cls, name: str, error: OSError) -> "Fetched":
+    def failed(cls, name: str, error: AudioError) -> "Fetched":
         self = cls.of(name, data=b"")
-        self.error = AudioError(error.strerror or error, path=name, kind=kind_of(error))
+        self.error = error
         return self
 
 

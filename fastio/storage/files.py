@@ -26,6 +26,10 @@ def require_unchanged(path: str, version: str, status: os.stat_result) -> None:
 
 
 def download_range(url: str, version: str, start: int, stop: int, file: BinaryIO) -> None:
+    if not remote.is_url(url):
+        with opened(url, version, ahead_bytes=0) as local:
+            file.write(os.pread(local.fileno(), stop - start, start))
+        return
     position = file.tell()
     for _ in range(2):
         if is_same(url, version, remote.download(url, file, (start, stop)).version):
@@ -41,12 +45,22 @@ def read_range(url: str, version: str, start: int, stop: int) -> bytes:
 
 
 @contextmanager
-def opened(location: str, version: str, *, ahead_bytes: int) -> Iterator[BinaryIO]:
-    """That version of a file. Each request for a remote one takes `ahead_bytes` or more."""
+def opened(
+    location: str, version: str, *, ahead_bytes: int, least_ahead_bytes: int | None = None
+) -> Iterator[BinaryIO]:
+    """That version of a file. Each request for a remote one takes `ahead_bytes` or more.
+
+    With `least_ahead_bytes`, it takes that much after a leap, and more the longer it goes on.
+    """
     if remote.is_url(location):
+        run_start, run_stop, least = 0, 0, least_ahead_bytes or ahead_bytes
 
         def read(start: int, stop: int) -> tuple[int, bytes]:
-            return start, read_range(location, version, start, max(stop, start + ahead_bytes))
+            nonlocal run_start, run_stop
+            if not run_start <= start <= run_stop + least:
+                run_start = start
+            run_stop = max(stop, start + min(max(start - run_start, least), ahead_bytes))
+            return start, read_range(location, version, start, run_stop)
 
         yield RangeFile(size_in(version), read)  # type: ignore[misc]
         return

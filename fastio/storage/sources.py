@@ -16,16 +16,32 @@ from fastio import _core
 from fastio._util.threads import DaemonExecutor
 from fastio.audio.part import Part
 from fastio.audio.source import AudioSource, describe
-from fastio.errors import SettingError, StorageError
+from fastio.errors import AudioError, SettingError, StorageError
 from fastio.limits import DEFAULT_LIMITS, Limits
 from fastio.storage import files, mounts, remote
 from fastio.storage.blocks import Block, Blocks
 from fastio.storage.fetched import Deferred, Fetched, Source, failure, kind_of, location
-from fastio.storage.recordings import fetch_segment
+from fastio.storage.recordings import (
+    Excerpt,
+    Recordings,
+    Span,
+    is_remote_recording,
+    needs_ranges,
+    span_of,
+)
 from fastio.storage.shards import Shard, span_in
-from fastio.storage.windows import Share, Windows
+from fastio.storage.windows import Share, Windows, share_in
 
-__all__ = ["Deferred", "Fetched", "Source", "Sources", "failure", "fetch_one", "location"]
+__all__ = [
+    "Deferred",
+    "Fetched",
+    "Source",
+    "Sources",
+    "failure",
+    "fetch_one",
+    "fetch_span",
+    "location",
+]
 
 _MAX_FILE_BYTES = 32 << 20
 _ABANDONED_SECONDS = 300.0
@@ -73,19 +89,17 @@ class Sources:
         if self.requests:
             self._reader.prefetch_files(parts)
 
-    def expect(
-        self, key: Hashable, sources: Callable[[], Iterable[Source]], *, start: bool
-    ) -> None:
+    def expect(self, key: Hashable, parts: Callable[[], Iterable[Part]], *, start: bool) -> None:
         """Names a window's rows in the order of their use, so that shards are read in blocks.
 
-        `sources` is called unless `key` is that of one of the latest two windows. With `start`,
+        `parts` is called unless `key` is that of one of the latest two windows. With `start`,
         the blocks are fetched now, and otherwise each when it is first needed.
         """
-        self._reader.windows.expect(key, sources, start=start)
+        self._reader.windows.expect(key, parts, start=start)
 
-    def expect_next(self, key: Hashable, sources: Callable[[], Iterable[Source]]) -> None:
+    def expect_next(self, key: Hashable, parts: Callable[[], Iterable[Part]]) -> None:
         """Like `expect` with `start`, but all in the background."""
-        self._reader.windows.expect_next(key, sources)
+        self._reader.windows.expect_next(key, parts)
 
     def close(self) -> None:
         """Drops what was fetched, and the requests that have not begun."""
@@ -115,7 +129,8 @@ class _Reader:
         self._limits = limits
         self._threads = DaemonExecutor(requests, "fastio-read") if requests else None
         self._blocks = Blocks(2 * limits.max_window_bytes)
-        self.windows = Windows(self._blocks)
+        self._recordings = Recordings(self._blocks, limits)
+        self.windows = Windows(self._blocks, self._recordings, limits.max_window_bytes)
         self._lock = threading.Lock()
         self._prefetched: OrderedDict[Part, _Request] = OrderedDict()
         self._held_bytes = 0
@@ -178,11 +193,11 @@ class _Reader:
 
     def _outside_windows(self, parts: Sequence[Part]) -> list[tuple[Part, Share | None]]:
         """Starts on the blocks of the others. These come with a block if they have neighbours."""
-        shares = [self.windows.share_of(part.source) for part in parts]
+        shares = [self.windows.share_of(part) for part in parts]
         self.windows.start(filter(None, shares))
         rest = [part for part, share in zip(parts, shares, strict=True) if share is None]
-        together = self.windows.neighbours(part.source for part in rest) if self._threads else {}
-        return [(part, together.get(part.source[:2])) for part in rest]
+        together = self.windows.neighbours(rest) if self._threads else {}
+        return [(part, share_in(together, part)) for part in rest]
 
     def _read_ahead(self, part: Part, share: Share | None) -> Part | None:
         """None leaves the part until it is asked for."""
@@ -191,14 +206,14 @@ class _Reader:
         fetched = self._read(part, share)
         with self._lock:
             if (request := self._prefetched.get(part)) and not request.size_bytes:
-                request.size_bytes = len(fetched.source.data or b"") or part.source.size_bytes
+                request.size_bytes = _held_bytes(part, fetched.source)
                 self._held_bytes += request.size_bytes
         return fetched
 
     def _read(self, part: Part, share: Share | None, checked: set[Shard] | None = None) -> Part:
         """`checked` has the local shards that were found unchanged for this batch."""
         source: Source = part.source
-        is_segment = part.offset_seconds > 0 or part.crop_seconds >= 0
+        span = span_of(part)
         if (place := location(source)) is None:
             assert isinstance(source, Deferred)
             produced = source.fetcher.fetch(source.path, source.start_byte)  # type: ignore[union-attr]
@@ -206,16 +221,17 @@ class _Reader:
         plain = AudioSource(*source[:4])
         shard = source[4] if isinstance(source, Deferred) else None
         try:
+            if span and (found := self._from_recording(part, span, share)):
+                return part._replace(source=found)
             if isinstance(shard, Shard) and not shard.is_in_place:
+                share = share or self.windows.share_of(part)
                 read = partial(self._from_shard, shard, source, share)
                 found = read() if remote.is_url(place) else mounts.patiently(place, read)
                 return part._replace(source=found)
-            if remote.is_url(place) and is_segment:
-                return fetch_segment(place, part, self._blocks, self._limits)
             if remote.is_url(place):
                 data, state = remote.read(place)
                 return part._replace(source=Fetched.of(_name(source), data=data, version=state[1]))
-            if self._threads and not is_segment:
+            if self._threads and not span:
                 plain = _in_memory(plain)
             if isinstance(shard, Shard) and shard not in (checked or ()):
                 status = mounts.patiently(place, partial(os.stat, place))
@@ -223,15 +239,30 @@ class _Reader:
                 if checked is not None:
                     checked.add(shard)
         except OSError as error:
-            if isinstance(shard, Shard) and kind_of(error) == "denied":  # It was read before.
-                raise StorageError(error.strerror or error, path=place, kind="denied") from None
-            plain = Fetched.failed(_name(source), error)
+            plain = Fetched.failed(_name(source), failure_of(source, error))
         return part._replace(source=plain)
+
+    def _from_recording(self, part: Part, span: Span, share: Share | None) -> Fetched | None:
+        """None unless the span is read by ranges of a remote recording."""
+        if not is_remote_recording(source := part.source):
+            return None
+        of_window = self.windows.share_of(part)
+        share = of_window or share
+        if not (share.is_excerpt if share else needs_ranges(source, [span])):
+            return None
+        block = share.block.load(may_be_gone=False) if share else None
+        if block is None or block.details is None:
+            of_window = None
+            block = Block(partial(self._recordings.write_excerpt, source, [span])).load()
+        excerpt: Excerpt = block.details
+        if excerpt.whole and not of_window:  # Its other spans may come soon.
+            self._blocks.keep(excerpt.whole)
+        return excerpt.source(_name(source), block)
 
     def _from_shard(self, shard: Shard, source: Source, share: Share | None) -> Fetched:
         start, size_bytes = source[1:3]
         version = shard.version if remote.is_url(shard.location) else None
-        if share := share or self.windows.share_of(source):
+        if share:
             first, block = share.first, share.block.load(may_be_gone=False)
         elif shard.is_packed or size_bytes > _MAX_FILE_BYTES:
             extent = shard.extent(start, size_bytes)
@@ -257,10 +288,29 @@ _for_single_rows = Sources(0)
 
 def fetch_one(source: Source) -> AudioSource:
     """A whole clip, outside any dataset. Raises an AudioError if it cannot be fetched."""
-    [part] = _for_single_rows.fetch([Part(source)])  # type: ignore[arg-type]
+    return fetch_span(Part(source))  # type: ignore[arg-type]
+
+
+def fetch_span(part: Part) -> AudioSource:
+    """The same for a part. Of a remote recording, only that span can then be decoded."""
+    [part] = _for_single_rows.fetch([part])
     if error := failure(part.source):
         raise error
     return part.source
+
+
+def failure_of(source: Source, error: OSError) -> AudioError:
+    """What makes it a bad row. Raises a StorageError for a shard that could be read before."""
+    cause, kind = error.strerror or error, kind_of(error)
+    if kind == "denied" and isinstance(source, Deferred) and isinstance(source.fetcher, Shard):
+        raise StorageError(cause, path=source.fetcher.location, kind=kind) from None
+    return AudioError(cause, path=_name(source), kind=kind)
+
+
+def _held_bytes(listed: Part, fetched: AudioSource) -> int:
+    if isinstance(fetched, Fetched) and fetched.block and span_of(listed):
+        return fetched.block.size_bytes
+    return len(fetched.data or b"") or listed.source.size_bytes
 
 
 def _result(future: Future[Part | None] | None) -> Part | None:

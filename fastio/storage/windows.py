@@ -7,15 +7,27 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import chain
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from fastio._util.threads import DaemonExecutor
+from fastio.audio.part import Part
 from fastio.errors import StorageError
 from fastio.storage.blocks import Block, Blocks
 from fastio.storage.fetched import Deferred, Source
+from fastio.storage.recordings import (
+    Excerpt,
+    Recordings,
+    Span,
+    is_remote_recording,
+    needs_ranges,
+    span_of,
+)
 from fastio.storage.shards import BLOCK_BYTES, Extent, Shard
 
 _THREADS = 8
+_EXCERPT = -1
+_LAZY_RUN_SECONDS = 30
+"""A read of WebM may start 10 s early, which would double the cost of a shorter run."""
 _MAX_GAP_BYTES = 512 << 10
 """Reading past so much that nobody wants is quicker than another request."""
 _MAX_GAP_BYTES_IN_A_BATCH = 16 << 10
@@ -31,40 +43,47 @@ class Share(NamedTuple):
     first: int
     """The position in the shard at which the block starts."""
 
+    @property
+    def is_excerpt(self) -> bool:
+        """Whether the block's `details` are an `Excerpt`, or None if the window had no room."""
+        return self.first == _EXCERPT
 
-Shares = dict[tuple[str, int], Share]
-"""By a row's path and position."""
+
+Shares = dict[Hashable, Share]
+"""By a row's path and position, and also by its span if the block has only some spans."""
+
+
+def share_in(shares: Shares, part: Part) -> Share | None:
+    return shares.get(key := part.source[:2]) or shares.get((key, part[1:3]))
 
 
 class Windows:
     """Holds the blocks of the latest two windows."""
 
-    def __init__(self, blocks: Blocks) -> None:
-        self._blocks = blocks
+    def __init__(self, blocks: Blocks, recordings: Recordings, max_bytes: int) -> None:
+        self._blocks, self._recordings, self._max_bytes = blocks, recordings, max_bytes
         self._threads = DaemonExecutor(_THREADS, "fastio-blocks")
         self._lock = threading.Lock()
         self._latest: tuple[tuple[Hashable, Shares], ...] = ()
         self._coming: Hashable = None
         self._started: weakref.WeakSet[Block] = weakref.WeakSet()
 
-    def expect(
-        self, key: Hashable, sources: Callable[[], Iterable[Source]], *, start: bool
-    ) -> None:
+    def expect(self, key: Hashable, parts: Callable[[], Iterable[Part]], *, start: bool) -> None:
         if self._holds(key):
             return
         with self._lock:
             if self._holds(key):
                 return
-            shares = self._shares(sources(), _MAX_GAP_BYTES)
+            shares = self._shares(parts(), _MAX_GAP_BYTES, is_lazy=not start)
             self._latest = (*self._latest[-1:], (key, shares))
         if start:
             self.start(shares.values())
 
-    def expect_next(self, key: Hashable, sources: Callable[[], Iterable[Source]]) -> None:
+    def expect_next(self, key: Hashable, parts: Callable[[], Iterable[Part]]) -> None:
         """Returns at once, since a window's rows take a while to look up."""
         if key != self._coming and not self._holds(key):
             self._coming = key
-            self._threads.submit(self.expect, key, sources, start=True)
+            self._threads.submit(self.expect, key, parts, start=True)
 
     def start(self, shares: Iterable[Share]) -> None:
         for block in dict.fromkeys(share.block for share in shares):
@@ -72,16 +91,15 @@ class Windows:
                 self._started.add(block)
                 self._threads.submit(_load, weakref.ref(block))
 
-    def share_of(self, source: Source) -> Share | None:
-        key = source[:2]
+    def share_of(self, part: Part) -> Share | None:
         for _, shares in self._latest:
-            if key in shares:
-                return shares[key]
+            if share := share_in(shares, part):
+                return share
         return None
 
-    def neighbours(self, sources: Iterable[Source]) -> Shares:
+    def neighbours(self, parts: Iterable[Part]) -> Shares:
         """For rows outside any window that lie next to one another, as in a pass in order."""
-        shares = self._shares(sources, _MAX_GAP_BYTES_IN_A_BATCH, packed=False)
+        shares = self._shares(parts, _MAX_GAP_BYTES_IN_A_BATCH, packed=False)
         counts = Counter(shares.values())
         return {row: share for row, share in shares.items() if counts[share] > 1}
 
@@ -92,16 +110,27 @@ class Windows:
         return any(key == known for known, _ in self._latest)
 
     def _shares(
-        self, sources: Iterable[Source], max_gap_bytes: int, *, packed: bool = True
+        self,
+        parts: Iterable[Part],
+        max_gap_bytes: int,
+        *,
+        packed: bool = True,
+        is_lazy: bool = False,
     ) -> Shares:
         """The rows keep their order, so that blocks are fetched in the order of their first use."""
-        order: list[tuple[str, int]] = []
+        order: list[Hashable] = []
+        spans: dict[Deferred, set[Span | None]] = defaultdict(set)
+        for part in parts:
+            if len(part) < len(Part._fields):  # A bare source.
+                part = Part(part)  # type: ignore[arg-type]
+            if isinstance(source := part.source, Deferred):
+                order += source[:2], (source[:2], part[1:3])
+                spans[source].add(span_of(part))
+        found, excerpted = self._excerpt_shares(spans, is_lazy)
         rows_of_path: dict[str, list[Deferred]] = defaultdict(list)
-        for source in sources:
-            if isinstance(source, Deferred):
-                order.append(source[:2])
+        for source in spans:
+            if source not in excerpted:
                 rows_of_path[source.path].append(source)
-        found: Shares = {}
         is_sparse = packed and _is_sparse(chain.from_iterable(rows_of_path.values()))
         for path, rows in rows_of_path.items():
             shard = rows[0].fetcher
@@ -120,6 +149,38 @@ class Windows:
                 share_of_extent |= dict.fromkeys(run, Share(block, whole[0]))
             found |= {(path, start): share_of_extent[extent] for start, extent in extents.items()}
         return {row: found[row] for row in order if row in found}
+
+    def _excerpt_shares(
+        self, spans: dict[Deferred, set[Span | None]], is_lazy: bool
+    ) -> tuple[Shares, set[Source]]:
+        """A block for each long recording, with only its spans; and those recordings.
+
+        Other ranks take most of a lazy window's rows, so there each block has only a short run.
+        """
+        counted: weakref.WeakSet[Block] = weakref.WeakSet()
+        recordings, room_bytes = self._recordings, [_MAX_UNPACKED_RATIO * self._max_bytes]
+
+        def write(source: Deferred, own: list[Span], output: BinaryIO) -> Excerpt | None:
+            # A plan can only estimate these. The rows beyond its room are fetched one by one.
+            if room_bytes[0] < 0 and type(source.fetcher) is not Shard:
+                return None
+            excerpt = recordings.write_excerpt(source, own, output)
+            room_bytes[0] -= output.tell()
+            if excerpt.whole and excerpt.whole not in counted:
+                counted.add(excerpt.whole)
+                room_bytes[0] -= excerpt.whole.size_bytes
+            return excerpt
+
+        found: Shares = {}
+        excerpted: set[Source] = set()
+        for source, wanted in spans.items():
+            own = [] if None in wanted else sorted(filter(None, wanted))
+            if own and is_remote_recording(source) and needs_ranges(source, own):
+                for run in _runs_of_spans(own) if is_lazy else [own]:
+                    share = Share(Block(partial(write, source, run)), _EXCERPT)
+                    found |= {(source[:2], span): share for span in run}
+                excerpted.add(source)
+        return found, excerpted
 
     def _sparse_shares(self, shard: Shard, rows: list[Deferred]) -> Shares:
         """Blocks of only these rows. Whole extents would take many windows' room on the disk."""
@@ -156,6 +217,16 @@ def _runs(shard: Shard, extents: list[Extent], max_gap_bytes: int) -> Iterator[l
             run = []
         run.append((first, stop))
     yield run
+
+
+def _runs_of_spans(spans: list[Span]) -> list[list[Span]]:
+    """The spans must be in order."""
+    runs = [[spans[0]]]
+    for offset, duration in spans[1:]:
+        if offset + duration > runs[-1][0][0] + _LAZY_RUN_SECONDS:
+            runs.append([])
+        runs[-1].append((offset, duration))
+    return runs
 
 
 def _load(reference: weakref.ref[Block]) -> None:

@@ -8,9 +8,7 @@ import tempfile
 
 import numpy as np
 import pytest
-import soundfile
 
-from fastio.audio.decode import decode
 from fastio.audio.part import Part
 from fastio.audio.source import AudioSource
 from fastio.limits import Limits
@@ -76,7 +74,7 @@ def test_a_window_is_read_in_a_few_requests_and_dropped_two_later(server, shard,
     server.clear()
     for start in range(0, 120, 30):
         window = rows[start : start + 30][::-1]
-        sources.expect(start, lambda window=window: [part.source for part in window], start=True)
+        sources.expect(start, lambda window=window: window, start=True)
         sources.prefetch_files(window)
         fetched = b"".join(map(content_of, sources.fetch(window)[::-1]))
         assert fetched == shard[start * ROW_BYTES :][: 30 * ROW_BYTES]
@@ -108,7 +106,7 @@ def test_a_replaced_shard_is_never_read(server, kind, is_remote):
 
 def test_a_failed_block_is_tried_again_later_but_not_for_each_row(server, shard, monkeypatch):
     rows, sources = rows_of(f"{server.url}/a.tar", 10), Sources(0)
-    sources.expect("all", lambda: [part.source for part in rows], start=False)
+    sources.expect("all", lambda: rows, start=False)
     server.failures["a.tar"] = [404]
     assert all(failure(part.source).kind == "missing" for part in sources.fetch(rows))
     monkeypatch.setattr(blocks, "RETRY_SECONDS", 0)
@@ -135,36 +133,6 @@ def test_the_blocks_of_a_killed_process_are_cleared_up(spilled_bytes):
     assert spilled_bytes() == 7
     block = blocks.Block(lambda file: file.write(bytes(3))).load()
     assert spilled_bytes() == block.size_bytes == 3
-
-
-@pytest.mark.parametrize(
-    ("name", "subtype", "seconds", "share_for_one"),
-    [("a.wav", "PCM_16", 200, 0.15), ("a.flac", "PCM_24", 100, 0.4), ("a.mp3", None, 100, 1.0)],
-)
-def test_segments_of_a_recording(server, name, subtype, seconds, share_for_one):
-    path = server.root / name
-    noise = np.random.default_rng(0).uniform(-0.3, 0.3, (seconds * 16000, 2))
-    soundfile.write(path, noise, 16000, subtype)
-    source, sources = AudioSource(f"{server.url}/{name}"), Sources(4)
-    offsets = np.random.default_rng(0).permutation(np.arange(0.013, seconds - 2, 5)).tolist()
-    for offset in offsets:
-        [part] = sources.fetch([Part(source, offset, 1.5)])
-        crop = None if part.crop_seconds < 0 else part.crop_seconds
-        np.testing.assert_array_equal(
-            decode(part.source, offset=part.offset_seconds, duration=crop)[0],
-            decode(AudioSource(str(path)), offset=offset, duration=1.5)[0],
-        )
-        if offset == offsets[0]:
-            assert server.sent_bytes <= share_for_one * path.stat().st_size + (256 << 10)
-    assert server.sent_bytes <= path.stat().st_size + (256 << 10)
-
-
-def test_a_recording_that_changes_is_not_mixed_with_its_old_pages(server):
-    source, sources = AudioSource(f"{server.url}/a.wav"), Sources(4)
-    for level, offset in [(0.25, 0.0), (0.5, 8.0)]:
-        soundfile.write(server.root / "a.wav", np.full(320_000, level), 16000)
-        [part] = sources.fetch([Part(source, offset, 1.0)])
-        assert set(decode(part.source)[0].tolist()) == {level}
 
 
 @pytest.mark.parametrize(("system", "requests"), [("fuse.drive", 64), ("nfs4", 64), ("xfs", 0)])

@@ -17,6 +17,13 @@ class OggReader final : public AudioReader {
   bool states_length() const override { return file_.has_end_mark(); }
   bool mixes_after_decoding() const override { return needs_ffmpeg(file_.codec()); }
 
+  void require_bytes(SampleSpan span) override {
+    for (const ogg::Piece& piece : file_.pieces(span)) {
+      const Codec codec = ogg::codec_of(file_.read_headers(*piece.link));
+      file_.read_packets(piece, codec, [](Packet, int64_t, int) {});
+    }
+  }
+
   void read(SampleSpan span, int channel, float* out) override {
     check_channel(channel, info().channels);
     for (const ogg::Piece& piece : file_.pieces(span)) {

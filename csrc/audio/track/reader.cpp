@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "audio/codec/decode.h"
+#include "audio/track/grid.h"
 #include "audio/track/scan.h"
 #include "error.h"
 
@@ -42,7 +43,15 @@ class TrackReader final : public AudioReader {
               int wanted_rate)
       : bytes_(std::move(bytes)),
         container_(std::move(container)),
-        table_(bytes_, kTableKind, [&] { return scan_track(*container_, bytes_, limits); }),
+        table_(
+            bytes_, kTableKind, [&] { return scan_track(*container_, bytes_, limits); },
+            [&]() -> std::optional<Scan> {
+              // AAC's packets are all of one length, so none need be read.
+              const bool is_listed =
+                  container_->lists_packets() && container_->codec.kind == CodecKind::kAac;
+              return is_listed ? scan_track(*container_, bytes_, limits)
+                               : scan_by_grid(*container_, bytes_);
+            }),
         timeline_(Timeline::of_facts(table_.facts())) {
     check_format(timeline_.clock_rate, timeline_.channels, limits);
     Codec& codec = container_->codec;
@@ -62,6 +71,31 @@ class TrackReader final : public AudioReader {
   bool states_length() const override { return timeline_.states_length; }
   bool mixes_after_decoding() const override { return needs_ffmpeg(container_->codec.kind); }
 
+  void require_bytes(SampleSpan span) override {
+    const std::vector<Run> runs = runs_within(span);
+    if (runs.empty()) return;
+    const auto [first, end] = packet_positions(runs);
+    if (container_->has_byte_places()) {
+      bytes_.require({table_.at_or_before(first * ticks_ - container_->codec.warm_up_ticks()).byte,
+                      estimated_byte(end * ticks_)});
+    }
+    ByteWindow file(bytes_, kReadBlockBytes);
+    const std::optional<Grid> grid =
+        table_.is_stated() ? first_packet_grid(*container_, file) : std::nullopt;
+    ByteRange range{INT64_MAX, 0};
+    bool is_trimmed = false;
+    walk(file, first, end, [&](const StoredPacket& packet, int64_t position, int ticks) {
+      range = {std::min(range.start, packet.byte),
+               std::max(range.stop, packet.byte + packet.size_bytes)};
+      if (!table_.is_stated()) return;
+      const bool is_last = position + ticks >= timeline_.samples + timeline_.runs[0].shift;
+      is_trimmed |= packet.padding_seconds > 0 && !is_last;
+      if (is_trimmed || !grid || !grid->fits(packet, position, ticks))
+        bytes_.require({0, bytes_.size()});
+    });
+    if (range.start < range.stop) bytes_.require(range);
+  }
+
   void read(SampleSpan span, int channel, float* out) override {
     check_channel(channel, timeline_.channels);
     const std::vector<Run> runs = runs_within(span);
@@ -72,10 +106,7 @@ class TrackReader final : public AudioReader {
     std::fill_n(out, rows * span.count, 0.0f);
     if (runs.empty()) return;
     // The decoder goes on through a pause, as it would in a player.
-    int64_t first = INT64_MAX, end = 0;
-    for (const Run& run : runs) {
-      first = std::min(first, run.first + run.shift), end = std::max(end, run.end + run.shift);
-    }
+    const auto [first, end] = packet_positions(runs);
     std::vector<float> decoded(rows * (end - first));
     decode(first, {end - first, channel, decoded.data(), end - first});
     for (int row = 0; row < rows; ++row) {
@@ -98,24 +129,52 @@ class TrackReader final : public AudioReader {
     return parts;
   }
 
-  // `first` is a position among all the samples that the packets give, at the rate of info().
-  void decode(int64_t first, const SpanOutput& out) const {
+  // Where they begin and end among all the samples that the packets give.
+  static std::pair<int64_t, int64_t> packet_positions(const std::vector<Run>& runs) {
+    int64_t first = INT64_MAX, end = 0;
+    for (const Run& run : runs) {
+      first = std::min(first, run.first + run.shift), end = std::max(end, run.end + run.shift);
+    }
+    return {first, end};
+  }
+
+  // A little past the packet that holds this tick, if the bit rate is steady between two points.
+  int64_t estimated_byte(int64_t tick) const {
+    constexpr int64_t kSpareBytes = 8 << 10;
+    const SeekPoint low = table_.at_or_before(tick);
+    const std::optional<SeekPoint> high = table_.after(tick);
+    if (!high || high->sample <= low.sample) return bytes_.size();
+    const double share = double(tick - low.sample) / (high->sample - low.sample);
+    return low.byte + std::max(share, 0.0) * (high->byte - low.byte) + kSpareBytes;
+  }
+
+  // Calls `visit(packet, position, ticks)` from a point early enough for the decoder to settle.
+  // `first` and `end` are among all the samples that the packets give, at the rate of info().
+  template <typename Visit>
+  void walk(ByteWindow& file, int64_t first, int64_t end, Visit visit) const {
     Codec codec = container_->codec;
-    const int64_t from = first * ticks_ - codec.warm_up_ticks(), to = (first + out.count) * ticks_;
-    const SeekPoint point = table_.at_or_before(from);
+    const SeekPoint point = table_.at_or_before(first * ticks_ - codec.warm_up_ticks());
+    std::optional<int64_t> position;
+    container_->walk(file, point.byte, [&](const StoredPacket& packet) {
+      const int ticks = samples_of(codec, file, packet);
+      if (ticks < 0) return true;
+      position = position ? *position + ticks : point.sample;
+      visit(packet, *position - ticks, ticks);
+      return *position < end * ticks_;
+    });
+  }
+
+  void decode(int64_t first, const SpanOutput& out) const {
+    const Codec& codec = container_->codec;
+    const int64_t from = first * ticks_ - codec.warm_up_ticks();
     ByteWindow file(bytes_, kReadBlockBytes);
     const auto packets = [&](const TakePacket& take) {
-      std::optional<int64_t> position;
-      container_->walk(file, point.byte, [&](const StoredPacket& packet) {
-        const int ticks = samples_of(codec, file, packet);
-        if (ticks < 0) return true;
-        position = position ? *position + ticks : point.sample;
-        if (*position >= from) {
-          take(file.view(packet.byte, packet.size_bytes), (*position - ticks) / ticks_ - first,
-               ticks / ticks_);
-        }
-        return *position < to;
-      });
+      walk(file, first, first + out.count,
+           [&](const StoredPacket& packet, int64_t position, int ticks) {
+             if (position + ticks < from) return;
+             take(file.view(packet.byte, packet.size_bytes), position / ticks_ - first,
+                  ticks / ticks_);
+           });
     };
     decode_span(codec, info().sample_rate, packets, out);
   }

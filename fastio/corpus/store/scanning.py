@@ -26,7 +26,7 @@ from fastio.storage.fetched import kind_of
 from fastio.storage.memo import Memo
 from fastio.storage.versions import is_same, sealed, size_in
 
-_KIND = "shard-scans-v2"
+_KIND = "shard-scans-v3"
 """Raised when a release measures or lists a shard's members differently."""
 _THREADS = 4
 _BYTES_FOR_A_HELPER = 256 << 20

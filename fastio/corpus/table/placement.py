@@ -9,9 +9,9 @@ from fastio.corpus.parse.parquet_shard import GROUP_SHIFT, ParquetShard
 from fastio.corpus.table.strings import Indices
 from fastio.corpus.table.table import Root, Table
 from fastio.storage.remote import RemoteFiles
-from fastio.storage.shards import Shard
+from fastio.storage.shards import BLOCK_BYTES, SeekableShard, Shard
 
-COLUMNS = ("root", "start_byte", "size_bytes", "offset", "duration")
+COLUMNS = ("root", "start_byte", "size_bytes", "offset", "duration", "recording")
 """With `root_kinds`, all that decides a row's place."""
 
 _RECORDING_BYTES_PER_SECOND = 16_000
@@ -42,7 +42,9 @@ def places_of(table: Table, rows: Indices) -> Places:
     kinds = np.array([_kind(root) for root in table.roots[first : last + 1]])
     if not kinds.any():
         return Places(np.zeros(len(rows), np.int64), *np.zeros((2, len(rows)), bool))
-    is_shard, shifts, is_fetched, is_url = (column[roots - first] for column in kinds.T)
+    is_shard, shifts, is_fetched, is_url, is_seekable = (
+        column[roots - first] for column in kinds.T
+    )
     is_shard, is_fetched = is_shard.astype(bool), is_fetched.astype(bool)
     units = table.values("start_byte", rows) >> shifts
     is_tied = is_shard & _as_before(roots) & _as_before(units)
@@ -51,6 +53,10 @@ def places_of(table: Table, rows: Indices) -> Places:
         ~is_tied | (shifts > 0) & ~_as_before(table.values("start_byte", rows))
     )
     sizes = np.where(is_counted, table.values("size_bytes", rows), 0)
+    if is_seekable.any() and "recording" in table.numbers:
+        own_bytes = _span_bytes(table, rows)
+        is_free = is_seekable.astype(bool) & (own_bytes > 0)
+        sizes, is_tied = np.where(is_free, own_bytes, sizes), is_tied & ~is_free
     if is_url.any() and "offset" in table.numbers:
         offsets, seconds = table.values("offset", rows), table.values("duration", rows)
         is_segment = is_url.astype(bool) & (offsets >= 0)
@@ -68,16 +74,28 @@ def positions_of(table: Table, rows: Indices) -> tuple[NDArray[np.int64], NDArra
     return np.where(is_fetched, roots, -1), table.values("start_byte", rows) * is_fetched
 
 
-def root_kinds(table: Table) -> list[tuple[int, int, int, int]]:
+def root_kinds(table: Table) -> list[tuple[int, ...]]:
     return list(map(_kind, table.roots))
 
 
-def _kind(root: Root) -> tuple[int, int, int, int]:
-    """Whether it is a shard; the shift from a position to its unit; is it fetched; is it a URL."""
+def _span_bytes(table: Table, rows: Indices) -> NDArray[np.int64]:
+    """Each row's share of a member that is longer than a block; else 0.
+
+    Only the rows of timed recordings have one. Others keep the blocks that saved states count on.
+    """
+    member_bytes = table.values("size_bytes", rows)
+    seconds = table.tracks.recording_seconds(table.values("recording", rows))
+    is_span = (member_bytes > BLOCK_BYTES) & (table.values("offset", rows) >= 0) & (seconds > 0)
+    shares = np.nan_to_num(table.values("duration", rows) / np.where(is_span, seconds, np.inf))
+    return np.ceil(np.minimum(shares, 1) * member_bytes).astype(np.int64)
+
+
+def _kind(root: Root) -> tuple[int, ...]:
+    """Is it a shard; the shift from a position to its unit; is it fetched, a URL, seekable."""
     if not isinstance(shard := root.fetcher, Shard):
-        return 0, 0, 0, isinstance(shard, RemoteFiles)
+        return 0, 0, 0, isinstance(shard, RemoteFiles), 0
     shift = GROUP_SHIFT if isinstance(shard, ParquetShard) else 63 * shard.is_packed
-    return 1, shift, not shard.is_in_place, 0
+    return 1, shift, not shard.is_in_place, 0, isinstance(shard, SeekableShard)
 
 
 def _as_before(values: NDArray[Any]) -> NDArray[np.bool_]:
