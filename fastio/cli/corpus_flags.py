@@ -47,6 +47,13 @@ Subset = Annotated[
 Channel = Annotated[
     int | None, typer.Option(help="The channel of rows that name none; by default their mean.")
 ]
+Timed = Annotated[
+    str | None,
+    typer.Option(
+        metavar="FOLDER", help="Where subtitles and other timed files are, if not with the audio."
+    ),
+]
+NoTimed = Annotated[bool, typer.Option("--no-timed", help="Read no timed files.")]
 Encoding = Annotated[
     str | None, typer.Option(help="For a manifest that is not UTF-8, UTF-16 or UTF-32.")
 ]
@@ -92,9 +99,13 @@ def corpus_options(
     split: Split = None,
     subset: Subset = None,
     channel: Channel = None,
+    timed: Timed = None,
+    no_timed: NoTimed = False,
 ) -> dict[str, Any]:
     """The arguments of `Corpus` that the user gave."""
-    check_paths(audio_root)
+    check_paths(audio_root, timed)
+    if timed and no_timed:
+        raise SettingError("give --timed or --no-timed, not both")
     options = {
         "format": format,
         "audio_root": audio_root,
@@ -103,11 +114,13 @@ def corpus_options(
         "language_map": language_map and _numbering("--language-map", language_map),
         "split": split,
         "subset": subset,
+        "timed": timed,
         "encoding": encoding,
         "allow_commands": allow_commands,
         "limits": _limits(_pairs("--limit", limit)) if limit else None,
     }
     given = {name: value for name, value in options.items() if value}
+    given |= {"timed": False} if no_timed else {}
     return given if channel is None else given | {"channel": channel}
 
 

@@ -21,6 +21,7 @@ _FLAG_OF_ARGUMENT = {
     "phonemized": "--phonemized",
     "replace": "--replace",
     "speaker_map": "--speaker-map FILE",
+    "timed": "--timed FOLDER or --no-timed",
 }
 _ARGUMENT = re.compile(rf"(?<= )({'|'.join(_FLAG_OF_ARGUMENT)})=")
 

@@ -10,6 +10,7 @@ from fastio.corpus.table.extras import Extra
 from fastio.corpus.table.labels import Labels
 from fastio.corpus.table.strings import Strings
 from fastio.corpus.table.table import Root, Table
+from fastio.corpus.table.tracks import GrowingTracks, Track, Tracks, TrackSet
 from fastio.corpus.table.utterance import STORED_PARTS
 from fastio.storage.remote import shown
 
@@ -17,6 +18,10 @@ if TYPE_CHECKING:
     from fastio.corpus.corpus import Corpus
 
 Arrays = dict[str, NDArray[Any]]
+
+_TRACK_ARRAYS = ("recordings", "bounds", "longest", "starts", "ends", "codes", "is_attached")
+_RETIMING = ("TrimSilence", "Speed")
+"""Once the audio is stored after one of these, the times of its tracks no longer fit it."""
 
 
 def pack_corpus(corpus: "Corpus") -> tuple[dict[str, Any], Arrays]:
@@ -42,6 +47,8 @@ def pack_corpus(corpus: "Corpus") -> tuple[dict[str, Any], Arrays]:
     for number, extra in enumerate(table.extras.values()):
         _pack_strings(arrays, f"extra{number}", extra.cells)
         arrays[f"extra{number}_kinds"] = extra.kinds
+    if table.tracks.sets:
+        described["tracks"] = _pack_tracks(arrays, table)
     return described, arrays
 
 
@@ -59,9 +66,8 @@ def unpack_table(described: Mapping[str, Any], arrays: Arrays, root: Root) -> Ta
         for name in ("speakers", "languages")
     )
     numbers = {"start_byte": np.arange(len(paths)), "duration": arrays["durations"]}
-    if "lacks_text" in arrays:
-        numbers["lacks_text"] = arrays["lacks_text"]
-    return Table(
+    numbers |= {name: arrays[name] for name in ("lacks_text", "is_cut") if name in arrays}
+    table = Table(
         paths=paths,
         texts=_strings(arrays, "texts"),
         ids=_strings(arrays, "ids"),
@@ -74,6 +80,41 @@ def unpack_table(described: Mapping[str, Any], arrays: Arrays, root: Root) -> Ta
             for number, name in enumerate(described["extras"])
         },
     )
+    if "tracks" not in described:
+        return table
+    tracks = described["tracks"]
+    if any(name in _RETIMING for name, *_ in described.get("transforms", ())):
+        tracks = {**tracks, "names": []}
+    return table.with_tracks(_tracks(tracks, arrays), np.arange(len(table)))
+
+
+def _pack_tracks(arrays: Arrays, table: Table) -> dict[str, Any]:
+    """A stored row has no offset, so it becomes a recording with the intervals that it sees."""
+    growing, rows = GrowingTracks(), range(len(table))
+    for name in table.tracks.names:
+        growing.expect(name, table.tracks.labels(name))
+    for row in rows:
+        found = ((name, table.pick_intervals(name, [row])[0]) for name in table.tracks.names)
+        growing.add({name: intervals for name, intervals in found if intervals is not None})
+    [stored] = growing.finish(table.tracks.recording_names(table.column("recording"))).sets
+    arrays["is_cut"] = np.ascontiguousarray(table.column("is_cut"))
+    _pack_strings(arrays, "recording_names", stored.names)
+    for number, track in enumerate(stored.tracks.values()):
+        arrays |= {f"track{number}_{name}": getattr(track, name) for name in _TRACK_ARRAYS}
+        _pack_strings(arrays, f"track{number}_labels", track.labels)
+    return {"names": list(stored.tracks), "digest": stored.digest}
+
+
+def _tracks(described: Mapping[str, Any], arrays: Arrays) -> Tracks:
+    tracks = {
+        name: Track(
+            **{field: arrays[f"track{number}_{field}"] for field in _TRACK_ARRAYS},
+            labels=_strings(arrays, f"track{number}_labels"),
+        )
+        for number, name in enumerate(described["names"])
+    }
+    names = _strings(arrays, "recording_names")
+    return Tracks((TrackSet(names, np.full(len(names), np.nan), tracks, described["digest"]),))
 
 
 def _pack_strings(arrays: Arrays, name: str, strings: Strings) -> None:

@@ -177,6 +177,10 @@ class _GrowingTrack:
         self._starts, self._ends, self._codes = array("d"), array("d"), array("i")
         self._places: dict[str, int] = defaultdict(lambda: len(self._places))
 
+    def expect(self, labels: Iterable[str]) -> None:
+        for label in labels:
+            self._places.setdefault(label, len(self._places))
+
     def extend(self, recording: int, intervals: Sequence[tuple[float, float, str]]) -> None:
         self._recordings.append(recording)
         self._counts.append(len(intervals))
@@ -221,6 +225,10 @@ class GrowingTracks:
     def __init__(self) -> None:
         self.count = 0
         self._tracks: dict[str, _GrowingTrack] = defaultdict(_GrowingTrack)
+
+    def expect(self, track: str, labels: Iterable[str]) -> None:
+        """Lists labels that no interval may have, so that a part numbers them as the whole does."""
+        self._tracks[track].expect(labels)
 
     def add(self, timed: Timed, recording: int | None = None) -> int:
         """Gives the number of the new recording, or adds to an earlier one."""

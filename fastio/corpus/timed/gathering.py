@@ -93,7 +93,7 @@ def _by_track(
 ) -> Iterator[tuple[Track, Indices, Indices]]:
     """Each `Track`, which of `recordings` it has, and their places in it."""
     for each, spans, own in tracks.by_set(recordings):
-        if (track := each.tracks.get(name)) is not None:
+        if (track := each.tracks.get(name)) is not None and len(track.recordings):
             listed = np.asarray(track.recordings)
             places = np.minimum(np.searchsorted(listed, own), len(listed) - 1)
             if (has := listed[places] == own).any():

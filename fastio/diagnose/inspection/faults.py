@@ -20,6 +20,7 @@ KINDS = (
     "empty_transcript",
     "implausible_transcript",
     "lost_transcript",
+    "text_past_the_end",
 )
 
 _CLIPPED_FRACTION = 1e-3

@@ -14,6 +14,7 @@ from fastio.diagnose.inspection.clips import measure_clips
 from fastio.diagnose.inspection.faults import KINDS, count_letters, find_faults
 from fastio.diagnose.inspection.statistics import FeatureStatistics
 from fastio.diagnose.inspection.tokens import inspect_tokens
+from fastio.diagnose.inspection.tracks import inspect_tracks
 from fastio.limits import Limits
 from fastio.storage.remote import shown
 
@@ -42,7 +43,8 @@ def inspect_corpus(
     is_readable = np.isfinite(clips.measures["seconds"])
     readable = clips.measures[is_readable]
     letters = count_letters(corpus)
-    faults += find_faults(corpus, clips, letters)
+    tracks, late = inspect_tracks(corpus.table, clips.measures["seconds"])
+    faults += find_faults(corpus, clips, letters) + late
     faults.sort(key=lambda fault: (fault.row, KINDS.index(fault.kind)))
     kinds = Counter(fault.kind for fault in faults)
     seconds = readable["seconds"]
@@ -64,6 +66,7 @@ def inspect_corpus(
         "languages": _shares(corpus, "language", clips.measures["seconds"]),
         "speaker_map": corpus.speaker_map,
         "language_map": corpus.language_map,
+        "tracks": tracks,
         "batching": _batching(planned, seconds, batch_size, max_batch_seconds),
         "tokens": tokens,
         "features": statistics and statistics.result(),

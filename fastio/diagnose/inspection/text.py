@@ -11,6 +11,7 @@ from fastio.text.messages import name_symbol
 _BAR_WIDTH = 40
 _EXAMPLES = 5
 _SYMBOLS_SHOWN = 20
+_TRACKS_SHOWN = 10
 _NAME_CHARACTERS = 20
 _QUOTED_CHARACTERS = 80
 _STALE_PATHS = "No file was found. If the audio is elsewhere, pass --audio-root FOLDER."
@@ -24,6 +25,9 @@ def describe(result: Mapping[str, Any]) -> Iterator[str]:
         yield from _formats(result)
         yield ""
         yield from _durations(result["durations"])
+    if result["tracks"]:
+        yield ""
+        yield from _tracks(result["tracks"])
     if result["batching"]:
         yield ""
         yield from _batching(result["batching"])
@@ -51,6 +55,27 @@ def _reading(result: Mapping[str, Any]) -> Iterator[str]:
             yield f'  {name:{width}}  {use["role"]:8}  "{use["sample"]}"'
     is_missing = result["fault_counts"]["missing"] == result["rows"]
     yield f"Audio {'not found ' * is_missing}in: {', '.join(result['audio_folders'])}"
+
+
+def _tracks(tracks: Mapping[str, Any]) -> Iterator[str]:
+    kinds = {"overlaps": "overlaps", "past_the_end": "past the end"}
+    table = [["Tracks:", "recordings", "intervals", "labels", "time", *kinds.values()]]
+    examples = []
+    for name, track in islice(tracks.items(), _TRACKS_SHOWN):
+        name = shortened(name, _NAME_CHARACTERS)
+        counts = [f"{track[key]:,}" for key in ("recordings", "intervals", "labels")]
+        tallies = [f"{track[kind]['count']:,}" for kind in kinds]
+        table.append([f"  {name}", *counts, duration(track["hours"] * 3600), *tallies])
+        examples += [
+            f"  {name}, {words}: first in {each['recording']} at {each['start']:.2f} to "
+            f'{each["end"]:.2f} s, "{shortened(each["label"], _NAME_CHARACTERS)}"'
+            for kind, words in kinds.items()
+            for each in track[kind]["examples"][:1]
+        ]
+    yield from aligned(table)
+    if len(tracks) > _TRACKS_SHOWN:
+        yield f"  and {len(tracks) - _TRACKS_SHOWN:,} more; --json lists them all"
+    yield from examples
 
 
 def _tokens(tokens: Mapping[str, Any]) -> Iterator[str]:
