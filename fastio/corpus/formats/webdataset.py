@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from fastio.corpus.discover.files import TIMED_SUFFIXES, is_audio_name
+from fastio.corpus.formats import tar_lists
 from fastio.corpus.formats.format import Format, of_file
 from fastio.corpus.interpret import roles
 from fastio.corpus.notices import warn_left_out
@@ -30,6 +31,11 @@ _METADATA = re.compile(r"__[^/]*__($|/)")
 def read_all(paths: list[Path], options: Options) -> Iterator[Chunk]:
     embedded.refuse_audio_root(str(paths[0]), options)
     for path, (shard, members) in zip(paths, tar_index.scan_tars(paths, options), strict=True):
+        members = [member for member in members if not _METADATA.match(member.name)]
+        if tar_lists.lists_clips(members, options):
+            fields_of = partial(_row, path, options=options)
+            yield from tar_lists.read(path, shard, members, fields_of, options)
+            continue
         for chunk in of_file(path, chunk_records(_records(path, members, options), path.parent)):
             clips: list[Member] = chunk.columns.pop(_CLIP)
             column = options.columns.get("path") or "<path>"
@@ -63,7 +69,6 @@ def _is_audio(member: Member) -> bool:
 
 
 def _records(shard: Path, members: list[Member], options: Options) -> Iterator[Record]:
-    members = [member for member in members if not _METADATA.match(member.name)]
     ending = options.columns.get("path")
     is_clip = [m.name.endswith(f".{ending}") if ending else _is_audio(m) for m in members]
     if members and not any(is_clip):
