@@ -398,7 +398,8 @@ def test_a_tar_with_large_records(tmp_path, blocks):
         write(tmp_path / f"in/a{n}.txt", text)
     command = ["tar", "-b", str(blocks), "--sort=name", "-cf", "../s.tar", "."]
     subprocess.run(command, cwd=tmp_path / "in", check=True)
-    check(Corpus(tmp_path / "s.tar"))
+    with pytest.warns(FastioWarning, match="large record size"):
+        check(Corpus(tmp_path / "s.tar"))
     write(tmp_path / "s.tar", (tmp_path / "s.tar").read_bytes() + bytes(10240))
     with pytest.raises(CorpusError, match="after the end mark"):
         Corpus(tmp_path / "s.tar")
