@@ -37,7 +37,7 @@ from fastio.errors import AudioError, CorpusError, FastioError, TextError
 from fastio.limits import Limits
 from fastio.pipeline import Clips, Outputs, Pipeline, Recipe
 from fastio.pipeline.outputs import UNKNOWN_RATE
-from fastio.storage.sources import Source, Sources
+from fastio.storage.sources import Sources
 
 _SAMPLED_ROWS = 8
 _CLIP_STREAM = -6
@@ -281,14 +281,14 @@ class ClipSource:
     def expect_windows(self, windows: Sequence[tuple[Hashable, Callable[[], Rows]]]) -> None:
         """Has shards fetched in blocks: for a batch's windows, or else for a small corpus."""
         for number, (key, rows) in enumerate(windows):
-            sources = partial(self._sources_to_fetch, rows)
+            parts = partial(self._parts_to_fetch, rows)
             if number:
-                self.sources.expect_next(key, sources)
+                self.sources.expect_next(key, parts)
             else:
-                self.sources.expect(key, sources, start=True)
+                self.sources.expect(key, parts, start=True)
         # Each worker process would fetch all of it.
         if not windows and self._fits_a_window and get_worker_info() is None:
-            everything = partial(self._sources_to_fetch, partial(np.arange, len(self.corpus)))
+            everything = partial(self._parts_to_fetch, partial(np.arange, len(self.corpus)))
             self.sources.expect("all", everything, start=False)
 
     @cached_property
@@ -312,8 +312,8 @@ class ClipSource:
         places = placement.places_of(self.corpus.table, np.arange(len(self.corpus)))
         return int(places.size_bytes[places.is_fetched].sum()) <= self.limits.max_window_bytes
 
-    def _sources_to_fetch(self, rows: Callable[[], Rows]) -> list[Source]:
-        return [part.source for part in self._uncached_parts(rows().tolist())]
+    def _parts_to_fetch(self, rows: Callable[[], Rows]) -> list[Part]:
+        return self._uncached_parts(rows().tolist())
 
     def _uncached_parts(self, rows: list[int]) -> list[Part]:
         if not self.declared.loads_audio:
