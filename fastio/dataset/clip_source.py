@@ -167,6 +167,8 @@ class ClipSource:
         durations = corpus.durations if rows is None else corpus.durations_of(rows)
         if outputs.segment or outputs.chain.longest_stretch != 1:
             durations = np.minimum(durations * outputs.chain.longest_stretch, longest)
+        if chunk := outputs.chunk_seconds:
+            durations = np.ceil(durations / chunk) * chunk
         # Unreadable rows go among typical ones, where each takes one row from a batch.
         is_known = np.isfinite(durations)
         if is_known.all():

@@ -148,6 +148,13 @@ class Outputs:
         front_ends = [*self.features.values(), *self.device_features]
         return max(((each.fixed_length or 0) / each.sample_rate for each in front_ends), default=0)
 
+    @property
+    def chunk_seconds(self) -> float:
+        """What a front end such as Voxtral's pads clips to a multiple of, if 1 s or more; or 0."""
+        front_ends = [*self.features.values(), *self.device_features]
+        most = max((each.zero_pad_multiple / each.sample_rate for each in front_ends), default=0)
+        return most if most >= 1 else 0
+
     def front_ends_at(self, rate: int) -> dict[str, Features]:
         """Sorted, so that datasets which list their keys in other orders can share a batch."""
         found = {key: each for key, each in self.features.items() if each.sample_rate == rate}

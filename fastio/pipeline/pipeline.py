@@ -49,6 +49,7 @@ class Pipeline:
         self._queue = _core.RowQueue(_MIN_SHARED_BYTES)
         self._fixed_seconds, self._loads_audio = outputs.fixed_seconds, outputs.loads_audio
         self._samples_multiple = shape.samples_multiple(outputs.rates[0])
+        self._chunk_seconds = outputs.chunk_seconds
         self._paddings: dict[str, Padding] = {}
         self._slots: dict[str, tuple[_core.BufferPool | None, str, int]] = {}
         for prefix, section in self._sections:
@@ -151,7 +152,9 @@ class Pipeline:
         for first in range(0, len(host.recipes), count) if kept else ():
             samples = job.sample_counts([first + row for row in kept] if first else kept)
             longest = max(samples) + -max(samples) % self._samples_multiple
-            facts.padded_seconds += len(kept) * max(longest / rate, self._fixed_seconds)
+            seconds = longest / rate
+            seconds += -seconds % self._chunk_seconds if self._chunk_seconds else 0
+            facts.padded_seconds += len(kept) * max(seconds, self._fixed_seconds)
             if not first:
                 facts.audio_seconds = sum(samples) / rate
         if with_cache := [row for row in kept if host.recipes[row].cache]:
