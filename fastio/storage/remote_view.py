@@ -17,7 +17,9 @@ from fastio.storage.shards import BLOCK_BYTES, SHARD_SUFFIXES
 from fastio.storage.versions import FEWEST_TO_LIST
 
 _TEXT_NAME = re.compile(
-    r"(/[^./]+|\.(csv|gz|jsonl?|lab|list|scp|stm|te?xt|transcript|trn|tsv))$", re.I
+    r"(/[^./]+|\.(csv|gz|jsonl?|lab|list|scp|stm|te?xt|transcript|trn|tsv"
+    r"|ctm|rttm|srt|textgrid|vtt))$",
+    re.I,
 )
 _MAX_BYTES_IN_MEMORY = 64 << 10
 _MAX_UNKNOWN_BYTES = 1 << 20
