@@ -17,6 +17,7 @@ from fastio._util.progress import progress_bar
 from fastio.cache import layout
 from fastio.cache.catalogue import SKIPPED, read_catalogue
 from fastio.cache.keys import ANY_STAMP, Keys
+from fastio.cache.outputs import OutputList
 from fastio.cache.sizes import size_text
 from fastio.cache.uses import recorded_keys
 from fastio.errors import CacheError
@@ -125,8 +126,11 @@ def describe(folder: Path) -> dict[str, Any]:
 def _describe_corpus(folder: Path) -> dict[str, Any]:
     header, arrays = read_catalogue(folder)
     keys = arrays["keys"]
-    lengths = np.array([layout.open_store(folder, name).lengths(keys) for name in header["stores"]])
-    is_whole = np.all(lengths >= 0, axis=0)
+    lengths = [layout.open_store(folder, name).lengths(keys) for name in header["stores"]]
+    is_whole = np.all(np.reshape(lengths, (len(lengths), len(keys))) >= 0, axis=0)
+    if listed := OutputList.read(header, arrays):
+        is_whole &= listed.checksums(folder) >= 0
+    samples = lengths[0] if lengths else arrays["durations"] * header["sample_rate"]
     skipped = layout.open_store(folder, layout.store_name(SKIPPED))
     causes, _ = skipped.read(keys, np.flatnonzero(~is_whole).tolist())
     audio = header["audio"]
@@ -135,7 +139,7 @@ def _describe_corpus(folder: Path) -> dict[str, Any]:
     return {
         "rows": int(is_whole.sum()),
         "missing_rows": causes.count(None),
-        "audio_seconds": int(lengths[0][is_whole].sum()) / header["sample_rate"],
+        "audio_seconds": float(samples[is_whole].sum()) / header["sample_rate"],
         "sample_rate": header["sample_rate"],
         "outputs": outputs + ["tokens"] * ("pad_id" in header) + [*dict(header["extra"])],
         "skipped": header["left_out"] + [os.fsdecode(bytes(cause)) for cause in causes if cause],
@@ -217,6 +221,9 @@ def needed_keys(folder: Path) -> dict[str, Keys]:
     if (folder / layout.CATALOGUE).exists():
         header, arrays = read_catalogue(folder)
         needed |= dict.fromkeys([*header["stores"], layout.store_name(SKIPPED)], arrays["keys"])
+        listed = OutputList.read(header, arrays)
+        for name, keys in listed.keys_by_store().items() if listed else ():
+            needed[name] = np.concatenate([needed.get(name, keys[:0]), keys])
     return needed
 
 

@@ -1,6 +1,5 @@
 """`cached`."""
 
-import operator
 import os
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -8,13 +7,11 @@ from typing import Any
 from torch.utils.data import IterableDataset
 
 from fastio.cache.options import Cache, absolute_folder
-from fastio.cache.stores import Stores
 from fastio.cache.uses import record_use
 from fastio.dataset.speech_view import SpeechView
 from fastio.errors import SettingError
 from fastio.precomputing.cached_speech import cache_speech
 from fastio.precomputing.request import CacheRequest
-from fastio.precomputing.row_outputs import RowOutputs
 from fastio.precomputing.whole_items import cache_items, item_settings
 
 
@@ -51,16 +48,10 @@ def cached(
         >>> rows = cached(dataset, "encoded", key="parakeet-0.6b", fn=encode, reads=["features"])
         >>> loader = Loader(rows, max_batch_seconds=600, shuffle=True)
     """
-    if not isinstance(key, str) or not key:
-        raise SettingError(f"key must be a text that names the dataset and fn, got {key!r}")
     if isinstance(dataset, IterableDataset) or not hasattr(dataset, "__len__") or not len(dataset):
         raise SettingError("cached needs a map-style dataset that has rows")
     if directory == "memory":
         raise SettingError("cached needs a folder, not memory; for one so named, pass './memory'")
-    if fn is None and (time_axis is not None or reads is not None):
-        raise SettingError("reads and time_axis are for fn, which was not given")
-    if operator.index(batch_size) < 1:
-        raise SettingError(f"batch_size must be 1 or more, got {batch_size!r}")
     speech = SpeechView.of(dataset)
     if speech and any(part.on_error == "skip" for part in speech.parts):
         raise SettingError(
@@ -68,11 +59,15 @@ def cached(
             "of the corpus (precompute does), and use on_error='raise'"
         )
     folder = absolute_folder(Cache(directory).location)
-    reads = [reads] if isinstance(reads, str) else reads
-    outputs = RowOutputs(fn, time_axis, None if reads is None else list(reads)) if fn else None
-    dropped = sorted([drop] if isinstance(drop, str) else drop)
-    request = CacheRequest(
-        Stores(folder), key, outputs, time_axis, dropped, batch_size, num_workers
+    request = CacheRequest.checked(
+        folder,
+        key,
+        fn,
+        reads=reads,
+        time_axis=time_axis,
+        drop=drop,
+        batch_size=batch_size,
+        num_workers=num_workers,
     )
     try:
         if speech:

@@ -2,7 +2,6 @@
 
 import json
 import math
-import struct
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,11 +9,11 @@ import numpy as np
 import torch
 
 from fastio import _core
+from fastio.cache.items import TREE_SIZE, split_item
 from fastio.dataset.items import MARK, Item
 from fastio.errors import SettingError
 from fastio.pipeline import Batch, BatchFacts, Padding
 
-_SIZE = struct.Struct("<Q")
 _ALIGNMENT = 16
 _PLAIN = (type(None), bool, int, float, str)
 
@@ -23,20 +22,19 @@ def encode_item(item: Any, *, with_marks: bool = False) -> bytes:
     """`with_marks` keeps what tensors know of their padding. Keys are digests of bytes without."""
     arrays = bytearray()
     tree = json.dumps(_encode(item, arrays, with_marks), separators=(",", ":")).encode()
-    tree += b" " * (-(_SIZE.size + len(tree)) % _ALIGNMENT)
-    return b"".join([_SIZE.pack(len(tree)), tree, arrays])
+    tree += b" " * (-(TREE_SIZE.size + len(tree)) % _ALIGNMENT)
+    return b"".join([TREE_SIZE.pack(len(tree)), tree, arrays])
 
 
 def decode_item(payload: bytearray) -> Any:
     """Its arrays are views of `payload`."""
-    end = _SIZE.size + _SIZE.unpack_from(payload)[0]
-    return _decode(json.loads(payload[_SIZE.size : end]), memoryview(payload)[end:])
+    return _decode(*split_item(payload))
 
 
 def decode_batch(payloads: Sequence[bytearray]) -> Batch | None:
     """What collating the items would give, if they hold only integers and like tensors."""
-    ends = [_SIZE.size + _SIZE.unpack_from(payload)[0] for payload in payloads]
-    headers = (payload[_SIZE.size : end] for payload, end in zip(payloads, ends, strict=True))
+    ends = [TREE_SIZE.size + TREE_SIZE.unpack_from(payload)[0] for payload in payloads]
+    headers = (payload[TREE_SIZE.size : end] for payload, end in zip(payloads, ends, strict=True))
     trees = json.loads(b"[%b]" % b",".join(headers))
     if any(tree[0] != "item" or tree[2] != trees[0][2] for tree in trees):
         return None

@@ -1,6 +1,6 @@
 """Takes items apart and joins them, along with what tells `collate` how to pad them."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,6 +8,7 @@ import torch
 
 from fastio.dataset.items import Item
 from fastio.errors import SettingError
+from fastio.pipeline import Batch, BatchFacts
 
 
 def base_key(key: Any) -> Any:
@@ -26,17 +27,32 @@ def only(item: Mapping[Any, Any], keys: Collection[Any]) -> Item:
 
 def joined(*parts: Any, hidden: Collection[str] = ()) -> Item:
     """The parts' keys in order. A key, with its lengths, comes from the first part that has it."""
-    result, paddings, extents = Item(), {}, {}
-    for part in parts:
-        part = part if isinstance(part, Mapping) else {"item": part}
-        taken = {*result, *hidden}
-        taken.update([f"{key}_lens" for key in taken])
-        result.update({key: value for key, value in part.items() if key not in taken})
-        if isinstance(part, Item):
-            for key in part.paddings.keys() - taken:
-                paddings[key], extents[key] = part.paddings[key], part.extents[key]
+    mappings = [part if isinstance(part, Mapping) else {"item": part} for part in parts]
+    values, paddings, extents = _merged(parts, mappings, hidden)
+    result = Item(values)
     result.set_paddings(paddings, extents)
     return result
+
+
+def joined_batches(parts: Sequence[Batch], hidden: Collection[str]) -> Batch:
+    """The same for batches of the same rows."""
+    values, paddings, extents = _merged(parts, [part.values for part in parts], hidden)
+    return Batch(values, paddings, extents, [], {}, BatchFacts(parts[0].facts.rows))
+
+
+def _merged(
+    parts: Sequence[Any], mappings: Sequence[Mapping[Any, Any]], hidden: Collection[str]
+) -> tuple[dict[Any, Any], dict[str, Any], dict[str, Any]]:
+    values: dict[Any, Any] = {}
+    paddings, extents = {}, {}
+    for part, own in zip(parts, mappings, strict=True):
+        taken = {*values, *hidden}
+        taken.update([f"{key}_lens" for key in taken])
+        values |= {key: value for key, value in own.items() if key not in taken}
+        for key in part.paddings if isinstance(part, Item | Batch) else ():
+            if key not in taken:
+                paddings[key], extents[key] = part.paddings[key], part.extents[key]
+    return values, paddings, extents
 
 
 def without(item: Any, dropped: list[str]) -> Any:

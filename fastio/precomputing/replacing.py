@@ -27,8 +27,10 @@ def refuse_other_corpus(folder: Path, dataset: SpeechDataset, keys: NDArray[np.u
     if 2 * is_kept.sum() >= held:
         return
     table = unpack_table(header, arrays, Root("", str(folder)))
-    samples = layout.open_store(folder, header["stores"][0]).lengths(arrays["keys"])
-    is_kept |= _renamed_rows(table, samples / header["sample_rate"], dataset.corpus)
+    seconds = arrays["durations"]
+    for name in header["stores"][:1]:
+        seconds = layout.open_store(folder, name).lengths(arrays["keys"]) / header["sample_rate"]
+    is_kept |= _renamed_rows(table, seconds, dataset.corpus)
     kept = int(is_kept.sum())
     filtered = sum(dataset.filtered_rows.values()) if 2 * kept > len(dataset) else 0
     if 2 * (kept + filtered) < held:

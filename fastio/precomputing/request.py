@@ -1,8 +1,10 @@
-"""The arguments of one call of `cached`, and its pass over the rows that are missing."""
+"""The arguments of one call of `cached` or `precompute(fn=)`, and a pass over missing rows."""
 
-from collections.abc import Iterator, Mapping
+import operator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,7 +17,9 @@ from fastio.batching.ranks import resolve_ranks
 from fastio.cache import layout
 from fastio.cache.layout import Settings
 from fastio.cache.stores import Stores
-from fastio.errors import CacheError
+from fastio.errors import CacheError, SettingError
+from fastio.precomputing.item_bytes import encode_item
+from fastio.precomputing.item_parts import length_of
 from fastio.precomputing.row_outputs import RowOutputs
 
 Rows = NDArray[np.int64]
@@ -30,6 +34,32 @@ class CacheRequest:
     dropped: list[str]
     batch_size: int
     num_workers: int
+
+    @classmethod
+    def checked(
+        cls,
+        folder: Path,
+        key: Any,
+        fn: Callable[[Any], Any] | None,
+        *,
+        reads: Iterable[str] | None,
+        time_axis: int | None,
+        drop: Iterable[str],
+        batch_size: int,
+        num_workers: int = 0,
+    ) -> "CacheRequest":
+        if not isinstance(key, str) or not key:
+            raise SettingError(f"key must be a text that names the dataset and fn, got {key!r}")
+        if fn is None and (time_axis is not None or reads is not None):
+            raise SettingError("reads and time_axis are for fn, which was not given")
+        if fn is not None and not callable(fn):
+            raise SettingError(f"fn must be a function of a batch, got {fn!r}")
+        if operator.index(batch_size) < 1:
+            raise SettingError(f"batch_size must be 1 or more, got {batch_size!r}")
+        outputs = None
+        if fn is not None:
+            outputs = RowOutputs(fn, time_axis, None if reads is None else _names(reads))
+        return cls(Stores(folder), key, outputs, time_axis, _names(drop), batch_size, num_workers)
 
     @cached_property
     def has_outputs(self) -> bool:
@@ -77,6 +107,14 @@ class CacheRequest:
                 yield rows, items
                 self.stores.require_written()
                 advance(len(rows))
+
+
+def _names(given: Iterable[str]) -> list[str]:
+    return [given] if isinstance(given, str) else sorted(given)
+
+
+def add_item(stores: Stores, settings: Settings, key: NDArray[np.uint64], item: Any) -> None:
+    stores[settings].add(key.tolist(), length_of(item) or 0, encode_item(item))
 
 
 def read_payload(

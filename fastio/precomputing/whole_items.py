@@ -16,10 +16,10 @@ from fastio.cache.stores import Stores
 from fastio.cache.uses import Use
 from fastio.dataset.speech_view import SpeechView
 from fastio.errors import SettingError
-from fastio.precomputing.clip_items import clip_keys, clip_names
 from fastio.precomputing.item_bytes import decode_item, encode_item
 from fastio.precomputing.item_parts import joined, length_of, without
 from fastio.precomputing.request import CacheRequest, Rows, read_payload
+from fastio.precomputing.row_keys import clip_keys, clip_names
 from fastio.precomputing.stored_outputs import describe_outputs, rounded_keys
 
 _ODD_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)

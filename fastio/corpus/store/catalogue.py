@@ -17,16 +17,23 @@ from fastio.audio.source import AudioSource
 from fastio.cache import layout
 from fastio.cache.catalogue import SKIPPED, Arrays, read_catalogue
 from fastio.cache.contents import Contents, audio_settings, feature_settings
+from fastio.cache.items import array_of_item
 from fastio.cache.keys import Keys
 from fastio.cache.layout import Settings
 from fastio.cache.options import absolute_folder
+from fastio.cache.outputs import OutputList
 from fastio.cache.stores import Stores
 from fastio.corpus.notices import warn
 from fastio.corpus.store.table_arrays import unpack_table
+from fastio.corpus.table.extras import Extra, Kind
+from fastio.corpus.table.strings import Strings
 from fastio.corpus.table.table import Root, Table
-from fastio.errors import CacheError, SettingError
+from fastio.errors import CacheError, CorpusError, SettingError
 from fastio.features import Features
 from fastio.features.native import group_by_spectrum
+
+# With the checksum, a cell changes whenever its array does. Token caches rely on that.
+_CELL = np.dtype([("key", "<u8", 3), ("checksum", "<u4"), ("store", "<u2"), ("name", "<u2")])
 
 
 class Catalogue:
@@ -41,6 +48,7 @@ class Catalogue:
         self.token_spans = arrays.get("token_spans")
         self.sample_rate: int = header["sample_rate"]
         self.resampler: Resampler = header.get("resampler", "soxr")
+        self.outputs = OutputList.read(header, arrays)
 
     @cached_property
     def features(self) -> dict[str, Features]:
@@ -55,6 +63,8 @@ class Catalogue:
         self, outputs: Mapping[str, Features], sample_rate: int, resampler: str | None
     ) -> Contents:
         """How the stores that are here serve these outputs."""
+        if not outputs and not self.header["stores"]:
+            return Contents(None, {})
         held, revision = self.header["stores"], self.header["revision"]
         shared = self.shared_settings
         stored: dict[str, Settings] = {}
@@ -101,6 +111,35 @@ class Catalogue:
         )
         return AudioSource(path, data=header + samples.tobytes())
 
+    def output_columns(self, checksums: NDArray[np.int64]) -> dict[str, Extra]:
+        """A column for each of a model's outputs, whose cells `stored_array` reads."""
+        assert self.outputs
+        cells, columns = np.zeros(len(self.keys), _CELL), {}
+        cells["key"], cells["checksum"] = self.outputs.keys, checksums
+        cells["store"] = self.outputs.store_of_row
+        bounds = np.arange(len(cells) + 1) * _CELL.itemsize
+        for number, name in enumerate(self.outputs.names):
+            cells["name"] = number
+            kinds = np.full(len(cells), Kind.STORED, np.uint8)
+            columns[name] = Extra(Strings(cells.tobytes(), bounds), kinds)
+        return columns
+
+    def stored_array(self, cell: bytes) -> NDArray[Any]:
+        assert self.outputs
+        number, name = struct.unpack_from("<HH", cell, _CELL.itemsize - 4)
+        store = self.stores.named(self.outputs.stores[number])
+        key = np.frombuffer(cell, "<u8", 3).reshape(1, 3)
+        [payload], damage = store.read(key, [0])
+        if payload is None:  # Pruning may have moved it.
+            store.refresh()
+            [payload], _ = store.read(key, [0])
+        if payload is None:
+            raise CorpusError(
+                f"a row's {self.outputs.names[name]!r} is lost from {self.folder} "
+                f"({'; '.join(damage)}). Run `fastio cache prune`, and then precompute again"
+            )
+        return array_of_item(payload, self.outputs.names[name])
+
     @cached_property
     def _fullest_rate(self) -> int:
         """The highest at which audio is kept, so that a reader at any rate loses no band."""
@@ -131,7 +170,10 @@ def open_table(source: str | os.PathLike[str]) -> Table:
 
     stores = [catalogue.stores.named(name) for name in header["stores"]]
     lengths = [store.lengths(catalogue.keys) for store in stores]
-    is_whole = np.all(np.array(lengths) >= 0, axis=0)
+    is_whole = np.all(np.reshape(lengths, (len(lengths), len(table))) >= 0, axis=0)
+    if catalogue.outputs:
+        is_whole &= (checksums := catalogue.outputs.checksums(folder)) >= 0
+        table = replace(table, extras={**table.extras, **catalogue.output_columns(checksums)})
     is_skipped = ~is_whole & (catalogue.stores[SKIPPED].lengths(catalogue.keys) >= 0)
     if (missing := np.flatnonzero(~is_whole & ~is_skipped)).size:
         raise CacheError(
@@ -144,8 +186,9 @@ def open_table(source: str | os.PathLike[str]) -> Table:
             f"{folder} leaves out {is_skipped.sum()} of {len(table)} rows that could not be "
             "computed; `fastio cache info` lists them"
         )
-    stated = table.numbers["duration"]
-    durations = np.where(np.isnan(stated), lengths[0] / catalogue.sample_rate, stated)
+    durations = table.numbers["duration"]
+    if lengths:  # Without any store of audio or features, the catalogue has them all.
+        durations = np.where(np.isnan(durations), lengths[0] / catalogue.sample_rate, durations)
     numbers = {**table.numbers, "duration": durations}
     return replace(table, numbers=numbers).take(np.flatnonzero(is_whole))
 

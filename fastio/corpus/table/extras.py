@@ -31,6 +31,15 @@ class Kind(IntEnum):
     NUMBER = 2
     JSON = 3
     ARRAY = 4
+    STORED = 5
+    """Never saved. It names an array that the row's precomputed folder holds."""
+
+
+class StoredCell(bytes):
+    """What a cell of that kind holds in place of its array."""
+
+    def load(self, catalogue: Any) -> Any:
+        return catalogue.stored_array(self)
 
 
 @dataclass(frozen=True)
@@ -66,6 +75,8 @@ class Extra:
         kind = self.kinds[row]
         if kind == Kind.MISSING:
             return None
+        if kind == Kind.STORED:
+            return StoredCell(self.cells.raw(row))
         if kind == Kind.ARRAY:
             header, _, data = self.cells.raw(row).partition(b"\n")
             dtype, *shape = header.decode().split()
