@@ -19,6 +19,7 @@ from fastio.pipeline import Batch, Padding
 from fastio.pipeline.batch import IGNORED_LABEL
 from fastio.pipeline.outputs import CLIP_COUNTS
 from fastio.pipeline.pipeline import integer_tensor
+from fastio.pipeline.timed import Intervals
 
 _NUMBERS = (int, float, Number, np.number, np.bool_)  # The first two are the quickest to check.
 
@@ -180,7 +181,7 @@ def _length(item: Item, key: str) -> int:
 
 
 def _is_array(value: Any) -> bool:
-    if isinstance(value, list):
+    if isinstance(value, list) and not isinstance(value, Intervals):
         return not value or isinstance(value[0], _NUMBERS) or _is_array(value[0])
     if isinstance(value, torch.Tensor):
         return value.ndim > 0

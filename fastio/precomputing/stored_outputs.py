@@ -17,6 +17,11 @@ def describe_outputs(outputs: Outputs) -> dict[str, Any]:
         )
     if outputs.has_origin:
         raise SettingError("origin is never stored; give it to a SpeechDataset with a cache=")
+    if outputs.timed:
+        raise SettingError(
+            "timed labels are never stored; give timed= to a SpeechDataset with a cache=, or to "
+            "that of a precomputed folder"
+        )
     waveforms, rate = dict(outputs.waveforms), outputs.rates[0]
     transforms = outputs.chain.describe_waveform_transforms()
     return {

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from fastio.errors import SettingError
+from fastio.pipeline.timed import Intervals
 
 
 def checked_device(device: torch.device | str | int | None) -> torch.device | None:
@@ -44,7 +45,7 @@ def map_movable(
             return member
         return map_movable(member, change, method, skips_lens=skips_lens)
 
-    if isinstance(value, str | bytes):
+    if isinstance(value, str | bytes | Intervals):
         return value
     if isinstance(value, Mapping):
         changed = copy.copy(value) if isinstance(value, MutableMapping) else {}
