@@ -19,13 +19,14 @@ from fastio._core import random_bits
 from fastio.augment.draws import epoch_key
 from fastio.batching import Request
 from fastio.dataset.clip_source import ClipSource
+from fastio.dataset.groups import Groups
 from fastio.dataset.items import HeldOutValues, Item, OwnItems, SpeechItems
 from fastio.dataset.mixing import joint_outputs, label_alike
-from fastio.dataset.references import Groups
+from fastio.dataset.row_tokens import OverPlanError, add_row_tokens
 from fastio.dataset.tokens import Rows
 from fastio.dataset.wrappers import RowMap
 from fastio.errors import FastioError, SettingError
-from fastio.pipeline import BatchFacts, Clips, Pipeline
+from fastio.pipeline import Batch, BatchFacts, Clips, Pipeline
 from fastio.pipeline.host import Allocator
 from fastio.pipeline.outputs import ShapeOptions
 
@@ -182,8 +183,8 @@ class BatchBuilder:
     @property
     def is_frozen(self) -> bool:
         """Whether it runs none of the program's code, which may change between epochs."""
-        chains = (source.declared.chain for source in self.sources)
-        return not self.makes_own_items and not any(chain.calls_user_code for chain in chains)
+        steps = (step for each in self.sources for step in (each.declared.chain, each.tokens))
+        return not self.makes_own_items and not any(step and step.calls_user_code for step in steps)
 
     @property
     def reads_ahead(self) -> bool:
@@ -223,15 +224,17 @@ class BatchBuilder:
         self, pipeline: Pipeline, by_part: RowsByPart, keys: list[int], request: Request
     ) -> SpeechItems:
         clips, redraws = self._clips(by_part, keys, ()), [0] * len(keys)
-        batch = pipeline.run(clips)
+        batch = self._batch(pipeline, by_part, clips)
         # A bad reference must not cost a good row, so the batch is built again with another.
         while batch.bad_references:
-            for position in set(batch.bad_references):
-                redraws[position] += 1
+            sources = self._sources_by_position(by_part)
+            for at in set(batch.bad_references):
+                if sources[at].skip_log or isinstance(batch.failures[at], OverPlanError):
+                    redraws[at] += 1
             tried, clips = clips.references, self._clips(by_part, keys, redraws)
             if not tried or not clips.references or clips.references.rows == tried.rows:
                 break
-            batch = pipeline.run(clips)
+            batch = self._batch(pipeline, by_part, clips)
         for part, rows in by_part.items():
             failures = {rows[at]: batch.failures[at] for at in sorted(batch.failures) if at in rows}
             self.sources[part].report_failures(len(rows), failures, request.is_substitute)
@@ -239,6 +242,22 @@ class BatchBuilder:
             good_rows = [row for at, row in enumerate(request) if at not in batch.failures]
             batch.values["source"] = self.part_names(good_rows)
         return SpeechItems(batch)
+
+    def _batch(self, pipeline: Pipeline, by_part: RowsByPart, clips: Clips) -> Batch:
+        """A RowTokenizer's arrays come last, as they depend on the lengths of the audio."""
+        batch, outputs = pipeline.run(clips), pipeline.outputs
+        if not (outputs.tokens and outputs.tokens.arrays):
+            return batch
+        sources, failed = self._sources_by_position(by_part), list[int]()
+        while batch.values and (failures := add_row_tokens(batch, clips, sources, outputs)):
+            errors = [failures.get(at, error) for at, error in enumerate(clips.errors)]
+            batch = pipeline.run(clips := clips._replace(errors=errors))
+            failed += failures
+        return batch._replace(bad_references=[*batch.bad_references, *failed])
+
+    def _sources_by_position(self, by_part: RowsByPart) -> list[ClipSource]:
+        parts = {at: part for part, rows in by_part.items() for at in rows}
+        return [self.sources[parts[at]] for at in range(len(parts))]
 
     def _clips(self, by_part: RowsByPart, keys: list[int], redraws: Sequence[int]) -> Clips:
         pieces = [

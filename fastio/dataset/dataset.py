@@ -1,10 +1,10 @@
 """`SpeechDataset`."""
 
+import functools
 import inspect
 import pickle
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -24,9 +24,10 @@ from fastio.dataset.clip_lists import refuse_unfit_outputs
 from fastio.dataset.clip_source import ClipSource, open_sources
 from fastio.dataset.items import Item
 from fastio.dataset.other_loaders import check_concatenations, is_under_a_loader
+from fastio.dataset.reference_source import with_references
 from fastio.dataset.references import Reference
 from fastio.dataset.row_cache import RowCache
-from fastio.dataset.selection import Filters, select_rows
+from fastio.dataset.selection import Filters, Selection
 from fastio.dataset.skipping import SkipLog
 from fastio.dataset.statistics import Statistics, statistics_of
 from fastio.dataset.wrappers import RowMap
@@ -34,7 +35,7 @@ from fastio.errors import SettingError
 from fastio.features.prosody import Energy, Pitch, start_compiling_pitch
 from fastio.limits import DEFAULT_LIMITS, Limits
 from fastio.pipeline import Batch, Outputs
-from fastio.pipeline.outputs import UNKNOWN_RATE, TokenFormat
+from fastio.pipeline.outputs import UNKNOWN_RATE
 from fastio.pipeline.segments import FrameExtrasArgument
 from fastio.pipeline.tracks import named_tracks
 
@@ -59,7 +60,8 @@ class SpeechDataset(Dataset[Item]):
             the outputs and tokens default to those that it was given.
         features: A preset's name or a `Features`, for the batch key `features`; or a dict of them,
             which may have different rates.
-        tokenizer: Maps a transcript to ids, for the key `tokens`. It runs once, here.
+        tokenizer: Maps a transcript to ids, for the key `tokens`. It runs once, here. A
+            `RowTokenizer` sees the whole row, and may give several keys.
         audio: Whether batches hold the waveform; by default, only if there are no features. A dict
             of keys and rates gives several.
         sample_rate: Clips are resampled to it. By default the features'; without those, all clips
@@ -147,6 +149,7 @@ class SpeechDataset(Dataset[Item]):
 
         corpus = _opened(source, limits, corpus_options)
         header: Mapping[str, Any] = {}
+        stored_extras: dict[str, int] = {}
         if precomputed := precomputed_rows(corpus.table):
             catalogue = precomputed[0]
             if features is None:
@@ -154,7 +157,7 @@ class SpeechDataset(Dataset[Item]):
                 audio = header["audio"] if audio is None else audio
             if header and (not isinstance(audio, Mapping) or audio == header["audio"]):
                 sample_rate = sample_rate or catalogue.sample_rate
-            extra = dict(catalogue.header["extra"]) if extra is None else extra
+            stored_extras = dict(catalogue.header["extra"])
         audio = not named and len(corpus.clips) > 0 if audio is None else audio
         rates = arguments.sample_rates(named, audio, sample_rate, limits)
         rates = rates or (corpus.sample_rate or UNKNOWN_RATE,)
@@ -190,30 +193,38 @@ class SpeechDataset(Dataset[Item]):
         filters = Filters(
             min_duration, max_duration, max_tokens, min_tokens_per_second, max_tokens_per_second
         )
-        corpus, tokens, self.filtered_rows = select_rows(
-            corpus, filters, tokenizer, on_error, reference
-        )
-        if not outputs.segment:
-            arguments.refuse_long_clips(corpus.clips, named, chain.longest_stretch)
-        maps = {"speaker": corpus.table.speakers, "language": corpus.table.languages}
-        outputs = replace(
-            outputs,
-            tokens=TokenFormat(tokens.pad_id, tokens.identity) if tokens else None,
-            labels=tuple(key for key, labels in maps.items() if labels),
-            extras=arguments.extra_axes(corpus, extra or (), outputs),
-        )
-        clip_source = ClipSource(
-            corpus,
-            outputs,
-            open_sources(corpus, 0 if precomputed and not read_ahead else read_ahead, limits),
-            limits,
-            RowCache.open(corpus, cache),
-            tokens,
-            SkipLog(len(corpus), max_skipped_fraction) if on_error == "skip" else None,
-            unreadable=unreadable,
-        )
-        if reference is not None:
-            clip_source = clip_source.with_references(reference, cache, read_ahead)
+        rows = Selection(corpus, filters, tokenizer, reference, has_audio=outputs.loads_audio)
+        cache_of = functools.cache(functools.partial(RowCache.open, cache=cache))
+
+        def open_source() -> ClipSource:
+            """Of the rows that are selected so far, with any tokens that they have."""
+            corpus, tokens = rows.corpus, rows.tokens
+            if not outputs.segment:
+                arguments.refuse_long_clips(corpus.clips, named, chain.longest_stretch)
+            maps = {"speaker": corpus.table.speakers, "language": corpus.table.languages}
+            declared = replace(outputs, tokens=tokens.format if tokens else None)
+            stored = {k: axis for k, axis in stored_extras.items() if k not in declared.token_keys}
+            declared = replace(
+                declared,
+                labels=tuple(key for key, labels in maps.items() if labels),
+                extras=arguments.extra_axes(corpus, stored if extra is None else extra, outputs),
+            )
+            opened = ClipSource(
+                corpus,
+                declared,
+                open_sources(corpus, 0 if precomputed and not read_ahead else read_ahead, limits),
+                limits,
+                cache_of(corpus),
+                tokens,
+                SkipLog(len(corpus), max_skipped_fraction) if on_error == "skip" else None,
+                unreadable=unreadable,
+            )
+            if reference is None:
+                return opened
+            return with_references(opened, reference, rows.groups, cache, read_ahead)
+
+        rows.tokenize(open_source, on_error)
+        corpus, clip_source, self.filtered_rows = rows.corpus, open_source(), rows.removed
         clip_source.prepare()
 
         self.corpus, self.features, self.audio, self.tokenizer = corpus, named, audio, tokenizer
@@ -259,7 +270,7 @@ class SpeechDataset(Dataset[Item]):
         keys = self.clip_source.declared.padded_keys
         return f"<SpeechDataset of {len(self)} rows: {', '.join(keys)}>"
 
-    @cached_property
+    @functools.cached_property
     def tokenizer(self) -> Any:
         """Reached only in a copy. Worker processes need just the ids, so they never load it."""
         return vars(self)["_carried_tokenizer"].load()
@@ -290,7 +301,7 @@ class SpeechDataset(Dataset[Item]):
         tokens = self.clip_source.tokens
         return tokens.counts if tokens else None
 
-    @cached_property
+    @functools.cached_property
     def padded_durations(self) -> NDArray[np.float64]:
         """The seconds that each row takes up in a batch, without its reference, for planning."""
         return self.clip_source.padded_seconds()

@@ -4,69 +4,95 @@ import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from numbers import Real
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fastio.augment.base import check_number
 from fastio.augment.draws import Draws
 from fastio.corpus import Corpus
+from fastio.dataset.groups import Groups, Numbers, group_numbers
 from fastio.errors import SettingError
 from fastio.limits import Limits
 from fastio.pipeline import Outputs
 from fastio.pipeline.segments import aligned_segment, common_unit
 from fastio.storage import remote
 
-Numbers = NDArray[np.int64]
-
-_PICK_STREAM, _CROP_STREAM = -3, -5
-_MOST_REDRAWS = 16
-_REDRAW_STEP = 2654435761  # A prime, so that redraws go through all members, far apart.
+_CROP_STREAM = -5
 
 
 @dataclass(frozen=True)
 class Reference:
     """For `SpeechDataset(reference=...)`: each audio or feature key `k` gains `reference_k`.
 
+    A drawn reference that is not cropped adds `reference_text` and, with a tokenizer,
+    `reference_tokens`.
+
     Args:
-        by: The column that a row shares with its reference, which is drawn anew in each epoch.
-            None draws from all the other rows.
+        by: The column, or tuple of columns, that a row shares with its reference, which is drawn
+            anew in each epoch. None draws from all the other rows.
         max_seconds: A longer reference is cropped to this, at a random place.
         column: A column that names each row's reference file, in place of a drawn row.
         allow_self: A row that has no other in its group is its own reference, and not left out.
+        crop: If False, a clip over `max_seconds` is never drawn. The reference then also brings
+            its `extra` columns, and token budgets count its tokens.
+        min_seconds: A shorter clip is never drawn.
 
     Example:
         >>> SpeechDataset("LibriTTS", features="f5", reference=Reference(max_seconds=6))
     """
 
-    by: str | None = "speaker"
+    by: str | tuple[str, ...] | None = "speaker"
     max_seconds: float | None = None
     column: str | None = None
     allow_self: bool = False
+    crop: bool = True
+    min_seconds: float | None = None
 
     def __post_init__(self) -> None:
         if self.max_seconds is not None:
             check_number("max_seconds", self.max_seconds, 0.01, 3600)
-        if not all(name is None or isinstance(name, str) for name in (self.by, self.column)):
+        if self.min_seconds is not None:
+            check_number("min_seconds", self.min_seconds, 0, self.max_seconds or 3600)
+        if isinstance(self.by, list):
+            object.__setattr__(self, "by", tuple(self.by))
+        names = self.by if isinstance(self.by, tuple) else ["" if self.by is None else self.by]
+        if not isinstance(self.column, str | None) or not all(isinstance(n, str) for n in names):
             raise SettingError(f"by and column are the names of columns, got {self}")
+        if self.column and (self.min_seconds or (self.max_seconds and not self.crop)):
+            raise SettingError(
+                "min_seconds, and max_seconds with crop=False, choose among the rows to draw from, "
+                "but column names each row's reference; filter the corpus instead"
+            )
+
+    @property
+    def is_cropped(self) -> bool:
+        return self.crop and self.max_seconds is not None
 
 
 def reference_outputs(reference: Reference, own: Outputs) -> Outputs:
     """The row's own waveforms and features, after only those transforms that are not random."""
+    if not own.audio_keys and (reference.is_cropped or reference.column):
+        raise SettingError(
+            "this dataset gives no audio or features, so a reference cannot be cropped or read "
+            "from a file; draw whole rows, with their stored arrays, by Reference(crop=False)"
+        )
     crop = None
-    if reference.max_seconds is not None:
+    if reference.crop and reference.max_seconds is not None:
         unit = common_unit(own.rates)
         samples = max(math.floor(reference.max_seconds * own.rates[0] / unit + 1e-9), 1) * unit
         crop = aligned_segment(samples, own.features, own.rates, {})
         crop = crop._replace(step=unit, fill=None)
+    is_whole_row = not (crop or reference.column)
     return Outputs(
         own.rates,
         own.features,
         own.waveforms,
         chain=own.chain.fixed_part(),
         segment=crop,
+        tokens=own.tokens if is_whole_row and own.tokens and not own.tokens.arrays else None,
+        extras=own.extras if is_whole_row and not reference.crop else {},
         resampler=own.resampler,
+        has_text=is_whole_row,
     )
 
 
@@ -74,86 +100,21 @@ def crop_keys(random_keys: Sequence[int]) -> list[int]:
     return [Draws(key).branch(_CROP_STREAM).key for key in random_keys]
 
 
-class Groups:
-    """The rows that may be each other's references."""
-
-    def __init__(
-        self, group_of_row: Numbers, is_member: NDArray[np.bool_], allows_self: bool
-    ) -> None:
-        self._group_of_row, self._is_member = group_of_row, is_member
-        self._allows_self = allows_self
-        members = np.flatnonzero(is_member)
-        self._members = members[np.argsort(group_of_row[members], kind="stable")]
-        sizes = np.bincount(group_of_row[members], minlength=group_of_row.max() + 1)
-        self._bounds = np.append(0, np.cumsum(sizes))
-
-    @classmethod
-    def of(cls, corpus: Corpus, reference: Reference) -> "Groups":
-        numbers = _group_numbers(corpus, reference.by)
-        return cls(numbers, corpus.durations > 0, reference.allow_self)
-
-    def within(self, rows: Numbers) -> "Groups":
-        """The same groups without any other row, so that none leaks across a split."""
-        is_inside = np.zeros(len(self._group_of_row), bool)
-        is_inside[rows] = True
-        return Groups(self._group_of_row, self._is_member & is_inside, self._allows_self)
-
-    def lone_rows(self) -> Numbers:
-        """Those that have no other row to draw, unless they may be their own."""
-        is_lone = (np.diff(self._bounds) == 1) & (not self._allows_self)
-        return np.asarray(self._members[self._bounds[:-1][is_lone]])
-
-    def refuse_lone_rows(self, corpus: Corpus) -> None:
-        if len(rows := self.lone_rows()):
+def groups_of(corpus: Corpus, reference: Reference, *, has_audio: bool) -> Groups:
+    by = (reference.by,) if isinstance(reference.by, str) else reference.by or ()
+    numbers = group_numbers(corpus, by)
+    is_member = is_readable = corpus.durations > 0 if has_audio else np.ones(len(corpus), bool)
+    longest = None if reference.crop else reference.max_seconds
+    if reference.min_seconds or longest:
+        seconds = corpus.durations
+        is_member = (seconds > 0) & (seconds >= (reference.min_seconds or 0))
+        is_member &= seconds <= (longest or np.inf)
+        if not has_audio and not (seconds > 0).any():
             raise SettingError(
-                f"{len(rows)} row(s) in training have no other of their group there to be their "
-                f"reference, such as {corpus[int(rows[0])].path}. Split the corpus and make a "
-                "dataset of each side, which leaves such rows out; or pass "
-                "Reference(allow_self=True), and they are their own"
+                "Reference has bounds in seconds, but the corpus has no audio to measure; give "
+                "its manifest a duration column"
             )
-
-    @property
-    def members(self) -> Numbers:
-        return self._members
-
-    def pick(self, row: int, random_key: int, redraws: int = 0) -> int:
-        """Another row of its group; the row itself only if that is allowed, or it is unreadable.
-
-        `redraws` counts the earlier picks for this key that could not be read.
-        """
-        group = self._group_of_row.item(row)
-        first, end = self._bounds.item(group), self._bounds.item(group + 1)
-        others = end - first - 1
-        if redraws >= (most := min(others, _MOST_REDRAWS)):
-            if self._allows_self or most < 1:
-                return row
-            redraws = most - 1  # The same bad one again, which costs the row.
-        place = (Draws(random_key).below(_PICK_STREAM, others) + redraws * _REDRAW_STEP) % others
-        # The last member is never drawn, and stands in for the row itself.
-        picked = self._members.item(first + place)
-        return picked if picked != row else self._members.item(end - 1)
-
-
-def _group_numbers(corpus: Corpus, by: str | None) -> Numbers:
-    """A row without a value is known to belong with no other, so it is a group of its own."""
-    if by is None:
-        return np.zeros(len(corpus), np.int64)
-    if by in ("speaker", "language"):
-        if (labels := corpus.table.speakers if by == "speaker" else corpus.table.languages) is None:
-            raise SettingError(
-                f"Reference draws by {by}, but the corpus names none; if any row will do, as in a "
-                "corpus of one speaker, pass Reference(by=None)"
-            )
-        groups = np.array(labels.positions, np.int64)
-        nameless = np.flatnonzero(np.array([not name for name in labels.names])[groups])
-        groups[nameless] = len(labels.names) + np.arange(len(nameless))
-        return groups
-    values = corpus.extra_values(by, range(len(corpus)))
-    if not all(value is None or isinstance(value, str | Real) for value in values):
-        raise SettingError(f"cannot draw references by {by!r}: it holds more than names or numbers")
-    numbers: dict[object, int] = {}
-    names = ((row,) if value in (None, "") else value for row, value in enumerate(values))
-    return np.array([numbers.setdefault(name, len(numbers)) for name in names], np.int64)
+    return Groups(numbers, numbers, is_member, is_readable, reference.allow_self)
 
 
 def named_files(corpus: Corpus, column: str, limits: Limits) -> tuple[Corpus, Numbers]:

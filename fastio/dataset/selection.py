@@ -1,6 +1,7 @@
 """Which rows of a corpus a dataset keeps, and their tokens."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass, fields
 from numbers import Real
 from typing import Any, Literal
@@ -12,10 +13,15 @@ from fastio.cache.layout import TOKENIZER
 from fastio.corpus import Corpus
 from fastio.corpus.store.catalogue import precomputed_rows
 from fastio.dataset.clip_lists import bounded_seconds
-from fastio.dataset.references import Groups, Reference
+from fastio.dataset.clip_source import ClipSource
+from fastio.dataset.groups import Groups
+from fastio.dataset.references import Reference, groups_of
+from fastio.dataset.row_tokenizing import tokenize_rows
 from fastio.dataset.stored_tokens import stored_tokens
 from fastio.dataset.tokens import Rows, Tokens, refuse_without_transcripts
 from fastio.errors import SettingError
+from fastio.text import RowTokenizer
+from fastio.text.foreign import SeveralArraysError, keeping_all_arrays
 from fastio.text.identity import identity_of, identity_of_file
 from fastio.text.table import tokenize_corpus
 
@@ -41,68 +47,111 @@ class Filters:
         return {name: value for name, value in values.items() if value is not None}
 
 
-def select_rows(
-    corpus: Corpus,
-    filters: Filters,
-    tokenizer: Any,
-    on_error: Literal["raise", "skip"],
-    reference: Reference | None,
-) -> tuple[Corpus, Tokens | None, dict[str, int]]:
-    """The rows that pass, their tokens, and how many rows each filter removed.
+class Selection:
+    """The rows that pass. One that could not be measured stays, to report that when it is loaded.
 
-    A row that could not be measured stays, so that its error is reported when it is loaded.
+    Making it applies the filters that need no tokens, and `tokenize` applies the rest.
     """
-    bounds = filters.given()
-    for name, bound in bounds.items():
-        if not (isinstance(bound, Real) and bound >= 0):
-            raise SettingError(f"{name} must be zero or more, got {bound!r}")
-        if "tokens" in name and tokenizer is None and not _precomputed_tokens(corpus):
-            raise SettingError(f"{name} needs a tokenizer")
-    total, removed = len(corpus), dict[str, int]()
-    tokens = None
 
-    def apply(names: list[str]) -> None:
-        nonlocal corpus, tokens
-        if not (names := list(filter(bounds.__contains__, names))):
-            return
-        keep = np.ones(len(corpus), bool)
-        for start in range(0, len(corpus), _STEP_ROWS):  # An index has too many to take at once.
+    def __init__(
+        self,
+        corpus: Corpus,
+        filters: Filters,
+        tokenizer: Any,
+        reference: Reference | None,
+        *,
+        has_audio: bool,
+    ) -> None:
+        self.corpus = corpus
+        self.tokens: Tokens | None = None
+        self.groups: Groups | None = None
+        """Those that references are drawn from."""
+        self.removed: dict[str, int] = {}
+        """How many rows each filter removed."""
+        self._tokenizer, self._bounds, self._total = tokenizer, filters.given(), len(corpus)
+        for name, bound in self._bounds.items():
+            if not (isinstance(bound, Real) and bound >= 0):
+                raise SettingError(f"{name} must be zero or more, got {bound!r}")
+            if "tokens" in name and tokenizer is None and not _precomputed_tokens(corpus):
+                raise SettingError(f"{name} needs a tokenizer")
+        if tokenizer is not None and "lacks_text" in corpus.table.numbers:
+            self._drop_rows_without_text()
+        self._filter("min_duration", "max_duration")
+        if reference and reference.column is None:
+            self.groups = groups_of(self.corpus, reference, has_audio=has_audio)
+            if isinstance(tokenizer, RowTokenizer) and not reference.crop:
+                self.groups = self.groups.halved(self.corpus)
+            self._drop_lone_rows()
+
+    def tokenize(
+        self, open_source: Callable[[], ClipSource], on_error: Literal["raise", "skip"]
+    ) -> None:
+        """`open_source` gives the source of the rows so far, which only a RowTokenizer needs."""
+        tokenizer = self._tokenizer
+        if tokenizer is None:
+            self.tokens = _precomputed_tokens(self.corpus)
+        elif not isinstance(tokenizer, RowTokenizer):
+            try:
+                self.tokens = _tokenize_texts(self.corpus, tokenizer, on_error)
+            except SeveralArraysError:
+                tokenizer = keeping_all_arrays(tokenizer)
+        if isinstance(tokenizer, RowTokenizer):
+            self.tokens = tokenize_rows(tokenizer, open_source(), skips=on_error == "skip")
+        self._filter("max_tokens", "min_tokens_per_second", "max_tokens_per_second")
+        self._drop_lone_rows()
+        if (count := len(self.corpus)) < (total := self._total):
+            _logger.warning("keeping %d of %d rows: removed %s", count, total, self._summary())
+
+    def _drop_rows_without_text(self) -> None:
+        """Without tokens, such a row would teach a model that its speech is silence."""
+        has_text = self.corpus.table.column("lacks_text") == 0
+        needs_no_text = self.corpus.table.clip_lists is not None or not has_text.any()
+        if not (needs_no_text and isinstance(self._tokenizer, RowTokenizer)):
+            refuse_without_transcripts(bool(has_text.any()))
+            self._drop(np.flatnonzero(~has_text), "no_transcript")
+
+    def _drop_lone_rows(self) -> None:
+        # A row that goes may have been the only one that others could draw.
+        while self.groups and len(lone := self.groups.lone_rows()):
+            self._drop(lone, "no_reference")
+
+    def _drop(self, rows: Rows, cause: str) -> None:
+        if len(rows):
+            self.removed[cause] = self.removed.get(cause, 0) + len(rows)
+            keep = np.ones(len(self.corpus), bool)
+            keep[rows] = False
+            self._keep(keep)
+
+    def _filter(self, *names: str) -> None:
+        bounds, removed = self._bounds, self.removed
+        given = list(filter(bounds.__contains__, names))
+        keep = np.ones(len(self.corpus) if given else 0, bool)
+        for start in range(0, len(keep), _STEP_ROWS):  # An index has too many to take at once.
             kept = keep[start : start + _STEP_ROWS]
-            for name in names:
-                values = _measure(name, corpus, tokens, start + np.arange(len(kept)))
+            for name in given:
+                values = _measure(name, self.corpus, self.tokens, start + np.arange(len(kept)))
                 outside = values < bounds[name] if name.startswith("min") else values > bounds[name]
                 removed[name] = removed.get(name, 0) + int((outside & kept).sum())
                 kept &= ~outside
-        if not keep.all():
-            corpus, tokens = corpus.filter(keep), tokens and tokens.select(np.flatnonzero(keep))
+        if not (len(self.corpus) and keep.all()):
+            self._keep(keep)
 
-    if tokenizer is not None and "lacks_text" in corpus.table.numbers:
-        # Without tokens, such a row would teach a model that its speech is silence.
-        has_text = corpus.table.column("lacks_text") == 0
-        refuse_without_transcripts(bool(has_text.any()))
-        if count := int((~has_text).sum()):
-            corpus, removed["no_transcript"] = corpus.filter(has_text), count
-    apply(["min_duration", "max_duration"])
-    if len(corpus):
-        is_given = tokenizer is not None
-        tokens = _tokenize(corpus, tokenizer, on_error) if is_given else _precomputed_tokens(corpus)
-        apply(["max_tokens", "min_tokens_per_second", "max_tokens_per_second"])
-    if len(corpus) and reference and reference.column is None:
-        keep = np.ones(len(corpus), bool)
-        keep[Groups.of(corpus, reference).lone_rows()] = False
-        if count := int((~keep).sum()):
-            corpus, tokens = corpus.filter(keep), tokens and tokens.select(np.flatnonzero(keep))
-            removed["no_reference"] = count
+    def _keep(self, keep: NDArray[np.bool_]) -> None:
+        if not keep.any():
+            summary = self._summary()
+            raise SettingError(
+                f"no row is left of {self._total}" + (summary and f": removed {summary}")
+            )
+        self.corpus = self.corpus.filter(keep)
+        self.tokens = self.tokens and self.tokens.select(np.flatnonzero(keep))
+        self.groups = self.groups and self.groups.select(np.flatnonzero(keep))
 
-    summary = ", ".join(
-        f"{count} by {name}={bounds[name]:g}" if name in bounds else f"{count} {_LACKS[name]}"
-        for name, count in removed.items()
-    )
-    if not len(corpus):
-        raise SettingError(f"no row is left of {total}" + (summary and f": removed {summary}"))
-    if len(corpus) < total:
-        _logger.warning("keeping %d of %d rows: removed %s", len(corpus), total, summary)
-    return corpus, tokens, removed
+    def _summary(self) -> str:
+        bounds = self._bounds
+        return ", ".join(
+            f"{count} by {name}={bounds[name]:g}" if name in bounds else f"{count} {_LACKS[name]}"
+            for name, count in self.removed.items()
+        )
 
 
 def _measure(name: str, corpus: Corpus, tokens: Tokens | None, rows: Rows) -> NDArray[np.float64]:
@@ -127,7 +176,7 @@ def _precomputed_tokens(corpus: Corpus) -> Tokens | None:
     return None
 
 
-def _tokenize(corpus: Corpus, tokenizer: Any, on_error: Literal["raise", "skip"]) -> Tokens:
+def _tokenize_texts(corpus: Corpus, tokenizer: Any, on_error: Literal["raise", "skip"]) -> Tokens:
     if stored := stored_tokens(corpus, tokenizer, on_error):
         return stored
     refuse_without_transcripts(any(texts := corpus.texts))

@@ -2,14 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fastio.errors import SettingError
+from fastio.pipeline.outputs import TokenFormat
 
 Rows = NDArray[np.int64]
+Kind = TypeVar("Kind", bound="Tokens")
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,14 @@ class Tokens:
     """Equal for two tokenizers whose ids mean the same; None if that cannot be known."""
 
     @property
+    def format(self) -> TokenFormat:
+        return TokenFormat(self.pad_id, self.identity)
+
+    @property
+    def calls_user_code(self) -> bool:
+        return False
+
+    @property
     def spans(self) -> NDArray[np.int64]:
         return np.stack([np.asarray(self.starts), np.asarray(self.stops)], axis=1)
 
@@ -35,7 +45,7 @@ class Tokens:
     def counts_of(self, rows: Rows) -> NDArray[np.int64]:
         return self.stops.take(rows) - self.starts.take(rows)
 
-    def select(self, rows: Rows) -> "Tokens":
+    def select(self: Kind, rows: Rows) -> Kind:
         """`rows` rise."""
         places = np.searchsorted(rows, list(self.errors)).tolist()
         errors = {

@@ -3,16 +3,35 @@
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from fastio.errors import SettingError
 from fastio.text.losses import count_letters
+from fastio.text.row_tokenizer import Row, RowTokenizer
 from fastio.text.tokens import TokenTable, offsets_of, table_of_rows
 
 _SPELLERS = ("convert_ids_to_tokens", "id_to_token")
+_IMPLIED_KEYS = {"input_ids", "attention_mask", "token_type_ids"}
+"""What transformers' tokenizers return for any one text."""
+
+
+class SeveralArraysError(SettingError):
+    """A function returns more than ids, and so needs `keeping_all_arrays`."""
+
+
+def keeping_all_arrays(function: Callable[[str], Any]) -> RowTokenizer:
+    """Its `input_ids` are the batch's `tokens`, and its other arrays keep their names."""
+    pad_id = ForeignTokenizer(function).pad_id
+    return RowTokenizer(partial(_arrays_of_text, function), pad_values={"tokens": pad_id})
+
+
+def _arrays_of_text(function: Callable[[str], Any], row: Row) -> Any:
+    if not isinstance(result := function(row["text"]), Mapping):
+        return result
+    return {"tokens": result["input_ids"], **{k: v for k, v in result.items() if k != "input_ids"}}
 
 
 class ForeignTokenizer:
@@ -24,6 +43,8 @@ class ForeignTokenizer:
         self._tokenizer = tokenizer
         self._is_transformers = hasattr(tokenizer, "special_tokens_map")
         self._is_tokenizers = hasattr(tokenizer, "encode_batch") and hasattr(tokenizer, "padding")
+        if isinstance(tokenizer, RowTokenizer):
+            raise SettingError("a RowTokenizer needs whole rows; give it to a SpeechDataset")
         if isinstance(tokenizer, type) or not (callable(tokenizer) or self._is_tokenizers):
             raise SettingError(
                 "tokenizer must be an object that turns a text into ids when called, "
@@ -50,7 +71,7 @@ class ForeignTokenizer:
             for text in texts:
                 try:
                     rows.append(self._encode_one(text))
-                except ImportError:  # No fault of this row, so it must not be skipped.
+                except (ImportError, SeveralArraysError):  # No fault of this row.
                     raise
                 except Exception as error:
                     errors[len(rows)] = f"{type(error).__name__}: {error}"
@@ -110,7 +131,12 @@ class ForeignTokenizer:
             return _unpadded(self._tokenizer.encode(text))
         ids = self._tokenizer(text)
         if isinstance(ids, Mapping):
-            ids = ids["input_ids"]
+            ids, others = ids["input_ids"], sorted(ids.keys() - _IMPLIED_KEYS)
+            if others and not self._is_transformers:
+                raise SeveralArraysError(
+                    f"the tokenizer returns {others} beside its ids, which only a SpeechDataset "
+                    "keeps; give it to that"
+                )
         if hasattr(ids, "tolist"):
             ids = ids.tolist()
         try:

@@ -1,0 +1,171 @@
+"""`Groups`: which rows may be which rows' references."""
+
+import zlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from numbers import Real
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastio.augment.draws import Draws
+from fastio.corpus import Corpus
+from fastio.errors import SettingError
+
+Numbers = NDArray[np.int64]
+Mask = NDArray[np.bool_]
+
+_PICK_STREAM = -3
+_MOST_REDRAWS = 16
+_REDRAW_STEP = 2654435761  # A prime, so that redraws go through all members, far apart.
+_FEWEST_TO_HALVE = 24
+_MOST_PROBES = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Groups:
+    """Each array has a value for each row of a dataset."""
+
+    own_group: Numbers
+    drawn_group: Numbers
+    """The one that its reference comes from. It is the row's own, unless that was halved."""
+    is_member: Mask
+    """Whether it may be a reference."""
+    needs_reference: Mask
+    allows_self: bool
+
+    def within(self, rows: Numbers) -> "Groups":
+        """The same groups without any other row, so that none leaks across a split."""
+        is_inside = np.zeros(len(self.own_group), bool)
+        is_inside[rows] = True
+        return replace(
+            self,
+            is_member=self.is_member & is_inside,
+            needs_reference=self.needs_reference & is_inside,
+        )
+
+    def select(self, rows: Numbers) -> "Groups":
+        """For a dataset of only these rows."""
+        columns = self.own_group, self.drawn_group, self.is_member, self.needs_reference
+        own, drawn, is_member, needs = (column[rows] for column in columns)
+        return Groups(own, drawn, is_member, needs, self.allows_self)
+
+    def halved(self, corpus: Corpus) -> "Groups":
+        """Each row of a large group draws from its shorter or its longer half, by the row's id.
+
+        A plan allows for the longest reference that a row can draw, so this leaves less room empty.
+        """
+        own, sizes = self.own_group, np.diff(self._bounds)
+        by_length = self.members[np.lexsort([corpus.durations[self.members], own[self.members]])]
+        ranks = np.arange(len(by_length)) - self._bounds[own[by_length]]
+        is_long = np.zeros(len(own), bool)
+        is_long[by_length] = 2 * ranks >= sizes[own[by_length]]
+        sides = np.array([zlib.crc32(name.encode(errors="replace")) & 1 for name in corpus.ids])
+        is_split = sizes[own] >= _FEWEST_TO_HALVE
+        return replace(
+            self, own_group=2 * own + is_split * is_long, drawn_group=2 * own + is_split * sides
+        )
+
+    def lone_rows(self) -> Numbers:
+        """Those that have nothing to draw."""
+        is_excluded = self._is_in_drawn_group & (not self.allows_self)
+        choices = np.diff(self._bounds)[self.drawn_group] - is_excluded
+        return np.flatnonzero(self.needs_reference & (choices < 1))
+
+    def refuse_lone_rows(self, corpus: Corpus) -> None:
+        if len(rows := self.lone_rows()):
+            first, would_do = corpus[int(rows[0])], self._is_in_drawn_group[rows].all()
+            raise SettingError(
+                f"{len(rows)} row(s) in training have no other of their group there to be their "
+                f"reference, such as {first.path or first.id}. Split the corpus and make a "
+                "dataset of each side, which leaves such rows out"
+                + "; or pass Reference(allow_self=True), and they are their own"
+                * bool(would_do)
+            )
+
+    @cached_property
+    def members(self) -> Numbers:
+        """Group by group."""
+        members = np.flatnonzero(self.is_member)
+        return members[np.argsort(self.own_group[members], kind="stable")]
+
+    def pick(self, row: int, random_key: int, redraws: int = 0) -> int:
+        """Another row of its group; the row itself only if that is allowed, or there is no other.
+
+        `redraws` counts the earlier picks for this key that could not be used.
+        """
+        group, is_among_them = self.drawn_group.item(row), self._is_in_drawn_group.item(row)
+        first, end = self._bounds.item(group), self._bounds.item(group + 1)
+        others = end - first - is_among_them
+        if redraws >= (most := min(others, _MOST_REDRAWS)):
+            if (self.allows_self and is_among_them) or most < 1:
+                return row
+            redraws = most - 1  # The same bad one again, which costs the row.
+        place = (Draws(random_key).below(_PICK_STREAM, others) + redraws * _REDRAW_STEP) % others
+        # The last member stands in for the row itself.
+        picked: int = self.members.item(first + place)
+        return picked if picked != row else self.members.item(end - 1)
+
+    def longest_picks(
+        self,
+        measure: Callable[[Numbers, Numbers], NDArray[np.number]],
+        seconds: NDArray[np.float64],
+    ) -> Numbers:
+        """For each row, the reference that makes it longest; the row itself if it has none.
+
+        `measure` gives the lengths of rows with these references, and -1 where it cannot. It is
+        tried on each member with one short row of its group, as more text can outweigh more audio.
+        """
+        members, groups = self.members, self.own_group[self.members]
+        lengths, by_seconds = np.full(len(members), -1.0), np.lexsort([seconds, self.own_group])
+        firsts = np.searchsorted(self.own_group[by_seconds], np.arange(len(self._bounds)))
+        for attempt in range(_MOST_PROBES):  # The short row may be a bad one.
+            places = firsts[groups] + attempt
+            is_open = ~np.isin(groups, groups[lengths >= 0]) & (places < firsts[groups + 1])
+            if is_open.any():
+                lengths[is_open] = measure(by_seconds[places[is_open]], members[is_open])
+        rows, ends = np.arange(len(seconds)), self._bounds[self.drawn_group + 1]
+        ranked = np.append(members[np.lexsort([seconds[members], lengths, groups])], 0)
+        skips_itself = (ranked[ends - 1] == rows) & (not self.allows_self)
+        places = ends - 1 - skips_itself
+        return np.where(places >= self._bounds[self.drawn_group], ranked[places.clip(0)], rows)
+
+    @cached_property
+    def _is_in_drawn_group(self) -> Mask:
+        return np.asarray(self.is_member & (self.own_group == self.drawn_group))
+
+    @cached_property
+    def _bounds(self) -> Numbers:
+        """Of each group in `members`."""
+        count = max(self.own_group.max(initial=0), self.drawn_group.max(initial=0)) + 1
+        return np.append(0, np.cumsum(np.bincount(self.own_group[self.members], minlength=count)))
+
+
+def group_numbers(corpus: Corpus, by: Sequence[str]) -> Numbers:
+    """Equal for rows that agree in all of these columns."""
+    groups = np.zeros(len(corpus), np.int64)
+    for column in by:
+        numbers = _value_numbers(corpus, column)
+        groups = np.unique(groups * (numbers.max() + 1) + numbers, return_inverse=True)[1]
+    return groups
+
+
+def _value_numbers(corpus: Corpus, by: str) -> Numbers:
+    """A row without a value is known to belong with no other, so it has a number of its own."""
+    if by in ("speaker", "language"):
+        if (labels := corpus.table.speakers if by == "speaker" else corpus.table.languages) is None:
+            raise SettingError(
+                f"Reference draws by {by}, but the corpus names none; if any row will do, as in a "
+                "corpus of one speaker, pass Reference(by=None)"
+            )
+        groups = np.array(labels.positions, np.int64)
+        nameless = np.flatnonzero(np.array([not name for name in labels.names])[groups])
+        groups[nameless] = len(labels.names) + np.arange(len(nameless))
+        return groups
+    values = corpus.extra_values(by, range(len(corpus)))
+    if not all(value is None or isinstance(value, str | Real) for value in values):
+        raise SettingError(f"cannot draw references by {by!r}: it holds more than names or numbers")
+    numbers: dict[object, int] = {}
+    names = ((row,) if value in (None, "") else value for row, value in enumerate(values))
+    return np.array([numbers.setdefault(name, len(numbers)) for name in names], np.int64)

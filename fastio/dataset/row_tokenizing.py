@@ -1,0 +1,218 @@
+"""Runs a `RowTokenizer` over a dataset's rows at the start, on all cores and through the cache."""
+
+import json
+import time
+from collections.abc import Iterator
+from concurrent.futures import BrokenExecutor
+from contextlib import closing
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from fastio._util.forks import forked_map
+from fastio._util.progress import progress_bar
+from fastio._util.system import usable_cores, user_cache_folder
+from fastio.dataset.clip_source import ClipSource
+from fastio.dataset.frame_counts import longest_lens
+from fastio.dataset.groups import Groups
+from fastio.dataset.row_tokens import RowTokens, blame, call
+from fastio.dataset.row_values import RowValues, of_reference
+from fastio.dataset.tokens import Rows
+from fastio.errors import CorpusError, SettingError, TextError
+from fastio.pipeline.batch import IGNORED_LABEL
+from fastio.storage import user_cache
+from fastio.text.cache import Keys, TokenCache, hash_keys
+from fastio.text.row_records import VERSION, WORD, Layout, WrongArraysError
+from fastio.text.row_tokenizer import Row, RowTokenizer
+from fastio.text.tokens import offsets_of
+
+_SECONDS_BEFORE_FORKING = 0.5
+"""A small corpus needs no processes, and those of a large one share what the function loads."""
+_MAX_TASK_ROWS = 1024
+_SECONDS_BETWEEN_WRITES = 30.0
+
+Result = bytes | str
+"""A record, or why there is none."""
+
+
+def tokenize_rows(tokenizer: RowTokenizer, source: ClipSource, *, skips: bool) -> RowTokens:
+    """Where lengths change by epoch, only those of each row's longest draw are kept."""
+    job, rows = _Job(tokenizer, source, skips), np.arange(len(source.corpus))
+    references = source.reference_rows
+    if isinstance(references, Groups):
+        seconds = next(iter(job.own.clip_lens.values()), np.zeros(len(rows)))
+        references = references.longest_picks(job.token_counts, seconds)
+    records, errors = job.records(rows, rows if references is None else references)
+    source.release_buffers()
+    if job.layout is None:
+        if not errors:  # No clip can be read, and loading one tells why.
+            failures = source.pipeline.run(source.clips([0], [0])).failures
+            source.report_failures(1, failures, is_substitute=False)
+        raise TextError(f"no row can be tokenized; {next(iter(errors.values()), 'all are bad')}")
+    names = [array.name for array in job.layout.arrays]
+    for name in tokenizer.pad_values.keys() - set(names):
+        raise SettingError(f"pad_values names {name!r}, but the function returns only {names}")
+    pads = [tokenizer.pad_values.get(name, IGNORED_LABEL * (name == "labels")) for name in names]
+    words, bounds = _joined(records)
+    return RowTokens(
+        ids=words,
+        starts=bounds[:-1],
+        stops=bounds[1:],
+        pad_id=pads[0],
+        errors=errors,
+        identity=None,
+        layout=job.layout,
+        pad_values=tuple(pads),
+        longest=_first_sizes(words, bounds).clip(0),
+        outputs=source.outputs,
+        lens_hashes=job.own.lens_hashes(),
+        function=tokenizer.function if job.varies else None,
+    )
+
+
+class _Job:
+    def __init__(self, tokenizer: RowTokenizer, source: ClipSource, skips: bool) -> None:
+        self._function, self._key = tokenizer.function, tokenizer.key
+        self._source, self._skips = source, skips
+        outputs, references = source.declared, source.references
+        self.varies = bool(outputs.chain.changes_speed or references or outputs.extra_hops)
+        self.layout: Layout | None = None
+        self.own = RowValues(source.corpus, longest_lens(source))
+        self._references = references and RowValues(
+            references.corpus, longest_lens(references), references.declared.has_text
+        )
+        self._cache = None
+        if self._key:
+            names = [each and each.names for each in (self.own, self._references)]
+            cut = outputs.extra_hops and [outputs.extra_hops, outputs.extras, outputs.segment]
+            settings = json.dumps(["rows", VERSION, self._key, names, self.varies, cut])
+            self._cache = TokenCache(user_cache_folder() / "tokens", settings)
+
+    def token_counts(self, rows: Rows, references: Rows) -> Rows:
+        return _first_sizes(*_joined(self.records(rows, references)[0]))
+
+    def records(self, rows: Rows, references: Rows) -> tuple[list[bytes], dict[int, str]]:
+        """For each row with its reference. A bad clip has none, and reports itself when loaded."""
+        records: Any = np.full(len(rows), b"", object)
+        is_missing = self.own.is_readable[rows]
+        if self._references:
+            is_missing &= self._references.is_readable[references]
+        if not (cache := self._cache):
+            places = np.flatnonzero(is_missing)
+            return records, self._compute(records, rows, references, places, None)
+        keys = self.own.digests[rows]
+        if self._references:
+            pairs = np.stack([keys, self._references.digests[references]], axis=1)
+            keys = hash_keys(pairs.view(f"V{2 * keys.itemsize}").ravel().tolist())
+        self._read(cache, records, keys, is_missing)
+        if not is_missing.any():
+            return records, {}
+        with cache.locked():
+            self._read(cache, records, keys, is_missing)
+            errors = self._compute(records, rows, references, np.flatnonzero(is_missing), keys)
+        user_cache.sweep_now_and_then()
+        return records, errors
+
+    def _read(self, cache: TokenCache, records: Any, keys: Keys, is_missing: Any) -> None:
+        places = np.flatnonzero(is_missing)
+        for found, values in list(cache.find(keys[places])):
+            for mark in {value[: WORD.itemsize] for value in values}:
+                [text] = [text for _, texts in cache.find(_layout_key(mark)) for text in texts]
+                self.layout = self.layout or Layout.from_json(text)
+                if mark != self.layout.mark:
+                    raise SettingError(
+                        f"rows that are cached under key={self._key!r} hold {self.layout}, and "
+                        f"others {Layout.from_json(text)}; the function has changed, so change key"
+                    )
+            records[places[found]] = np.array(values, object)
+            is_missing[places[found]] = False
+
+    def _compute(
+        self, records: Any, rows: Rows, references: Rows, places: Rows, keys: Keys | None
+    ) -> dict[int, str]:
+        """Fills in these places. Finished work is stored as it goes, also after Ctrl-C."""
+        errors, unstored, stored_at = {}, list[int](), time.monotonic()
+        pairs = np.stack([rows[places], references[places]], axis=1)
+        with (
+            progress_bar("Tokenizing", len(places)) as advance,
+            closing(self._results(pairs)) as results,
+        ):
+            try:
+                for place, result in zip(places.tolist(), results, strict=True):
+                    if isinstance(result, bytes):
+                        records[place] = result
+                        unstored.append(place)
+                    elif self._skips:
+                        errors[place] = result
+                    else:
+                        raise TextError(result)
+                    advance(1)
+                    if time.monotonic() - stored_at > _SECONDS_BETWEEN_WRITES:
+                        self._store(keys, records, unstored)
+                        unstored, stored_at = [], time.monotonic()
+            except BrokenExecutor:
+                raise TextError(
+                    "a process died while it ran the tokenizer, perhaps for lack of memory or "
+                    "because the function cannot run after a fork. Without key=, nothing is forked"
+                ) from None
+            finally:
+                self._store(keys, records, unstored)
+        return errors
+
+    def _store(self, keys: Keys | None, records: Any, places: list[int]) -> None:
+        if self._cache and keys is not None and self.layout and places:
+            all_keys = np.concatenate([keys[places], _layout_key(self.layout.mark)])
+            self._cache.store(all_keys, [*records[places], self.layout.to_json()])
+
+    def _results(self, pairs: Rows) -> Iterator[Result]:
+        done, forks_at = 0, time.monotonic() + _SECONDS_BEFORE_FORKING
+        while done < len(pairs) and not (self._key and self.layout and time.monotonic() > forks_at):
+            yield self._result(*pairs[done].tolist())
+            done += 1
+        cores = usable_cores()
+        size = min((len(pairs) - done) // (16 * cores) + 1, _MAX_TASK_ROWS)
+        tasks = [pairs[start : start + size] for start in range(done, len(pairs), size)]
+        with closing(forked_map(partial(_Job._task, self), tasks, cores)) as of_tasks:
+            for results in of_tasks:
+                yield from results
+
+    def _task(self, pairs: Rows) -> list[Result]:
+        return [self._result(row, reference) for row, reference in pairs.tolist()]
+
+    def _result(self, row: int, reference: int) -> Result:
+        try:
+            values = self._with_cut_columns(self.own[row])
+            if self._references:
+                values |= of_reference(self._references[reference])
+            arrays = call(self._function, values)
+            self.layout = self.layout or Layout.of(arrays)
+            return self.layout.record(arrays, only_sizes=self.varies)
+        except (WrongArraysError, CorpusError) as error:
+            return blame(self._source, row, reference, error)
+
+    def _with_cut_columns(self, values: Row) -> Row:
+        """As many frames as any segment has."""
+        outputs = self._source.declared
+        for name, hop in outputs.extra_hops.items():
+            if outputs.segment and isinstance(cell := values.get(name), np.ndarray) and cell.size:
+                frames = range(outputs.segment.samples // hop)
+                values[name] = cell.take(frames, outputs.extras[name], mode="wrap")
+        return values
+
+
+def _layout_key(mark: bytes) -> Keys:
+    return hash_keys([b"layout" + mark])
+
+
+def _joined(records: list[bytes]) -> tuple[Any, Rows]:
+    """The words of all, and their bounds."""
+    bounds = offsets_of(np.fromiter(map(len, records), np.int64, len(records))) // WORD.itemsize
+    return np.frombuffer(b"".join(records), np.int32), bounds
+
+
+def _first_sizes(words: Any, bounds: Rows) -> Rows:
+    """-1 where there is no record."""
+    sizes, has_record = np.full(len(bounds) - 1, -1), np.diff(bounds) > 0
+    sizes[has_record] = words[bounds[:-1][has_record] + 1]
+    return sizes
