@@ -30,6 +30,7 @@ from fastio.dataset.row_cache import RowCache
 from fastio.dataset.selection import Filters, Selection
 from fastio.dataset.skipping import SkipLog
 from fastio.dataset.statistics import Statistics, statistics_of
+from fastio.dataset.timed import LabelMaps, TimedArgument, timed_outputs
 from fastio.dataset.wrappers import RowMap
 from fastio.errors import SettingError
 from fastio.features.prosody import Energy, Pitch, start_compiling_pitch
@@ -83,6 +84,8 @@ class SpeechDataset(Dataset[Item]):
             gives each one's hop in samples; the default is the features'.
         origin: Adds `start_seconds` (in the recording, after any crop), `speed`, and `member` (of a
             `ConcatDataset`).
+        timed: Adds tracks of the corpus, each as `"spans"`, `"frames"` or `"durations"`.
+        label_maps: For those tracks, each label's number. By default they are in sorted order.
         reference: A `Reference`, which adds a second clip to each row.
         cache: A folder, `"memory"` or a `Cache`, which the first epoch fills.
         read_ahead: How many files are read at once, apart from the computing threads. By default
@@ -127,6 +130,8 @@ class SpeechDataset(Dataset[Item]):
         segment_fill: Literal["zeros", "repeat"] = "zeros",
         frame_extras: FrameExtrasArgument = (),
         origin: bool = False,
+        timed: TimedArgument = None,
+        label_maps: LabelMaps | None = None,
         reference: Reference | None = None,
         cache: CacheArgument = None,
         read_ahead: int | None = None,
@@ -208,6 +213,7 @@ class SpeechDataset(Dataset[Item]):
                 declared,
                 labels=tuple(key for key, labels in maps.items() if labels),
                 extras=arguments.extra_axes(corpus, stored if extra is None else extra, outputs),
+                timed=timed_outputs(corpus, timed, label_maps, outputs),
             )
             opened = ClipSource(
                 corpus,
@@ -289,6 +295,12 @@ class SpeechDataset(Dataset[Item]):
     def sample_rate(self) -> int:
         """With several rates, the one that `segment_samples` counts at."""
         return self.clip_source.declared.rates[0] or self.clip_source.outputs.rates[0]
+
+    @property
+    def label_maps(self) -> dict[str, dict[str, int]]:
+        """Each label's number, for the tracks that are given as frames or durations."""
+        timed = self.clip_source.declared.timed.items()
+        return {track: dict(each.label_map) for track, each in timed if each.form != "spans"}
 
     @property
     def skipped_rows(self) -> dict[int, str]:

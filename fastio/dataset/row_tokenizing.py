@@ -13,11 +13,12 @@ import numpy as np
 from fastio._util.forks import forked_map
 from fastio._util.progress import progress_bar
 from fastio._util.system import usable_cores, user_cache_folder
+from fastio.corpus.table.tracks import Interval
 from fastio.dataset.clip_source import ClipSource
 from fastio.dataset.frame_counts import longest_lens
 from fastio.dataset.groups import Groups
 from fastio.dataset.row_tokens import RowTokens, blame, call
-from fastio.dataset.row_values import RowValues, of_reference
+from fastio.dataset.row_values import RowValues, of_reference, visible_tracks
 from fastio.dataset.tokens import Rows
 from fastio.errors import CorpusError, SettingError, TextError
 from fastio.pipeline.batch import IGNORED_LABEL
@@ -76,17 +77,23 @@ class _Job:
         self._function, self._key = tokenizer.function, tokenizer.key
         self._source, self._skips = source, skips
         outputs, references = source.declared, source.references
-        self.varies = bool(outputs.chain.changes_speed or references or outputs.extra_hops)
+        tracks = visible_tracks(source)
+        is_cut = outputs.segment and (outputs.extra_hops or tracks)
+        self.varies = bool(outputs.chain.changes_speed or references or is_cut)
         self.layout: Layout | None = None
-        self.own = RowValues(source.corpus, longest_lens(source))
+        self.own = RowValues(source.corpus, longest_lens(source), tracks)
         self._references = references and RowValues(
-            references.corpus, longest_lens(references), references.declared.has_text
+            references.corpus,
+            longest_lens(references),
+            references.corpus.tracks,
+            references.declared.has_text,
         )
         self._cache = None
         if self._key:
             names = [each and each.names for each in (self.own, self._references)]
-            cut = outputs.extra_hops and [outputs.extra_hops, outputs.extras, outputs.segment]
-            settings = json.dumps(["rows", VERSION, self._key, names, self.varies, cut])
+            cut = is_cut and [outputs.extra_hops, outputs.extras, outputs.segment]
+            draws = self.varies and [outputs.chain.longest_stretch, cut or None]
+            settings = json.dumps(["rows", VERSION, self._key, names, draws])
             self._cache = TokenCache(user_cache_folder() / "tokens", settings)
 
     def token_counts(self, rows: Rows, references: Rows) -> Rows:
@@ -182,7 +189,7 @@ class _Job:
 
     def _result(self, row: int, reference: int) -> Result:
         try:
-            values = self._with_cut_columns(self.own[row])
+            values = self._at_their_longest(self.own[row])
             if self._references:
                 values |= of_reference(self._references[reference])
             arrays = call(self._function, values)
@@ -191,9 +198,12 @@ class _Job:
         except (WrongArraysError, CorpusError) as error:
             return blame(self._source, row, reference, error)
 
-    def _with_cut_columns(self, values: Row) -> Row:
-        """As many frames as any segment has."""
+    def _at_their_longest(self, values: Row) -> Row:
+        """With as many frames as a segment has, and times at the slowest speed."""
         outputs = self._source.declared
+        for track in self.own.tracks if (stretch := outputs.chain.longest_stretch) != 1 else ():
+            spans = values[track]
+            values[track] = [Interval(a * stretch, b * stretch, label) for a, b, label in spans]
         for name, hop in outputs.extra_hops.items():
             if outputs.segment and isinstance(cell := values.get(name), np.ndarray) and cell.size:
                 frames = range(outputs.segment.samples // hop)

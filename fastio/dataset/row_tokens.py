@@ -11,7 +11,7 @@ import torch
 from fastio import _core
 from fastio.dataset.clip_source import ClipSource
 from fastio.dataset.frame_counts import lens_of
-from fastio.dataset.row_values import columns_of, name_row, of_reference
+from fastio.dataset.row_values import columns_of, name_row, of_reference, visible_tracks
 from fastio.dataset.tokens import Rows, Tokens
 from fastio.errors import CorpusError, FastioError, TextError
 from fastio.pipeline import Batch, Clips, Outputs, Padding
@@ -107,9 +107,10 @@ def add_row_tokens(
             continue
         reference = clips.references.rows[position] if clips.references else -1
         try:
-            values = columns_of(source.corpus, row) | own | _cut_columns(batch, place, source)
+            values = columns_of(source.corpus, row, visible_tracks(source)) | own
+            values |= _cut_columns(batch, place, source)
             if source.references and source.references.declared.has_text:
-                values |= of_reference(columns_of(source.corpus, reference))
+                values |= of_reference(columns_of(source.corpus, reference, source.corpus.tracks))
             values |= of_reference({key: each[place] for key, each in reference_lens.items()})
             record = memoryview(tokens.layout.record(call(tokens.function, values))).cast("i")
         except (WrongArraysError, CorpusError) as error:
@@ -172,9 +173,11 @@ def _lens_of_row(lens: dict[str, list[Any]], place: int, source: ClipSource) -> 
 
 
 def _cut_columns(batch: Batch, place: int, source: ClipSource) -> Row:
-    """The per-frame arrays that were cut with the segment."""
-    found = {}
-    for name in source.declared.extra_hops:
+    """The spans and per-frame arrays that have followed the audio's speed and segment."""
+    outputs, found = source.declared, {}
+    for track in visible_tracks(source) if outputs.segment or outputs.chain.changes_speed else ():
+        found[track] = list(batch.values[track][place])
+    for name in outputs.extra_hops:
         frames = range(batch.extents[name][place])
         found[name] = batch.values[name].numpy()[place].take(frames, batch.paddings[name].axis)
     return found

@@ -1,5 +1,6 @@
 """What a `RowTokenizer`'s function is given, and a digest of that for the token cache."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,6 +13,7 @@ from fastio.corpus import Corpus
 from fastio.corpus.table.arrays import array_version
 from fastio.corpus.table.extras import Extra, Kind
 from fastio.corpus.table.table import Table
+from fastio.dataset.clip_source import ClipSource
 from fastio.dataset.frame_counts import UNREADABLE, Counts
 from fastio.pipeline.outputs import REFERENCE
 from fastio.text.cache import Keys, hash_keys
@@ -20,12 +22,21 @@ from fastio.text.row_tokenizer import Row
 _STEP_ROWS = 1 << 16
 
 
-def columns_of(corpus: Corpus, row: int) -> Row:
+def visible_tracks(source: ClipSource) -> list[str]:
+    """Where the audio is cut or stretched, only a batch's own spans have the right times."""
+    outputs = source.declared
+    if outputs.segment or outputs.chain.changes_speed:
+        return [track for track, each in outputs.timed.items() if each.form == "spans"]
+    return list(source.corpus.tracks)
+
+
+def columns_of(corpus: Corpus, row: int, tracks: Sequence[str]) -> Row:
     """Raises a CorpusError if a stored array cannot be read."""
     table, rows = corpus.table, [row]
     [seconds] = table.pick("duration", rows)
     [name] = table.pick_ids(rows, table.paths.pick(rows), table.pick("offset", rows))
     return {
+        **{track: corpus[row].intervals(track) for track in tracks},
         "path": table.path(row) if table.paths[row] else None,
         "duration": seconds if seconds >= 0 else None,
         **{column: corpus.extra_values(column, rows)[0] for column in table.extras},
@@ -50,6 +61,7 @@ class RowValues:
     corpus: Corpus
     clip_lens: Mapping[str, Counts]
     """By `KEY_lens`, for each of `corpus.clips`."""
+    tracks: Sequence[str]
     has_columns: bool = True
     """A reference that is cropped, or a file of its own, has only its lens."""
 
@@ -57,12 +69,13 @@ class RowValues:
         lens = dict(zip(self.clip_lens, self._lens[row], strict=True))
         if self.corpus.table.clip_lists is not None:
             lens = {key: list(each) for key, each in lens.items()}
-        return columns_of(self.corpus, row) | lens if self.has_columns else lens
+        return columns_of(self.corpus, row, self.tracks) | lens if self.has_columns else lens
 
     @property
     def names(self) -> list[str]:
         """Those that not all corpora have."""
-        return [*(self.corpus.extra_columns if self.has_columns else ()), *self.clip_lens]
+        columns = [*self.corpus.extra_columns, *self.tracks] if self.has_columns else []
+        return [*columns, *self.clip_lens]
 
     @cached_property
     def is_readable(self) -> Any:
@@ -84,6 +97,9 @@ class RowValues:
             rows = np.arange(start, min(start + _STEP_ROWS, len(self.corpus)))
             lens = [b"%a" % (each,) for each in self._lens[start : start + _STEP_ROWS]]
             columns = _column_bytes(self.corpus.table, rows) if self.has_columns else []
+            for track in self.tracks if self.has_columns else ():
+                found = (self.corpus[row].intervals(track) for row in rows.tolist())
+                columns.append([json.dumps(intervals).encode() for intervals in found])
             steps.append(hash_keys(map(b"".join, zip(*columns, lens, strict=True))))
         return np.concatenate(steps)
 

@@ -12,6 +12,7 @@ from torch.utils.data import ConcatDataset, DataLoader, Subset
 
 import fastio
 from fastio import augment
+from fastio.corpus.table.tracks import Tracks
 from fastio.dataset import row_tokenizing
 from fastio.errors import AudioError, FastioWarning, SettingError, TextError
 from fastio.text import RowTokenizer
@@ -191,6 +192,24 @@ def test_it_sees_the_frames_that_were_cut_with_a_segment(records):
     options = {"features": "vits-mel", "segment_samples": 4096, "frame_extras": "units"}
     [batch] = batches(of(rows, lambda row: row["units"] + 5, "units", **options), 12)
     assert torch.equal(batch["tokens"], batch["units"] + 5) and batch["units"][:, 0].any()
+
+
+def test_it_sees_tracks_in_the_seconds_of_the_audio_that_is_delivered(records):
+    def timed_dataset(last_label, **options):
+        corpus = fastio.Corpus.from_records(records[:2])
+        words = [{"words": [(0.0, 0.1, "a"), (0.2, 0.25, label)]} for label in ("b", last_label)]
+        corpus = corpus.with_table(corpus.table.with_tracks(Tracks.of(words), [0, 1]))
+        return fastio.SpeechDataset(corpus, tokenizer=RowTokenizer(function, key="k"), **options)
+
+    function = Counting(lambda row: [round(1000 * word.start) for word in row["words"]])
+    assert batches(timed_dataset("c"))[0]["tokens"].tolist() == [[0, 200]] * 2
+    timed_dataset("d")
+    assert len(function.ids) == 3
+    slow = augment.Speed(factors=(0.5,))
+    [batch] = batches(timed_dataset("c", augment=slow, timed={"words": "spans"}))
+    assert batch["tokens"].tolist() == [[0, 400]] * 2
+    with pytest.raises(TextError, match="KeyError: 'words'"):
+        timed_dataset("c", augment=slow)
 
 
 def test_audio_that_changes_under_a_dataset_is_an_error_and_a_new_dataset_sees_it(tmp_path):
