@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from fastio.precomputing.cached import cached
     from fastio.precomputing.precompute import precompute
     from fastio.storage.durations import durations
-    from fastio.text import Characters, Phonemes, SentencePiece
+    from fastio.text import Characters, Phonemes, RowTokenizer, SentencePiece
 
 _MODULE_OF_NAME: dict[str, str] = {
     "BucketSampler": "fastio.batching",
@@ -36,6 +36,7 @@ _MODULE_OF_NAME: dict[str, str] = {
     "Phonemes": "fastio.text",
     "Pitch": "fastio.features.prosody",
     "Reference": "fastio.dataset",
+    "RowTokenizer": "fastio.text",
     "SentencePiece": "fastio.text",
     "SpeechDataset": "fastio.dataset",
     "cached": "fastio.precomputing.cached",
@@ -63,6 +64,7 @@ __all__ = [
     "Phonemes",
     "Pitch",
     "Reference",
+    "RowTokenizer",
     "SentencePiece",
     "SpeechDataset",
     "cached",
