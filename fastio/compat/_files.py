@@ -120,8 +120,9 @@ def _read(
             file.seek(first)
             return torch.from_numpy(np.ascontiguousarray(file.read(count, "int32", True).T))
     samples = clip.read(first, count, ALL_CHANNELS)
-    # A lossy decoder may give more than its header promised.
-    return from_floats(samples[:, :frames] if frames > 0 else samples, dtype)
+    if frames > 0:  # A lossy decoder may give more than its header promised.
+        samples = samples[:, :frames]
+    return torch.from_numpy(samples) if dtype is torch.float32 else from_floats(samples, dtype)
 
 
 def _encoding(source: AudioSource, clip: OpenClip) -> tuple[str, int]:

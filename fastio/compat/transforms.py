@@ -338,13 +338,16 @@ def _natively(
         sizes = dict(zip(("n_mels", "n_mfcc"), (each.shape[1] for each in matrices), strict=False))
         try:
             settings = {**spectrogram_settings(spectrogram), "win_length": spectrogram.win_length}
-            features = Features(**settings, **sizes, **log)
+            features = Features(**settings, **sizes, **log, time_major=True)
         except SettingError:  # Complex values, an odd n_fft or the like.
             return None
         return build_front_end([features], [each.numpy(force=True).T for each in matrices])
 
     front_end = kept_kernel((_spectrum_options(spectrogram), *log.items()), buffers, build)
-    return None if front_end is None else compute_with(front_end, spectrogram._padded(waveform))
+    if front_end is None:
+        return None
+    # torchaudio's results lie frame by frame too, which a `.view` after a transpose relies on.
+    return compute_with(front_end, spectrogram._padded(waveform)).mT
 
 
 __getattr__ = forwarding("torchaudio.transforms")

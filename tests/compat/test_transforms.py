@@ -87,6 +87,7 @@ def test_the_native_path(name, options, without_torchs_kernels):
     without_torchs_kernels()
     for waveform, values in zip(INPUTS, expected, strict=True):
         assert_same(ours(waveform), values, 2e-6 if name == "Resample" else 5e-5)
+    assert ours(INPUTS[0]).stride() == expected[0].stride()
 
 
 @pytest.mark.parametrize(("name", "options"), NATIVE + TORCHS)

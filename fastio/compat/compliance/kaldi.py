@@ -97,13 +97,13 @@ def _compute(name: str, waveform: Tensor, **arguments: Any) -> Tensor:
         theirs: Tensor = from_torchaudio(function, f"{name} with {lacking}")(waveform, **arguments)
         return theirs
     require_floats(waveform)
-    if waveform.dim() != 2 or options.channel >= len(waveform):
+    if waveform.dim() != 2 or options.channel >= waveform.shape[0]:
         raise SettingError(
             f"{name} takes a channel of [channels, samples], got channel={options.channel} of "
             f"{list(waveform.shape)}"
         )
     signal = waveform[max(options.channel, 0)]
-    if len(signal) < options.min_duration * options.sample_frequency:
+    if waveform.shape[1] < options.min_duration * options.sample_frequency:
         return waveform.new_empty(0)
 
     framing, *outputs = _modules(name, *arguments.items())
