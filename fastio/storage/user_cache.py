@@ -16,8 +16,8 @@ _DAY_SECONDS = 24 * 3600
 _SWEPT_MARK = "swept"
 # FASTIO_CACHE_DIR may be a folder that holds other things, so only these are ever removed.
 _OWN_FOLDER = re.compile(
-    r"((dataset-)?durations|fingerprints|index|mix-parts|(remote-)?seek-tables|shard-scans|trims)"
-    r"-v\d+|tokens"
+    r"((dataset-)?durations|fingerprints|index|mix-parts|(remote-)?seek-tables|shard-scans|trims"
+    r"|sample-counts)-v\d+|tokens"
 )
 _OWN_FILE = re.compile(rf"[0-9a-f]{{16,}}(\..+)?|{PARTIAL_NAME.pattern}")
 

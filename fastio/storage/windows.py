@@ -121,8 +121,6 @@ class Windows:
         order: list[Hashable] = []
         spans: dict[Deferred, set[Span | None]] = defaultdict(set)
         for part in parts:
-            if len(part) < len(Part._fields):  # A bare source.
-                part = Part(part)  # type: ignore[arg-type]
             if isinstance(source := part.source, Deferred):
                 order += source[:2], (source[:2], part[1:3])
                 spans[source].add(span_of(part))
