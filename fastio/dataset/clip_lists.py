@@ -8,6 +8,8 @@ import torch
 from numpy.typing import NDArray
 
 from fastio.corpus import Corpus
+from fastio.corpus.interpret.clip_lists import LIST_COLUMNS
+from fastio.corpus.interpret.conversations import COLUMNS
 from fastio.corpus.table.clip_lists import (
     clip_counts,
     clip_numbers,
@@ -29,10 +31,13 @@ def refuse_unfit_outputs(corpus: Corpus, outputs: Outputs, *, has_reference: boo
         return
     if outputs.extra_hops:
         refuse_clip_lists(corpus.table, "frame_extras", "give each clip a row of its own")
-    if outputs.audio_keys and not len(corpus.clips):
+    # Rows of text alone need the keys of the rows with audio that they are mixed with.
+    may_list = not {*LIST_COLUMNS, *COLUMNS, "audio"}.isdisjoint(corpus.extra_columns)
+    if outputs.audio_keys and not (may_list or len(corpus.clips)):
         raise SettingError(
             f"no row of the corpus has a clip to make {outputs.audio_keys[0]!r} from. Leave out "
-            "features= and audio=, or name the audio's column with columns={'path': NAME}"
+            "features= and audio=, or name the audio's column with columns={'path': NAME}. To mix "
+            "these rows with others that have audio, give each an empty list as its 'audios'"
         )
     if outputs.loads_audio and has_reference:
         refuse_clip_lists(corpus.table, "reference=", "list the reference among a row's clips")

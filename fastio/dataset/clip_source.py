@@ -18,7 +18,7 @@ from fastio.cache.options import CacheArgument
 from fastio.corpus import Corpus
 from fastio.corpus.store import opening
 from fastio.corpus.table import placement
-from fastio.corpus.table.clip_lists import clip_counts, clip_numbers, reduce_by_row
+from fastio.corpus.table.clip_lists import NO_CLIP_SECONDS, clip_counts, clip_numbers, reduce_by_row
 from fastio.corpus.table.table import Parts, Table
 from fastio.dataset.arguments import first_clips_rate, refuse_long_clips
 from fastio.dataset.references import (
@@ -143,13 +143,24 @@ class ClipSource:
     def padded_seconds(self, rows: Rows | None = None) -> NDArray[np.float64]:
         """The most that each row, or each of `rows`, takes up in a batch, without its reference.
 
-        Where rows list their clips, it is what the longest of a row's takes up.
+        A row that lists no clip counts as one, so that a budget on seconds bounds those too.
         """
+        if self._lists is None or not self.declared.loads_audio:
+            return self._padded_seconds(self.corpus, rows)
+        return self.longest_clip_seconds(rows) * np.maximum(self.clip_counts(rows), 1)
+
+    def longest_clip_seconds(self, rows: Rows | None = None) -> NDArray[np.float64]:
+        """The most that the longest clip of each row, or of each of `rows`, takes up in a batch."""
         if (lists := self._lists) is None:
             return self._padded_seconds(self.corpus, rows)
-        numbers = None if rows is None else clip_numbers(lists, rows)
-        seconds = self._padded_seconds(self.corpus.clips, numbers)
-        return reduce_by_row(np.maximum, seconds, self.clip_counts(rows))
+        numbers, counts = (
+            None if rows is None else clip_numbers(lists, rows),
+            self.clip_counts(rows),
+        )
+        longest = reduce_by_row(
+            np.maximum, self._padded_seconds(self.corpus.clips, numbers), counts
+        )
+        return np.where(counts > 0, longest, self.declared.fixed_seconds or NO_CLIP_SECONDS)
 
     def clip_counts(self, rows: Rows | None = None) -> Rows:
         """How many clips each row, or each of `rows`, has."""

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
+from fastio.features import Features
 from fastio.features.torch_batch import padded_width
 from fastio.pipeline.batch import Batch, BatchFacts
 from fastio.pipeline.clips import Clips
@@ -40,16 +41,20 @@ def audio_of_lists(clips: Clips, outputs: Outputs, audio_of: Callable[[Clips], B
     )
 
 
+def shape_without_clips(features: Features) -> tuple[int, ...]:
+    width = padded_width(features, features.fixed_length) if features.fixed_length else 0
+    if not features.n_fft:
+        return 0, width
+    return (0, width, features.bins) if features.time_major else (0, features.bins, width)
+
+
 def _without_clips(outputs: Outputs) -> Batch:
     batch = Batch({}, outputs.audio_paddings(), {}, [], {}, BatchFacts())
     for key in batch.paddings:
-        shape, dtype = [0], torch.float32
-        if features := outputs.features.get(key):
-            width = padded_width(features, features.fixed_length) if features.fixed_length else 0
-            shape = [features.bins, width] if features.n_fft else [width]
-            shape = shape[::-1] if features.time_major else shape
-            dtype = outputs.shape.feature_dtype or dtype
-        batch.values[key] = torch.empty((0, *shape), dtype=dtype, device="cpu")
+        features = outputs.features.get(key)
+        dtype = outputs.shape.feature_dtype if features else None
+        shape = shape_without_clips(features) if features else (0, 0)
+        batch.values[key] = torch.empty(shape, dtype=dtype or torch.float32, device="cpu")
         batch.values[f"{key}_lens"] = torch.from_numpy(np.zeros(0, np.int64))
         batch.extents[key] = []
     for key in ("start_seconds", "speed") if outputs.has_origin else ():
