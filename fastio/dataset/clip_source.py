@@ -13,22 +13,14 @@ from torch.utils.data import get_worker_info
 
 from fastio._core import random_bits
 from fastio.audio.part import Part
-from fastio.augment.trimming import trimmed
-from fastio.cache.options import CacheArgument
 from fastio.corpus import Corpus
 from fastio.corpus.store import opening
 from fastio.corpus.table import placement
 from fastio.corpus.table.clip_lists import NO_CLIP_SECONDS, clip_counts, clip_numbers, reduce_by_row
 from fastio.corpus.table.table import Parts, Table
-from fastio.dataset.arguments import first_clips_rate, refuse_long_clips
-from fastio.dataset.references import (
-    Groups,
-    Numbers,
-    Reference,
-    crop_keys,
-    named_files,
-    reference_outputs,
-)
+from fastio.dataset.arguments import first_clips_rate
+from fastio.dataset.groups import Groups, Numbers
+from fastio.dataset.references import crop_keys
 from fastio.dataset.row_cache import RowCache
 from fastio.dataset.skipping import SkipLog
 from fastio.dataset.timed import row_pieces
@@ -111,28 +103,6 @@ class ClipSource:
     @property
     def draws_references(self) -> bool:
         return isinstance(self.reference_rows, Groups)
-
-    def with_references(
-        self, reference: Reference, cache: CacheArgument, read_ahead: int | None
-    ) -> "ClipSource":
-        """`cache` and `read_ahead` are the dataset's, for reference files of their own."""
-        own, limits = self.outputs, self.limits
-        outputs = reference_outputs(reference, own)
-        rows: Groups | Numbers
-        if reference.column is None:
-            references = replace(self, declared=outputs, tokens=None)
-            rows = Groups.of(self.corpus, reference)
-        else:
-            files, rows = named_files(self.corpus, reference.column, limits)
-            unreadable: Mapping[Part, str] = {}
-            if trim := outputs.chain.trim:
-                files, unreadable = trimmed(files, trim, outputs.rates[0], limits)
-            sources, kept = open_sources(files, read_ahead, limits), RowCache.open(files, cache)
-            references = ClipSource(files, outputs, sources, limits, kept, unreadable=unreadable)
-        if not outputs.segment:
-            refuse_long_clips(references.corpus, outputs.features, 1)
-        declared = replace(own, reference=outputs)
-        return replace(self, declared=declared, references=references, reference_rows=rows)
 
     def prepare(self) -> None:
         """Does now what workers that are forked later should share, or a wrong setting fails."""
@@ -363,6 +333,5 @@ class ClipSource:
         if isinstance(chosen, np.ndarray):
             files = self.references.clips(list(map(chosen.item, rows)), crop_keys(random_keys))
             return files._replace(rows=[-1] * len(rows))
-        counts = redraws if redraws and self.skip_log else repeat(0)
-        picks = list(map(chosen.pick, rows, random_keys, counts))
+        picks = list(map(chosen.pick, rows, random_keys, redraws or repeat(0)))
         return self.references.clips(picks, crop_keys(random_keys))
