@@ -16,7 +16,7 @@ from fastio.audio.part import Part
 from fastio.corpus import Corpus
 from fastio.corpus.store import opening
 from fastio.corpus.table import placement
-from fastio.corpus.table.clip_lists import NO_CLIP_SECONDS, clip_counts, clip_numbers, reduce_by_row
+from fastio.corpus.table.clip_lists import clip_counts, clip_numbers, reduce_by_row
 from fastio.corpus.table.table import Parts, Table
 from fastio.dataset.arguments import first_clips_rate
 from fastio.dataset.groups import Groups, Numbers
@@ -32,6 +32,8 @@ from fastio.pipeline.outputs import UNKNOWN_RATE
 from fastio.storage.sources import Sources
 
 _SAMPLED_ROWS = 8
+_MEASURED_CLIPS = 1024
+_SECONDS_WITHOUT_CLIPS = 10.0
 _CLIP_STREAM = -6
 _UNUSED_RATE = 16_000
 """That of a dataset that loads no audio."""
@@ -130,7 +132,15 @@ class ClipSource:
         longest = reduce_by_row(
             np.maximum, self._padded_seconds(self.corpus.clips, numbers), counts
         )
-        return np.where(counts > 0, longest, self.declared.fixed_seconds or NO_CLIP_SECONDS)
+        return np.where(counts > 0, longest, self.declared.fixed_seconds or self.typical_seconds)
+
+    @cached_property
+    def typical_seconds(self) -> float:
+        """Of a clip. A row without any counts as that, where a plan goes by seconds."""
+        clips = self.corpus.clips
+        seconds = clips.durations_of(np.arange(0, len(clips), 1 + len(clips) // _MEASURED_CLIPS))
+        known = seconds[seconds > 0]
+        return float(np.median(known)) if len(known) else _SECONDS_WITHOUT_CLIPS
 
     def clip_counts(self, rows: Rows | None = None) -> Rows:
         """How many clips each row, or each of `rows`, has."""

@@ -44,8 +44,7 @@ def assert_holds(corpus, lists=LISTS):
     np.testing.assert_allclose(corpus.durations, [sum(map(seconds, row)) for row in lists])
     dataset = SpeechDataset(corpus)
     for row, seeds in enumerate(lists):
-        assert len(heard := dataset[row]["audio"]) == len(seeds)
-        for audio, seed in zip(heard, seeds, strict=True):
+        for audio, seed in zip(dataset[row]["audio"], seeds, strict=True):
             np.testing.assert_array_equal(audio, samples(seconds(seed), seed))
 
 
@@ -181,7 +180,8 @@ def test_a_list_of_the_audio_feature_with_its_rate_and_with_files(tmp_path):
     table = pa.table({"audios": cells}).cast(features.arrow_schema)
     pq.write_table(table, tmp_path / "a.parquet")
     for source in (tmp_path / "a.parquet", datasets.Dataset(table), datasets.Dataset(table[:3])):
-        assert (corpus := Corpus(source)).sample_rate == RATE
+        corpus = Corpus(source)
+        assert corpus.sample_rate == RATE
         assert_holds(corpus, LISTS[: len(corpus)])
 
 
@@ -258,15 +258,25 @@ def test_ordinary_rows_among_lists_have_one_clip(tmp_path):
         {"audios": [name(3), name(2)], "offset": [0.125, 0.25], "duration": [0.25, 0.125]},
         {"audios": [name(3), name(2)], "offsets": [0.125, 0.25], "durations": [0.25, 0.125]},
         {"audios": [name(3), name(2)], "start_ms": [125, 250], "end_ms": [375, 375]},
-        {"audios": [{"path": name(n), "start": t, "end": 0.375} for n, t in ((3, 0.125), (2, 0.25))]},
+        {
+            "audios": [
+                {"path": name(n), "start": t, "end": 0.375} for n, t in ((3, 0.125), (2, 0.25))
+            ]
+        },
         {
             "conversations": [
-                {"from": "User", "type": "audio", "value": name(n), "offset": t, "duration": 0.375 - t}
+                {
+                    "from": "User",
+                    "type": "audio",
+                    "value": name(n),
+                    "offset": t,
+                    "duration": 0.375 - t,
+                }
                 for n, t in ((3, 0.125), (2, 0.25))
             ]
         },
     ],
-)  # fmt: skip
+)
 def test_each_clip_may_be_a_span(row):
     first, second = SpeechDataset(Corpus.from_records([row]))[0]["audio"]
     np.testing.assert_array_equal(first, samples(seconds(3), 3)[1000:3000])

@@ -10,9 +10,6 @@ from fastio.corpus.table.strings import Indices
 from fastio.corpus.table.table import Parts, Table
 from fastio.errors import SettingError
 
-NO_CLIP_SECONDS = 10.0
-"""What a row without audio counts as, where a plan goes by seconds."""
-
 
 def clip_counts(lists: Parts, rows: Indices | None = None) -> Indices:
     """For each row, or each of `rows`. It reads only those rows of an index."""
