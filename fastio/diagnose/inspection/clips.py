@@ -21,7 +21,7 @@ from fastio.corpus import Corpus
 from fastio.diagnose.inspection.statistics import FeatureStatistics, Moments
 from fastio.errors import FastioError, StorageError
 from fastio.limits import Limits
-from fastio.storage.sources import Deferred, fetch_one
+from fastio.storage.sources import Deferred, fetch_span
 
 MEASURES = np.dtype(
     [
@@ -106,7 +106,7 @@ class _Measurer:
         return moments
 
     def _sound_of(self, part: Part) -> _Sound:
-        source = fetch_one(part.source) if isinstance(part.source, Deferred) else part.source
+        source = fetch_span(part) if isinstance(part.source, Deferred) else part.source
         info = probe(source, limits=self._limits)
         duration = None if part.crop_seconds < 0 else part.crop_seconds
         read = partial(
