@@ -1,0 +1,209 @@
+"""Which timed files go with which clips, and what rows they give."""
+
+import json
+import pickle
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from fastio import Corpus
+from fastio.errors import CorpusError, FastioWarning, SettingError
+from tests.corpus import timed_helpers as timed
+from tests.corpus.helpers import RATE, encoded, heard, samples, write_lines, write_tar
+from tests.corpus.timed_helpers import CUES, SECONDS, WORDS, folder_of, spans, track
+
+TEXT = " ".join(text for _, _, text in CUES)
+OTHERS = [(2.0, 3.0, "Eins"), (5.0, 6.0, "zwei")]
+WITH_CUES = {
+    "a.srt": timed.srt(),
+    "a.wav.srt": timed.srt(),
+    "a.en-US.vtt": timed.vtt(),
+    "a.json": timed.whisper(),
+    "a.en.json": timed.whisper(),
+    "a.txt": timed.audacity(),
+}
+
+
+@pytest.mark.parametrize("name", WITH_CUES)
+@pytest.mark.parametrize("place", ["beside", "parallel", "given", "listed", "shard", "by shard"])
+def test_a_long_recording_gives_a_row_for_each_cue(tmp_path, name, place):
+    content, source, options = WITH_CUES[name], tmp_path / "set", {}
+    folder = {"parallel": "set/subs", "given": "other", "by shard": "other"}.get(place, "set/wavs")
+    if "shard" in place:
+        members = {"a.wav": encoded(SECONDS)} | ({name: content} if place == "shard" else {})
+        source = write_tar(tmp_path / "s.tar", members)
+    folder_of(tmp_path, {"set/wavs/a.wav": None} | {f"{folder}/{name}": content})
+    if folder == "other":
+        options["timed"] = tmp_path / folder
+    corpus = Corpus([source / "wavs/a.wav"] if place == "listed" else source, **options)
+    assert spans(corpus) == CUES
+    assert corpus.ids == ["a@1.000", "a@4.000", "a@20.000"]
+    assert corpus[1].intervals("cues") == [(0, 2.25, CUES[1][2])]
+    np.testing.assert_array_equal(heard(corpus, 1), samples(SECONDS)[4 * RATE : 50_000])
+
+
+def test_a_short_recording_and_a_manifests_row_stay_rows(tmp_path):
+    files = {"a.wav": None, "a.srt": timed.srt(CUES[:2]), "b.wav": None, "b.lab": "Its own."}
+    corpus = Corpus(folder_of(tmp_path, files | {"b.ctm": timed.ctm("b", WORDS[:1])}, 30))
+    assert (corpus.ids, corpus.texts) == (["a", "b"], ["One two. Three, four!", "Its own."])
+    assert corpus.table.pick_intervals("words", [0, 1]) == [None, WORDS[:1]]
+
+    folder_of(tmp_path / "x", {"a.wav": None, "a.json": timed.whisper()})
+    rows = [{"path": "x/a.wav", "text": "All."}]
+    corpus = Corpus(write_lines(tmp_path / "m.jsonl", rows))
+    assert (corpus.texts, corpus[0].offset, corpus[0].intervals("words")) == (["All."], None, WORDS)
+    [row] = Corpus(write_lines(tmp_path / "m.jsonl", [rows[0] | {"offset": 3, "duration": 1.5}]))
+    assert row.intervals("words") == [(0, 0.5, "two."), (1, 1.5, "Three,")]
+    with pytest.raises(SettingError, match="no track 'phones'; it has 'cues', 'words'"):
+        row.intervals("phones")
+
+
+def test_all_that_whisper_writes_at_once(tmp_path):
+    shorter = [(a, b, word) for a, b, word in WORDS]
+    tsv = "start\tend\ttext\n" + "".join(f"{a * 1000:.0f}\t{b * 1000:.0f}\t{t}\n" for a, b, t in CUES)
+    files = {"a.wav": None, "a.json": timed.whisper(language="en"), "a.srt": timed.srt(shorter)}
+    files |= {"a.vtt": timed.vtt(), "a.tsv": tsv, "a.txt": TEXT.replace(". ", ".\n")}
+    corpus = Corpus(folder_of(tmp_path, files))
+    assert (spans(corpus), corpus.languages, corpus.extra_columns) == (CUES, ["en"] * 3, ())
+
+
+@pytest.mark.parametrize("edited", [OTHERS, [(1.5, *CUES[0][1:]), *CUES[1:]]])
+def test_files_that_disagree_are_refused_until_one_is_chosen(tmp_path, edited):
+    files = {"a.wav": None, "a.en.srt": timed.srt(), "a.de.srt": timed.srt(edited)}
+    folder = folder_of(tmp_path / "set", files)
+    shard = write_tar(tmp_path / "s.tar", files | {"a.wav": encoded(SECONDS)})
+    for source in (folder, shard):
+        with pytest.raises(CorpusError, match=r"different cues.*columns=\{'text': 'de.srt'\}"):
+            Corpus(source)
+        assert spans(Corpus(source, columns={"text": "de.srt"})) == edited
+        assert Corpus(source, columns={"text": None}).texts == Corpus(source, timed=False).texts == [""]
+    manifest = write_lines(tmp_path / "m.jsonl", [{"path": "set/a.wav", "text": "x"}])
+    with pytest.raises(CorpusError, match=rf"timed='{folder}/\*.de.srt'"):
+        Corpus(manifest)
+    assert track(Corpus(manifest, timed=f"{folder}/*.de.srt"), "cues") == edited
+
+
+def test_words_of_two_tools_are_both_kept(tmp_path):
+    files = {"a.wav": None, "a.json": timed.whisper(), "a.TextGrid": timed.textgrid(words=OTHERS)}
+    corpus = Corpus(folder_of(tmp_path, files))
+    assert (track(corpus, "words"), track(corpus, "words.json")) == (OTHERS, WORDS)
+
+
+@pytest.mark.parametrize(
+    ("audio", "subtitles"),
+    [("wavs/{}/1.wav", "subs/{}/1.srt"), ("{}/wavs/1.wav", "{}/subs/1.srt"), ("{}/1.wav", "{}/1.srt")],
+)
+def test_namesakes_go_by_their_folders(tmp_path, audio, subtitles):
+    names = ["ann", "bob", "cat"]
+    files = {audio.format(name): None for name in names}
+    files |= {subtitles.format(name): timed.srt([(0, 1, name)]) for name in names[1:]}
+    with pytest.warns(FastioWarning, match="1 of 3 rows have no transcript"):
+        assert Corpus(folder_of(tmp_path / "set", files, 1)).texts == ["", "bob", "cat"]
+    rows = [{"path": f"set/{audio.format(name)}", "text": "x"} for name in names[:2]]
+    (tmp_path / "set" / subtitles.format("cat")).unlink()
+    corpus = Corpus(write_lines(tmp_path / "m.jsonl", rows), timed=tmp_path / "set")
+    assert corpus.table.pick_intervals("cues", [0, 1]) == [None, [(0, 1, "bob")]]
+
+
+def test_a_file_that_fits_two_clips_or_none(tmp_path):
+    folder_of(tmp_path / "x", {"ann/1.wav": None, "bob/1.wav": None, "subs/1.srt": timed.srt()}, 1)
+    with pytest.raises(CorpusError, match=r"1\.srt may be of a clip in .*ann or in .*bob"):
+        Corpus(tmp_path / "x")
+    folder_of(tmp_path / "y", {"a.wav": None, "b.srt": "", "all.rttm": timed.rttm("c", CUES[:0] + OTHERS)}, 1)
+    with pytest.warns(FastioWarning, match=r"2 timed files that are named like no clip.*all\.rttm"):
+        Corpus(tmp_path / "y")
+    with pytest.raises(CorpusError, match=r"has no timed file that is named like a clip.*'a\.srt'"):
+        Corpus(tmp_path / "y", timed=tmp_path / "x")
+    with pytest.raises(CorpusError, match="is no folder or file"):
+        Corpus(tmp_path / "y", timed=tmp_path / "z")
+    with pytest.raises(SettingError, match="timed must be"):
+        Corpus(tmp_path / "y", timed=True)
+
+
+def test_a_dotted_name_goes_with_its_own_clip(tmp_path):
+    files = {"a.wav": None, "a.b.wav": None, "a.srt": timed.srt([(0, 1, "A")])}
+    corpus = Corpus(folder_of(tmp_path, files | {"a.b.srt": timed.srt([(0, 1, "B")])}, 1))
+    assert dict(zip(corpus.ids, corpus.texts, strict=True)) == {"a": "A", "a.b": "B"}
+
+
+def test_one_timed_file_among_many_plain_ones(tmp_path):
+    files = {f"{n}.{end}": json.dumps({"text": "x"}) if end == "json" else None for n in range(40) for end in ("wav", "json")}
+    folder_of(tmp_path, files, 0.01)
+    folder_of(tmp_path, {"22.wav": None, "22.json": timed.whisper()})
+    assert len(Corpus(tmp_path)) == 39 + len(CUES)
+
+
+def test_a_corpus_folder_with_alignments_in_a_folder_of_their_own(tmp_path):
+    files = {"metadata.csv": "a|One two.\n", "wavs/a.wav": None}
+    corpus = Corpus(folder_of(tmp_path, files | {"TextGrid/x/a.TextGrid": timed.textgrid(words=WORDS)}))
+    assert (corpus.texts, corpus[0].intervals("words")) == (["One two."], WORDS)
+
+
+def test_embedded_audio_goes_by_its_id(tmp_path):
+    rows = [{"audio": {"bytes": encoded(SECONDS), "path": "a.wav"}, "text": "x"}]
+    pq.write_table(pa.Table.from_pylist(rows), path := tmp_path / "m.parquet")
+    corpus = Corpus(path, timed=folder_of(tmp_path / "subs", {"a.srt": timed.srt()}))
+    windows = corpus.windows(15)
+    assert windows.texts == ["One two. Three, four!", "Five six"]
+    np.testing.assert_array_equal(heard(windows, 1), samples(SECONDS)[20 * RATE : 33 * RATE])
+
+
+def test_tiers_become_the_text_only_when_named(tmp_path):
+    folder_of(tmp_path, {"a.wav": None, "a.TextGrid": timed.textgrid(ann=CUES[::2], bob=CUES[1:2])})
+    with pytest.warns(FastioWarning, match=r"tiers \['ann', 'bob'\]"):
+        assert Corpus(tmp_path).texts == [""]
+    assert spans(Corpus(tmp_path, columns={"text": "bob"})) == CUES[1:2]
+    corpus = Corpus(tmp_path, columns={"text": "*"}, speaker_map={"ann": 7, "bob": 2})
+    assert (spans(corpus), corpus.rows([0, 1, 2]).speaker_numbers) == (CUES, [7, 2, 7])
+
+
+def test_a_diarizers_speaker_is_another_person_in_each_recording(tmp_path):
+    turns = [(0.5, 4.05, "SPEAKER_00"), (4.05, 25, "SPEAKER_01"), (24, 34, "MEE009")]
+    files = {f"{name}.{end}": None for name in ("x/a", "y/a") for end in ("wav",)}
+    for name in ("x/a", "y/a"):
+        files |= {f"{name}.srt": timed.srt(), f"{name}.rttm": timed.rttm("a", turns)}
+    corpus = Corpus(folder_of(tmp_path, files))
+    assert corpus.speakers == [n and f"{at}/a/SPEAKER_0{n}" for at in "xy" for n in ("0", "1", "")]
+    assert corpus.windows(30).speakers == [""] * 4
+    sides = [side.windows(4, at="grid") for side in corpus.split(3)]
+    assert sides[0].speaker_map == sides[1].speaker_map
+    assert [side.speakers[-1] for side in sides] == ["MEE009"] * 2
+
+
+def test_cues_past_the_end(tmp_path):
+    cues = [*CUES[:2], (8, 8, "No length"), (30, 40, "Cut"), (50, 60, "Late")]
+    with pytest.warns(FastioWarning, match="left out 2 cues .* 'a' at 8.000 s"):
+        corpus = Corpus(folder_of(tmp_path, {"a.wav": None, "a.srt": timed.srt(cues)}))
+    assert (spans(corpus), corpus.filtered_rows) == ([*CUES[:2], (30, SECONDS, "Cut")], 2)
+    assert spans(corpus.windows(40)) == [(1, SECONDS, "One two. Three, four! Cut")]
+
+
+def test_yodas_v3(tmp_path):
+    (folder := tmp_path / "data/en/audio").mkdir(parents=True)
+    about = {"title": "A talk", "description": "long " * 99, "duration": 36_000}
+    members = {"x_1.json": timed.yodas(**about), "x_1.wav": encoded(SECONDS)}
+    write_tar(folder / "0000.tar", members | {"y.json": timed.yodas(None, **about), "y.wav": encoded(SECONDS)})
+    with pytest.warns(FastioWarning, match="1 of 2 rows have no transcript"):
+        corpus = Corpus(tmp_path)
+    assert corpus.ids == ["x_1@1.000", "x_1@4.000", "x_1@20.000", "y"]
+    assert (corpus.languages, corpus.extra_columns) == (["en"] * 4, ("title",))
+    with pytest.warns(FastioWarning, match="left out 1 recordings that have no text, such as 'y'"):
+        windows = corpus.windows(30)
+    assert (windows.texts, windows.filtered_rows) == (["One two. Three, four!", "Five six"], 1)
+    assert windows[0]["title"] == "A talk"
+    assert corpus.windows(30, at="grid").ids == ["x_1@0.000", "x_1@30.000", "y@0.000", "y@30.000"]
+
+
+def test_tracks_follow_their_rows(tmp_path):
+    first = Corpus(folder_of(tmp_path / "x", {"a.wav": None, "a.json": timed.whisper()}))
+    second = Corpus(folder_of(tmp_path / "y", {"b.wav": None, "b.srt": timed.srt(OTHERS)}))
+    plain = Corpus(folder_of(tmp_path / "z", {"c.wav": None, "c.txt": "Plain"}, 1))
+    corpus = pickle.loads(pickle.dumps(plain + second + first[::-1] + second[1:]))
+    corpus = corpus.filter(lambda row: row.text != "Five six").with_column("n", range(6))
+    said = [[label for _, _, label in row.intervals("cues")] for row in corpus]
+    assert said == [[], *([text] for text in corpus.texts[1:])]
+    assert len(corpus.table.tracks.sets) == 2
+    [joined] = (second[:0] + first[:2]).joined(30, gap_seconds=1)
+    assert joined.intervals("words")[1:3] == [(1.25, 2.5, "two."), (3.5, 4.5, "Three,")]
