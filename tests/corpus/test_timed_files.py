@@ -62,7 +62,9 @@ def test_a_short_recording_and_a_manifests_row_stay_rows(tmp_path):
 
 def test_all_that_whisper_writes_at_once(tmp_path):
     shorter = [(a, b, word) for a, b, word in WORDS]
-    tsv = "start\tend\ttext\n" + "".join(f"{a * 1000:.0f}\t{b * 1000:.0f}\t{t}\n" for a, b, t in CUES)
+    tsv = "start\tend\ttext\n" + "".join(
+        f"{a * 1000:.0f}\t{b * 1000:.0f}\t{t}\n" for a, b, t in CUES
+    )
     files = {"a.wav": None, "a.json": timed.whisper(language="en"), "a.srt": timed.srt(shorter)}
     files |= {"a.vtt": timed.vtt(), "a.tsv": tsv, "a.txt": TEXT.replace(". ", ".\n")}
     corpus = Corpus(folder_of(tmp_path, files))
@@ -78,7 +80,11 @@ def test_files_that_disagree_are_refused_until_one_is_chosen(tmp_path, edited):
         with pytest.raises(CorpusError, match=r"different cues.*columns=\{'text': 'de.srt'\}"):
             Corpus(source)
         assert spans(Corpus(source, columns={"text": "de.srt"})) == edited
-        assert Corpus(source, columns={"text": None}).texts == Corpus(source, timed=False).texts == [""]
+        assert (
+            Corpus(source, columns={"text": None}).texts
+            == Corpus(source, timed=False).texts
+            == [""]
+        )
     manifest = write_lines(tmp_path / "m.jsonl", [{"path": "set/a.wav", "text": "x"}])
     with pytest.raises(CorpusError, match=rf"timed='{folder}/\*.de.srt'"):
         Corpus(manifest)
@@ -93,7 +99,11 @@ def test_words_of_two_tools_are_both_kept(tmp_path):
 
 @pytest.mark.parametrize(
     ("audio", "subtitles"),
-    [("wavs/{}/1.wav", "subs/{}/1.srt"), ("{}/wavs/1.wav", "{}/subs/1.srt"), ("{}/1.wav", "{}/1.srt")],
+    [
+        ("wavs/{}/1.wav", "subs/{}/1.srt"),
+        ("{}/wavs/1.wav", "{}/subs/1.srt"),
+        ("{}/1.wav", "{}/1.srt"),
+    ],
 )
 def test_namesakes_go_by_their_folders(tmp_path, audio, subtitles):
     names = ["ann", "bob", "cat"]
@@ -111,7 +121,11 @@ def test_a_file_that_fits_two_clips_or_none(tmp_path):
     folder_of(tmp_path / "x", {"ann/1.wav": None, "bob/1.wav": None, "subs/1.srt": timed.srt()}, 1)
     with pytest.raises(CorpusError, match=r"1\.srt may be of a clip in .*ann or in .*bob"):
         Corpus(tmp_path / "x")
-    folder_of(tmp_path / "y", {"a.wav": None, "b.srt": "", "all.rttm": timed.rttm("c", CUES[:0] + OTHERS)}, 1)
+    folder_of(
+        tmp_path / "y",
+        {"a.wav": None, "b.srt": "", "all.rttm": timed.rttm("c", CUES[:0] + OTHERS)},
+        1,
+    )
     with pytest.warns(FastioWarning, match=r"2 timed files that are named like no clip.*all\.rttm"):
         Corpus(tmp_path / "y")
     with pytest.raises(CorpusError, match=r"has no timed file that is named like a clip.*'a\.srt'"):
@@ -129,7 +143,11 @@ def test_a_dotted_name_goes_with_its_own_clip(tmp_path):
 
 
 def test_one_timed_file_among_many_plain_ones(tmp_path):
-    files = {f"{n}.{end}": json.dumps({"text": "x"}) if end == "json" else None for n in range(40) for end in ("wav", "json")}
+    files = {
+        f"{n}.{end}": json.dumps({"text": "x"}) if end == "json" else None
+        for n in range(40)
+        for end in ("wav", "json")
+    }
     folder_of(tmp_path, files, 0.01)
     folder_of(tmp_path, {"22.wav": None, "22.json": timed.whisper()})
     assert len(Corpus(tmp_path)) == 39 + len(CUES)
@@ -137,7 +155,9 @@ def test_one_timed_file_among_many_plain_ones(tmp_path):
 
 def test_a_corpus_folder_with_alignments_in_a_folder_of_their_own(tmp_path):
     files = {"metadata.csv": "a|One two.\n", "wavs/a.wav": None}
-    corpus = Corpus(folder_of(tmp_path, files | {"TextGrid/x/a.TextGrid": timed.textgrid(words=WORDS)}))
+    corpus = Corpus(
+        folder_of(tmp_path, files | {"TextGrid/x/a.TextGrid": timed.textgrid(words=WORDS)})
+    )
     assert (corpus.texts, corpus[0].intervals("words")) == (["One two."], WORDS)
 
 
@@ -184,7 +204,10 @@ def test_yodas_v3(tmp_path):
     (folder := tmp_path / "data/en/audio").mkdir(parents=True)
     about = {"title": "A talk", "description": "long " * 99, "duration": 36_000}
     members = {"x_1.json": timed.yodas(**about), "x_1.wav": encoded(SECONDS)}
-    write_tar(folder / "0000.tar", members | {"y.json": timed.yodas(None, **about), "y.wav": encoded(SECONDS)})
+    write_tar(
+        folder / "0000.tar",
+        members | {"y.json": timed.yodas(None, **about), "y.wav": encoded(SECONDS)},
+    )
     with pytest.warns(FastioWarning, match="1 of 2 rows have no transcript"):
         corpus = Corpus(tmp_path)
     assert corpus.ids == ["x_1@1.000", "x_1@4.000", "x_1@20.000", "y"]

@@ -26,7 +26,9 @@ def read(tmp_path):
     def opened(name, content, clip="a", **row):
         write_clip(tmp_path / f"{clip}.wav", channels=2)
         write(tmp_path / name, content)
-        return Corpus(write_lines(tmp_path / "m.jsonl", [{"path": f"{clip}.wav", "text": "x", **row}]))
+        return Corpus(
+            write_lines(tmp_path / "m.jsonl", [{"path": f"{clip}.wav", "text": "x", **row}])
+        )
 
     return opened
 
@@ -72,7 +74,9 @@ def test_real_srt_files(data, read):
     for path in real_files(data, "*.srt", 4):
         content = path.read_bytes()
         cues = srt_library.parse(content.decode(json.detect_encoding(content)))
-        expected = [(c.start.total_seconds(), c.end.total_seconds(), plain(c.content)) for c in cues]
+        expected = [
+            (c.start.total_seconds(), c.end.total_seconds(), plain(c.content)) for c in cues
+        ]
         assert_same(track(read("a.srt", content), "cues"), expected)
 
 
@@ -186,13 +190,17 @@ def test_real_whisper_files(data, read):
         cues = [(each["start"], each["end"], each["text"].strip()) for each in segments]
         words = [word for each in segments for word in each["words"] or ()]
         assert_same(track(corpus, "cues"), cues)
-        assert_same(track(corpus, "words") or [], [(w["start"], w["end"], w["word"].strip()) for w in words])
+        assert_same(
+            track(corpus, "words") or [], [(w["start"], w["end"], w["word"].strip()) for w in words]
+        )
 
 
 def test_whisperx_words_without_times_and_its_speakers(read):
     words = [{"word": "in", "start": 1, "end": 2}, {"word": "19"}, {"text": "84"}]
     words += [{"word": "it", "start": 3, "end": 4}]
-    segments = [{"start": 1, "end": 4, "text": "in 19 84 it", "words": words, "speaker": "SPEAKER_00"}]
+    segments = [
+        {"start": 1, "end": 4, "text": "in 19 84 it", "words": words, "speaker": "SPEAKER_00"}
+    ]
     segments += [{"start": 5, "end": 6, "text": "not aligned", "words": []}]
     corpus = read("a.json", json.dumps({"segments": segments}))
     expected = [(1, 2, "in"), (2, 2.5, "19"), (2.5, 3, "84"), (3, 4, "it"), (5, 6, "not aligned")]
@@ -202,9 +210,14 @@ def test_whisperx_words_without_times_and_its_speakers(read):
 
 def test_yodas_captions_with_and_without_ends(read):
     corpus = read("a.json", timed.yodas())
-    assert_same(track(corpus, "cues"), [(1, 4, CUES[0][2]), (4, 7, CUES[1][2]), (20, 34, CUES[2][2])])
+    assert_same(
+        track(corpus, "cues"), [(1, 4, CUES[0][2]), (4, 7, CUES[1][2]), (20, 34, CUES[2][2])]
+    )
     assert_same(track(corpus, "words")[:3], [(1, 2.25, "One"), (2.25, 4, "two."), (4, 5, "Three,")])
-    captions = [{"start": 0, "duration": 900, "text": "a"}, {"start": 1000, "end": 1500, "text": "b"}]
+    captions = [
+        {"start": 0, "duration": 900, "text": "a"},
+        {"start": 1000, "end": 1500, "text": "b"},
+    ]
     corpus = read("a.json", json.dumps({"transcript": captions}))
     assert (corpus.tracks, track(corpus, "cues")) == (("cues",), [(0, 0.9, "a"), (1, 1.5, "b")])
 
@@ -231,7 +244,9 @@ def test_real_ctm_files(data, tmp_path, read):
     for path in real_files(data, "*.ctm", 2):
         name = path.read_text().split()[0]
         # Lhotse reads only numbered channels.
-        numbered = write(tmp_path / "numbered", path.read_text().replace(" A ", " 0 ").replace(" B ", " 1 "))
+        numbered = write(
+            tmp_path / "numbered", path.read_text().replace(" A ", " 0 ").replace(" B ", " 1 ")
+        )
         whole = lhotse.SupervisionSegment("s", name, 0, 1000)
         [aligned] = lhotse.SupervisionSet.from_segments([whole]).with_alignment_from_ctm(numbered)
         expected = [(item.start, item.end, item.symbol) for item in aligned.alignment["word"]]
@@ -240,8 +255,14 @@ def test_real_ctm_files(data, tmp_path, read):
 
 def test_each_side_of_a_call_has_its_own_words(tmp_path, read):
     for first, second in ["AB", "12", "01"]:
-        content = ";; a remark\n" + timed.ctm("a", WORDS[:2], first) + timed.ctm("a", WORDS[2:], second)
-        for row, expected in [({"channel": 0}, WORDS[:2]), ({"channel": 1}, WORDS[2:]), ({}, WORDS)]:
+        content = (
+            ";; a remark\n" + timed.ctm("a", WORDS[:2], first) + timed.ctm("a", WORDS[2:], second)
+        )
+        for row, expected in [
+            ({"channel": 0}, WORDS[:2]),
+            ({"channel": 1}, WORDS[2:]),
+            ({}, WORDS),
+        ]:
             assert_same(track(read("all.ctm", content, **row), "words"), expected)
     assert read("a.phones.ctm", timed.ctm("a")).tracks == ("words", "phones")
 
@@ -253,7 +274,9 @@ def test_real_audacity_files(data, read):
     expected = [(1, 4, "music"), (4, 7, ""), (7, 9, "speech_male")]
     assert track(read("a.txt", unnamed.read_bytes()), "cues") == expected
     lines = [line.split("\t") for line in bands.read_text().splitlines()[::2]]
-    assert track(read("a.txt", bands.read_bytes()), "cues") == [(float(a), float(b), t) for a, b, t in lines]
+    assert track(read("a.txt", bands.read_bytes()), "cues") == [
+        (float(a), float(b), t) for a, b, t in lines
+    ]
 
 
 @pytest.mark.parametrize(
@@ -268,7 +291,11 @@ def test_real_audacity_files(data, read):
         ("a.srt", timed.srt().replace("One", "Café").encode("cp1252"), "line 3: byte 0xe9"),
         ("a.vtt", timed.vtt() + "\n00:00:35.000 -->", "line 12: expected times"),
         ("a.TextGrid", timed.textgrid(w=WORDS)[:-7], "line 29: expected a label in quotes"),
-        ("a.TextGrid", timed.textgrid(w=WORDS).replace("\n6\n", "\n5\n"), "line 28: expected no more"),
+        (
+            "a.TextGrid",
+            timed.textgrid(w=WORDS).replace("\n6\n", "\n5\n"),
+            "line 28: expected no more",
+        ),
         ("a.TextGrid", timed.textgrid(w=[(2, 1, "x")]), "line 14: expected an end after 2"),
         ("a.TextGrid", "", "line 1: expected"),
         ("a.ctm", timed.ctm("a") + "a 1 nan 1 x", "line 7: expected 'RECORDING CHANNEL"),
@@ -291,13 +318,16 @@ def aligned_cuts(tmp_path):
     recording = lhotse.Recording.from_file(write_clip(tmp_path / "a.wav", timed.SECONDS))
     supervisions = [
         lhotse.SupervisionSegment(f"s{a}", "a", a, b - a, text=text).with_alignment(
-            "word", [AlignmentItem(w, s, e - s) for s, e, w in [(a, a, ""), *timed.within((a, b), WORDS)]]
+            "word",
+            [AlignmentItem(w, s, e - s) for s, e, w in [(a, a, ""), *timed.within((a, b), WORDS)]],
         )
         for a, b, text in CUES
     ]
     lhotse.RecordingSet.from_recordings([recording]).to_file(tmp_path / "recordings.jsonl")
     lhotse.SupervisionSet.from_segments(supervisions).to_file(tmp_path / "supervisions.jsonl")
-    whole = lhotse.CutSet.from_manifests(lhotse.RecordingSet([recording]), lhotse.SupervisionSet(supervisions))
+    whole = lhotse.CutSet.from_manifests(
+        lhotse.RecordingSet([recording]), lhotse.SupervisionSet(supervisions)
+    )
     return whole.trim_to_supervisions().to_eager()
 
 
@@ -307,7 +337,9 @@ def test_lhotse_alignments(tmp_path, aligned_cuts, form):
     cuts = aligned_cuts.perturb_speed(speed).to_eager() if form == "faster" else aligned_cuts
     source = cuts
     if form == "padded":
-        source = lhotse.CutSet([cut.pad(cut.duration + (before := 1), direction="left") for cut in cuts])
+        source = lhotse.CutSet(
+            [cut.pad(cut.duration + (before := 1), direction="left") for cut in cuts]
+        )
     elif form == "cuts":
         cuts.to_file(source := tmp_path / "cuts.jsonl.gz")
     elif form == "supervisions":
@@ -316,7 +348,9 @@ def test_lhotse_alignments(tmp_path, aligned_cuts, form):
     for row, cut in zip(corpus, cuts, strict=True):
         items = [item for item in cut.supervisions[0].alignment["word"] if item.symbol]
         shift = before - cut.start
-        assert_same(row.intervals("words"), [(i.start + shift, i.end + shift, i.symbol) for i in items])
+        assert_same(
+            row.intervals("words"), [(i.start + shift, i.end + shift, i.symbol) for i in items]
+        )
     if form in ("cuts", "supervisions"):
         assert timed.spans(corpus.windows(10))[0] == (1, 6.25, "One two. Three, four!")
 

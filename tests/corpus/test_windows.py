@@ -22,7 +22,9 @@ LONG_SECONDS = 70
 
 @pytest.fixture(scope="module")
 def talks(tmp_path_factory):
-    return folder_of(tmp_path_factory.mktemp("talks"), {"a.wav": None, "b.flac": None}, LONG_SECONDS)
+    return folder_of(
+        tmp_path_factory.mktemp("talks"), {"a.wav": None, "b.flac": None}, LONG_SECONDS
+    )
 
 
 @st.composite
@@ -31,7 +33,9 @@ def transcripts(draw, name):
     pauses = st.sampled_from([0, 0, 0, 1, 20, 130, 700, 4000, -40])
     steps = st.tuples(pauses, st.sampled_from([0, 10, 333, 500, 1500]), st.integers(0, 5))
     cues, end, start = [], 0, 0
-    for number, (pause, length, ending) in enumerate(draw(st.lists(steps, min_size=1, max_size=60))):
+    for number, (pause, length, ending) in enumerate(
+        draw(st.lists(steps, min_size=1, max_size=60))
+    ):
         start = max(end + pause, start)
         if (end := start + max(length, 10 * (not cues or not cues[-1]))) >= 1000 * LONG_SECONDS:
             break
@@ -105,7 +109,9 @@ def test_words_are_cut_at_the_longest_pause(tmp_path):
 def test_what_is_written_without_spaces_stays_so(tmp_path):
     words = [(1, 2, "你好"), (2, 3, "，世界"), (3, 4, "so"), (4, 5, "-called")]  # noqa: RUF001
     text = "{}{} {}{}".format(*(word for _, _, word in words))
-    corpus = Corpus(folder_of(tmp_path, {"a.wav": None, "a.json": timed.whisper([(1, 5, text)], words)}))
+    corpus = Corpus(
+        folder_of(tmp_path, {"a.wav": None, "a.json": timed.whisper([(1, 5, text)], words)})
+    )
     assert corpus.windows(10, at="grid").texts[0] == text
     assert corpus.windows(2).texts == text.split()
     assert corpus[0].intervals("words")[3].label == "-called"
@@ -128,8 +134,15 @@ def test_a_row_that_was_filtered_out_is_in_no_window(corpus):
 
 def test_the_grid(corpus):
     windows = corpus.windows(16, at="grid", hop_seconds=10)
-    assert spans(windows) == [(0, 16, "One two. Three, four!"), (10, 26, "Five"), (20, 36, "Five six")]
-    assert [span[:2] for span in spans(corpus.windows(2, at="grid", hop_seconds=20))] == [(0, 2), (20, 22)]
+    assert spans(windows) == [
+        (0, 16, "One two. Three, four!"),
+        (10, 26, "Five"),
+        (20, 36, "Five six"),
+    ]
+    assert [span[:2] for span in spans(corpus.windows(2, at="grid", hop_seconds=20))] == [
+        (0, 2),
+        (20, 22),
+    ]
     assert len(corpus.windows(35.99, at="grid")) == 1
 
 
@@ -181,7 +194,11 @@ def test_a_rounded_duration_gives_no_window_past_the_end(tmp_path):
 
 
 def test_a_split_keeps_each_recording_on_one_side(tmp_path):
-    files = {f"{n}.{end}": content for n in range(6) for end, content in [("wav", None), ("json", timed.whisper())]}
+    files = {
+        f"{n}.{end}": content
+        for n in range(6)
+        for end, content in [("wav", None), ("json", timed.whisper())]
+    }
     corpus = Corpus(folder_of(tmp_path, files))
     chosen = set()
     for seed in range(4):
