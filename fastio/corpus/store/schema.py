@@ -230,6 +230,8 @@ def _root_of(stored: Json, file: IndexFile) -> Root:
             fetcher = RemoteFiles(prefix)
         case {"type": "tar", "location": location, "version": version}:
             fetcher = Shard(location, version)
+        case {"type": "seekable_tar", "location": location, "version": version}:
+            fetcher = SeekableShard(location, version)
         case {"type": "tar.gz", "location": location, "version": version}:
             fetcher = GzipShard(location, version)
         case {"type": "parquet", "location": location, "version": version, "column": column}:
