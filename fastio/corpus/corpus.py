@@ -21,7 +21,7 @@ from fastio.corpus.store.durations import measure_durations, stored_seconds
 from fastio.corpus.store.tables import stored_fingerprint
 from fastio.corpus.table.arrays import load_array
 from fastio.corpus.table.clip_lists import clip_numbers, refuse_clip_lists, total_seconds
-from fastio.corpus.table.extras import Extra
+from fastio.corpus.table.extras import Extra, StoredCell
 from fastio.corpus.table.provenance import EXTRA
 from fastio.corpus.table.strings import Indices
 from fastio.corpus.table.table import Rows, Table
@@ -259,10 +259,12 @@ class Corpus:
         rows = self._checked(indices)
         values = list(map(self._extra(name).value, rows))
         roots = [self._table.roots[number] for number in self._table.pick("root", rows)]
-        return [
-            load_array(value, root, self._limits) if _is_array_file(value) else value
-            for value, root in zip(values, roots, strict=True)
-        ]
+        return [self._loaded(value, root) for value, root in zip(values, roots, strict=True)]
+
+    def _loaded(self, value: Any, root: Any) -> Any:
+        if isinstance(value, StoredCell):
+            return value.load(root.fetcher)
+        return load_array(value, root, self._limits) if _is_array_file(value) else value
 
     def names_array_files(self, name: str, rows: Sequence[int]) -> bool:
         """Whether `extra_values` would open a file. Not part of the public API."""
