@@ -183,7 +183,7 @@ def test_a_diarizers_speaker_is_another_person_in_each_recording(tmp_path):
     turns = [(0.5, 4.05, "SPEAKER_00"), (4.05, 25, "SPEAKER_01"), (24, 34, "MEE009")]
     files = {f"{name}.{end}": None for name in ("x/a", "y/a") for end in ("wav",)}
     for name in ("x/a", "y/a"):
-        files |= {f"{name}.srt": timed.srt(), f"{name}.rttm": timed.rttm("a", turns)}
+        files |= {f"{name}.json": timed.whisper(), f"{name}.rttm": timed.rttm("a", turns)}
     corpus = Corpus(folder_of(tmp_path, files))
     assert corpus.speakers == [n and f"{at}/a/SPEAKER_0{n}" for at in "xy" for n in ("0", "1", "")]
     assert corpus.windows(30).speakers == [""] * 4

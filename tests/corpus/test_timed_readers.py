@@ -264,7 +264,7 @@ def test_each_side_of_a_call_has_its_own_words(tmp_path, read):
             ({}, WORDS),
         ]:
             assert_same(track(read("all.ctm", content, **row), "words"), expected)
-    assert read("a.phones.ctm", timed.ctm("a")).tracks == ("words", "phones")
+    assert read("a.phones.ctm", timed.ctm("a")).tracks == ("phones", "words")
 
 
 def test_real_audacity_files(data, read):

@@ -107,7 +107,7 @@ def test_words_are_cut_at_the_longest_pause(tmp_path):
 
 
 def test_what_is_written_without_spaces_stays_so(tmp_path):
-    words = [(1, 2, "你好"), (2, 3, "，世界"), (3, 4, "so"), (4, 5, "-called")]  # noqa: RUF001
+    words = [(1, 2, "你好"), (2, 3, "，世界"), (3, 4, "so"), (4, 5, "-called")]
     text = "{}{} {}{}".format(*(word for _, _, word in words))
     corpus = Corpus(
         folder_of(tmp_path, {"a.wav": None, "a.json": timed.whisper([(1, 5, text)], words)})

@@ -202,7 +202,7 @@ def _timed_rows(
                 found += recordings.wanted([document], options)
             else:
                 texts[clip] = path, text
-        if found and options.recordings:
+        if options.recordings:
             rows[clip] = options.recordings.row(found, options)
     for clip, plain in _rows(root, texts, options).items():
         rows[clip] = rows.get(clip, {}) | plain

@@ -87,8 +87,8 @@ def _records(shard: Path, members: list[Member], options: Options) -> Iterator[R
             found += recordings.wanted(_take_timed(shard, members[clip], fields, options), options)
             row = options.recordings.row(found, options)
         else:
-            row = {}
-        row = _with_yodas_fields(shard, row | _row(shard, fields, options), bool(row))
+            row, found = {}, []
+        row = _with_yodas_fields(shard, row | _row(shard, fields, options), bool(found))
         yield f"{shard}, member {members[clip].name!r}", row | {_CLIP: members[clip]}
 
 

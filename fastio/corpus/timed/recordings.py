@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastio.corpus.discover.files import list_folder, stem, walk
 from fastio.corpus.notices import warn, warn_left_out
@@ -27,6 +28,8 @@ COLUMN = "<recording>"
 MAX_WHOLE_SECONDS = 30.0
 """A longer recording in a folder or shard gives a row for each cue."""
 
+_NONE_FOUND = -2
+"""Until the table is finished, it marks a clip whose reader has looked for timed files."""
 _PADDING_SECONDS = 0.001
 _END_SLACK_SECONDS = 0.1
 _ONLY_TEXT = (".srt", ".vtt", ".json", ".txt", ".ctm")
@@ -95,7 +98,7 @@ class Recordings:
     def row(self, found: Sequence[Document], options: Options) -> dict[str, Any]:
         """The fields of a clip that no manifest lists. `found` are its `wanted` documents."""
         if not found:
-            return {}
+            return {COLUMN: _NONE_FOUND}
         tracks = documents.combined(found, self._channel, "columns={'text': 'ENDING'}")
         row = {name: value for each in found for name, value in each.fields.items()}
         column = chosen = options.columns.get("text", "text")
@@ -126,7 +129,7 @@ class Recordings:
             if self._timed is not None:
                 raise SettingError(f"the rows of {name} list their clips, so timed cannot apply")
             return table
-        if self._timed is None:
+        if self._timed is None and (table.column("recording") != _NONE_FOUND).any():
             for folder in _local_folders(table) - self._files.folders:
                 if os.access(folder or "/", os.R_OK) and os.path.isdir(folder or "/"):
                     self._files.add(folder, list_folder(paths.path_of(folder or "/"))[0])
@@ -155,13 +158,23 @@ class Recordings:
 
     def _with_files(self, table: Table, options: Options) -> Table:
         """For the rows of manifests, whose readers know nothing of timed files."""
-        named = table.paths.data + (table.ids.data if table.ids else b"")
-        if not self._files.has_any(lambda key: os.fsencode(key) in named, options):
-            return table
+        recordings = table.column("recording")
+        is_listed = ~np.isin(recordings, [_NONE_FOUND, *self._longest_whole])
+        rows = np.flatnonzero(
+            is_listed & (np.diff(table.parts.bounds) == 0 if table.parts else True)
+        )
+        names = table.paths.data, table.ids.data if table.ids else b""
+        if len(rows) and self._files.has_any(
+            lambda key: any(os.fsencode(key) in each for each in names), options
+        ):
+            recordings = self._paired(table, rows, options)
+        if recordings.max() < 0:
+            return table.without_numbers("recording")
+        return table.with_tracks(table.tracks, np.maximum(recordings, -1))
+
+    def _paired(self, table: Table, rows: Indices, options: Options) -> NDArray[np.int32]:
+        """Each row's recording, once `rows` have been given their files."""
         recordings = table.column("recording").copy()
-        is_own = np.diff(table.parts.bounds) == 0 if table.parts else True
-        is_listed = ~np.isin(recordings, list(self._longest_whole))
-        rows = np.flatnonzero(is_own & is_listed & ((recordings < 0) | (not self.takes_every_clip)))
         clips = _clip_paths(table, rows)
         paired = self._files.pair(list(dict.fromkeys(clips)))
         known: dict[tuple[str, int], int] = {}
@@ -169,10 +182,8 @@ class Recordings:
             rows.tolist(), clips, table.pick_channels(rows.tolist()), strict=True
         ):
             if (files := paired.get(clip)) and (clip, channel) not in known:
-                if self.takes_every_clip:
-                    files = wanted(files, options)
                 found = list(filter(None, (file.read(options) for file in files)))
-                remedy = f"timed='{files[0].path.rpartition('/')[0]}/*.ENDING'" if files else ""
+                remedy = f"timed='{files[0].path.rpartition('/')[0]}/*.ENDING'"
                 tracks = documents.combined(
                     found, self._channel if channel < 0 else channel, remedy
                 )
@@ -180,7 +191,7 @@ class Recordings:
                 known[clip, channel] = self._tracks.add(tracks, earlier) if found else -1
             if recordings[row] < 0:
                 recordings[row] = known.get((clip, channel), -1)
-        return table.with_tracks(table.tracks, recordings)
+        return recordings
 
     def _with_tracks(self, table: Table, name: str, options: Options) -> Table:
         names = np.full(self._tracks.count, "", object)

@@ -196,10 +196,8 @@ def _stretches(
     has_words = has_track(tracks, WORDS, own)
     has_all_cues = has_track(tracks, CUES, own) & ~np.isnan(tracks.recording_seconds(own))
     is_first[after] |= ~(has_words | has_all_cues) & (closes - opens > max_gap_seconds)
-    is_first[after] |= cutting.is_spoken(tracks, CUES, own, opens, closes)
-    is_first[after] |= cutting.is_spoken(
-        tracks, WORDS, np.where(has_all_cues, -1, own), opens, closes
-    )
+    for track, chosen in ((WORDS, own), (CUES, np.where(has_words, -1, own))):
+        is_first[after] |= cutting.is_spoken(tracks, track, chosen, opens, closes)
     if at == "pauses":  # Speech without text would spoil a window's transcript.
         is_first[1:] |= lacks_text[1:] != lacks_text[:-1]
         if table.languages:
