@@ -237,6 +237,8 @@ class SpeechDataset(Dataset[Item]):
         self.augment, self.segment_samples = chain.transforms, segment_samples
         self.cache, self.on_error = cache, on_error
         self.all_rows_in_training = all_rows_in_training
+        # Saved states hold plans in which the tokens of other references are not counted.
+        self.counts_reference_tokens = reference is not None and not reference.crop
         self.clip_source = clip_source
         """For fastio's other modules; not part of the public API."""
 

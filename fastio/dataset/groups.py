@@ -118,11 +118,13 @@ class Groups:
         tried on each member with one short row of its group, as more text can outweigh more audio.
         """
         members, groups = self.members, self.own_group[self.members]
-        lengths, by_seconds = np.full(len(members), -1.0), np.lexsort([seconds, self.own_group])
+        lengths = np.full(len(members), -1.0)
+        by_seconds = np.lexsort([seconds, ~self.needs_reference | (seconds < 0), self.own_group])
         firsts = np.searchsorted(self.own_group[by_seconds], np.arange(len(self._bounds)))
         for attempt in range(_MOST_PROBES):  # The short row may be a bad one.
             places = firsts[groups] + attempt
             is_open = ~np.isin(groups, groups[lengths >= 0]) & (places < firsts[groups + 1])
+            is_open[is_open] = self.needs_reference[by_seconds[places[is_open]]]
             if is_open.any():
                 lengths[is_open] = measure(by_seconds[places[is_open]], members[is_open])
         rows, ends = np.arange(len(seconds)), self._bounds[self.drawn_group + 1]

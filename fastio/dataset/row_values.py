@@ -53,7 +53,7 @@ def of_reference(values: Row) -> Row:
 
 def name_row(corpus: Corpus, row: int) -> str:
     found = corpus[row]
-    return f"{found.path} (id {found.id})" if found.path else f"row {row} (id {found.id})"
+    return f"{found.path if corpus.table.paths[row] else 'a row'} (id {found.id})"
 
 
 @dataclass(frozen=True)

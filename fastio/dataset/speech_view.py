@@ -1,7 +1,7 @@
 """The SpeechDatasets inside a dataset's `Subset`s and `ConcatDataset`s, seen as one."""
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -13,6 +13,7 @@ from torch.utils.data import Subset
 from fastio.dataset.build import BatchBuilder, TrainingRows
 from fastio.dataset.clip_source import ClipSource
 from fastio.dataset.dataset import SpeechDataset
+from fastio.dataset.groups import Groups
 from fastio.dataset.mixing import joint_outputs, numbered_together
 from fastio.dataset.tokens import Rows
 from fastio.dataset.wrappers import MixedRows, RowMap, leaves_of
@@ -33,6 +34,8 @@ class SpeechView:
     """For each part."""
     row_map: RowMap
     shape: ShapeOptions = field(default_factory=ShapeOptions)
+    whole: "SpeechView | None" = None
+    """For a part of a Mix, the view of all that its rows share batches with."""
 
     @classmethod
     def of(cls, dataset: Any) -> "SpeechView | None":
@@ -173,18 +176,37 @@ class SpeechView:
         if not with_tokens:
             return seconds[None]
         [counts] = self.gather(rows, _token_counts)
-        return np.stack([seconds, _rounded_up(counts, self.shape.pad_to_tokens)])
+        counts = _rounded_up(counts, self.shape.pad_to_tokens)
+        return np.stack([seconds, counts + (self.whole or self).reference_tokens])
 
     @cached_property
     def reference_seconds(self) -> float:
         """Any row may draw the longest reference, and the batch is padded to it."""
-        longest, groups = [], self.builder.groups_within(None)
-        for source, part in {each: n for n, each in enumerate(self.sources)}.items():
-            if source.references:
-                seconds = source.references.padded_seconds()
-                seconds = seconds[groups[part].members] if part in groups else seconds
-                longest.append(seconds.max(initial=0))
+        longest = [
+            source.references.padded_seconds()[rows].max(initial=0)
+            for _, source, rows in self._reference_rows()
+        ]
         return float(self._rounded(np.array(max(longest)))) if longest else 0.0
+
+    @cached_property
+    def reference_tokens(self) -> int:
+        """The same for `reference_tokens`. A RowTokenizer's counts include its reference."""
+        longest = [
+            tokens.counts[rows].max(initial=0)
+            for part, source, rows in self._reference_rows()
+            if part.counts_reference_tokens and (tokens := source.references.tokens)
+        ]
+        return int(_rounded_up(np.array(max(longest)), self.shape.pad_to_tokens)) if longest else 0
+
+    def _reference_rows(self) -> Iterator[tuple[SpeechDataset, Any, Rows | slice]]:
+        """Each part that has references, with its source and the rows that can be one."""
+        if not any(source.references for source in self.sources):
+            return
+        within = self.builder.groups_within(None)
+        for source, number in {each: n for n, each in enumerate(self.sources)}.items():
+            if (groups := within.get(number, source.reference_rows)) is not None:
+                rows = groups.members if isinstance(groups, Groups) else slice(None)
+                yield self.parts[number], source, rows
 
     def _rounded(self, seconds: NDArray[np.float64]) -> NDArray[np.float64]:
         if not self.shape.pad_to_seconds:
