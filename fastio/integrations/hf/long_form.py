@@ -73,7 +73,8 @@ class LongForm:
                     yield self._timed(own, ids, cut_seconds[row], seconds[row])
 
         timed = list(encoded(list(map(Earlier, range(len(corpus))))))
-        sources, nothing = earlier_rows(corpus), np.zeros(0, np.int32)
+        sources = earlier_rows(corpus) if self.prompts else [None] * len(corpus)
+        nothing = np.zeros(0, np.int32)
         overlapping = [each for each in sources if each and each.seconds < math.inf]
         beginnings = dict(zip(overlapping, encoded(overlapping), strict=True))
         earlier = [beginnings.get(each, timed[each.row]) if each else nothing for each in sources]

@@ -13,7 +13,9 @@ from itertools import accumulate, groupby, pairwise
 from typing import Any, NamedTuple
 
 from fastio.corpus import Corpus
+from fastio.corpus.store.catalogue import precomputed_rows
 from fastio.corpus.table.tracks import CUES, SLACK_SECONDS, WORDS, Interval
+from fastio.errors import SettingError
 
 _LETTER = re.compile(r"[^\W_]")
 
@@ -94,6 +96,11 @@ def earlier_rows(corpus: Corpus) -> list[Earlier | None]:
     """
     table, rows = corpus.table, range(len(corpus))
     parts = corpus.rows(rows).parts
+    if precomputed_rows(table) and table.tracks and len(set(table.paths)) < len(table):
+        raise SettingError(
+            "a precomputed folder does not keep where its windows lie in their recordings; for "
+            "prompts=, open the corpus itself, with that folder as its cache="
+        )
     files = [own[0].source[:2] for own in parts]
     counts, blank = Counter(files), [""] * len(corpus)
     shared = [file if counts[file] > 1 else None for file in files]
