@@ -1,10 +1,11 @@
 """`SpeechDataset(timed=)`: checks it, numbers the labels, and finds each row's intervals."""
 
 import math
+import os
 from bisect import bisect_right
 from collections.abc import Iterable, Mapping
 from numbers import Integral
-from typing import Any, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from fastio.pipeline import Outputs
 from fastio.pipeline.batch import IGNORED_LABEL
 from fastio.pipeline.timed import GAP, Form, Piece, TimedOutput
 
-TimedArgument = Mapping[str, Form] | None
+TimedArgument = Mapping[str, Form] | str | os.PathLike[str] | Literal[False] | None
 LabelMaps = Mapping[str, Mapping[str, int]]
 
 _FORMS = get_args(Form)
@@ -25,7 +26,7 @@ _CLIP_COLUMNS = ("seconds", "duration", "speed", "silence_before", "silence_afte
 
 
 def timed_outputs(
-    corpus: Corpus, timed: TimedArgument, label_maps: LabelMaps | None, outputs: Outputs
+    corpus: Corpus, timed: Mapping[str, Form] | None, label_maps: LabelMaps | None, outputs: Outputs
 ) -> dict[str, TimedOutput]:
     timed, label_maps = _checked(corpus, timed or {}), label_maps or {}
     numbered = [track for track, form in timed.items() if form != "spans"]
@@ -54,11 +55,11 @@ def timed_outputs(
     return found
 
 
-def _checked(corpus: Corpus, timed: Any) -> Mapping[str, Form]:
-    if not isinstance(timed, Mapping) or any(form not in _FORMS for form in timed.values()):
+def _checked(corpus: Corpus, timed: Mapping[str, Form]) -> Mapping[str, Form]:
+    if any(form not in _FORMS for form in timed.values()):
         raise SettingError(
             f"timed gives each track one of the forms {_FORMS}, as in timed={{'words': 'spans'}}; "
-            f"got {timed!r}. A folder of timed files goes to Corpus(source, timed=FOLDER)"
+            f"got {timed!r}"
         )
     for track in timed:
         refuse_clip_lists(corpus.table, "timed=", "give each clip a row of its own")

@@ -49,6 +49,7 @@ def split_options(options: Mapping[str, Any], *, is_training: bool) -> SplitOpti
         # A model that trains on normalised or trimmed clips must be evaluated on such clips too.
         kept["augment"] = [each for each in in_stage_order(kept["augment"]) if each.is_fixed]
     corpus, dataset, loader = ({k: v for k, v in kept.items() if k in each} for each in names)
+    dataset.pop("timed", None)  # Here it is the corpus's folder of timed files.
     return SplitOptions(corpus, dataset, loader, is_training)
 
 
