@@ -84,7 +84,8 @@ class SpeechDataset(Dataset[Item]):
             gives each one's hop in samples; the default is the features'.
         origin: Adds `start_seconds` (in the recording, after any crop), `speed`, and `member` (of a
             `ConcatDataset`).
-        timed: Adds tracks of the corpus, each as `"spans"`, `"frames"` or `"durations"`.
+        timed: Adds tracks of the corpus, each as `"spans"`, `"frames"` or `"durations"`. A
+            folder, or False, is the `Corpus` argument of this name.
         label_maps: For those tracks, each label's number. By default they are in sorted order.
         reference: A `Reference`, which adds a second clip to each row.
         cache: A folder, `"memory"` or a `Cache`, which the first epoch fills.
@@ -152,6 +153,8 @@ class SpeechDataset(Dataset[Item]):
         if pitch:
             start_compiling_pitch()
 
+        if not isinstance(timed, Mapping | None):
+            corpus_options["timed"], timed = timed, None
         corpus = _opened(source, limits, corpus_options)
         header: Mapping[str, Any] = {}
         stored_extras: dict[str, int] = {}

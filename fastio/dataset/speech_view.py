@@ -172,7 +172,7 @@ class SpeechView:
     def _padded(
         self, seconds: NDArray[Any], rows: Rows, with_tokens: bool, reference_seconds: float
     ) -> NDArray[np.float64]:
-        seconds = self._rounded(seconds) + reference_seconds
+        seconds = self.rounded(seconds) + reference_seconds
         if not with_tokens:
             return seconds[None]
         [counts] = self.gather(rows, _token_counts)
@@ -186,7 +186,7 @@ class SpeechView:
             source.references.padded_seconds()[rows].max(initial=0)
             for _, source, rows in self._reference_rows()
         ]
-        return float(self._rounded(np.array(max(longest)))) if longest else 0.0
+        return float(self.rounded(np.array(max(longest)))) if longest else 0.0
 
     @cached_property
     def reference_tokens(self) -> int:
@@ -208,7 +208,8 @@ class SpeechView:
                 rows = groups.members if isinstance(groups, Groups) else slice(None)
                 yield self.parts[number], source, rows
 
-    def _rounded(self, seconds: NDArray[np.float64]) -> NDArray[np.float64]:
+    def rounded(self, seconds: NDArray[np.float64]) -> NDArray[np.float64]:
+        """Up to the Loader's `pad_to_seconds`."""
         if not self.shape.pad_to_seconds:
             return seconds
         rate = self.parts[0].sample_rate
