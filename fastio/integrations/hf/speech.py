@@ -71,7 +71,9 @@ def _with_long_form(
     if options.get("segment_samples"):
         raise SettingError("a segment would make timestamps and prompts false; pass none")
     if not isinstance(source, Corpus):
-        names = inspect.signature(Corpus).parameters.keys() - {"timed"}  # The dataset has its own.
+        names = set(inspect.signature(Corpus).parameters)
+        if isinstance(options.get("timed"), Mapping):  # It is the dataset's, then.
+            names.remove("timed")
         reading = {k: v for k, v in options.items() if k in names}
         source = Corpus(source, **reading)
         options = {k: v for k, v in options.items() if k not in reading or k == "limits"}
