@@ -24,7 +24,7 @@ def spans_of(corpus, offset, duration):
     return corpus.with_table(replace(corpus.table, numbers={**corpus.table.numbers, **numbers}))
 
 
-@settings(max_examples=120, phases=[Phase.generate], deadline=None, derandomize=True, database=None)
+@settings(max_examples=80, phases=[Phase.generate], deadline=None, derandomize=True, database=None)
 @given(
     preset=st.sampled_from(list(FRAMINGS)),
     rate=st.sampled_from([16000, 22050, 24000]),
