@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import soundfile
 import torch
+from praatio import textgrid
 
 import fastio
 from tests.audio.signals import voice
@@ -41,6 +42,14 @@ def write_files(folder):
 
     listing("LJSpeech-1.1/metadata.csv", (f"{n}|{TEXT}|{TEXT}" for n in numbers))
     shutil.copytree(folder / "LJSpeech-1.1", folder / "SOURCE")
+    (folder / "aligned").mkdir()
+    for n in numbers:
+        grid = textgrid.Textgrid()
+        for tier, labels in (("words", ["hi"]), ("phones", ["HH", "AY1"])):
+            step = 0.4 / len(labels)
+            entries = [(step * at, step * (at + 1), label) for at, label in enumerate(labels)]
+            grid.addTier(textgrid.IntervalTier(tier, entries, 0, 0.5))
+        grid.save(str(folder / "aligned" / f"{n}.TextGrid"), "long_textgrid", True)
     listing(f"{chapter}/1-2.trans.txt", [f"1-2-{n} {TEXT}" for n in range(3)] + ["1-2-3 ?"])
     for split in ("train-clean-100", "dev-clean", "dev-other"):
         shutil.copytree(folder / "LibriSpeech/test-other", folder / "LibriSpeech" / split)

@@ -20,6 +20,7 @@ from fastio.errors import FastioError, FastioWarning
 from tests.loading.helpers import write_clips
 
 ROWS = 8
+CUE = "1\n00:00:00,100 --> 00:00:00,200\nHello\n"
 
 
 @pytest.fixture(scope="module")
@@ -34,12 +35,13 @@ def sources(tmp_path_factory):
             "units": [row] * (soundfile.info(record["path"]).frames // 320),
             "speaker": "aaaaaabb"[row],
         }
+        Path(record["path"]).with_suffix(".srt").write_text(CUE)
     (manifest := root / "rows.jsonl").write_text("\n".join(map(json.dumps, records)))
     with tarfile.open(root / "shard.tar", "w") as tar:
         for row, record in enumerate(records):
             fields = {name: value for name, value in record.items() if name != "path"}
             files = {"wav": Path(record["path"]).read_bytes(), "json": json.dumps(fields).encode()}
-            for suffix, data in files.items():
+            for suffix, data in (files | {"srt": CUE.encode()}).items():
                 (info := tarfile.TarInfo(f"{row}.{suffix}")).size = len(data)
                 tar.addfile(info, io.BytesIO(data))
     fastio.precompute(manifest, root / "precomputed", audio=True)
@@ -111,6 +113,8 @@ DATASET_ARGUMENTS = {
     "segment_fill": ("repeat", {"segment_samples": 32000}),
     "frame_extras": ({"units": 320}, CROP),
     "origin": (True, {}),
+    "timed": ({"cues": "frames"}, MEL),
+    "label_maps": ({"cues": {"Hello": 7}}, {**MEL, "timed": {"cues": "frames"}}),
     "reference": (fastio.Reference(), {}),
     "cache": ("memory", {}, cache_hits),
     "read_ahead": (3, {}, lambda dataset: dataset.clip_source.sources.requests),
