@@ -70,7 +70,7 @@ $(VENV)/oldest/built: $(VENV)/built-for-tests
 
 $(VENV)/nemo/built: $(VENV)/built-for-tests
 	$(PYTHON) -m venv $(VENV)/nemo
-	$(VENV)/nemo/bin/pip install --editable . pytest 'nemo-toolkit[asr]==3.0.0'
+	$(VENV)/nemo/bin/pip install --no-compile --editable . pytest torchaudio 'nemo-toolkit[asr]==3.0.0'
 	touch $@
 
 lint: $(VENV)/built-for-tests
