@@ -6,6 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
+import soundfile
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -226,9 +227,18 @@ def test_windows_in_caches_and_precomputed_folders(tmp_path):
     assert [side.ids for side in stored.split(2)] == [side.ids for side in windows.split(2)]
     with pytest.raises(SettingError, match="stores each row whole"):
         stored.windows(4)
+
+
+def test_precomputed_tracks_follow_the_trimming(tmp_path):
+    soundfile.write(tmp_path / "a.wav", np.pad(samples(1), RATE), RATE)
+    write(tmp_path / "a.ctm", timed.ctm("a", [(1.25, 1.5, "word")]))
     trimming = [fastio.augment.TrimSilence()]
-    fastio.precompute(windows, tmp_path / "trimmed", sample_rate=RATE, augment=trimming)
-    assert Corpus(tmp_path / "trimmed").tracks == ()
+    fastio.precompute(Corpus(tmp_path), tmp_path / "out", sample_rate=RATE, augment=trimming)
+    dataset = fastio.SpeechDataset(tmp_path / "out")
+    [(start, end, _)] = dataset.corpus[0].intervals("words")
+    assert start < 1
+    heard = dataset[0]["audio"].numpy().ravel()[round(start * RATE) : round(end * RATE)]
+    np.testing.assert_allclose(heard, samples(1)[RATE // 4 : RATE // 2], atol=1e-3)
 
 
 def test_a_reference_is_of_the_same_diarized_recording(tmp_path):

@@ -49,8 +49,9 @@ def build_index(
             for left in (*out.iterdir(), *folder.iterdir()):
                 if PARTIAL_NAME.fullmatch(left.name):  # Of a part that was killed.
                     left.unlink(missing_ok=True)
+            listed = [*given, reading.timed] if reading.timed else given
             opening.seal_manifests(inputs, table)
-            opening.save(path, table, inputs, _listings(given, inputs, out))
+            opening.save(path, table, inputs, _listings(listed, inputs, out))
     return 0
 
 

@@ -20,8 +20,6 @@ if TYPE_CHECKING:
 Arrays = dict[str, NDArray[Any]]
 
 _TRACK_ARRAYS = ("recordings", "bounds", "longest", "starts", "ends", "codes", "is_attached")
-_RETIMING = ("TrimSilence", "Speed")
-"""Once the audio is stored after one of these, the times of its tracks no longer fit it."""
 
 
 def pack_corpus(corpus: "Corpus") -> tuple[dict[str, Any], Arrays]:
@@ -82,10 +80,7 @@ def unpack_table(described: Mapping[str, Any], arrays: Arrays, root: Root) -> Ta
     )
     if "tracks" not in described:
         return table
-    tracks = described["tracks"]
-    if any(name in _RETIMING for name, *_ in described.get("transforms", ())):
-        tracks = {**tracks, "names": []}
-    return table.with_tracks(_tracks(tracks, arrays), np.arange(len(table)))
+    return table.with_tracks(_tracks(described["tracks"], arrays), np.arange(len(table)))
 
 
 def _pack_tracks(arrays: Arrays, table: Table) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import json
 import math
 import re
 from collections.abc import Mapping
+from itertools import pairwise
 from typing import Any
 
 from fastio.corpus.table.tracks import CUES, SPEAKERS, WORDS
@@ -20,6 +21,7 @@ Entry = Mapping[str, Any]
 
 MAY_BE_TIMED = re.compile(r'"(segments|transcript)"\s*:\s*\[\s*[{\]]')
 
+_NUMBERS = (int, float)
 _MAX_FIELD_CHARACTERS = 200
 """Each of a recording's rows holds its fields, so a video's description is left out."""
 _OPEN_WORD_SECONDS = 2.0
@@ -72,9 +74,10 @@ def read(document: Entry, where: str) -> Labels:
 
 
 def _time(entry: Entry, key: str) -> float:
-    if type(value := entry[key]) not in (int, float) or not abs(value) < 1e15:
+    if type(value := entry[key]) not in _NUMBERS or not -1e12 < value < 1e12:
         raise TypeError(f"{key!r} is {value!r:.60}, not a time")
-    return max(float(value), 0.0)
+    seconds: float = value if value > 0 else 0.0
+    return seconds
 
 
 def _segment(entry: Entry) -> tuple[Label, list[Label]]:
@@ -109,7 +112,7 @@ def _stated_span(word: Entry) -> tuple[float, float] | None:
 
 def _caption(entry: Entry, following: list[Entry]) -> tuple[Label, list[Label]]:
     """YODAS's, in milliseconds. A word has only a start, which counts from its cue's."""
-    first = _time(entry, "start")
+    first, longest = _time(entry, "start"), _OPEN_WORD_SECONDS
     start = first / 1000
     said = [
         ((first + _time(word, "t")) / 1000, text)
@@ -128,9 +131,10 @@ def _caption(entry: Entry, following: list[Entry]) -> tuple[Label, list[Label]]:
         )
     if said:  # An automatic caption stays on the screen while the next one is spoken.
         end = max(min(end, next_start), said[-1][0])
-    ends = [*(time for time, _ in said[1:]), end]
+    # A word lasts until the next, but not through a pause.
     words = [
-        (time, max(time, until), text) for (time, text), until in zip(said, ends, strict=False)
+        (time, time if until < time else until if until < time + longest else time + longest, text)
+        for (time, text), (until, _) in pairwise([*said, (end, "")])
     ]
     text = entry.get("text") or " ".join(word for _, word in said)
     return (start, max(start, end), one_line(text)), words
