@@ -40,6 +40,7 @@ if not HAS_COMPILER:
         f"{shlex.quote(sys.executable)} -m ziglang c++ -target {platform.machine()}-linux-gnu.2.28"
     )
     os.environ.update(CC=ZIG, CXX=ZIG, LDSHARED=f"{ZIG} -shared", LDCXXSHARED=f"{ZIG} -shared")
+    AVX512_FLAGS.remove("-mtune=skylake-avx512")  # Zig takes it for the CPU to build for.
 
 
 def level_flags(source: str) -> list[str]:
