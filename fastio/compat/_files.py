@@ -81,10 +81,13 @@ def load(
             f"got {frame_offset} and {num_frames}"
         )
     source = source_of(uri)
-    with _opened(source) as clip:
-        encoding = _UNKNOWN if normalize else _encoding(source, clip)
-        samples = _read(source, clip, int(frame_offset), int(num_frames), encoding)
-        return samples if channels_first else samples.T, clip.sample_rate
+    try:
+        with open_clip(source, DEFAULT_LIMITS) as clip:
+            encoding = _UNKNOWN if normalize else _encoding(source, clip)
+            samples = _read(source, clip, int(frame_offset), int(num_frames), encoding)
+            return samples if channels_first else samples.T, clip.sample_rate
+    except AudioError as error:
+        raise _unreadable(error) from error.__cause__
 
 
 def info(
@@ -92,18 +95,16 @@ def info(
 ) -> AudioMetaData:
     """A file's rate, length, channels and encoding, without decoding it."""
     source = source_of(uri)
-    with _opened(source) as clip:
-        encoding, bits = _encoding(source, clip)
-        return AudioMetaData(clip.sample_rate, clip.samples, clip.channels, bits, encoding)
-
-
-@contextmanager
-def _opened(source: AudioSource) -> Iterator[OpenClip]:
     try:
         with open_clip(source, DEFAULT_LIMITS) as clip:
-            yield clip
+            encoding, bits = _encoding(source, clip)
+            return AudioMetaData(clip.sample_rate, clip.samples, clip.channels, bits, encoding)
     except AudioError as error:
-        raise UnreadableError(error.cause, path=error.path, kind=error.kind) from error.__cause__
+        raise _unreadable(error) from error.__cause__
+
+
+def _unreadable(error: AudioError) -> UnreadableError:
+    return UnreadableError(error.cause, path=error.path, kind=error.kind)
 
 
 def _read(

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.autograd import forward_ad
 
@@ -25,14 +26,17 @@ def is_native(*tensors: Tensor) -> bool:
         or torch.is_autocast_enabled("cpu")
     ):
         return False
-    return all(
-        type(each) is Tensor
-        and each.dtype is torch.float32
-        and each.is_cpu
-        and not (each.requires_grad and torch.is_grad_enabled())
-        and each.numel()
-        for each in tensors
-    )
+    for each in tensors:
+        if type(each) is not Tensor or each.dtype is not torch.float32 or not each.is_cpu:
+            return False
+        if (each.requires_grad and torch.is_grad_enabled()) or not each.numel():
+            return False
+    return True
+
+
+def array_of(tensor: Tensor) -> NDArray[np.float32]:
+    """Of one that `is_native`, in C order."""
+    return np.ascontiguousarray((tensor.detach() if tensor.requires_grad else tensor).numpy())
 
 
 def kept_kernel(
@@ -43,8 +47,8 @@ def kept_kernel(
     Values are compared, since torch's version counters miss writes through `.data`. A module thus
     holds nothing native, and one that is made anew for each clip finds its kernel here.
     """
-    arrays = [np.ascontiguousarray(table.numpy(force=True)) for table in tables]
-    variants = _variants(settings, *(array.shape for array in arrays))
+    arrays = list(map(array_of, tables))
+    variants = _variants(settings, *[array.shape for array in arrays])
     for contents, kernel in tuple(variants):
         if all(map(bytes.startswith, contents, arrays)):  # A memcmp, with no copy.
             return kernel  # type: ignore[no-any-return]

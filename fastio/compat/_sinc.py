@@ -9,7 +9,7 @@ from torch import Tensor
 
 from fastio import _core
 from fastio.audio.resample import native_resampler
-from fastio.compat._kernels import is_native, kept_kernel
+from fastio.compat._kernels import array_of, is_native, kept_kernel
 from fastio.errors import SettingError
 
 _IS_KAISER = {
@@ -144,7 +144,7 @@ def _resampler_of_kernel(kernel: Tensor, in_period: int) -> _core.ClipResampler 
 
 
 def _run(resampler: _core.ClipResampler, waveform: Tensor) -> Tensor:
-    samples = waveform.contiguous().numpy(force=True)
+    samples = array_of(waveform)
     rows = resampler.run(samples.reshape(-1, samples.shape[-1]))
     return torch.from_numpy(rows.reshape(*samples.shape[:-1], -1))
 

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from fastio import _core
 from fastio.compat._fallback import forwarding
-from fastio.compat._kernels import is_native, kept_kernel
+from fastio.compat._kernels import array_of, is_native, kept_kernel
 from fastio.compat._sinc import Filter, convolve, new_kernel, require_floats, resample_natively
 from fastio.errors import SettingError
 from fastio.features import Features, tables
@@ -341,7 +341,7 @@ def _natively(
             features = Features(**settings, **sizes, **log, time_major=True)
         except SettingError:  # Complex values, an odd n_fft or the like.
             return None
-        return build_front_end([features], [each.numpy(force=True).T for each in matrices])
+        return build_front_end([features], [array_of(each).T for each in matrices])
 
     front_end = kept_kernel((_spectrum_options(spectrogram), *log.items()), buffers, build)
     if front_end is None:
