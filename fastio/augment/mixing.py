@@ -42,7 +42,7 @@ class _Sounds:
     """A corpus of noises or impulse responses, with a cache of them for each sample rate."""
 
     def __init__(self, source: Any) -> None:
-        self.corpus = corpus = source if isinstance(source, Corpus) else _opened(source)
+        self.corpus = corpus = (source if isinstance(source, Corpus) else _opened(source)).clips
         if not len(corpus):
             raise SettingError("the corpus of noises or impulse responses is empty")
         self._sources = Sources(0)

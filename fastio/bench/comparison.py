@@ -41,6 +41,7 @@ class Workload:
         batch_seconds: float,
         limits: Limits,
     ) -> None:
+        corpus = corpus.clips
         corpus = corpus.select(np.sort(np.random.default_rng(0).permutation(len(corpus))[:clips]))
         if task_name is None:
             task_name = "asr" if first_clips_rate(corpus, limits) <= 16000 else "tts"

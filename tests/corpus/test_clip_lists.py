@@ -372,3 +372,15 @@ def test_the_index_keeps_the_lists(is_mapped, tmp_path, monkeypatch):
     assert_holds(corpus := Corpus(manifest))
     assert_holds(corpus.select([3, 1, 0]), [LISTS[3], [], LISTS[0]])
     assert corpus.fingerprint() == expected
+
+
+def test_a_file_of_one_conversation(tmp_path):
+    [row, *_] = rows_of("transformers")
+    assert_holds(Corpus(write_lines(tmp_path / "a.jsonl", [row])), LISTS[:1])
+    assert_holds(Corpus(write(tmp_path / "a.json", json.dumps(row, indent=1))), LISTS[:1])
+    wrapped = json.dumps({"conversations": rows_of("transformers")})
+    assert_holds(Corpus(write(tmp_path / "b.json", wrapped)))
+
+
+def test_a_row_without_clips_has_no_path():
+    assert Corpus.from_records(rows_of("sharegpt"))[1].path == ""

@@ -9,6 +9,7 @@ from fastio.corpus.discover.locating import (
 )
 from fastio.corpus.notices import warn
 from fastio.corpus.parse.chunks import Options
+from fastio.corpus.table.clip_lists import clip_counts
 from fastio.corpus.table.ids import default_id, folders_needed, has_repeats, suffixes_needed
 from fastio.corpus.table.strings import Strings
 from fastio.corpus.table.table import ID_SUFFIXES, Table
@@ -42,8 +43,9 @@ def with_distinct_ids(table: Table) -> Table:
 
 
 def _naming_rows_without_clips(table: Table) -> Table:
+    assert table.clip_lists is not None
     ids = table.ids or Strings.blank(len(table))
-    is_nameless = (np.diff(table.paths.bounds) == 0) & (np.diff(ids.bounds) == 0)
+    is_nameless = (clip_counts(table.clip_lists) == 0) & (np.diff(ids.bounds) == 0)
     if not is_nameless.any():
         return table
     pairs = enumerate(zip(ids, is_nameless.tolist(), strict=True))

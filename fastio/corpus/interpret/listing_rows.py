@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fastio.corpus.discover.locating import as_prefix
 from fastio.corpus.interpret import spans
 from fastio.corpus.interpret.cells import holds_lists
 from fastio.corpus.parse.chunks import Chunk, as_list
 from fastio.corpus.table.clip_lists import reduce_by_row
 from fastio.corpus.table.strings import Indices, Strings
 from fastio.corpus.table.table import Parts, Root, Table
+from fastio.storage.shards import Shard
 
 
 class _Piece(NamedTuple):
@@ -23,6 +23,10 @@ class _Piece(NamedTuple):
     """This and the rest are for the rows without clips."""
     start_bytes: Indices
     seconds: NDArray[np.float64]
+
+
+def _shard_name(root: Root) -> str:
+    return root.fetcher.folder_and_name[1] if isinstance(root.fetcher, Shard) else ""
 
 
 class GrowingLists:
@@ -36,7 +40,7 @@ class GrowingLists:
 
     def add(self, first_row: int, chunk: Chunk, roles: Mapping[str, str], counts: Indices) -> None:
         """A reader of shards gives each row a "shard", and a "start_byte" in that."""
-        root = Root(as_prefix(chunk.folder), str(chunk.folder))
+        root = Root("", str(chunk.folder))
         starts = np.zeros(len(counts), np.int64)
         if "shard" in roles and (shard := chunk.columns[roles["shard"]][0]):
             root = Root(shard.folder_and_name[0], root.folder, shard)
@@ -75,12 +79,12 @@ class GrowingLists:
             values[has_clips] = clips.values(name, firsts)
         numbers["size_bytes"] = reduce_by_row(np.add, clips.column("size_bytes"), counts)
         numbers["duration"] = seconds
-        paths, sizes = clips.paths.take(firsts), np.zeros(row_count, np.int64)
-        sizes[has_clips] = np.diff(paths.bounds)
+        names = Strings.of(map(_shard_name, all_roots))
+        paths = (clips.paths + names).take(np.where(has_clips, bounds[:-1], len(clips) + places))
         is_used = {"root": True, "duration": (seconds >= 0).any(), "start_byte": starts.any()}
         return replace(
             clips,
-            paths=Strings(paths.data, np.append(0, np.cumsum(sizes))),
+            paths=paths,
             numbers={n: v for n, v in numbers.items() if is_used.get(n, n in clips.numbers)},
             roots=tuple(all_roots),
             parts=None,

@@ -14,7 +14,7 @@ import numpy as np
 
 from fastio._util.system import usable_cores
 from fastio._util.threads import ordered_map
-from fastio.corpus.interpret import roles
+from fastio.corpus.interpret import conversations, roles
 from fastio.corpus.parse import json_columns
 from fastio.corpus.parse.chunks import Chunk, Options, Record, chunk_records
 from fastio.corpus.parse.text import place, read_blocks, read_document, read_head
@@ -117,9 +117,14 @@ def _records_of_document(path: Path, options: Options) -> Iterator[Record]:
                 yield f"{path}, entry {name!r}", {"id": name, **row}
             return
         holds_rows = len(lists) == 1 and lists[0] and isinstance(lists[0][0], dict)
+        holds_rows = holds_rows and not _is_one_chat(document)
         document = lists[0] if holds_rows and "id" not in document else [document]
     for number, row in enumerate(document if isinstance(document, list) else [document], 1):
         yield (where := f"{path}, entry {number}"), _checked_row(row, where)
+
+
+def _is_one_chat(document: dict[str, Any]) -> bool:
+    return any(conversations.is_chat(document.get(name)) for name in conversations.COLUMNS)
 
 
 def _checked_row(row: Any, where: str) -> dict[str, Any]:
