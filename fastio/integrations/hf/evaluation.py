@@ -7,6 +7,10 @@ import torch
 
 from fastio.batching import BucketSampler, Request
 from fastio.integrations._accelerate import emptied
+from fastio.integrations.hf.chat_inputs import ChatInputs
+
+# What audio language models return beside their logits, in shapes that do not follow the rows.
+_OTHER_OUTPUTS = ("attention_mask", "audio_hidden_states", "cache", "past_key_values")
 
 
 class WholeBatches:
@@ -61,6 +65,27 @@ class Evaluation:
             # The loop gathers the loss first, repeated for a batch size that it only assumes.
             values, self._rows_of_loss = values[:1].repeat(self._rows_of_loss), None
         return self._gather(values if self._is_counted else _emptied(values))
+
+
+def predict_answers(
+    step: Callable[..., Any],
+    chat: ChatInputs,
+    args: Any,
+    model: Any,
+    inputs: dict[str, Any],
+    prediction_loss_only: bool,
+    ignore_keys: list[str] | None = None,
+    **options: Any,
+) -> Any:
+    """The Trainer's `prediction_step` for chats. Its own would generate with the answer given."""
+    ignore_keys = [*(ignore_keys or ()), *_OTHER_OUTPUTS]
+    if prediction_loss_only or not getattr(args, "predict_with_generate", False):
+        return step(model, inputs, prediction_loss_only, ignore_keys=ignore_keys, **options)
+    prompts, labels = chat.split_at_last_answer(inputs)
+    loss = step(model, inputs, True, ignore_keys=ignore_keys)[0]
+    generated = step(model, prompts, False, ignore_keys=ignore_keys, **options)[1]
+    answers = generated[:, prompts["input_ids"].shape[1] :].contiguous()
+    return loss, answers, labels.to(answers.device)
 
 
 def _emptied(values: Any) -> Any:

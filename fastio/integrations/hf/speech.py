@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,16 +11,25 @@ import torch
 from fastio.augment.chain import Chain
 from fastio.augment.trimming import trimmed
 from fastio.corpus import Corpus
+from fastio.corpus.interpret import conversations
 from fastio.dataset import SpeechDataset, collate
 from fastio.dataset.collation import Finisher
 from fastio.dataset.speech_view import SpeechView
+from fastio.dataset.tokens import refuse_without_transcripts
 from fastio.errors import SettingError
 from fastio.features import Features
+from fastio.features.importing import class_names
+from fastio.integrations.hf.audio_llms import ChatTokenizer, chat_tokenizer
+from fastio.integrations.hf.chat_inputs import ChatInputs
 from fastio.integrations.hf.long_form import COLUMNS, DrawnLabels, LongForm
 from fastio.integrations.hf.whisper import WhisperLabels, is_whisper
 from fastio.limits import DEFAULT_LIMITS
 
 IGNORED_LABEL = -100
+# Their models learn a plain transcript.
+_RECOGNISERS = {
+    f"{name}FeatureExtractor" for name in ("Parakeet", "SeamlessM4T", "Wav2Vec2", "Whisper")
+}
 
 
 def speech_dataset(
@@ -32,26 +41,33 @@ def speech_dataset(
     tokenizer: Any = None,
     timestamps: float = 0.0,
     prompts: float = 0.0,
+    instruction: str | None = None,
     **options: Any,
 ) -> SpeechDataset:
-    """A dataset with the features and labels of a Whisper or wav2vec2 processor.
+    """A dataset with the features and labels of a processor.
+
+    That may be Whisper's, a CTC model's such as wav2vec2's, or an audio language model's:
+    Qwen2-Audio, Qwen3-ASR, Voxtral or Granite Speech. Those give `input_ids` and `labels`.
 
     Args:
-        language: For Whisper. By default each row's own, or else the processor's.
+        language: For Whisper, Qwen3-ASR and Voxtral. By default each row's own, or else the
+            processor's.
         task: For Whisper. By default the processor's, or else `"transcribe"`.
         tokenizer: In place of the processor's, which may then be a bare feature extractor.
         timestamps: For Whisper, the probability that a row's training labels have timestamps:
             the start and end of each cue, or else of each clip of a joined row.
         prompts: For Whisper, the probability that they follow the text of the row before.
+        instruction: What an audio language model is asked in rows that have no messages.
         options: For `SpeechDataset`.
     """
     if "features" in options:
         raise SettingError("features follow from the processor; for others, use SpeechDataset")
-    tokenizer = getattr(processor, "tokenizer", None) if tokenizer is None else tokenizer
     if tokenizer is None:
-        raise SettingError(
-            f"{type(processor).__name__} has no tokenizer; pass the whole processor, or tokenizer="
-        )
+        tokenizer = chat_tokenizer(processor, instruction, language) or _own_tokenizer(processor)
+    if isinstance(tokenizer, ChatTokenizer):
+        language = None  # It has taken that.
+    elif instruction is not None:
+        raise SettingError("instruction is for audio language models, with their own tokenizer")
     features = Features.from_transformers(processor)
     if is_whisper(tokenizer):
         form = LongForm.of(tokenizer, timestamps, prompts) if timestamps or prompts else None
@@ -62,7 +78,23 @@ def speech_dataset(
         raise SettingError("language, task, timestamps and prompts are for Whisper")
     dataset = SpeechDataset(source, features=features, tokenizer=tokenizer, **options)
     dataset.borrows_texts = prompts > 0
+    if isinstance(tokenizer, ChatTokenizer):  # A RowTokenizer needs no text, but this one does.
+        has_chats = not {*dataset.corpus.extra_columns}.isdisjoint(conversations.COLUMNS)
+        refuse_without_transcripts(has_chats or any(dataset.corpus.texts))
     return dataset
+
+
+def _own_tokenizer(processor: Any) -> Any:
+    name = type(processor).__name__
+    if getattr(processor, "tokenizer", None) is None:
+        raise SettingError(f"{name} has no tokenizer; pass the whole processor, or tokenizer=")
+    kinds = class_names(getattr(processor, "feature_extractor", None))
+    if hasattr(processor, "audio_token") or _RECOGNISERS.isdisjoint(kinds):
+        raise SettingError(
+            f"speech_dataset does not know the prompt and labels of {name}'s model; build them in "
+            "a fastio.RowTokenizer, and pass that as tokenizer="
+        )
+    return processor.tokenizer
 
 
 def _with_long_form(
@@ -100,7 +132,45 @@ def collator(model: Any, dataset: Any, *, is_training: bool = True) -> Callable[
     if (speech := SpeechView.of(dataset)) is None:
         raise SettingError(f"collator needs a speech dataset, got {type(dataset).__name__}")
     drawn = drawn_labels(model, speech) if is_training else None
-    return Finisher(drawn or collate, None, ModelInputs.of(model, speech, frozenset()))
+    return Finisher(drawn or collate, None, model_inputs(model, speech, frozenset()))
+
+
+def model_inputs(
+    model: Any, speech: SpeechView, argument_names: frozenset[str]
+) -> "ChatInputs | ModelInputs":
+    """What turns this dataset's batches into the model's arguments."""
+    tokenizers = [part.tokenizer for part in speech.parts]
+    layouts = {each.inputs if isinstance(each, ChatTokenizer) else None for each in tokenizers}
+    if len(layouts) > 1:
+        raise SettingError("datasets that are loaded together need the same processor")
+    if (chat := layouts.pop()) is None:
+        if model.main_input_name == "input_ids":
+            return _own_sequences(model, speech.parts[0], argument_names)
+        return ModelInputs.of(model, speech, argument_names)
+    if (audio_id := getattr(model.config, "audio_token_id", None)) != chat.audio_id:
+        raise SettingError(
+            f"the processor's audio token is {chat.audio_id} and the model's is {audio_id}; load "
+            "both from one checkpoint"
+        )
+    return replace(chat, other_names=argument_names)
+
+
+def _own_sequences(model: Any, dataset: SpeechDataset, names: frozenset[str]) -> ChatInputs:
+    """For a `RowTokenizer` of the user's, whose keys and features bear the model's names."""
+    names = names or frozenset(inspect.signature(model.forward).parameters)
+    keys = dataset.clip_source.declared.token_keys
+    if not {"input_ids", "labels"} <= {*keys}:
+        raise SettingError(
+            "a language model needs a dataset from speech_dataset(source, processor), or with a "
+            "fastio.RowTokenizer that gives 'input_ids' and 'labels'"
+        )
+    if unread := dataset.features.keys() - names:
+        raise SettingError(
+            f"the model has no argument {min(unread)!r}; name the features after its own, as in "
+            "SpeechDataset(features={'input_features': ...})"
+        )
+    pad_id = dataset.tokenizer.pad_values.get("input_ids", 0)
+    return ChatInputs(None, pad_id, False, other_names=names)
 
 
 def drawn_labels(model: Any, speech: SpeechView) -> DrawnLabels | None:

@@ -22,11 +22,13 @@ from fastio.integrations._accelerate import (
 from fastio.integrations._options import ORDER_OPTIONS, PLANNING, has_budget, refuse_device_backend
 from fastio.integrations._versions import require_hooks
 from fastio.integrations.hf.budget import find_trainer_budget
-from fastio.integrations.hf.evaluation import Evaluation, WholeBatches
-from fastio.integrations.hf.speech import IGNORED_LABEL, ModelInputs, OwnCollator, drawn_labels
+from fastio.integrations.hf.chat_inputs import ChatInputs
+from fastio.integrations.hf.checkpoints import reading_saved_names
+from fastio.integrations.hf.evaluation import Evaluation, WholeBatches, predict_answers
+from fastio.integrations.hf.speech import IGNORED_LABEL, OwnCollator, drawn_labels, model_inputs
 from fastio.loader import Loader
 
-_ORDER_OPTIONS = ORDER_OPTIONS | {"uneven"}
+_ORDER_OPTIONS = ORDER_OPTIONS | {"pack", "uneven"}
 
 
 class TrainerMixin:
@@ -71,9 +73,12 @@ class TrainerMixin:
                 if name not in _ORDER_OPTIONS and (name != "lengths" or callable(value))
             }
         elif unordered := eval_loader_options.keys() & _ORDER_OPTIONS:
-            raise SettingError(f"evaluation keeps every row in order; remove {min(unordered)}")
+            raise SettingError(
+                f"evaluation keeps the rows apart and in order; remove {min(unordered)}"
+            )
         self.eval_loader_options = dict(eval_loader_options)
         self._evaluation: Evaluation | None = None
+        self._chat_inputs: ChatInputs | None = None
         self._monitor_log = log
 
     def find_budget(self, *, headroom: float = 0.05, ddp: bool = True) -> dict[str, Any]:
@@ -174,10 +179,29 @@ class TrainerMixin:
         from transformers.trainer_pt_utils import find_batch_size
 
         rows = find_batch_size(inputs)
-        outputs = super().prediction_step(model, inputs, *args, **kwargs)  # type: ignore[misc]
+        step = super().prediction_step  # type: ignore[misc]
+        if self._chat_inputs and "input_ids" in inputs:
+            outputs = predict_answers(
+                step, self._chat_inputs, self.args, model, inputs, *args, **kwargs
+            )
+        else:
+            outputs = step(model, inputs, *args, **kwargs)
         if self._evaluation:
             self._evaluation.note_step(rows, has_loss=outputs[0] is not None)
         return outputs
+
+    def _pad_tensors_to_max_len(self, tensor: Any, max_length: int) -> Any:
+        """Answers need no common width, and these models' configs often name no padding."""
+        pad = super()._pad_tensors_to_max_len  # type: ignore[misc]
+        return tensor if self._chat_inputs else pad(tensor, max_length)
+
+    def _load_from_checkpoint(self, *args: Any, **kwargs: Any) -> None:
+        with reading_saved_names(self.accelerator.unwrap_model(self.model)):
+            super()._load_from_checkpoint(*args, **kwargs)  # type: ignore[misc]
+
+    def _load_best_model(self) -> None:
+        with reading_saved_names(self.accelerator.unwrap_model(self.model)):
+            super()._load_best_model()  # type: ignore[misc]
 
     def _evaluation_loader(self, options: dict[str, Any]) -> Loader:
         size = processes_per_replica(self.accelerator)
@@ -214,7 +238,14 @@ class TrainerMixin:
                 collator = OwnCollator(self.data_collator, getattr(model, "main_input_name", ""))
                 return {"dataset": dataset, "collate_fn": collator}
             trainer._set_signature_columns_if_needed()
-            inputs = ModelInputs.of(model, speech, frozenset(trainer._signature_columns))
+            inputs = model_inputs(model, speech, frozenset(trainer._signature_columns))
+            if isinstance(inputs, ChatInputs):
+                if self.args.label_smoothing_factor:
+                    raise SettingError(
+                        "the Trainer smooths this model's labels without shifting them, which "
+                        "teaches it to copy its input; unset label_smoothing_factor"
+                    )
+                self._chat_inputs = inputs
             return {"dataset": dataset, "transform": inputs}
 
         config, collate_fn = getattr(model, "config", None), self.data_collator
