@@ -19,6 +19,7 @@ from fastio.corpus.store import opening
 from fastio.corpus.table.labels import Labels
 from fastio.corpus.table.strings import Strings
 from fastio.corpus.table.table import Root, Table
+from fastio.corpus.table.tracks import GrowingTracks
 from fastio.dataset import stored_tokens
 from fastio.storage import remote
 from fastio.storage.shards import Shard
@@ -173,3 +174,20 @@ def unread_corpus(seconds, shard_numbers):
             roots=tuple(Root("", "", Shard(url, "0")) for url in urls),
         )
     )
+
+
+def unread_recordings(seconds, owners, shard_numbers, kind):
+    """The same for windows that lie end to end in their recordings, at 112 kb/s."""
+    corpus, lengths = unread_corpus(seconds, shard_numbers), np.bincount(owners, seconds)
+    sizes = (lengths * 14_000).astype(np.int64)
+    numbers = {
+        **corpus.table.numbers,
+        "offset": np.cumsum(seconds) - seconds - (np.cumsum(lengths) - lengths)[owners] + 1e-3,
+        "start_byte": (np.cumsum(sizes) - sizes)[owners],
+        "size_bytes": sizes[owners],
+    }
+    roots = (Root("", "", kind(root.fetcher.location, "0")) for root in corpus.table.roots)
+    tracks = GrowingTracks()
+    names = [str(tracks.add({})) for _ in lengths]
+    table = replace(corpus.table, numbers=numbers, roots=tuple(roots))
+    return corpus.with_table(table.with_tracks(tracks.finish(names, lengths), owners))

@@ -40,6 +40,9 @@ _GZIP_MAGIC = b"\x1f\x8b"
 _MAX_ROUNDS = 24
 _DENSE_SHARE = 0.85
 """Spans that cover so much of a recording would save little, and take more requests."""
+_MAX_USUAL_BYTES_PER_SECOND = 400_000
+_EARLY_SECONDS = 5
+"""A file whose span starts so early is often a short clip, which one request can then fetch."""
 _MAX_KNOWN_BYTES = 64 << 20
 _MIN_KEPT_SECONDS = 60
 """A corpus may have millions of shorter clips, whose seek tables are not worth a file each."""
@@ -71,6 +74,10 @@ class _Stored(NamedTuple):
         first = self.start_byte
         files.download_range(self.url, self.version, first + start, first + stop, file)
 
+    def download_after(self, head: bytes, file: BinaryIO) -> None:
+        if file.write(head) < self.size_bytes:
+            self.download(len(head), self.size_bytes, file)
+
 
 def span_of(part: Part) -> Span | None:
     return (part[1], part[2]) if part.offset_seconds > 0 or part.crop_seconds >= 0 else None
@@ -90,8 +97,9 @@ def needs_ranges(source: Source, spans: Collection[Span]) -> bool:
         return True
     reach = max(offset + max(duration, 0) for offset, duration in spans)
     wanted = sum(duration if duration >= 0 else reach for _, duration in spans)
-    # Even at the highest usual bit rate, a span at the start may be a small part of the member.
-    return wanted < max(reach * _DENSE_SHARE, source.size_bytes / 400_000)
+    size_bytes = source.size_bytes
+    most_bytes = wanted * min(size_bytes / (reach or 1), _MAX_USUAL_BYTES_PER_SECOND)
+    return most_bytes < min(size_bytes - MIN_BYTES, size_bytes * _DENSE_SHARE) and reach > 0
 
 
 class Recordings:
@@ -141,18 +149,19 @@ class Recording:
         """What opening it reads. None if it can only be fetched whole."""
         self._info: tuple[float, int] | None = None
         self._table = b""
-        self._needs_head = True
+        self._head, self._needs_head = b"", True
         if isinstance(source, Deferred) and isinstance(shard := source.fetcher, Shard):
             self._open(_Stored(self._url, shard.version, *source[1:3]), head)
 
     @property
     def memory_bytes(self) -> int:
         header = self._header
-        return 1024 + (header.held_bytes if header else 0) + len(self._table)
+        return 1024 + len(self._head) + (header.held_bytes if header else 0) + len(self._table)
 
     def info(self) -> tuple[float, int]:
         """The seconds and the sample rate. Raises an AudioError if the audio is bad."""
         with self._lock:
+            self._open_file(MIN_REQUEST_BYTES)
             if info := self._stated_info():
                 return info
             excerpt = self._outline()
@@ -170,6 +179,8 @@ class Recording:
 
     def write_excerpt(self, spans: Collection[Span], output: BinaryIO) -> Excerpt:
         with self._lock:
+            is_early = min(spans)[0] < _EARLY_SECONDS
+            self._open_file(MIN_BYTES if is_early else MIN_REQUEST_BYTES)
             seconds, _ = self._stated_info() or (math.inf, 0)
             wanted = sum(seconds - start if length < 0 else length for start, length in spans)
             if self._whole_block().size_bytes or wanted >= _DENSE_SHARE * seconds < math.inf:
@@ -185,19 +196,21 @@ class Recording:
             return self._whole(remembers_table=True)
 
     def _open(self, stored: _Stored, head: bytes) -> None:
-        self._stored, self._needs_head = stored, False
+        self._stored, self._head, self._needs_head = stored, head, False
         self._header = Pieces(stored.size_bytes, stored.download, io.BytesIO())
         if head:
             self._header.add(0, head)
 
-    def _stated_info(self) -> tuple[float, int] | None:
-        """None unless a few ranges tell it."""
+    def _open_file(self, head_bytes: int) -> None:
         if self._needs_head:
             with suppress(remote.NoRangesError):
-                head, (size_bytes, version) = remote.read(self._url, (0, MIN_REQUEST_BYTES))
+                head, (size_bytes, version) = remote.read(self._url, (0, head_bytes))
                 if version and not head.startswith(_GZIP_MAGIC):  # That is a Content-Encoding.
                     self._open(_Stored(self._url, version, 0, size_bytes), head)
             self._needs_head = False
+
+    def _stated_info(self) -> tuple[float, int] | None:
+        """None unless a few ranges tell it."""
         decoders.configure()
         for _ in range(_MAX_ROUNDS):
             if self._info or (header := self._header) is None:
@@ -272,7 +285,7 @@ class Recording:
     def _whole_block(self) -> Block:
         if (stored := self._stored) is None:
             return self._blocks.find(self._url, partial(remote.download, self._url))
-        return self._blocks.find(stored, partial(stored.download, 0, stored.size_bytes))
+        return self._blocks.find(stored, partial(stored.download_after, self._head))
 
     @property
     def _memo(self) -> Memo:

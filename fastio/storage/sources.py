@@ -192,12 +192,17 @@ class _Reader:
         return request
 
     def _outside_windows(self, parts: Sequence[Part]) -> list[tuple[Part, Share | None]]:
-        """Starts on the blocks of the others. These come with a block if they have neighbours."""
+        """Starts on the blocks of the others. These come with a block if they have neighbours.
+
+        A window's excerpts are among these too: each takes several requests, and so a thread.
+        """
         shares = [self.windows.share_of(part) for part in parts]
         self.windows.start(filter(None, shares))
         rest = [part for part, share in zip(parts, shares, strict=True) if share is None]
         together = self.windows.neighbours(rest) if self._threads else {}
-        return [(part, share_in(together, part)) for part in rest]
+        pairs = zip(parts, shares, strict=True)
+        excerpts = [(part, share) for part, share in pairs if share and share.is_excerpt]
+        return [*excerpts, *((part, share_in(together, part)) for part in rest)]
 
     def _read_ahead(self, part: Part, share: Share | None) -> Part | None:
         """None leaves the part until it is asked for."""

@@ -13,7 +13,7 @@ from fastio._util.threads import DaemonExecutor
 from fastio.audio.part import Part
 from fastio.errors import StorageError
 from fastio.storage.blocks import Block, Blocks
-from fastio.storage.fetched import Deferred, Source
+from fastio.storage.fetched import Deferred
 from fastio.storage.recordings import (
     Excerpt,
     Recordings,
@@ -119,16 +119,24 @@ class Windows:
     ) -> Shares:
         """The rows keep their order, so that blocks are fetched in the order of their first use."""
         order: list[Hashable] = []
-        spans: dict[Deferred, set[Span | None]] = defaultdict(set)
+        rows_of_path: dict[str, list[Deferred]] = defaultdict(list)
+        spans: dict[Deferred, set[Span]] = defaultdict(set)
         for part in parts:
             if isinstance(source := part.source, Deferred):
-                order += source[:2], (source[:2], part[1:3])
-                spans[source].add(span_of(part))
-        found, excerpted = self._excerpt_shares(spans, is_lazy)
-        rows_of_path: dict[str, list[Deferred]] = defaultdict(list)
-        for source in spans:
-            if source not in excerpted:
+                order.append(source[:2])
+                if span := span_of(part):
+                    order.append((source[:2], span))
+                    spans[source].add(span)
+                else:
+                    rows_of_path[source.path].append(source)
+        wholes = set(chain.from_iterable(rows_of_path.values())) if spans else set()
+        excerpted: dict[Deferred, list[Span]] = {}
+        for source, own in spans.items():
+            if source in wholes or not (is_remote_recording(source) and needs_ranges(source, own)):
                 rows_of_path[source.path].append(source)
+            elif len(own) > 1 or source.size_bytes >= 0:  # Single files are fetched as they come.
+                excerpted[source] = sorted(own)
+        found = self._excerpt_shares(excerpted, is_lazy) if excerpted else {}
         is_sparse = packed and _is_sparse(chain.from_iterable(rows_of_path.values()))
         for path, rows in rows_of_path.items():
             shard = rows[0].fetcher
@@ -148,10 +156,8 @@ class Windows:
             found |= {(path, start): share_of_extent[extent] for start, extent in extents.items()}
         return {row: found[row] for row in order if row in found}
 
-    def _excerpt_shares(
-        self, spans: dict[Deferred, set[Span | None]], is_lazy: bool
-    ) -> tuple[Shares, set[Source]]:
-        """A block for each long recording, with only its spans; and those recordings.
+    def _excerpt_shares(self, spans: dict[Deferred, list[Span]], is_lazy: bool) -> Shares:
+        """A block for each long recording, with only its spans.
 
         Other ranks take most of a lazy window's rows, so there each block has only a short run.
         """
@@ -170,15 +176,11 @@ class Windows:
             return excerpt
 
         found: Shares = {}
-        excerpted: set[Source] = set()
-        for source, wanted in spans.items():
-            own = [] if None in wanted else sorted(filter(None, wanted))
-            if own and is_remote_recording(source) and needs_ranges(source, own):
-                for run in _runs_of_spans(own) if is_lazy else [own]:
-                    share = Share(Block(partial(write, source, run)), _EXCERPT)
-                    found |= {(source[:2], span): share for span in run}
-                excerpted.add(source)
-        return found, excerpted
+        for source, own in spans.items():
+            for run in _runs_of_spans(own) if is_lazy else [own]:
+                share = Share(Block(partial(write, source, run)), _EXCERPT)
+                found |= {(source[:2], span): share for span in run}
+        return found
 
     def _sparse_shares(self, shard: Shard, rows: list[Deferred]) -> Shares:
         """Blocks of only these rows. Whole extents would take many windows' room on the disk."""

@@ -19,7 +19,7 @@ KINDS = {  # The container, the encoder, the rate, and the options of each.
         "libopus",
         48000,
         {"reserve_index_space": "12000", "cluster_time_limit": "9990"},
-        {"compression_level": "0"},
+        {"compression_level": "0", "vbr": "off"},
     ),
     "opus": ("ogg", "libopus", 48000, {}, {"compression_level": "0"}),
     "ogg": ("ogg", "vorbis", 44100, {}, {"strict": "-2"}),
@@ -75,11 +75,11 @@ def recording(kind, seconds=120.3):
 
 
 def transcript(seconds):
-    """A cue of five words every 5 s."""
+    """A cue of five words every 4.7 s."""
     words = [
         {"t": 800 * number, "w": word} for number, word in enumerate(["a", "b", "c", "d", "e"])
     ]
-    starts = range(0, int(seconds - 4) * 1000, 5000)
+    starts = range(0, int(seconds - 4) * 1000, 4700)
     return [{"start": start, "text": "a b c d e", "words": words} for start in starts]
 
 

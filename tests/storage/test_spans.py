@@ -211,3 +211,25 @@ def test_a_window_of_files_that_are_larger_than_planned_stays_within_its_room(
     for part in parts:
         assert_same(sources.fetch([part])[0], content)
     assert 0 < spilled_bytes() < 0.75 * len(content)
+
+
+@pytest.mark.parametrize("kind", ["wav", "mp3", "opus"])
+def test_trimmed_short_files_take_one_request_each_side_by_side(server, kind):
+    content = recording(kind, 3.0)
+    parts = [Part(serve(server, content, name=str(number)), 0.5, 2.0) for number in range(4)]
+    (sources := Sources(4)).expect(0, lambda: parts, start=False)
+    assert not any(map(sources._reader.windows.share_of, parts))
+    for part in sources.fetch(parts):
+        assert_same(part, content)
+    assert server.downloads == len(parts)
+
+
+def test_trimmed_clips_of_a_tar_still_share_a_request(server):
+    content = recording("wav", 8.0)
+    whole = serve(server, content * 5, is_member=True)
+    starts = range(512, 5 * len(content), len(content))
+    parts = [Part(whole._replace(start_byte=n, size_bytes=len(content)), 2.0, 5.0) for n in starts]
+    (sources := Sources(4)).expect(0, lambda: parts, start=True)
+    for part in sources.fetch(parts):
+        assert_same(part, content)
+    assert server.downloads == 1
