@@ -13,6 +13,8 @@ namespace {
 constexpr double kZeroCrossings = 6, kRolloff = 0.99;
 // A table shorter than this is repeated, so that each call of the kernel has enough to do.
 constexpr int kFewestTableResults = 128;
+// The inputs and results of one call of the kernel, which stay in the L1 cache.
+constexpr int64_t kPieceFloats = 6000;
 
 int64_t rounded_up(int64_t value, int64_t multiple) {
   return (value + multiple - 1) / multiple * multiple;
@@ -121,17 +123,22 @@ void SincResampler::run(ClipSpan in, SampleSpan wanted, float* out) const {
   const ResampleKernel& kernel = resample_kernel();
   const SumTaps sum_taps = out_period_ == 1 ? kernel.sum_equal_taps : kernel.sum_taps;
   const int64_t size = first_inputs_.size(), end = wanted.first + wanted.count;
+  const int64_t most_repeats = std::max<int64_t>(1, kPieceFloats / (size + table_inputs_));
   thread_local Scratch scratch;
   for (int64_t done = wanted.first / kSincGroup * kSincGroup; done < end;) {
     const int64_t row = done % size;
-    const SampleSpan piece = {done, std::min(size - row, rounded_up(end - done, kSincGroup))};
+    const int64_t count = std::min(size - row, rounded_up(end - done, kSincGroup));
+    const int64_t repeats = row ? 1 : std::clamp<int64_t>((end - done) / size, 1, most_repeats);
+    const SampleSpan piece = {done, count * repeats};
     const SampleSpan needed = input_of(piece);
     auto* const spare =
         static_cast<float*>(scratch.reserve((piece.count + needed.count) * sizeof(float)));
     const float* const input = with_silence_around(
         in.samples, in.span.count, needed.first - in.span.first, needed.count, spare + piece.count);
     write_within(piece, wanted, out, spare, [&](float* results) {
-      sum_taps(input, &first_inputs_[row], &weights_[row * taps_], taps_, piece.count, results);
+      const float* const weights = &weights_[row * taps_];
+      sum_taps({&first_inputs_[row], weights, taps_, count, repeats, table_inputs_}, input,
+               results);
     });
     done += piece.count;
   }

@@ -42,10 +42,15 @@ struct ResamplePlan {
 
 constexpr int kSincGroup = 8;
 
-// Result i weighs `taps` samples from in + first_inputs[i] - first_inputs[0] on by row i of
-// `weights`. `taps` and `count` are multiples of kSincGroup.
-using SumTaps = void (*)(const float* in, const int64_t* first_inputs, const float* weights,
-                         int64_t taps, int64_t count, float* out);
+// Result i is the sum of `taps` weights times the inputs from first_inputs[i] - first_inputs[0] on.
+// `taps` and `count` are multiples of kSincGroup.
+struct TapRun {
+  const int64_t* first_inputs;
+  const float* weights;
+  int64_t taps, count;
+  int64_t repeats, in_step;  // Each repeat gives `count` more results, from inputs `in_step` later.
+};
+using SumTaps = void (*)(const TapRun&, const float* in, float* out);
 
 struct ResampleKernel {
   int blocks;  // converted by one call

@@ -53,40 +53,43 @@ FASTIO_INLINE void store_quad_sum(Vec v, float* at) {
   __builtin_memcpy(at, &sum, sizeof sum);
 }
 
-// With kTaps of 0, there are `any_taps`. One row of weights can stay in registers.
+// With kTaps of 0, there are `run.taps`. Four results' weights stay in registers for all repeats.
 template <int kTaps, bool kHasOneRow>
-void sum_so_many_taps(const float* in, const int64_t* first_inputs, const float* weights,
-                      int64_t any_taps, int64_t count, float* __restrict out) {
-  const int64_t taps = kTaps ? kTaps : any_taps, origin = first_inputs[0];
-  const int64_t row = kHasOneRow ? 0 : taps;
+void sum_so_many_taps(const TapRun& run, const float* in, float* __restrict out) {
+  const int64_t taps = kTaps ? kTaps : run.taps, row = kHasOneRow ? 0 : taps;
+  const int64_t count = run.count, repeats = run.repeats, in_step = run.in_step;
+  const int64_t* const first_inputs = run.first_inputs;
+  const float* weights = run.weights;
   for (int64_t first = 0; first < count; first += 4, weights += 4 * row) {
     const float* inputs[4];
-    Vec sums[4];
     FASTIO_UNROLL
-    for (int i = 0; i < 4; ++i) {
-      inputs[i] = in + (first_inputs[first + i] - origin);
-      sums[i] = load(inputs[i]) * load(weights + i * row);
-    }
-    for (int64_t tap = kLanes; tap < taps; tap += kLanes) {
+    for (int i = 0; i < 4; ++i) inputs[i] = in + (first_inputs[first + i] - first_inputs[0]);
+    for (int64_t repeat = 0, at = 0; repeat < repeats; ++repeat, at += in_step) {
+      Vec sums[4];
       FASTIO_UNROLL
-      for (int i = 0; i < 4; ++i) sums[i] += load(inputs[i] + tap) * load(weights + i * row + tap);
+      for (int i = 0; i < 4; ++i) sums[i] = load(inputs[i] + at) * load(weights + i * row);
+      for (int64_t tap = kLanes; tap < taps; tap += kLanes) {
+        FASTIO_UNROLL
+        for (int i = 0; i < 4; ++i) {
+          sums[i] += load(inputs[i] + at + tap) * load(weights + i * row + tap);
+        }
+      }
+      const Vec pairs01 = interleave_low(sums[0], sums[1]) + interleave_high(sums[0], sums[1]);
+      const Vec pairs23 = interleave_low(sums[2], sums[3]) + interleave_high(sums[2], sums[3]);
+      const Vec quads = join_low(pairs01, pairs23) + join_high(pairs01, pairs23);
+      store_quad_sum(quads, out + repeat * count + first);
     }
-    const Vec pairs01 = interleave_low(sums[0], sums[1]) + interleave_high(sums[0], sums[1]);
-    const Vec pairs23 = interleave_low(sums[2], sums[3]) + interleave_high(sums[2], sums[3]);
-    const Vec quads = join_low(pairs01, pairs23) + join_high(pairs01, pairs23);
-    store_quad_sum(quads, out + first);
   }
 }
 
 template <bool kHasOneRow>
-void sum_taps(const float* in, const int64_t* first_inputs, const float* weights, int64_t taps,
-              int64_t count, float* out) {
+void sum_taps(const TapRun& run, const float* in, float* out) {
   // Unrolled for the usual rates: up to 48 kHz to 16 kHz.
   constexpr SumTaps kByTaps[] = {
       sum_so_many_taps<0, kHasOneRow>,  sum_so_many_taps<8, kHasOneRow>,
       sum_so_many_taps<16, kHasOneRow>, sum_so_many_taps<24, kHasOneRow>,
       sum_so_many_taps<32, kHasOneRow>, sum_so_many_taps<40, kHasOneRow>};
-  kByTaps[taps <= 40 ? taps / 8 : 0](in, first_inputs, weights, taps, count, out);
+  kByTaps[run.taps <= 40 ? run.taps / 8 : 0](run, in, out);
 }
 
 constexpr ResampleKernel kThisLevel{2 * kLanes, convert_blocks, sum_taps<false>, sum_taps<true>};
