@@ -7,6 +7,7 @@ import numpy as np
 from fastio.batching.buckets import fit_buckets
 from fastio.batching.budget import Budget, even_batches, full_batches
 from fastio.batching.ordering import Floats, Ints, longest_first, permutation, permutation_within
+from fastio.batching.packs import trial_count, with_spares
 from fastio.batching.settings import Settings
 from fastio.batching.sharding import Batches
 
@@ -80,18 +81,20 @@ class Permuted:
 
     def __init__(self, lengths: Floats, budget: Budget, *, may_reorder: bool) -> None:
         self._lengths, self._budget, self._may_reorder = lengths, budget, may_reorder
-        trials = range(1 if budget.fixed_size else _TRIAL_PERMUTATIONS)
-        self.batch_count = max(len(self._packed("trial", trial).sizes) for trial in trials)
+        row_count, trials = lengths.shape[1], 1 if budget.fixed_size else _TRIAL_PERMUTATIONS
+        trials = trial_count(row_count) if budget.packs else trials
+        count = max(len(self._grouped("trial", trial).sizes) for trial in range(trials))
+        self.batch_count = min(with_spares(count), row_count) if budget.packs else count
 
     def batches(self, seed: int, epoch: int) -> Batches:
         for attempt in range(_MAX_ATTEMPTS):
-            packed = self._packed("rows", seed, epoch, attempt)
-            if len(packed.sizes) <= self.batch_count:
+            grouped = self._grouped("rows", seed, epoch, attempt)
+            if len(grouped.sizes) <= self.batch_count:
                 break
         else:
-            packed = self._packed("trial", 0)
-        return packed.split(self.batch_count, among_last=self.batch_count - len(packed.sizes))
+            grouped = self._grouped("trial", 0)
+        return grouped.split(self.batch_count, among_last=self.batch_count - len(grouped.sizes))
 
-    def _packed(self, *stream: int | str) -> Batches:
+    def _grouped(self, *stream: int | str) -> Batches:
         rows = permutation(self._lengths.shape[1], *stream)
         return Batches(*self._budget.group(self._lengths, rows, may_reorder=self._may_reorder))

@@ -16,6 +16,7 @@ import numpy as np
 from fastio.batching.blocks import Placement, Reordered, RowFacts, total
 from fastio.batching.budget import Budget
 from fastio.batching.ordering import Floats, Ints, permutation, random_bits
+from fastio.batching.packs import trial_count, with_spares
 from fastio.batching.settings import Settings
 from fastio.batching.sharding import Batches
 from fastio.batching.window_planner import WindowPlanner
@@ -24,10 +25,6 @@ from fastio.batching.windows import ROW_MASK, Layout, Line
 Stream = tuple[int, int]
 """A seed and an epoch."""
 
-_TRIALS = 3
-_MAX_ROWS_FOR_TRIALS = 1 << 20
-"""More rows get one trial. Their epochs differ by less than the spare packs."""
-_PACKS_PER_SPARE = 400
 _MAX_ATTEMPTS = 20
 _ATTEMPTS_WITHOUT_SHARING = 3
 _STEP_ROWS = 1 << 18
@@ -146,13 +143,11 @@ class PackWindowPlanner(WindowPlanner):
     def _trial(self, world_size: int) -> Ints:
         """The packs of the first trial's windows. Every epoch has as many in all."""
         if (counts := self._trial_counts.get(world_size)) is None:
-            is_small = self.settings.shuffle and self.row_count <= _MAX_ROWS_FOR_TRIALS
-            lines = [
-                _PackedLine(self, world_size, (0, n)) for n in range(_TRIALS if is_small else 1)
-            ]
+            trials = trial_count(self.row_count) if self.settings.shuffle else 1
+            lines = [_PackedLine(self, world_size, (0, n)) for n in range(trials)]
             fewest, rows = [line.fewest_packs() for line in lines], lines[0].row_counts
             steps = max(int(each.reshape(world_size, -1).sum(axis=1).max()) for each in fewest)
-            steps += steps // _PACKS_PER_SPARE * self.settings.shuffle
+            steps = with_spares(steps) if self.settings.shuffle else steps
             wanted = min(steps * world_size, int(rows.sum()))
             if (counts := _evened(fewest[0], rows, wanted, world_size)) is None:
                 counts = _evened(fewest[0], rows, wanted, 1)

@@ -10,8 +10,20 @@ from fastio import _core
 from fastio.batching.budget import Budget
 from fastio.batching.ordering import Floats, Ints
 
-_LOOKAHEAD_ROWS = 256
+_LOOKAHEAD_ROWS = 64
 _ROOM_BITS = 40
+_MAX_ROWS_FOR_TRIALS = 1 << 20
+_PACKS_PER_SPARE = 400
+
+
+def trial_count(row_count: int) -> int:
+    """How many orders to pack for an epoch's length. Long ones differ by less than the spares."""
+    return 3 if row_count <= _MAX_ROWS_FOR_TRIALS else 1
+
+
+def with_spares(pack_count: int) -> int:
+    """A length that nearly every order fits, from that of the trials."""
+    return pack_count + pack_count // _PACKS_PER_SPARE
 
 
 @dataclass(frozen=True, kw_only=True)

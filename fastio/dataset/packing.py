@@ -45,7 +45,11 @@ class Packing:
             values = _core.join_rows(batch[key].numpy(), own, sum(own) + filler * (own == counts))
             if filler:
                 values[..., sum(own) :] = (self.pad_values or {}).get(key, 0)
-            packed[key] = torch.from_numpy(values)
+            is_index = key in (first, "position_ids")
+            packed[key] = torch.from_numpy(
+                values.astype(np.int64, copy=False) if is_index else values
+            )
+        labels = packed["labels" if "labels" in lengths else first].numpy().astype(np.int64)
         if "attention_mask" in lengths:
             # Given a mask, a model attends across the rows' bounds.
             _refuse_padded_rows(packed.pop("attention_mask").numpy()[..., : sum(counts)])
@@ -54,7 +58,6 @@ class Packing:
         sizes = [count for count in (*counts, filler) if count]
         bounds = [0, *accumulate(sizes)]
         if "labels" in lengths or "labels" not in packed:
-            labels = packed.get("labels", packed[first]).numpy().astype(np.int64)
             labels[..., bounds[:-1]] = labels[..., sum(counts) :] = IGNORED_LABEL
             packed["labels"] = torch.from_numpy(labels)
         if "position_ids" not in lengths:
@@ -88,7 +91,7 @@ class Packing:
 
 def _label_arrays(batch: Mapping[str, Any]) -> list[str]:
     """Labels may be a column of the corpus, rather than the tokenizer's."""
-    return ["labels"] if "labels_lens" in batch else []
+    return ["labels"] if "labels_lens" in batch and _holds_integers(batch["labels"]) else []
 
 
 def _holds_integers(values: Any) -> bool:

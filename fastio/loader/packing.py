@@ -28,10 +28,9 @@ def packing_of(
                 "a budget that is a multiple of it"
             )
     declared = speech and speech.sources[0].declared
-    if declared and declared.tokens:
-        return Packing(
-            ("tokens",), multiple, {"tokens": declared.tokens.pad_id, **(pad_values or {})}
-        )
+    if declared and (tokens := declared.tokens):
+        own = {array.name: value for array, value in tokens.arrays} or {"tokens": tokens.pad_id}
+        return Packing(tuple(own), multiple, {**own, **(pad_values or {})})
     if speech and is_fastios and not speech.makes_own_items:
         raise SettingError("pack=True packs tokens, so the dataset needs a tokenizer")
     return Packing((), multiple, dict(pad_values or {}))

@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch.utils.data import ConcatDataset, Subset
 
@@ -25,11 +24,13 @@ from fastio.errors import CacheError, SettingError
 from fastio.pipeline import Batch
 from fastio.pipeline.outputs import REFERENCE, ShapeOptions
 from fastio.precomputing.clip_items import ClipItems
+from fastio.precomputing.cropping import Cropper
 from fastio.precomputing.item_parts import base_key, joined, only
 from fastio.precomputing.request import CacheRequest, Rows
 from fastio.precomputing.whole_items import cache_items, item_settings, speech_digest
 
 _COLUMNS = ("index", "ids", "text", "tokens", "speaker", "language")
+_SAMPLED_ROWS = 64
 
 
 class CachedSpeechDataset(SpeechDataset):
@@ -57,6 +58,16 @@ class CachedSpeechDataset(SpeechDataset):
         """What its items were made by, for a further `cached` of them."""
         self._items = items
         self._is_stored = np.isin(np.arange(len(part)), rows)
+        self._cropper: Cropper | None = None
+        if (outputs := source.declared.reference) and outputs.segment and len(rows):
+            self._crop_seconds = outputs.segment.samples / outputs.rates[0]
+            seconds = self.corpus.durations
+            if seconds[rows].max() > self._crop_seconds:
+                sample = rows[:: -(-len(rows) // _SAMPLED_ROWS)].tolist()
+                arrays = list(map(self._lent_values, sample))
+                self._cropper = Cropper.fitting(
+                    arrays, seconds[sample].tolist(), self._crop_seconds
+                )
 
     def __getitem__(self, index: int) -> Any:
         if not (draw := current_draw.get()) or draw.builder.parts[draw.part] is not self:
@@ -83,16 +94,18 @@ class CachedSpeechDataset(SpeechDataset):
     def __repr__(self) -> str:
         return f"<SpeechDataset of {len(self)} cached rows>"
 
+    def _lent_values(self, row: int) -> Item:
+        """What the row brings as a reference: its stored arrays, and what a plain one would."""
+        own, item = self.clip_source.declared, self._items(row)
+        assert own.reference
+        skipped = {*_COLUMNS, *own.extras, *own.tracks}
+        skipped -= {*own.reference.padded_keys, *["text"] * own.reference.has_text}
+        return only(item, [key for key in item if base_key(key) not in skipped])
+
     def _reference(self, row: int, random_key: int) -> Item:
-        """The other row's arrays. A crop takes the same share of each one's frames."""
-        source, item = self.clip_source, self._items(row)
-        skipped = {*_COLUMNS, *source.declared.extras, *source.declared.tracks}
-        item = only(item, [key for key in item if base_key(key) not in skipped])
-        outputs = source.declared.reference
-        if outputs and outputs.segment:
-            share = outputs.segment.samples / outputs.rates[0] / self.corpus.durations[row]
-            place = Draws(crop_keys([random_key])[0]).uniform(0)
-            item = _cropped(item, share, place) if share < 1 else item
+        item = self._lent_values(row)
+        if self._cropper and (share := self._crop_seconds / self.corpus.durations[row]) < 1:
+            item = self._cropper(item, share, Draws(crop_keys([random_key])[0]).uniform(0))
         result = Item({REFERENCE + key: value for key, value in {**item, "index": row}.items()})
         result.paddings = {REFERENCE + key: each for key, each in item.paddings.items()}
         result.extents = {REFERENCE + key: each for key, each in item.extents.items()}
@@ -101,20 +114,6 @@ class CachedSpeechDataset(SpeechDataset):
 
 def _origin_of(part: SpeechDataset) -> list[Any] | None:
     return part.origin if isinstance(part, CachedSpeechDataset) else None
-
-
-def _cropped(item: Item, share: float, place: float) -> Item:
-    extents = {}
-    for key, padding in item.paddings.items():
-        whole, frames, axis = item[key], item[f"{key}_lens"], padding.axis
-        item[f"{key}_lens"] = count = min(max(int(share * frames), 1), frames)
-        item[key] = whole.narrow(axis, int(place * (frames - count + 1)), count)
-        if (width := whole.shape[axis]) > frames:  # A fixed length, which ends in silence.
-            silence = whole.narrow(axis, width - 1, 1).repeat_interleave(width - count, axis)
-            item[key] = torch.cat([item[key], silence], axis)
-        extents[key] = item[key].shape[axis]
-    item.extents = extents
-    return item
 
 
 class _ItemsAt:
@@ -129,6 +128,11 @@ class _ItemsAt:
 
 def cache_speech(speech: SpeechView, request: CacheRequest) -> tuple[Any, Use]:
     """The result has the dataset's own `Subset`s and `ConcatDataset`s, around cached parts."""
+    if any(source.tokens and source.tokens.calls_user_code for source in speech.sources):
+        raise SettingError(
+            "this RowTokenizer runs anew for each reference, so its tokens cannot be stored; use "
+            "precompute(fn=), and give the tokenizer and reference to SpeechDataset(folder)"
+        )
     rows, places = _rows_of_parts(speech)
     parts: dict[int, CachedSpeechDataset] = {}
     if settings := _whole_item_settings(speech, request):

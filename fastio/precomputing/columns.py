@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from fastio.dataset import SpeechDataset
 from fastio.dataset.items import Item, SpeechItems
+from fastio.dataset.row_tokens import add_records
 from fastio.pipeline import Batch, Outputs
 
 _STEP_ROWS = 256
@@ -18,7 +19,11 @@ class Columns:
         self._source = replace(source, declared=outputs, cache=None, unreadable={})
 
     def batch(self, rows: list[int]) -> Batch:
-        return self._source.pipeline.run(self._source.clips(rows, [0] * len(rows)))
+        source = self._source
+        batch = source.pipeline.run(clips := source.clips(rows, [0] * len(rows)))
+        if (tokens := source.declared.tokens) and tokens.arrays:
+            add_records(batch, clips.tokens, source.declared)
+        return batch
 
     def item(self, row: int) -> Item:
         return SpeechItems(self.batch([row])).data[0]

@@ -30,8 +30,13 @@ from fastio.precomputing.replacing import refuse_other_corpus
 from fastio.precomputing.request import CacheRequest
 from fastio.precomputing.run import Run
 from fastio.precomputing.stored_outputs import describe_outputs
-from fastio.text import Tokenizer
+from fastio.text import RowTokenizer, Tokenizer
 from fastio.text.identity import identity_of
+
+_FOR_TRAINING = (
+    "a folder stores one array of tokens for each text; give a RowTokenizer, or a tokenizer that "
+    "returns labels, to the SpeechDataset that opens it"
+)
 
 
 def precompute(
@@ -98,7 +103,9 @@ def precompute(
         max_skipped_fraction=max_skipped_fraction,
         **options,
     )
-    describe_outputs(dataset.clip_source.declared)  # It refuses those that are never stored.
+    describe_outputs(declared := dataset.clip_source.declared)  # It refuses what is never stored.
+    if declared.tokens and declared.tokens.arrays:
+        raise SettingError(_FOR_TRAINING)
     cache = RowCache.open(dataset.corpus, storing) if request else cache_of(dataset)
     assert cache is not None
     cache.stores.require_written()
@@ -171,6 +178,8 @@ def _refuse_too_many(unusable: dict[int, str], row_count: int, max_fraction: flo
 
 
 def _check(source: Any, out: Any, jobs: Any, shard: Any, options: dict[str, Any]) -> None:
+    if isinstance(options.get("tokenizer"), RowTokenizer):
+        raise SettingError(_FOR_TRAINING)
     if "cache" in options:
         raise SettingError("precompute takes its folder as out, not as cache")
     if jobs is not None and not (isinstance(jobs, Integral) and int(jobs) >= 1):

@@ -6,7 +6,11 @@ import sys
 import tempfile
 from pathlib import Path
 
+import pytest
+import torch
+
 import fastio
+from fastio.errors import FastioWarning
 from tests.cache.helpers import contents_of, manifest_of
 
 # The dashboard's process starts even if it is not included, so its launch is taken out.
@@ -23,7 +27,7 @@ cluster = ray.init(
 try:
     address = cluster.address_info["gcs_address"]
     assert address.startswith("127.0.0.1:"), address
-    subprocess.run([sys.executable, "-m", "fastio", *sys.argv[2:], "--ray", address], check=True)
+    subprocess.run([sys.executable, *sys.argv[2:], "--ray", address], check=True)
 finally:
     ray.shutdown()
 """
@@ -51,9 +55,44 @@ def test_ray_gives_the_cache_of_one_process(records, tmp_path, folder):
     manifest = manifest_of(
         [*records[:9], {"path": "/no/such.wav", "text": ""}, *records[9:]], tmp_path
     )
-    arguments = ["precompute", manifest, "--features", "nemo", "--audio", "--out", folder]
+    arguments = [
+        "-m",
+        "fastio",
+        "precompute",
+        manifest,
+        "--features",
+        "nemo",
+        "--audio",
+        "--out",
+        folder,
+    ]
     done = run_on_ray(arguments, tmp_path)
     assert "24 rows computed" in done.stdout and "/no/such.wav" in done.stdout
     assert len(list(folder.glob("features-*/*.shard"))) == 3  # The size estimate's, and two tasks'.
     fastio.precompute(manifest, tmp_path / "whole", features="nemo", audio=True)
     assert contents_of(folder) == contents_of(tmp_path / "whole")
+
+
+ENCODING = """
+import os, sys
+import fastio
+
+driver = os.getpid()
+
+def encode(batch):
+    assert os.getpid() != driver
+    return {"codes": (100 * batch["audio"][:, :9]).long()}
+
+options = {"key": "codes", "drop": "audio", "sample_rate": 16000}
+print(fastio.precompute(*sys.argv[1:3], fn=encode, ray=sys.argv[-1], **options)["computed"], "rows")
+"""
+
+
+def test_ray_runs_a_function_in_its_tasks_alone(records, tmp_path, folder):
+    manifest = manifest_of([{"path": "/no/such.wav", "text": ""}, *records], tmp_path)
+    assert "24 rows" in run_on_ray(["-c", ENCODING, manifest, folder], tmp_path).stdout
+    with pytest.warns(FastioWarning, match="leaves out 1 of 25"):
+        stored = fastio.SpeechDataset(folder)
+    clips = fastio.SpeechDataset(fastio.Corpus.from_records(records), sample_rate=16000)
+    for item, clip in zip(stored, clips, strict=True):
+        assert torch.equal(item["codes"], (100 * clip["audio"][:9]).long())
