@@ -61,7 +61,11 @@ def choose_backend(
         raise SettingError(f"{asked[0]} needs the items of a SpeechDataset as it makes them")
     own_fn = finishing(None, pad_values, transform, is_batched=True, pads=True, packing=packing)
     # A trainer builds a Loader anew from another's attributes, its collate_fn among them.
-    if collate_fn not in (None, collate, own_fn):
+    is_fastios = collate_fn in (None, collate, own_fn)
+    # `hf.collator` gives a Finisher, which keeps a batch's shape.
+    if not (
+        is_fastios or (name == "native" and getattr(collate_fn, "collate_fn", None) is collate)
+    ):
         raise SettingError(f"{asked[0]} does not go with a collate_fn; use transform=")
     if name == "native":
         return None
