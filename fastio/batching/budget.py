@@ -20,6 +20,8 @@ class Budget:
     max_batch_tokens: float | None
     max_batch_cost: float | None
     packs: ClassVar[bool] = False
+    has_sums: ClassVar[bool] = False
+    """Whether it bounds a sum over rows, so that only `group` knows which rows fit together."""
 
     @property
     def fixed_size(self) -> int | None:

@@ -25,9 +25,9 @@ def choose_grouping(lengths: Floats, settings: Settings) -> Grouping:
     row_count = lengths.shape[1]
     if row_count == 0 or not (settings.bucket or settings.shuffle):
         return InOrder(lengths, settings.budget, np.arange(row_count))
-    if settings.budget.packs and not settings.shuffle:
+    if settings.budget.has_sums and not settings.shuffle:
         return InOrder(lengths, settings.budget, np.arange(row_count), may_reorder=True)
-    if settings.budget.packs or not settings.bucket:
+    if settings.budget.has_sums or not settings.bucket:
         return Permuted(lengths, settings.budget, may_reorder=settings.bucket)
     if not settings.shuffle and len(lengths) == 1:
         return tightest_grouping(lengths, settings.budget)

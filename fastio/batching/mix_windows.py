@@ -208,7 +208,7 @@ class Mixer:
         shuffled = permutation(len(order), "window", *stream)
         order, owners = order[shuffled], owners[shuffled]
         scale = total(lengths[0]) / (total(lengths[-1]) or 1)
-        levels = level_of(lengths[:, order], scale) * (bucket and not budget.packs)
+        levels = level_of(lengths[:, order], scale) * (bucket and not budget.has_sums)
         order = order[np.lexsort([-levels, owners])]
         stretches = np.split(order, np.cumsum(np.bincount(owners))[:-1])
         packed = [

@@ -35,6 +35,7 @@ class PackBudget(Budget):
 
     max_batch_tokens: float
     packs: ClassVar[bool] = True
+    has_sums: ClassVar[bool] = True
 
     def shares(self, first: Floats, second: Floats) -> Floats:
         by_tokens = np.minimum(second / self.max_batch_tokens, 1)

@@ -99,7 +99,7 @@ class BucketSampler:
         )
         if weights is not None:
             weights = checked_weights(weights, columns.shape[1], settings)
-        _warn_of_long_rows(columns, weights, budget)
+        warn_of_long_rows(columns, weights, budget)
         self.cursor = Cursor(WholePlanner(columns, weights, settings), seed, rank, world_size)
 
     @classmethod
@@ -229,7 +229,7 @@ def _on_sums(budget: Budget, column_count: int) -> Budget:
     return PackBudget(**limits) if limits["max_batch_tokens"] else budget
 
 
-def _warn_of_long_rows(lengths: Floats, weights: Floats | None, budget: Budget) -> None:
+def warn_of_long_rows(lengths: Floats, weights: Floats | None, budget: Budget) -> None:
     too_long = budget.exceeded_by(1, lengths[0], lengths[-1])
     rows = np.flatnonzero(too_long if weights is None else too_long & (weights > 0))
     if len(rows):

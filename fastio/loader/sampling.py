@@ -11,12 +11,14 @@ from numpy.typing import ArrayLike, NDArray
 from torch.utils.data import IterableDataset
 
 from fastio.batching import BucketSampler
+from fastio.batching.clip_budget import ClipBudget
 from fastio.batching.settings import checked_limit, checked_weights
 from fastio.dataset import SpeechDataset
 from fastio.dataset.speech_view import SpeechView
 from fastio.errors import SettingError
 from fastio.loader.agreement import SharedSeed
 from fastio.loader.balance import Balance, balanced_weights
+from fastio.loader.clip_lengths import ClipFacts, clip_planner, counting_clips
 from fastio.loader.mix.mix import MixDataset
 from fastio.loader.mix.sampling import mix_cursor
 from fastio.loader.windowed import SpeechFacts, needs_windows, window_planner
@@ -170,18 +172,19 @@ def _make_sampler(
         drop_last=drop_last,
         uneven=options.uneven,
     )
+    if speech and options.lengths is None:
+        settings = counting_clips(make(np.zeros((0, 2))).settings, speech)
     if speech and isinstance(dataset, MixDataset):
-        settings = make(np.zeros((0, 2))).settings
         return PlannedSampler.from_cursor(mix_cursor(speech, settings, options.steps, place))
     # Rows in order need no windows. Unsorted, a budget's batches could not be counted beforehand.
     may_have_windows = bucket or (shuffle and not options.has_budget)
     facts = None
     if speech and options.lengths is None and may_have_windows:
-        settings = make(np.zeros((0, 2))).settings
         weights: Any = balanced
         if options.weights is not None:
             weights = checked_weights(options.weights, len(dataset), settings)
-        facts = SpeechFacts(speech, measures, with_tokens, weights)
+        kind = ClipFacts if isinstance(settings.budget, ClipBudget) else SpeechFacts
+        facts = kind(speech, measures, with_tokens, weights)
         if needs_windows(facts):
             sampler = PlannedSampler.from_planner(window_planner(facts, settings), **place)
             sampler.speech_facts = facts
@@ -195,7 +198,12 @@ def _make_sampler(
             else np.ones(len(dataset))
         )
     given = balanced.take(np.arange(len(dataset))) if balanced else options.weights
-    sampler = make(lengths, weights=given, **place)
+    if speech and options.lengths is None and isinstance(settings.budget, ClipBudget):
+        sampler = PlannedSampler.from_planner(
+            clip_planner(speech, lengths, given, settings), **place
+        )
+    else:
+        sampler = make(lengths, weights=given, **place)
     sampler.speech_facts = facts
     if speech and measures:
         sampler.cursor.guessed_rows = _unmeasured_rows(speech)

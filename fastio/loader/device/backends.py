@@ -22,6 +22,7 @@ from fastio.dataset.speech_view import SpeechView
 from fastio.errors import SettingError
 from fastio.features import Features, dali
 from fastio.features.torch_batch import BatchFeatures, Counts, frame_counts, padded_width
+from fastio.pipeline.lists import shape_without_clips
 from fastio.pipeline.outputs import WAVEFORM, ShapeOptions
 
 BackendName = Literal["native", "torch", "dali"]
@@ -139,9 +140,10 @@ class Backend:
             key: frame_counts(each, lengths.numpy())[0] for key, each in self._features.items()
         }
         lens = {key: torch.from_numpy(each) for key, each in counts.items()}
+        random_keys = items.batch.clip_random_keys or items.random_keys
         frames, masks = [lens[key] for _, _, key in self._masks], []
-        for number, transform, key in self._masks:
-            draws = [Draws(random_key).branch(number) for random_key in items.random_keys]
+        for number, transform, key in self._masks if len(lengths) else ():
+            draws = [Draws(random_key).branch(number) for random_key in random_keys]
             masks.append(Masks.draw(transform, counts[key], self._features[key].bins, draws))
         lens |= dict.fromkeys(self._waveform_keys, lengths)
         batch = {f"{key}_lens": each for key, each in lens.items()} | batch
@@ -152,11 +154,14 @@ class Backend:
         waveforms, lengths, batch = decoded.waveforms, decoded.lengths, decoded.batch
         outputs = {}
         for key in self._features:
+            if not len(waveforms):
+                outputs[key] = waveforms.new_empty(shape_without_clips(self._features[key]))
+                continue
             computer = self._computer(key, waveforms.device)
             values = computer(waveforms, lengths, decoded.host_lengths)
             outputs[key] = _widened(values, self._features[key], waveforms.shape[1])
         for masks, frames, (_, transform, key) in zip(
-            decoded.masks, decoded.frames, self._masks, strict=True
+            decoded.masks, decoded.frames, self._masks, strict=False
         ):
             values = outputs[key] if self._features[key].time_major else outputs[key].mT
             masks.apply(values, frames, transform.fill)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fastio.batching.clip_budget import ClipBudget
 from fastio.batching.cursor import Cursor, Pass
 from fastio.batching.epoch import EpochPlan
 from fastio.batching.mix_planner import MixPlanner, Place, steps_done
@@ -52,9 +53,12 @@ class MixCursor(Cursor):
         self._absent_parts: dict[str, SavedPart] = {}
         budget = settings.budget
         with_tokens = bool(budget.max_batch_tokens or budget.max_batch_cost)
+        with_clips = isinstance(budget, ClipBudget)
         views = {each: replace(each.view, shape=speech.shape) for each in dataset.members}
         self._planned = [
-            PlannedPart(part, views[part.member], dataset.first_rows[part.member], with_tokens)
+            PlannedPart(
+                part, views[part.member], dataset.first_rows[part.member], with_tokens, with_clips
+            )
             for part in self._parts
         ]
         streams = [each.stream(in_blocks=each.part.needs_blocks) for each in self._planned]

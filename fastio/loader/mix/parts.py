@@ -15,6 +15,7 @@ from fastio.batching.mix_streams import Stream
 from fastio.batching.ordering import Floats, Ints
 from fastio.dataset.clip_source import ClipSource
 from fastio.dataset.speech_view import SpeechView
+from fastio.loader.clip_lengths import with_clip_columns
 from fastio.loader.mix.remembering import remembered, rows_key
 from fastio.loader.windowed import MAX_ROWS_AT_ONCE, SpeechFacts, storage_order
 
@@ -111,6 +112,7 @@ class PlannedPart:
     first_row: int
     """Its member's, in the whole mix."""
     with_tokens: bool
+    with_clips: bool
 
     @property
     def name(self) -> str:
@@ -131,11 +133,11 @@ class PlannedPart:
         return self.part.seconds(rows)
 
     def lengths(self, rows: Ints, reference_seconds: float) -> Floats:
-        return self.view.lengths_of(
-            self.part.member_rows(rows),
-            with_tokens=self.with_tokens,
-            reference_seconds=reference_seconds,
+        own = self.part.member_rows(rows)
+        lengths = self.view.lengths_of(
+            own, with_tokens=self.with_tokens, reference_seconds=reference_seconds
         )
+        return with_clip_columns(self.view, own, lengths) if self.with_clips else lengths
 
     def dataset_rows(self, rows: Ints) -> Ints:
         return self.first_row + self.part.member_rows(rows)
@@ -165,5 +167,8 @@ def _layout(facts: SpeechFacts) -> Ints:
 def _audio_seconds(source: ClipSource, rows: Ints) -> tuple[Floats]:
     seconds = source.corpus.durations_of(rows)
     if segment := source.declared.segment:
-        seconds = np.minimum(seconds, segment.samples / source.outputs.rates[0])
+        clips = np.maximum(source.clip_counts(rows), 1)
+        seconds = np.minimum(seconds, clips * segment.samples / source.outputs.rates[0])
+    if source.declared.lists_clips:
+        seconds = np.where(seconds == 0, source.typical_seconds, seconds)
     return (seconds,)
