@@ -14,6 +14,7 @@ from fastio.batching import BucketSampler
 from fastio.batching.clip_budget import ClipBudget
 from fastio.batching.settings import checked_limit, checked_weights
 from fastio.dataset import SpeechDataset
+from fastio.dataset.longest_items import item_lengths
 from fastio.dataset.speech_view import SpeechView
 from fastio.errors import SettingError
 from fastio.loader.agreement import SharedSeed
@@ -224,7 +225,7 @@ def _unmeasured_rows(speech: SpeechView) -> list[int]:
 
 def _given_lengths(dataset: Any, lengths: Lengths) -> Any:
     if callable(lengths):
-        return [lengths(dataset[index]) for index in range(len(dataset))]
+        return item_lengths(dataset, lengths)
     if np.shape(lengths)[:1] != (len(dataset),):
         raise SettingError(
             f"lengths has shape {list(np.shape(lengths))}, but the dataset has {len(dataset)} rows"

@@ -54,7 +54,9 @@ class MixCursor(Cursor):
         budget = settings.budget
         with_tokens = bool(budget.max_batch_tokens or budget.max_batch_cost)
         with_clips = isinstance(budget, ClipBudget)
-        views = {each: replace(each.view, shape=speech.shape) for each in dataset.members}
+        views = {
+            each: replace(each.view, shape=speech.shape, whole=speech) for each in dataset.members
+        }
         self._planned = [
             PlannedPart(
                 part, views[part.member], dataset.first_rows[part.member], with_tokens, with_clips
