@@ -76,9 +76,9 @@ def needs_windows(facts: SpeechFacts) -> bool:
 
 def window_planner(facts: SpeechFacts, settings: Settings) -> WindowPlanner:
     speech = facts.speech
-    kind = PackWindowPlanner if settings.budget.packs else WindowPlanner
+    kind = PackWindowPlanner if settings.budget.has_sums else WindowPlanner
     planner = kind(facts, settings, max_window_bytes(speech), storage_order(facts))
-    longest = planner.longest
+    longest = planner.longest[[0, -1] if facts.with_tokens else [0]]
     if settings.budget.exceeded_by(1, longest[:1], longest[-1:]).any():
         warnings.warn(
             f"rows of lengths up to {' and '.join(f'{length:g}' for length in longest)} may exceed "
