@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from fastio.batching.ranks import resolve_ranks
 from fastio.dataset.speech_view import SpeechView
 from fastio.diagnose.budget.batches import TrialBatches
 from fastio.diagnose.budget.fitting import NAMES
+from fastio.diagnose.budget.pack_search import PackSearch
 from fastio.diagnose.budget.protection import gradient_buckets, protecting
 from fastio.diagnose.budget.search import Search
 from fastio.diagnose.budget.trials import Runner, Trial, reset_peaks
@@ -90,7 +92,10 @@ def find_budget(
     _check_options(dataset, options, is_planned=bool(speech) or "lengths" in options)
     loader = Loader(dataset, **options)  # It refuses now what it would refuse in training.
     shape = ShapeOptions(**{name: vars(loader)[name] for name in vars(ShapeOptions())})
-    speech = speech and speech.for_loading(shape)
+    multiple = shape.pad_to_tokens
+    speech = speech and speech.for_loading(
+        replace(shape, pad_to_tokens=None) if loader.pack else shape
+    )
     lengths = _lengths(dataset, speech, options)
     length_name = "max_batch_length" if "lengths" in options else "max_batch_seconds"
     keywords = {name: length_name if name == "max_batch_length" else name for name in NAMES}
@@ -98,7 +103,11 @@ def find_budget(
 
     runner = Runner(step, TrialBatches(dataset, speech, options), lengths)
     shuffle = options.get("shuffle") is not False
-    search = Search(runner, lengths, given, shuffle=shuffle, headroom=headroom)
+    search: Search | PackSearch
+    if loader.pack:
+        search = PackSearch(runner, lengths, given, multiple=multiple or 1, headroom=headroom)
+    else:
+        search = Search(runner, lengths, given, shuffle=shuffle, headroom=headroom)
     protected = [protect] if hasattr(protect, "state_dict") else list(protect or ())
     with gpu.made_current(gpu.gpu_for(loader.device, pins=False)):
         with protecting(protected):
@@ -125,6 +134,10 @@ def _warn(message: str) -> None:
 def _check_options(dataset: Any, options: Mapping[str, Any], *, is_planned: bool) -> None:
     if samplers := options.keys() & {"sampler", "batch_sampler"}:
         raise SettingError(f"find_budget chooses the batches, so it takes no {samplers.pop()}")
+    if options.get("pack") and not is_planned:
+        raise SettingError(
+            "find_budget needs the rows' lengths in order to pack them; pass lengths"
+        )
     if is_planned and options.get("drop_last"):
         raise SettingError("drop_last=True cannot be honoured with a budget; remove it")
     if not (hasattr(dataset, "__len__") and len(dataset)):

@@ -13,7 +13,7 @@ from fastio.diagnose.budget.trials import Runner, Trial
 from fastio.errors import FastioError
 
 _BANDS = 4
-_PRECISION = 0.02
+PRECISION = 0.02
 _MAX_ROUNDS = 50
 
 
@@ -95,7 +95,7 @@ class Search:
     def _find_edge(self, rows: list[int], *, too_many: float = math.inf) -> None:
         """Tries batches of these rows until the most that fit is known."""
         most, enough = self._most_rows(rows), 0
-        while enough < most and too_many - enough > max(1, _PRECISION * enough):
+        while enough < most and too_many - enough > max(1, PRECISION * enough):
             if math.isinf(too_many):
                 count = min(max(2 * enough, 1), most)
             else:
