@@ -35,6 +35,10 @@ class OutputStores:
         for settings in request.stores_like(self._common):
             self._open(settings)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Ray's tasks get arrays that cannot be written to.
+        vars(self).update(state, _store_of_row=state["_store_of_row"].copy())
+
     def __bool__(self) -> bool:
         return bool(self._opened)
 
