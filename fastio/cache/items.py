@@ -1,8 +1,8 @@
 """Reads the payload of an item without torch. docs/cache-format.md specifies it."""
 
 import json
-import math
 import struct
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -19,9 +19,15 @@ def split_item(payload: bytearray) -> tuple[Any, memoryview]:
 
 def array_of_item(payload: bytearray, key: str) -> NDArray[Any]:
     """The tensor under this key. NumPy has no bfloat16, so that becomes float32, exactly."""
-    tree, arrays = split_item(payload)
-    _, dtype, shape, start = dict(tree[1])[key][:4]
+    end = TREE_SIZE.size + TREE_SIZE.unpack_from(payload)[0]
+    dtype, shape, start = _tensors(bytes(payload[TREE_SIZE.size : end]))[key]
     if dtype != "bfloat16":
-        return np.frombuffer(arrays, dtype, math.prod(shape), start).reshape(shape)
-    bits = np.frombuffer(arrays, "<u2", math.prod(shape), start).astype(np.uint32)
-    return (bits << 16).view(np.float32).reshape(shape)
+        return np.ndarray(shape, dtype, payload, end + start)
+    bits = np.ndarray(shape, "<u2", payload, end + start).astype(np.uint32)
+    bits <<= 16
+    return bits.view(np.float32)
+
+
+@lru_cache(maxsize=4096)  # Rows of one length have the same tree.
+def _tensors(tree: bytes) -> dict[str, list[Any]]:
+    return {key: node[1:4] for key, node in json.loads(tree)[1] if isinstance(node, list)}

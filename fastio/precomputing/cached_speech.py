@@ -12,6 +12,7 @@ from torch.utils.data import ConcatDataset, Subset
 from fastio.augment.draws import Draws
 from fastio.cache.layout import Settings
 from fastio.cache.uses import Use
+from fastio.corpus.table.clip_lists import refuse_clip_lists
 from fastio.dataset import SpeechDataset
 from fastio.dataset.build import checked_rows, current_draw
 from fastio.dataset.clip_source import ClipSource
@@ -133,6 +134,8 @@ def cache_speech(speech: SpeechView, request: CacheRequest) -> tuple[Any, Use]:
             "this RowTokenizer runs anew for each reference, so its tokens cannot be stored; use "
             "precompute(fn=), and give the tokenizer and reference to SpeechDataset(folder)"
         )
+    for part in speech.parts:
+        refuse_clip_lists(part.corpus.table, "cached")
     rows, places = _rows_of_parts(speech)
     parts: dict[int, CachedSpeechDataset] = {}
     if settings := _whole_item_settings(speech, request):

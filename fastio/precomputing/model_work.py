@@ -37,11 +37,6 @@ class ModelWork:
         self.dataset, self.stores = dataset, request.stores
         self._request, self._usable = request, usable
         source = dataset.clip_source
-        if source.declared.lists_clips:
-            raise SettingError(
-                "precompute(fn=) stores arrays for rows of one clip, but these rows list their "
-                "clips; precompute corpus.clips, which has a row for each"
-            )
         clips = clip_keys(replace(source, cache=cache))
         self._outputs = OutputStores(RowKeys(source, Columns(dataset), usable, clips), request)
         self._usual_store = 0

@@ -25,6 +25,7 @@ from fastio.dataset.row_cache import RowCache
 from fastio.errors import AudioError, CacheError, CorpusError, FastioError, SettingError
 from fastio.features.native import front_end_of
 from fastio.precomputing.filling import AudioWork, cache_of
+from fastio.precomputing.listing import Listing
 from fastio.precomputing.model_work import ModelWork, keeping_the_rest
 from fastio.precomputing.replacing import refuse_other_corpus
 from fastio.precomputing.request import CacheRequest
@@ -79,7 +80,7 @@ def precompute(
 
     Returns:
         For this shard: the counts `rows`, `computed` and `reused`; `skipped`, a list of causes;
-        `audio_seconds`, `size_bytes` and `seconds`.
+        `audio_seconds`, `size_bytes` and `seconds`. Where rows list clips, it counts the clips.
 
     Example:
         >>> precompute("cv/train.tsv", "cv-cache", features="nemo", tokenizer=Characters())
@@ -106,6 +107,16 @@ def precompute(
     describe_outputs(declared := dataset.clip_source.declared)  # It refuses what is never stored.
     if declared.tokens and declared.tokens.arrays:
         raise SettingError(_FOR_TRAINING)
+    describe_outputs(dataset.clip_source.declared)  # It refuses those that are never stored.
+    listing = None
+    if declared.lists_clips:
+        if request:
+            raise SettingError(
+                "precompute(fn=) stores arrays for rows of one clip, but these rows list their "
+                "clips; precompute corpus.clips, which has a row for each"
+            )
+        listing = Listing(dataset, *_self_contained(dataset))
+        dataset = listing.clips
     cache = RowCache.open(dataset.corpus, storing) if request else cache_of(dataset)
     assert cache is not None
     cache.stores.require_written()
@@ -142,7 +153,7 @@ def precompute(
 
     if not replace:  # Another run may have finished meanwhile.
         refuse_other_corpus(folder, dataset, keys)
-    _write_corpus(folder, header, dataset, corpus, keys, unusable, listed)
+    _write_corpus(folder, header, dataset, corpus, keys, unusable, listed, listing)
     skipped = run.skipped | {row: cause for row, cause in unusable.items() if first <= row < end}
     good = np.setdiff1d(run.rows, list(skipped))
     computed = int(np.isin(good, run.missing).sum())
@@ -245,14 +256,19 @@ def _write_corpus(
     keys: Keys,
     unusable: dict[int, str],
     listed: OutputList | None,
+    listing: Listing | None,
 ) -> None:
     keep = np.ones(len(corpus), bool)
     keep[list(unusable)] = False
-    described, arrays = pack_corpus(corpus.filter(keep) if unusable else corpus)
+    rows, keep = listing.kept(keep) if listing else (keep, keep)
+    described, arrays = pack_corpus(corpus if keep.all() else corpus.filter(keep))
     arrays["keys"] = keys[keep, :CHANGED]
     header = {**header, **described, "left_out": [unusable[row] for row in sorted(unusable)]}
+    if listing:
+        in_header, in_arrays = listing.written(rows, header["left_out"])
+        header, arrays, dataset = header | in_header, arrays | in_arrays, listing.dataset
     if tokens := dataset.clip_source.tokens:
-        arrays |= {"token_ids": tokens.ids, "token_spans": tokens.spans[keep]}
+        arrays |= {"token_ids": tokens.ids, "token_spans": tokens.spans[rows]}
         header |= {"pad_id": tokens.pad_id, "tokenizer": identity_of(dataset.tokenizer)}
     if listed:
         in_header, in_arrays = listed.written(keep)

@@ -24,6 +24,7 @@ from fastio.cache.options import absolute_folder
 from fastio.cache.outputs import OutputList
 from fastio.cache.stores import Stores
 from fastio.corpus.notices import warn
+from fastio.corpus.store import listed_rows
 from fastio.corpus.store.table_arrays import unpack_table
 from fastio.corpus.table.extras import Extra, Kind
 from fastio.corpus.table.strings import Strings
@@ -190,7 +191,11 @@ def open_table(source: str | os.PathLike[str]) -> Table:
     if lengths:  # Without any store of audio or features, the catalogue has them all.
         durations = np.where(np.isnan(durations), lengths[0] / catalogue.sample_rate, durations)
     numbers = {**table.numbers, "duration": durations}
-    return replace(table, numbers=numbers).take(np.flatnonzero(is_whole))
+    table = replace(table, numbers=numbers)
+    if listed_rows.KEY not in header:
+        return table.take(np.flatnonzero(is_whole))
+    table = listed_rows.unpack_rows(header, arrays, table.roots[0], without_stored_tokens(table))
+    return table.take(listed_rows.whole_rows(table, is_whole))
 
 
 def precomputed_rows(table: Table) -> tuple[Catalogue, NDArray[np.int64]] | None:

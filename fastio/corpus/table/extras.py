@@ -72,7 +72,7 @@ class Extra:
         return cls(Strings.of_bytes([data for _, data in pairs]), kinds)
 
     def value(self, row: int) -> Any:
-        kind = self.kinds[row]
+        kind = int(self.kinds[row])  # NumPy's own numbers are slow to compare with an enum.
         if kind == Kind.MISSING:
             return None
         if kind == Kind.STORED:
