@@ -36,6 +36,13 @@ def test_it_has_types_and_one_extension_but_no_native_sources():
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="only x86-64 has SIMD levels")
+def test_it_finds_the_simd_levels_that_linux_reports():
+    flags = set(Path("/proc/cpuinfo").read_text().split())
+    needs = {"baseline": "sse2", "avx2": "avx2", "avx512": "avx512vl"}
+    assert set(_core.supported_simd_levels()) == {name for name in needs if needs[name] in flags}
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="only x86-64 has SIMD levels")
 def test_only_private_functions_use_newer_instructions():
     """A static initialiser runs on every CPU, and so may a function that the linker can share."""
     command = ["objdump", "--disassemble", "--no-show-raw-insn", _core.__file__]
