@@ -53,8 +53,9 @@ def stack_column(
     if not -dimensions <= time_axis < dimensions:
         raise SettingError(f"{name!r} has {dimensions} axes, so none is number {time_axis}")
     axis, shape = time_axis % dimensions, list(arrays[0].shape)
+    others = (*shape[:axis], *shape[axis + 1 :])
     for path, array in zip(paths, arrays, strict=True):
-        if array.ndim != dimensions or any(np.delete(array.shape, axis) != np.delete(shape, axis)):
+        if array.ndim != dimensions or array.shape[:axis] + array.shape[axis + 1 :] != others:
             raise FastioError(
                 f"{path}: its {name!r} has shape {list(array.shape)} beside {shape}, but only "
                 f"axis {axis} may vary; name the time axis with extra={{{name!r}: AXIS}}"
