@@ -92,7 +92,7 @@ def _chats(chunk: Chunk) -> tuple[str, list[Any]]:
 def _parsed(chunk: Chunk, name: str) -> list[Any]:
     """A column's cells. Parquet often holds a list as JSON text, and pandas as an array."""
     cells, has_changed = list(as_list(chunk.columns[name])), False
-    for row, cell in enumerate(cells):
+    for row, cell in enumerate(() if set(map(type, cells)) <= {list, type(None)} else cells):
         if isinstance(cell, str) and cell.startswith(_LIST_STARTS):
             try:
                 cells[row], has_changed = json.loads(cell), True
@@ -123,9 +123,10 @@ def _named_clips(
     chunk: Chunk, roles: dict[str, str], options: Options, chat_column: str, chats: list[Any]
 ) -> list[list[Clip]] | None:
     own, is_chosen = roles.get("path"), "path" in options.columns
+    if "shard" in roles or not chunk.spans_may_be_origins:  # The reader knows its format's audio.
+        return None
     is_single = own is not None and _has_one_path_each(chunk, own)
-    is_settled = is_chosen or "shard" in roles or not chunk.spans_may_be_origins
-    if is_settled and (is_single or own is None):
+    if is_chosen and (is_single or own is None):
         return None
     spoken = [list(conversations.audio_entries(chat)) for chat in chats]
     names = [own] if own and is_chosen else _list_columns(chunk, own, is_single, any(spoken))
@@ -226,6 +227,8 @@ def _refuse_channel_files(chunk: Chunk, cells: list[Any]) -> None:
 
 
 def _clip(chunk: Chunk, name: str, row: int, entry: Any) -> Clip:
+    if type(entry) is str and ":" not in entry and entry.strip():
+        return {PATH: entry}
     path, clip = entry, {}
     if isinstance(entry, Mapping):
         path_key, others = _keys_of_clip(tuple(entry))

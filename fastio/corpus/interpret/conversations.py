@@ -9,6 +9,8 @@ COLUMNS = ("messages", "conversations", "conversation")
 _ROLES = {"gpt": "assistant", "model": "assistant", "human": "user", "developer": "system"}
 _AUDIO_KINDS = ("audio", "audio_url", "input_audio", "speech", "sound")
 _AUDIO_KEYS = (*_AUDIO_KINDS, "audios", "audio_path", "audio_filepath", "wav")
+_OBJECTS = (dict, Mapping)  # The first is much the quicker to check.
+_PLAIN_MESSAGE = {"role", "content"}
 _CONTENT_KEYS = ("content", "value")
 # ms-swift and Qwen-Audio write the first form, and FunASR the second.
 _INLINE = re.compile(r"<audio>\s*([^<>\s][^<>]*)</audio>|<\|startofspeech\|>!([^<>]+)<\|end")
@@ -17,7 +19,7 @@ _PLACE = re.compile(rf"{_INLINE.pattern}(?:ofspeech\|>)?|<audio>(?:\s*</audio>)?
 
 def is_chat(cell: Any) -> bool:
     first = cell[0] if isinstance(cell, list | tuple) and cell else None
-    return isinstance(first, Mapping) and ("role" in first or "from" in first)
+    return isinstance(first, _OBJECTS) and ("role" in first or "from" in first)
 
 
 def audio_entries(entries: Sequence[Any]) -> Iterator[Any]:
@@ -29,15 +31,15 @@ def audio_entries(entries: Sequence[Any]) -> Iterator[Any]:
         if isinstance(entry, str):
             if "<" in entry:
                 yield from ("".join(paths) for paths in _INLINE.findall(entry))
-        elif isinstance(entry, Mapping):
+        elif isinstance(entry, _OBJECTS):
             is_audio = _kind(entry) in _AUDIO_KINDS
             keys = (*_AUDIO_KEYS, "path", "url", *_CONTENT_KEYS) if is_audio else _AUDIO_KEYS
-            for key in filter(entry.__contains__, keys):
+            for key in () if entry.keys() == _PLAIN_MESSAGE else filter(entry.__contains__, keys):
                 if _is_given(audio := entry[key]):
                     if isinstance(audio, list | tuple):
                         yield from audio
                     else:  # Its offset and duration may lie beside it.
-                        yield audio if isinstance(audio, Mapping) else {**entry, "<path>": audio}
+                        yield audio if isinstance(audio, _OBJECTS) else {**entry, "<path>": audio}
                     break
             if not is_audio:
                 yield from audio_entries(_parts(entry))
@@ -46,7 +48,7 @@ def audio_entries(entries: Sequence[Any]) -> Iterator[Any]:
 def last_answer(messages: Sequence[Any]) -> str | None:
     """The words of the last message in which the assistant writes any."""
     for message in reversed(messages):
-        is_answer = isinstance(message, Mapping) and role_of(message) == "assistant"
+        is_answer = isinstance(message, _OBJECTS) and role_of(message) == "assistant"
         if is_answer and (texts := list(_texts([message]))):
             return "".join(texts)
     return None
@@ -62,9 +64,9 @@ def pieces_of(entry: Any) -> Iterator[str | None]:
     if isinstance(entry, str):
         for number, text in enumerate(_PLACE.split(entry)[:: _PLACE.groups + 1]):
             yield from [None] * (number > 0) + [text] * bool(text)
-    elif isinstance(entry, Mapping) and _kind(entry) in _AUDIO_KINDS:
+    elif isinstance(entry, _OBJECTS) and _kind(entry) in _AUDIO_KINDS:
         yield from [None] * max(len(list(audio_entries([entry]))), 1)
-    elif isinstance(entry, Mapping) and _kind(entry) in (None, "text"):
+    elif isinstance(entry, _OBJECTS) and _kind(entry) in (None, "text"):
         pieces = [piece for part in _parts(entry) for piece in pieces_of(part)]
         if None not in pieces:  # Audio that is named beside the text comes before it.
             pieces[:0] = [None for _ in audio_entries([entry])]
@@ -77,7 +79,7 @@ def _texts(entries: Sequence[Any]) -> Iterator[str]:
     for entry in entries:
         if isinstance(entry, str):
             yield entry
-        elif isinstance(entry, Mapping) and _kind(entry) in (None, "text"):
+        elif isinstance(entry, _OBJECTS) and _kind(entry) in (None, "text"):
             yield from _texts(_parts(entry))
 
 
@@ -94,6 +96,6 @@ def _parts(entry: Mapping[str, Any]) -> Sequence[Any]:
 
 def _is_given(audio: Any) -> bool:
     """Arrow gives every part every key, with nulls where it had none."""
-    if isinstance(audio, Mapping):
+    if isinstance(audio, _OBJECTS):
         return any(map(_is_given, audio.values()))
     return audio is not None and not (isinstance(audio, str) and not audio)
