@@ -10,6 +10,7 @@ exclude_patterns = [".*", "build"]
 myst_heading_anchors = 3
 smartquotes = False
 html_theme = "furo"
+html_theme_options = {"light_css_variables": {"code-font-size": "72%"}}  # For 100 columns.
 html_copy_source = html_show_copyright = False
 
 
