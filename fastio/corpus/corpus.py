@@ -156,11 +156,13 @@ class Corpus:
         extra = [f"{use.place} ({use.sample!r})" for use in uses if use.role == EXTRA]
         extra[_EXTRAS_SHOWN:] = ["..."] * (len(extra) > _EXTRAS_SHOWN)
         where = "no audio found in" if table.provenance.audio_is_missing else "audio in"
+        clips = self.clips.table
+        rows = f"rows with {len(clips)} clips" if table.clip_lists else "utterances"
         facts = [
-            f"Corpus of {len(self)} utterances{filtered}",
+            f"Corpus of {len(self)} {rows}{filtered}",
             ", ".join(known),
             extra and f"extra {', '.join(extra)}",
-            len(self) and f"{where} {', '.join(map(repr, table.audio_folders()))}",
+            len(clips) and f"{where} {', '.join(map(repr, clips.audio_folders()))}",
         ]
         return f"<{'; '.join(map(str, filter(None, facts)))}>"
 

@@ -37,6 +37,8 @@ class Fault(NamedTuple):
     row: int
     kind: str
     cause: str
+    path: str = ""
+    """Of the clip, if its row has several."""
 
 
 def find_faults(corpus: Corpus, clips: Clips, letters: NDArray[np.int64] | None) -> list[Fault]:

@@ -2,6 +2,8 @@
 
 import math
 from collections import Counter
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,8 @@ from numpy.typing import NDArray
 from fastio.batching import BucketSampler
 from fastio.batching.settings import checked_limit
 from fastio.corpus import Corpus
+from fastio.corpus.table.clip_lists import reduce_by_row
+from fastio.diagnose.inspection.clip_lists import epoch_of_lists, faults_of_clips
 from fastio.diagnose.inspection.clips import measure_clips
 from fastio.diagnose.inspection.faults import KINDS, count_letters, find_faults
 from fastio.diagnose.inspection.statistics import FeatureStatistics
@@ -39,40 +43,54 @@ def inspect_corpus(
         batch_size = batch_size or _DEFAULT_BATCH_SIZE
     statistics = FeatureStatistics(features) if features else None
     tokens, faults = (None, []) if tokenizer is None else inspect_tokens(corpus, tokenizer)
-    clips = measure_clips(corpus, limits, threads, statistics)
+    audio, counts = corpus.clips, corpus.clip_counts
+    clips = measure_clips(audio, limits, threads, statistics)
     is_readable = np.isfinite(clips.measures["seconds"])
     readable = clips.measures[is_readable]
     letters = count_letters(corpus)
-    tracks, late = inspect_tracks(corpus.table, clips.measures["seconds"])
-    faults += find_faults(corpus, clips, letters) + late
+    row_seconds = reduce_by_row(np.add, clips.measures["seconds"], counts)
+    tracks, late = inspect_tracks(corpus.table, row_seconds)
+    if audio is corpus:
+        faults += find_faults(corpus, clips, letters) + late
+    else:
+        faults += faults_of_clips(corpus, clips)
     faults.sort(key=lambda fault: (fault.row, KINDS.index(fault.kind)))
     kinds = Counter(fault.kind for fault in faults)
     seconds = readable["seconds"]
     # A Loader plans from the stated durations, and pads to the real ones.
-    planned = np.where(np.isfinite(stated := corpus.durations[is_readable]), stated, seconds)
+    planned = np.where(np.isfinite(stated := audio.durations[is_readable]), stated, seconds)
+    epoch = partial(_epoch, planned, seconds)
+    if audio is not corpus:
+        epoch = partial(epoch_of_lists, clips.measures["seconds"], counts)
     return {
         "version": FORMAT_VERSION,
         "rows": len(corpus),
+        "clips": len(audio),
         "filtered_rows": corpus.filtered_rows,
         "columns": [use._asdict() for use in corpus.table.provenance.columns],
-        "audio_folders": corpus.table.audio_folders(),
-        "readable_rows": len(readable),
+        "audio_folders": audio.table.audio_folders() if len(audio) else [],
+        "readable_rows": int(np.isfinite(row_seconds).sum()),
         "hours": float(seconds.sum()) / 3600,
         "has_transcripts": letters is not None,
         "durations": _durations(seconds) if len(seconds) else None,
         "sample_rates": _counts(readable["sample_rate"]),
         "channels": _counts(readable["channels"]),
-        "speakers": _shares(corpus, "speaker", clips.measures["seconds"]),
-        "languages": _shares(corpus, "language", clips.measures["seconds"]),
+        "speakers": _shares(corpus, "speaker", row_seconds),
+        "languages": _shares(corpus, "language", row_seconds),
         "speaker_map": corpus.speaker_map,
         "language_map": corpus.language_map,
         "tracks": tracks,
-        "batching": _batching(planned, seconds, batch_size, max_batch_seconds),
+        "batching": _batching(epoch, batch_size, max_batch_seconds) if seconds.any() else None,
         "tokens": tokens,
         "features": statistics and statistics.result(),
         "fault_counts": {kind: kinds[kind] for kind in KINDS},
         "faults": [
-            {**fault._asdict(), "id": row.id, "path": shown(row.path), "text": row.text}
+            {
+                **fault._asdict(),
+                "id": row.id,
+                "path": shown(fault.path or row.path),
+                "text": row.text,
+            }
             for fault in faults
             for row in [corpus[fault.row]]
         ],
@@ -115,34 +133,26 @@ def _durations(seconds: NDArray[np.float64]) -> dict[str, Any]:
     }
 
 
+def _epoch(
+    planned: NDArray[np.float64], seconds: NDArray[np.float64], bucket: bool, **limits: Any
+) -> dict[str, Any]:
+    plan = BucketSampler(planned, **limits, bucket=bucket, world_size=1).plan(0)
+    padded = np.fromiter((len(rows) * seconds[rows].max() for rows in plan), float, len(plan))
+    return {
+        "steps": len(plan),
+        "padding": max(float(1 - seconds.sum() / padded.sum()), 0.0),
+        "mean_rows": len(seconds) / len(plan),
+        "largest_batch_seconds": float(padded.max()),
+    }
+
+
 def _batching(
-    planned: NDArray[np.float64],
-    seconds: NDArray[np.float64],
-    batch_size: int | None,
-    max_batch_seconds: float | None,
-) -> dict[str, Any] | None:
-    if not seconds.any():
-        return None
-
-    def epoch(*, bucket: bool) -> dict[str, Any]:
-        plan = BucketSampler(
-            planned,
-            batch_size=batch_size,
-            max_batch_length=max_batch_seconds,
-            bucket=bucket,
-            world_size=1,
-        ).plan(0)
-        padded = np.fromiter((len(rows) * seconds[rows].max() for rows in plan), float, len(plan))
-        return {
-            "steps": len(plan),
-            "padding": max(float(1 - seconds.sum() / padded.sum()), 0.0),
-            "mean_rows": len(seconds) / len(plan),
-            "largest_batch_seconds": float(padded.max()),
-        }
-
+    epoch: Callable[..., dict[str, Any]], batch_size: int | None, max_batch_seconds: float | None
+) -> dict[str, Any]:
+    limits = {"batch_size": batch_size, "max_batch_length": max_batch_seconds}
     return {
         "batch_size": batch_size,
         "max_batch_seconds": max_batch_seconds,
-        "bucketed": epoch(bucket=True),
-        "random": epoch(bucket=False),
+        "bucketed": epoch(True, **limits),
+        "random": epoch(False, **limits),
     }

@@ -19,7 +19,9 @@ _STALE_PATHS = "No file was found. If the audio is elsewhere, pass --audio-root 
 
 def describe(result: Mapping[str, Any]) -> Iterator[str]:
     """Lines that still hold the corpus's own text as it is."""
-    yield f"{counted(result['rows'], 'row')}, {duration(result['hours'] * 3600)} of readable audio"
+    clips = f" with {counted(result['clips'], 'clip')}" * (result["clips"] != result["rows"])
+    hours = duration(result["hours"] * 3600)
+    yield f"{counted(result['rows'], 'row')}{clips}, {hours} of readable audio"
     yield from _reading(result)
     if result["durations"]:
         yield from _formats(result)
@@ -53,8 +55,9 @@ def _reading(result: Mapping[str, Any]) -> Iterator[str]:
         for use in columns:
             name = shortened(use["name"], _NAME_CHARACTERS)
             yield f'  {name:{width}}  {use["role"]:8}  "{use["sample"]}"'
-    is_missing = result["fault_counts"]["missing"] == result["rows"]
-    yield f"Audio {'not found ' * is_missing}in: {', '.join(result['audio_folders'])}"
+    is_missing = result["fault_counts"]["missing"] == result["clips"]
+    if result["clips"]:
+        yield f"Audio {'not found ' * is_missing}in: {', '.join(result['audio_folders'])}"
 
 
 def _tracks(tracks: Mapping[str, Any]) -> Iterator[str]:
@@ -96,8 +99,9 @@ def _tokens(tokens: Mapping[str, Any]) -> Iterator[str]:
 
 def _formats(result: Mapping[str, Any]) -> Iterator[str]:
     rates, channels = result["sample_rates"].items(), result["channels"].items()
-    yield "Sample rates: " + ", ".join(f"{hz} Hz ({counted(n, 'row')})" for hz, n in rates)
-    yield "Channels: " + ", ".join(f"{count} ({counted(n, 'row')})" for count, n in channels)
+    unit = "row" if result["clips"] == result["rows"] else "clip"
+    yield "Sample rates: " + ", ".join(f"{hz} Hz ({counted(n, unit)})" for hz, n in rates)
+    yield "Channels: " + ", ".join(f"{count} ({counted(n, unit)})" for count, n in channels)
     for key in ("speakers", "languages"):
         if shares := result[key]:
             named = [
@@ -165,5 +169,5 @@ def _faults(result: Mapping[str, Any]) -> Iterator[str]:
                 yield f'      "{shortened(fault["text"], _QUOTED_CHARACTERS)}"'
         if count > _EXAMPLES:
             yield f"    and {count - _EXAMPLES:,} more; --json lists them all"
-    if result["fault_counts"]["missing"] == result["rows"]:
+    if result["fault_counts"]["missing"] == result["clips"] > 0:
         yield _STALE_PATHS
