@@ -32,7 +32,8 @@ def sizes():
 def report(step):
     global start
     held, peak = ((now - then) / 1e6 for now, then in zip(sizes(), before))
-    print(f"  {step:36}{time.process_time() - start:6.2f} s of CPU {held:5.0f} MB, at most {peak:.0f}")
+    seconds = time.process_time() - start
+    print(f"  {step:36}{seconds:6.2f} s of CPU {held:5.0f} MB, at most {peak:.0f}")
     start = time.process_time()
 
 before, start = sizes(), time.process_time()

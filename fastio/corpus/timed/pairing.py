@@ -196,7 +196,7 @@ def _looks_timed(path: str, suffix: str, options: Options) -> bool:
     """Whisper's JSON starts with the whole text, so its head may not tell."""
     try:
         head = read_head(path_of(path), options)
-        is_long = suffix == ".json" and head.lstrip().startswith("{") and '"text"' in head[:200]
+        is_long = suffix == ".json" and '"text"' in head[:200] and "\n{" not in head
         return documents.looks_timed(
             read_document(path_of(path), options) if is_long else head, suffix
         )

@@ -163,10 +163,12 @@ class Recordings:
         rows = np.flatnonzero(
             is_listed & (np.diff(table.parts.bounds) == 0 if table.parts else True)
         )
-        names = table.paths.data, table.ids.data if table.ids else b""
-        if len(rows) and self._files.has_any(
-            lambda key: any(os.fsencode(key) in each for each in names), options
-        ):
+
+        def may_be_clip(key: str) -> bool:
+            name, ids = os.fsencode(key), any(root.fetcher for root in table.roots) and table.ids
+            return name + b"." in table.paths.data or bool(ids and name in ids.data)
+
+        if len(rows) and self._files.has_any(may_be_clip, options):
             recordings = self._paired(table, rows, options)
         if recordings.max() < 0:
             return table.without_numbers("recording")
