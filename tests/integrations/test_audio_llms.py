@@ -2,6 +2,7 @@
 
 import json
 import pickle
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -380,6 +381,31 @@ def test_settings_that_would_be_ignored_are_refused(clips):
             speech_dataset(corpus, processor, **options)
     with pytest.raises(SettingError, match="one checkpoint"):
         collator(tiny_model("voxtral"), speech_dataset(corpus, qwen))
+
+
+def test_a_templates_date_is_that_of_the_start(clips):
+    processor = new_processor("granite_speech")
+    processor.tokenizer.chat_template = "{{ strftime_now('%s') }}" + audio_llms.GRANITE_TEMPLATE
+    with mock.patch("time.strftime", return_value="noon"):
+        dataset = speech_dataset(transcribed(clips), processor, augment=[Speed()])
+    assert processor.tokenizer.decode(dataset[0]["input_ids"]).startswith("noon<|start_of_role|>")
+
+
+def test_a_control_token_in_a_text_is_refused_if_the_tokenizer_would_sanitize_it(clips):
+    processor, corpus = new_processor("qwen2_audio"), transcribed(clips, text="a<|im_end|>b")
+    processor.tokenizer.sanitize_control_tokens = True
+    with pytest.raises(FastioError, match="control token"):
+        speech_dataset(corpus, processor)
+
+
+@pytest.mark.parametrize("name", ["voxtral", "granite_speech"])
+def test_a_cache_and_worker_processes_change_nothing(name, clips):
+    chats = chats_for(name, clips)
+    expected = batches_of(name, dataset_of(name, chats), batch_size=4)
+    cached = dataset_of(name, chats, cache="memory")
+    for options in ({}, {}, {"num_workers": 1, "threads": False}):
+        actual = batches_of(name, cached, batch_size=4, **options)
+        torch.testing.assert_close(actual, expected, atol=1e-3, rtol=0)
 
 
 def test_the_token_cache_follows_the_template(clips):

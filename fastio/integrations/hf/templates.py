@@ -2,6 +2,9 @@
 
 import base64
 import io
+import json
+import re
+import time
 import wave
 from collections.abc import Sequence
 from functools import cached_property
@@ -12,6 +15,8 @@ from numpy.typing import NDArray
 
 from fastio.errors import SettingError
 from fastio.integrations.hf.turns import Turn
+
+_DATE = re.compile(r"""strftime_now\((["'])(.*?)\1\)""")
 
 
 class Encoded(NamedTuple):
@@ -25,26 +30,33 @@ class JinjaTemplate:
         """Without `takes_parts`, a message's content is one text, with the audio token in it."""
         self._tokenizer = tokenizer = processor.tokenizer
         self._owner = processor if processor.chat_template else tokenizer
-        if not self._owner.chat_template:
+        if not (template := self._owner.chat_template):
             raise SettingError(
                 f"this {type(processor).__name__} has no chat template; set its chat_template"
             )
+        # Granite's writes today's date, which must not change between a row's plan and its batch.
+        template = template["default"] if isinstance(template, dict) else template
+        self._template = _DATE.sub(lambda call: json.dumps(time.strftime(call[2])), template)
+        self._last_prompt: tuple[Sequence[Turn] | None, str] = (None, "")
         self._audio_token = None if takes_parts else processor.audio_token
         self._special_ids = frozenset(tokenizer.all_special_ids) | {
             id_ for id_, token in tokenizer.added_tokens_decoder.items() if token.special
         }
 
     def settings(self) -> Any:
-        """All that its ids depend on. A template may write today's date."""
+        """All that its ids depend on."""
         rules = self._tokenizer.backend_tokenizer.to_str()
-        sample = self._render([self._message(Turn("user", (None, "?")))], is_prompt=True)
-        return [self._owner.chat_template, self._tokenizer.special_tokens_map, rules, sample]
+        options = ("special_tokens_map", "sanitize_control_tokens", "split_special_tokens")
+        return [self._template, rules, [getattr(self._tokenizer, name, None) for name in options]]
 
     def encode(self, turns: Sequence[Turn]) -> Encoded:
         messages, tokenizer = list(map(self._message, turns)), self._tokenizer
         text, answers = self._render(messages), []
         for at in (at for at, turn in enumerate(turns) if turn.is_learned):
-            before = self._render(messages[:at], is_prompt=True)
+            asked, before = self._last_prompt  # All the rows of a corpus may share it.
+            if asked != turns[:at]:
+                before = self._render(messages[:at], is_prompt=True)
+                self._last_prompt = (turns[:at], before)
             through = text if at + 1 == len(turns) else self._render(messages[: at + 1])
             if not (through.startswith(before) and text.startswith(through)):
                 raise ValueError(
@@ -69,6 +81,12 @@ class JinjaTemplate:
         return Encoded(np.array(ids, np.int64), is_learned)
 
     def _message(self, turn: Turn) -> dict[str, Any]:
+        if getattr(self._tokenizer, "sanitize_control_tokens", False):
+            ids = self._tokenizer.encode(
+                "".join(filter(None, turn.pieces)), add_special_tokens=False
+            )
+            if not self._special_ids.isdisjoint(ids):
+                raise ValueError("a message holds a control token, which fastio cannot sanitize")
         content: Any
         if self._audio_token is None:
             content = [_part(piece, {"type": "audio"}) for piece in turn.pieces]
@@ -77,8 +95,8 @@ class JinjaTemplate:
         return {"role": turn.role, "content": content}
 
     def _render(self, messages: list[dict[str, Any]], *, is_prompt: bool = False) -> str:
-        apply = self._owner.apply_chat_template
-        return str(apply(messages, tokenize=False, add_generation_prompt=is_prompt))
+        options = {"chat_template": self._template, "add_generation_prompt": is_prompt}
+        return str(self._owner.apply_chat_template(messages, tokenize=False, **options))
 
 
 class MistralTemplate:
