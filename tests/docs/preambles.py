@@ -84,6 +84,8 @@ def preamble(page):
     if page == "README.md":
         return {}
     names |= _training(most_values=100_000 if page == "diagnosing.md" else math.inf)
+    if page == "audio-llms.md":
+        return names | _audio_llm()
     if page == "recipes.md":
         return names | _whisper()
     return names | _trainers() if page == "trainers.md" else names
@@ -160,6 +162,16 @@ def _whisper():
         ),
         "whisper": transformers.WhisperForConditionalGeneration(config),
     }
+
+
+def _audio_llm():
+    from tests.integrations.audio_llms import processor_of, tiny_model
+
+    chat = [{"role": "user", "content": "<audio>Who?"}, {"role": "assistant", "content": TEXT}]
+    rows = [{"messages": chat, "audios": [f"cv/clips/{n}.mp3"]} for n in range(2)]
+    Path("chats.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    processor, model = processor_of("qwen3_asr"), tiny_model("qwen3_asr")
+    return {"args": _whisper()["args"], "processor": processor, "model": model}
 
 
 def _write_coqui_config():
