@@ -3,9 +3,13 @@
 A manifest's durations are rounded, so the native job opens each clip as it would for a batch.
 """
 
+import os
 from collections.abc import Sequence
-from functools import partial
+from functools import partial, reduce
 from importlib.metadata import version
+from itertools import chain, pairwise
+from operator import add
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,22 +18,28 @@ from fastio import _core
 from fastio._util.progress import progress_bar
 from fastio._util.threads import ordered_map
 from fastio.audio import decoders
-from fastio.corpus.table.table import Table
+from fastio.corpus.table.strings import Strings
+from fastio.corpus.table.table import PLAYBACK, Table
 from fastio.dataset.clip_source import ClipSource
 from fastio.features.torch_batch import frame_counts
 from fastio.pipeline import Clips, Outputs
 from fastio.pipeline.host import Host, known_resamplers
 from fastio.storage.fetched import name_of, versions_of_sources
 from fastio.storage.memo import Memo, row_keys
+from fastio.text.cache import hash_keys
 
 Counts = NDArray[np.int64]
+Words = NDArray[np.uint64]
 
 UNREADABLE = -1
 
 # The time goes in waiting for storage, so this is not tied to the number of cores.
 _THREADS = 8
 _TASK_CLIPS = 32
-_STEP_CLIPS = 1 << 16
+_TASK_FILES = 512
+_STEP_CLIPS = 1 << 18
+_SPAN_COLUMNS = ("offset", "duration", "channel", "start_byte", "size_bytes", *PLAYBACK)
+_ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
 def longest_lens(source: ClipSource) -> dict[str, Counts]:
@@ -85,18 +95,52 @@ def _sample_counts(source: ClipSource) -> Counts:
     return np.stack([found[name] for name, _ in fields], axis=1)
 
 
-def _memo_keys(table: Table) -> NDArray[np.uint64]:
-    keys = np.empty((len(table), 2), np.uint64)
-    for start in range(0, len(table), _STEP_CLIPS):
-        clips = table.pick_parts(range(len(table))[start : start + _STEP_CLIPS])
-        versions = iter(versions_of_sources([part.source for clip in clips for part in clip]))
-        named = []
-        for clip in clips:
-            own = [next(versions) or "" for _ in clip]
-            name = "".join([f"{name_of(part.source)}{part[1:]}" for part in clip])
-            named.append((name, "".join(own) if all(own) else None))
-        keys[start : start + _STEP_CLIPS] = row_keys(named)
+def _memo_keys(table: Table) -> Words:
+    """`[clips, 2]`: a hash of which samples each plays, and of its files' versions; 0 for none."""
+    steps = np.split(np.arange(len(table)), range(_STEP_CLIPS, len(table), _STEP_CLIPS))
+    keys = np.concatenate([_own_keys(table, rows) for rows in steps])
+    if (parts := table.parts) and len(parts.clips):
+        of_parts, bounds = _memo_keys(parts.clips), np.asarray(parts.bounds)
+        rows = np.flatnonzero(np.diff(bounds))
+        keys[rows] = np.add.reduceat(_mixed(of_parts, of_parts[:, :1]), bounds[rows])
+        keys[rows, 1] *= np.logical_and.reduceat(of_parts[:, 1] != 0, bounds[rows])
     return keys
+
+
+def _own_keys(table: Table, rows: Counts) -> Words:
+    roots = table.values("root", rows)
+    keys = np.zeros((len(rows), 2), np.uint64)
+    is_file = np.array([root.fetcher is None for root in table.roots])[roots]
+    if is_file.any():  # The usual case, which needs no `Part` for each.
+        prefixes = [os.fsencode(root.prefix) for root in table.roots]
+        names = split_bytes(table.paths.take(rows[is_file]))
+        files = list(map(add, map(prefixes.__getitem__, roots[is_file].tolist()), names))
+        tasks = [files[at : at + _TASK_FILES] for at in range(0, len(files), _TASK_FILES)]
+        states = np.concatenate([*ordered_map(_file_states, tasks, _THREADS, "versions")])
+        keys[is_file, 0] = hash_keys(files).view("<u8")[::2]
+        keys[is_file, 1] = reduce(_mixed, states.view("u8").T) * (states[:, 0] >= 0)
+    if others := rows[~is_file].tolist():
+        sources = [parts[0].source for parts in table.pick_parts(others)]
+        named = zip(map(name_of, sources), versions_of_sources(sources), strict=True)
+        keys[~is_file] = row_keys(named)
+    for name in _SPAN_COLUMNS:
+        numbers = np.nan_to_num(table.values(name, rows), nan=-1).astype(np.float64)
+        keys[:, 0] = _mixed(keys[:, 0], numbers.view(np.uint64))
+    return keys
+
+
+def _file_states(paths: list[Any]) -> Counts:
+    return np.fromiter(chain.from_iterable(_core.file_states(paths)), np.int64).reshape(-1, 3)
+
+
+def split_bytes(strings: Strings) -> list[bytes]:
+    data = bytes(strings.data)
+    return [data[start:end] for start, end in pairwise(strings.bounds.tolist())]
+
+
+def _mixed(hashes: Words, words: Words) -> Words:
+    product = (hashes * _ODD + words) * _ODD
+    return np.asarray(product ^ product >> np.uint64(29))
 
 
 def _measure(source: ClipSource, numbers: Sequence[int]) -> Counts:

@@ -2,14 +2,14 @@
 
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Generator
 from concurrent.futures import BrokenExecutor
-from contextlib import closing
-from functools import partial
+from contextlib import closing, nullcontext
 from typing import Any
 
 import numpy as np
 
+from fastio import _core
 from fastio._util.forks import forked_map
 from fastio._util.progress import progress_bar
 from fastio._util.system import usable_cores, user_cache_folder
@@ -23,7 +23,7 @@ from fastio.dataset.tokens import Rows
 from fastio.errors import CorpusError, SettingError, TextError
 from fastio.pipeline.batch import IGNORED_LABEL
 from fastio.storage import user_cache
-from fastio.text.cache import Keys, TokenCache, hash_keys
+from fastio.text.cache import Found, Keys, TokenCache, hash_keys
 from fastio.text.row_records import VERSION, WORD, Layout, WrongArraysError
 from fastio.text.row_tokenizer import Row, RowTokenizer
 from fastio.text.tokens import offsets_of
@@ -44,7 +44,7 @@ def tokenize_rows(tokenizer: RowTokenizer, source: ClipSource, *, skips: bool) -
     if isinstance(references, Groups):
         seconds = next(iter(job.own.clip_lens.values()), np.zeros(len(rows)))
         references = references.longest_picks(job.token_counts, seconds)
-    records, errors = job.records(rows, rows if references is None else references)
+    words, bounds, errors = job.records(rows, rows if references is None else references)
     source.release_buffers()
     if job.layout is None:
         if not errors:  # No clip can be read, and loading one tells why.
@@ -55,7 +55,6 @@ def tokenize_rows(tokenizer: RowTokenizer, source: ClipSource, *, skips: bool) -
     for name in tokenizer.pad_values.keys() - set(names):
         raise SettingError(f"pad_values names {name!r}, but the function returns only {names}")
     pads = [tokenizer.pad_values.get(name, IGNORED_LABEL * (name == "labels")) for name in names]
-    words, bounds = _joined(records)
     return RowTokens(
         ids=words,
         starts=bounds[:-1],
@@ -97,50 +96,54 @@ class _Job:
             self._cache = TokenCache(user_cache_folder() / "tokens", settings)
 
     def token_counts(self, rows: Rows, references: Rows) -> Rows:
-        return _first_sizes(*_joined(self.records(rows, references)[0]))
+        return _first_sizes(*self.records(rows, references)[:2])
 
-    def records(self, rows: Rows, references: Rows) -> tuple[list[bytes], dict[int, str]]:
-        """For each row with its reference. A bad clip has none, and reports itself when loaded."""
-        records: Any = np.full(len(rows), b"", object)
-        is_missing = self.own.is_readable[rows]
+    def records(self, rows: Rows, references: Rows) -> tuple[Any, Rows, dict[int, str]]:
+        """The words, bounds and errors of these rows with their references.
+
+        A bad clip has neither a record nor an error, and reports itself when it is loaded.
+        """
+        is_missing, keys = self.own.is_readable[rows], None
         if self._references:
             is_missing &= self._references.is_readable[references]
-        if not (cache := self._cache):
-            places = np.flatnonzero(is_missing)
-            return records, self._compute(records, rows, references, places, None)
-        keys = self.own.digests[rows]
-        if self._references:
-            pairs = np.stack([keys, self._references.digests[references]], axis=1)
-            keys = hash_keys(pairs.view(f"V{2 * keys.itemsize}").ravel().tolist())
-        self._read(cache, records, keys, is_missing)
-        if not is_missing.any():
-            return records, {}
-        with cache.locked():
-            self._read(cache, records, keys, is_missing)
-            errors = self._compute(records, rows, references, np.flatnonzero(is_missing), keys)
-        user_cache.sweep_now_and_then()
-        return records, errors
+        found, errors = list[Found](), dict[int, str]()
+        if self._cache:
+            keys = self.own.digests[rows]
+            if self._references:
+                pairs = np.stack([keys, self._references.digests[references]], axis=1)
+                keys = hash_keys(pairs.view(f"V{2 * keys.itemsize}").ravel().tolist())
+            found += self._read(self._cache, keys, is_missing)
+        if is_missing.any():
+            with self._cache.locked() if self._cache else nullcontext():
+                if self._cache and keys is not None:  # Another rank may have had the lock.
+                    found += self._read(self._cache, keys, is_missing)
+                places = np.flatnonzero(is_missing)
+                pairs = np.stack([rows[places], references[places]], axis=1)
+                found += self._compute(places, pairs, keys, errors)
+        return *_in_order(found, len(rows)), errors
 
-    def _read(self, cache: TokenCache, records: Any, keys: Keys, is_missing: Any) -> None:
-        places = np.flatnonzero(is_missing)
-        for found, values in list(cache.find(keys[places])):
-            for mark in {value[: WORD.itemsize] for value in values}:
-                [text] = [text for _, texts in cache.find(_layout_key(mark)) for text in texts]
-                self.layout = self.layout or Layout.from_json(text)
-                if mark != self.layout.mark:
+    def _read(self, cache: TokenCache, keys: Keys, is_missing: Any) -> list[Found]:
+        wanted = np.flatnonzero(is_missing)
+        found = [each._replace(places=wanted[each.places]) for each in cache.find(keys[wanted])]
+        for places, content, starts, _ in found:
+            is_missing[places] = False
+            marks = _core.gather_spans(content, starts, starts + WORD.itemsize)[0]
+            for mark in np.unique(np.frombuffer(marks, WORD)):
+                [(_, listed, [start], [end])] = cache.find(_layout_key(mark.tobytes()))
+                layout = Layout.from_json(listed[start:end])
+                self.layout = self.layout or layout
+                if layout != self.layout:
                     raise SettingError(
                         f"rows that are cached under key={self._key!r} hold {self.layout}, and "
-                        f"others {Layout.from_json(text)}; the function has changed, so change key"
+                        f"others {layout}; the function has changed, so change key"
                     )
-            records[places[found]] = np.array(values, object)
-            is_missing[places[found]] = False
+        return found
 
     def _compute(
-        self, records: Any, rows: Rows, references: Rows, places: Rows, keys: Keys | None
-    ) -> dict[int, str]:
-        """Fills in these places. Finished work is stored as it goes, also after Ctrl-C."""
-        errors, unstored, stored_at = {}, list[int](), time.monotonic()
-        pairs = np.stack([rows[places], references[places]], axis=1)
+        self, places: Rows, pairs: Rows, keys: Keys | None, errors: dict[int, str]
+    ) -> list[Found]:
+        """Adds to `errors`. Finished work is stored as it goes, also after Ctrl-C."""
+        found, records, stored_at = [], dict[int, bytes](), time.monotonic()
         with (
             progress_bar("Tokenizing", len(places)) as advance,
             closing(self._results(pairs)) as results,
@@ -149,30 +152,33 @@ class _Job:
                 for place, result in zip(places.tolist(), results, strict=True):
                     if isinstance(result, bytes):
                         records[place] = result
-                        unstored.append(place)
                     elif self._skips:
                         errors[place] = result
                     else:
                         raise TextError(result)
                     advance(1)
                     if time.monotonic() - stored_at > _SECONDS_BETWEEN_WRITES:
-                        self._store(keys, records, unstored)
-                        unstored, stored_at = [], time.monotonic()
+                        found.append(self._stored(records, keys))
+                        records, stored_at = {}, time.monotonic()
             except BrokenExecutor:
                 raise TextError(
                     "a process died while it ran the tokenizer, perhaps for lack of memory or "
                     "because the function cannot run after a fork. Without key=, nothing is forked"
                 ) from None
             finally:
-                self._store(keys, records, unstored)
-        return errors
+                found.append(self._stored(records, keys))
+        return found
 
-    def _store(self, keys: Keys | None, records: Any, places: list[int]) -> None:
-        if self._cache and keys is not None and self.layout and places:
+    def _stored(self, records: dict[int, bytes], keys: Keys | None) -> Found:
+        places, values = np.array([*records], np.int64), [*records.values()]
+        if self._cache and keys is not None and self.layout and values:
             all_keys = np.concatenate([keys[places], _layout_key(self.layout.mark)])
-            self._cache.store(all_keys, [*records[places], self.layout.to_json()])
+            self._cache.store(all_keys, [*values, self.layout.to_json()])
+            user_cache.sweep_now_and_then()
+        bounds = offsets_of(list(map(len, values)))
+        return Found(places, b"".join(values), bounds[:-1], bounds[1:])
 
-    def _results(self, pairs: Rows) -> Iterator[Result]:
+    def _results(self, pairs: Rows) -> Generator[Result, None, None]:
         done, forks_at = 0, time.monotonic() + _SECONDS_BEFORE_FORKING
         while done < len(pairs) and not (self._key and self.layout and time.monotonic() > forks_at):
             yield self._result(*pairs[done].tolist())
@@ -180,7 +186,7 @@ class _Job:
         cores = usable_cores()
         size = min((len(pairs) - done) // (16 * cores) + 1, _MAX_TASK_ROWS)
         tasks = [pairs[start : start + size] for start in range(done, len(pairs), size)]
-        with closing(forked_map(partial(_Job._task, self), tasks, cores)) as of_tasks:
+        with closing(forked_map(self._task, tasks, cores)) as of_tasks:
             for results in of_tasks:
                 yield from results
 
@@ -215,10 +221,14 @@ def _layout_key(mark: bytes) -> Keys:
     return hash_keys([b"layout" + mark])
 
 
-def _joined(records: list[bytes]) -> tuple[Any, Rows]:
-    """The words of all, and their bounds."""
-    bounds = offsets_of(np.fromiter(map(len, records), np.int64, len(records))) // WORD.itemsize
-    return np.frombuffer(b"".join(records), np.int32), bounds
+def _in_order(found: list[Found], count: int) -> tuple[Any, Rows]:
+    """The words of the records at so many places, and their bounds."""
+    (starts, ends), first = np.zeros((2, count), np.int64), 0
+    for each in found:
+        starts[each.places], ends[each.places] = first + each.starts, first + each.ends
+        first += len(each.content)
+    content, bounds = _core.gather_spans(b"".join(each.content for each in found), starts, ends)
+    return np.frombuffer(content, np.int32), bounds // WORD.itemsize
 
 
 def _first_sizes(words: Any, bounds: Rows) -> Rows:

@@ -14,7 +14,7 @@ from fastio.corpus.table.arrays import array_version
 from fastio.corpus.table.extras import Extra, Kind
 from fastio.corpus.table.table import Table
 from fastio.dataset.clip_source import ClipSource
-from fastio.dataset.frame_counts import UNREADABLE, Counts
+from fastio.dataset.frame_counts import UNREADABLE, Counts, split_bytes
 from fastio.pipeline.outputs import REFERENCE
 from fastio.text.cache import Keys, hash_keys
 from fastio.text.row_tokenizer import Row
@@ -122,7 +122,7 @@ def _column_bytes(table: Table, rows: Counts) -> list[list[bytes]]:
     paths = [path and prefix + path for prefix, path in zip(prefixes, paths, strict=True)]
     names = map("\0".join, zip(ids, paths, *labels, strict=True))
     texts = table.texts.take(rows)
-    columns = [[name.encode(errors="surrogatepass") for name in names], _split(texts)]
+    columns = [[name.encode(errors="surrogatepass") for name in names], split_bytes(texts)]
     extras = [extra.take(rows) for extra in table.extras.values()]
     columns += [_cells(extra, table, numbers) for extra in extras]
     facts = [np.fromiter(map(len, column), np.int64, len(rows)) for column in columns]
@@ -133,14 +133,9 @@ def _column_bytes(table: Table, rows: Counts) -> list[list[bytes]]:
     return [matrix.view(f"V{8 * len(facts)}").ravel().tolist(), *columns]
 
 
-def _split(strings: Any) -> list[bytes]:
-    data = bytes(strings.data)
-    return [data[start:end] for start, end in pairwise(strings.bounds.tolist())]
-
-
 def _cells(extra: Extra, table: Table, rows: list[int]) -> list[bytes]:
     """A cell that names a file changes with that file."""
-    cells = _split(extra.cells)
+    cells = split_bytes(extra.cells)
     for place in np.flatnonzero(np.asarray(extra.kinds) == Kind.TEXT).tolist():
         if cells[place].endswith(b".npy"):
             root = table.roots[table.pick("root", [rows[place]])[0]]

@@ -17,7 +17,7 @@ import hashlib
 import struct
 import time
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -38,6 +38,15 @@ _ABANDONED_AFTER_SECONDS = 3600
 
 Keys = NDArray[np.bytes_]
 """From `hash_keys`."""
+
+
+class Found(NamedTuple):
+    """The key at `places[i]` has the value `content[starts[i] : ends[i]]`."""
+
+    places: NDArray[np.int64]
+    content: bytes
+    starts: NDArray[np.int64]
+    ends: NDArray[np.int64]
 
 
 class _Segment(NamedTuple):
@@ -67,19 +76,24 @@ class TokenCache:
     def get(self, keys: Sequence[str]) -> dict[int, str]:
         """The values that are known, by the place of their key."""
         found: dict[int, str] = {}
-        for rows, values in self.find(hash_keys(map(str.encode, keys))):
-            found.update(zip(rows.tolist(), map(bytes.decode, values), strict=True))
+        for rows, content, starts, ends in self.find(hash_keys(map(str.encode, keys))):
+            spans = zip(rows.tolist(), starts.tolist(), ends.tolist(), strict=True)
+            found.update((row, content[start:end].decode()) for row, start, end in spans)
         return found
 
-    def find(self, keys: Keys) -> Iterator[tuple[NDArray[np.int64], list[bytes]]]:
-        """From each segment, the places of the keys that it has, and their values."""
+    def find(self, keys: Keys) -> list[Found]:
+        """From each segment that has any of them."""
         self._read_new_segments()
-        rows = np.arange(len(keys))
+        rows = np.argsort(_first_words(keys))  # In order, they are read from memory much faster.
+        keys, found = keys[rows], []
         for segment in self._segments.values():
-            places = np.minimum(np.searchsorted(segment.keys, keys), len(segment.keys) - 1)
-            hits = segment.keys[places] == keys
-            yield rows[hits], segment.values(places[hits])
-            rows, keys = rows[~hits], keys[~hits]
+            nearest = np.searchsorted(_first_words(segment.keys), _first_words(keys))
+            places = np.minimum(nearest, len(segment.keys) - 1)
+            if (hits := segment.keys[places] == keys).any():
+                starts, ends = segment.bounds[places[hits]], segment.bounds[places[hits] + 1]
+                found.append(Found(rows[hits], segment.content, starts, ends))
+                rows, keys = rows[~hits], keys[~hits]
+        return found
 
     def add(self, entries: Mapping[str, str]) -> None:
         self.store(hash_keys(map(str.encode, entries)), list(map(str.encode, entries.values())))
@@ -161,6 +175,11 @@ class TokenCache:
 def hash_keys(keys: Iterable[bytes]) -> Keys:
     digests = [hashlib.blake2b(key, digest_size=_KEY_BYTES).digest() for key in keys]
     return np.frombuffer(b"".join(digests), f"S{_KEY_BYTES}")
+
+
+def _first_words(keys: Keys) -> NDArray[np.uint64]:
+    """They sort as the keys do, and several times as fast. Of two alike, one is computed again."""
+    return keys.view(">u8")[::2].astype(np.uint64)
 
 
 def _checksum(header: bytes, body: bytes | memoryview) -> bytes:
