@@ -24,7 +24,7 @@ from fastio.pipeline import Outputs
 from fastio.pipeline.extras import may_follow_time
 from fastio.pipeline.outputs import UNKNOWN_RATE
 from fastio.pipeline.segments import FrameExtrasArgument, aligned_segment, named_extra_hops
-from fastio.storage.sources import fetch_one
+from fastio.storage.sources import fetch_span
 
 FeaturesArgument = str | Features | Mapping[str, str | Features] | None
 ExtraArgument = str | Iterable[str] | Mapping[str, int | None]
@@ -153,9 +153,7 @@ def first_clips_rate(corpus: Corpus, limits: Limits) -> int:
     # Evenly spaced rows may all be the missing ones, as when every fourth is.
     for row in dict.fromkeys([*spaced, *range(len(corpus))[:_PROBED_ROWS]]):
         try:
-            return probe(
-                fetch_one(corpus.rows([row]).parts[0][0].source), limits=limits
-            ).sample_rate
+            return probe(fetch_span(corpus.rows([row]).parts[0][0]), limits=limits).sample_rate
         except AudioError as error:
             errors.append(error)
     raise errors[0]
