@@ -86,10 +86,12 @@ class Reading:
             root = given_path(self.remote_root) if self.remote_root else self.options.audio_root
             yield replace(self.options, audio_root=root, inputs=inputs)
 
-    def table(self, inputs: Inputs) -> Table:
+    def table(self, inputs: Inputs, *, is_asked_for: bool = True) -> Table:
+        """`is_asked_for` is False where only its speakers' numbers are wanted."""
         with self.started(inputs) as options:
             if self.timed is not False:
-                options = replace(options, recordings=Recordings(self.timed, self.channel))
+                recordings = Recordings(self.timed, self.channel, must_apply=is_asked_for)
+                options = replace(options, recordings=recordings)
             name, chunks, accounts = read_source(self.source, options)
             scan_sharded_manifests(self.source, options)
             table = build_table(chunks, name, options, {})
@@ -107,7 +109,9 @@ class Reading:
     def _training_table(self, inputs: Inputs, source: Any, changes: dict[str, Any]) -> Table:
         numberings, options = dict.fromkeys(self.numberings), replace(self.options, **changes)
         reading = replace(self, source=source, numberings=numberings, options=options)
-        return through_index(source, reading.choices, reading.table, inputs)
+        return through_index(
+            source, reading.choices, partial(reading.table, is_asked_for=False), inputs
+        )
 
 
 def _checked_folder(audio_root: str | os.PathLike[str] | None) -> Path | None:

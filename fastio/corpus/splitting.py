@@ -19,7 +19,7 @@ def held_out_rows(table: Table, count: int, seed: int) -> NDArray[np.bool_]:
     draws[~is_cut] = _draws(others.without_numbers("id_suffixes").ids_in_steps(), seed)
     if not is_cut.any():
         last = np.partition(draws, count - 1)[count - 1]
-        held = draws < last
+        held: NDArray[np.bool_] = draws < last
         held[np.flatnonzero(draws == last)[: count - held.sum()]] = True
         return held
     recordings, places = np.unique(table.column("recording")[is_cut], return_inverse=True)

@@ -185,7 +185,9 @@ def test_a_diarizers_speaker_is_another_person_in_each_recording(tmp_path):
     for name in ("x/a", "y/a"):
         files |= {f"{name}.json": timed.whisper(), f"{name}.rttm": timed.rttm("a", turns)}
     corpus = Corpus(folder_of(tmp_path, files))
-    assert corpus.speakers == [n and f"{at}/a/SPEAKER_0{n}" for at in "xy" for n in ("0", "1", "")]
+    assert list(map(timed.untagged, corpus.speakers)) == [
+        n and f"{at}/a/SPEAKER_0{n}" for at in "xy" for n in ("0", "1", "")
+    ]
     assert corpus.windows(30).speakers == [""] * 4
     sides = [side.windows(4, at="grid") for side in corpus.split(3)]
     assert sides[0].speaker_map == sides[1].speaker_map
@@ -230,3 +232,35 @@ def test_tracks_follow_their_rows(tmp_path):
     assert len(corpus.table.tracks.sets) == 2
     [joined] = (second[:0] + first[:2]).joined(30, gap_seconds=1)
     assert joined.intervals("words")[1:3] == [(1.25, 2.5, "two."), (3.5, 4.5, "Three,")]
+
+
+def test_recordings_of_one_name_in_two_corpora_share_no_anonymous_speaker(tmp_path):
+    corpora = [
+        Corpus(
+            folder_of(
+                tmp_path / f"{end}",
+                {"1.wav": None, "1.rttm": timed.rttm("1", [(0, end, "spk0")])},
+                2,
+            )
+        )
+        for end in (1, 2)
+    ]
+    assert (corpora[0] + corpora[1]).rows([0, 1]).speaker_numbers in ([0, 1], [1, 0])
+
+
+def test_a_short_clips_json_keeps_its_text_and_fields(tmp_path):
+    content = timed.whisper(CUES[:1], text="one two", note="long " * 99)
+    corpus = Corpus(write_tar(tmp_path / "s.tar", {"a.wav": encoded(5), "a.json": content}))
+    assert (corpus.texts, corpus[0]["note"], corpus.tracks) == (
+        ["one two"],
+        "long " * 99,
+        ("cues", "words"),
+    )
+
+
+def test_a_held_out_list_may_have_timed_files_of_its_own(tmp_path):
+    folder_of(tmp_path, {"a.wav": None, "b.wav": None, "subs/b.srt": timed.srt()}, 1)
+    write_lines(tmp_path / "train.jsonl", [{"path": "a.wav", "text": "x", "speaker": "zoe"}])
+    write_lines(tmp_path / "dev.jsonl", [{"path": "b.wav", "text": "x", "speaker": "ann"}])
+    corpus = Corpus(tmp_path / "dev.jsonl", timed=tmp_path / "subs")
+    assert (corpus.tracks, corpus.speaker_map) == (("cues",), {"zoe": 0, "ann": 1})

@@ -208,6 +208,19 @@ def test_whisperx_words_without_times_and_its_speakers(read):
     assert track(corpus, "speakers") == [(1, 4, "a/SPEAKER_00")]
 
 
+def test_segments_without_text(read):
+    corpus = read("a.json", re.sub('"text": "[^"]*"', '"text": null', timed.whisper()))
+    assert track(corpus, "cues") == CUES
+    assert read("a.json", '{"segments": [{"start": 0, "end": 1}]}').tracks == ()
+
+
+def test_the_json_of_whisper_cpp_and_of_transformers(read):
+    entries = [{"offsets": {"from": a * 1000, "to": b * 1000}, "text": f" {t}"} for a, b, t in CUES]
+    assert track(read("a.json", json.dumps({"transcription": entries})), "cues") == CUES
+    entries = [{"timestamp": [a, b], "text": f" {t}"} for a, b, t in CUES]
+    assert track(read("a.json", json.dumps({"text": "", "chunks": entries})), "cues") == CUES
+
+
 def test_yodas_captions_with_and_without_ends(read):
     corpus = read("a.json", timed.yodas())
     assert_same(
@@ -303,6 +316,11 @@ def test_real_audacity_files(data, read):
         ("a.txt", timed.audacity() + "oops\n", "line 4: expected 'START END LABEL'"),
         ("a.json", timed.whisper()[:-9], "line 1: not valid JSON"),
         ("a.json", timed.whisper().replace("6.25,", '"6",', 1), r"segments\[1\]: 'end' is '6'"),
+        (
+            "a.json",
+            '{"transcript": [{"start": 1.5, "text": "a"}]}',
+            r"transcript\[0\]: .*whole milliseconds",
+        ),
         ("a.json", timed.yodas().replace('"w"', '"x"'), r"transcript\[0\]: 'w' is missing"),
     ],
     ids=lambda value: value[:24] if isinstance(value, str) else "",

@@ -1,6 +1,7 @@
 """Timed files as other tools write them."""
 
 import json
+import re
 
 import pytest
 
@@ -90,7 +91,12 @@ def spans(corpus):
 def track(corpus, name, row=0):
     """All of it, in seconds of the row's recording."""
     [recording] = corpus.table.pick("recording", [row])
-    return corpus.table.tracks.between(name, recording, -1e9, 1e9)
+    found = corpus.table.tracks.between(name, recording, -1e9, 1e9)
+    return found and [(start, end, untagged(label)) for start, end, label in found]
+
+
+def untagged(speaker):
+    return re.sub("~[0-9a-f]{6}/", "/", speaker)
 
 
 def assert_same(found, expected):

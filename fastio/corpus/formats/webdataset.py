@@ -120,7 +120,7 @@ def _with_yodas_fields(shard: Path, row: dict[str, Any], is_timed: bool) -> dict
     is_video = is_timed or row.get("transcript", "") is None
     if not is_video or shard.parts[-4:-1:2] != ("data", "audio"):
         return row
-    row = transcripts.short_fields(row)
+    row = row if is_timed else transcripts.other_fields(row, is_long=True)
     return row if "language" in roles.recognise(row) else row | {"language": shard.parts[-3]}
 
 

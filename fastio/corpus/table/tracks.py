@@ -134,7 +134,7 @@ class Tracks:
             return None
         place = bisect_right(self.firsts, recording) - 1
         found = self.sets[place].tracks.get(track)
-        return found and found.between(recording - self.firsts[place], start, end)
+        return None if found is None else found.between(recording - self.firsts[place], start, end)
 
     def labels(self, track: str) -> list[str]:
         """The distinct ones of all recordings, sorted."""
@@ -187,7 +187,10 @@ class _GrowingTrack:
         if intervals:
             starts, ends, labels = zip(*sorted(intervals, key=itemgetter(0)), strict=True)
             if LOCAL in "".join(labels):
-                labels = tuple(label.replace(LOCAL, f"{LOCAL}{recording}/", 1) for label in labels)
+                # Another corpus may have a recording of this name, but not with these turns.
+                tag = hashlib.sha256(array("d", starts + ends)).hexdigest()[:6]
+                own = f"{LOCAL}{recording}~{tag}/"
+                labels = tuple(own + x[1:] if x[:1] == LOCAL else x for x in labels)
             self._starts.extend(starts)
             self._ends.extend(ends)
             self._codes.extend(map(self._places.__getitem__, labels))
@@ -215,8 +218,8 @@ class _GrowingTrack:
 def _as_stored(label: str, names: Sequence[str]) -> str:
     if label[:1] != LOCAL:
         return label.removeprefix(ATTACHED)
-    recording, _, speaker = label[1:].partition("/")
-    return f"{names[int(recording)]}/{speaker}"
+    recording, _, speaker = label[1:].partition("~")
+    return f"{names[int(recording)]}~{speaker}"
 
 
 class GrowingTracks:

@@ -1,6 +1,7 @@
 """Rows that are spans of recordings: one for each cue, and what those share with windows."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -63,7 +64,7 @@ def with_spans(
     is_twin = (places[1:] == places[:-1]) & (abs(np.diff(spans.starts)) < 0.001)
     for place in np.flatnonzero(is_twin).tolist():
         ids[len(kept) + place + 1] += f"+{durations[place + 1]:.3f}"
-    new = {"offset": spans.starts, "duration": durations, "seconds": durations}
+    new: dict[str, Any] = {"offset": spans.starts, "duration": durations, "seconds": durations}
     numbers = {
         name: np.append(
             before := table.values(name, kept),

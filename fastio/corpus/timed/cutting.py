@@ -125,9 +125,13 @@ class _Units:
         return np.maximum.accumulate(ticks(self.found.spans, self.found.ends))
 
     def take(self, rows: Indices) -> "_Units":
-        columns = (self.first_rows, self.last_rows, self.lacks_text, self.is_word)
-        first_rows, last_rows, lacks_text, is_word = (column[rows] for column in columns)
-        return _Units(self.found.take(rows), first_rows, last_rows, lacks_text, is_word)
+        return _Units(
+            self.found.take(rows),
+            self.first_rows[rows],
+            self.last_rows[rows],
+            self.lacks_text[rows],
+            self.is_word[rows],
+        )
 
     def finer(self, stretches: Stretches, track: str, room: int) -> "_Units":
         """With a track's intervals in place of each run of overlapping units that is too long."""
@@ -187,7 +191,7 @@ def on_grid(stretches: Stretches, max_seconds: float, hop_seconds: float) -> Win
     # The last window is the first that reaches the end.
     counts = np.ceil(np.maximum(closes - opens - max_seconds, 0) / hop_seconds - 1e-9) + 1
     owners, numbers = ranges(np.zeros(len(firsts), np.int64), counts.astype(np.int64))
-    starts = np.round(opens[owners] + numbers * hop_seconds, 9)
+    starts: Seconds = (opens[owners] + numbers * hop_seconds).round(9)
     ends = np.minimum(starts + max_seconds, closes[owners])
     recordings = stretches.recordings[owners]
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Any
 
-from fastio.corpus.table.tracks import ATTACHED, CUES, SPEAKERS, WORDS
+from fastio.corpus.table.tracks import ATTACHED, CUES, LOCAL, SPEAKERS, WORDS
 from fastio.corpus.timed import subtitles, tabular, textgrid, transcripts
 from fastio.corpus.timed.labels import Label, Labels, one_line, speaker_label, unreadable
 from fastio.errors import CorpusError
@@ -17,6 +17,8 @@ SHARED_SUFFIXES = (".ctm", ".rttm")
 """Their lines name the recordings, of which there may be many."""
 DOUBTFUL_SUFFIXES = (".json", ".txt")
 """Only the content shows whether such a file is timed."""
+MAX_WHOLE_SECONDS = 30.0
+"""A longer recording in a folder or shard gives a row for each cue."""
 
 _SAME_SECONDS = 0.05
 
@@ -52,12 +54,11 @@ def parse(text: str, where: str, ending: str) -> Document | None:
         return None
     if document.suffix == ".json":
         content = _parse_json(text, where)
-        if not (isinstance(content, dict) and transcripts.is_timed(content)):
+        if not (key := isinstance(content, dict) and transcripts.key_of(content)):
             return None
-        labels, document.fields = (
-            transcripts.read(content, where),
-            transcripts.short_fields(content),
-        )
+        labels = transcripts.read(content, key, where)
+        is_long = any(end > MAX_WHOLE_SECONDS for _, end, _ in labels[CUES])
+        document.fields = transcripts.other_fields(content, is_long=is_long)
     else:
         readers = {".textgrid": textgrid.read, ".txt": tabular.read_audacity}
         labels = readers.get(document.suffix, subtitles.read)(text, where)
@@ -89,8 +90,10 @@ def parse_shared(text: str, where: str, name: str) -> dict[str, Document]:
 
 
 def _clean(text: str) -> str:
-    """Files that were joined with `cat` have a byte order mark for each."""
-    return text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+    """Files that were joined with `cat` have a byte order mark for each. Two are fastio's."""
+    for mark in ("\ufeff", ATTACHED, LOCAL):
+        text = text.replace(mark, "")
+    return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
 
 
 def combined(documents: Sequence[Document], channel: int, remedy: str) -> Labels:

@@ -127,8 +127,10 @@ def gathered(strings: Strings, rows: Indices) -> Strings:
 def joined_labels(labels: Strings, is_attached: Mask, bounds: Indices) -> Strings:
     """For each stretch `bounds[i]:bounds[i + 1]`, its labels with spaces between them."""
     is_said = np.diff(labels.bounds) > 0
-    said_before = np.cumsum(is_said) - is_said
-    is_first = said_before == np.repeat(np.append(said_before, 0)[bounds[:-1]], np.diff(bounds))
+    said_before: Indices = np.cumsum(is_said) - is_said
+    is_first: Mask = said_before == np.repeat(
+        np.append(said_before, 0)[bounds[:-1]], np.diff(bounds)
+    )
     is_spaced = is_said & ~is_first & ~is_attached
     data = np.insert(np.frombuffer(labels.data, np.uint8), labels.bounds[:-1][is_spaced], ord(" "))
     return Strings(data.tobytes(), (labels.bounds + np.append(0, np.cumsum(is_spaced)))[bounds])

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastio.corpus.discover.files import list_folder, stem, walk
+from fastio.corpus.interpret import roles
 from fastio.corpus.notices import warn, warn_left_out
 from fastio.corpus.parse.chunks import Options
 from fastio.corpus.store.durations import measure_durations
@@ -18,15 +19,13 @@ from fastio.corpus.table.table import Table
 from fastio.corpus.table.tracks import CUES, GrowingTracks, Timed
 from fastio.corpus.timed import documents
 from fastio.corpus.timed.cue_rows import with_cue_rows
-from fastio.corpus.timed.documents import Document
+from fastio.corpus.timed.documents import MAX_WHOLE_SECONDS, Document
 from fastio.corpus.timed.pairing import TimedFile, TimedFiles
 from fastio.errors import CorpusError, SettingError
 from fastio.storage import paths, patterns, remote, view
 
 COLUMN = "<recording>"
 """In a reader's row, what `Recordings.add` gave."""
-MAX_WHOLE_SECONDS = 30.0
-"""A longer recording in a folder or shard gives a row for each cue."""
 
 _NONE_FOUND = -2
 """Until the table is finished, it marks a clip whose reader has looked for timed files."""
@@ -42,7 +41,8 @@ T = TypeVar("T", TimedFile, Document)
 class Recordings:
     """`timed` is the caller's folder, file or pattern, if the timed files lie apart."""
 
-    def __init__(self, timed: str | None, channel: int | None) -> None:
+    def __init__(self, timed: str | None, channel: int | None, *, must_apply: bool) -> None:
+        self._must_apply = must_apply
         self._timed, self._channel = timed, -1 if channel is None else channel
         self._files = TimedFiles(may_be_beside=timed is None)
         self._tracks = GrowingTracks()
@@ -114,7 +114,7 @@ class Recordings:
             self._unsaid_tiers |= {
                 name: None for each in found if each.suffix == ".textgrid" for name in tracks
             }
-        elif text:
+        elif text and (column != "text" or "text" not in roles.recognise(row)):
             row[column] = text
         # One line in a text file gives the span of a transcript, whatever the clip's length.
         if [each.suffix for each in found] == [".txt"] and len(tracks[CUES]) == 1:
@@ -137,12 +137,12 @@ class Recordings:
         if table.parts:
             clips = self._with_files(table.parts.clips, options)
             table = replace(table, parts=replace(table.parts, clips=clips))
-        if self._timed is not None and not self._tracks.count:
+        if self._timed is not None and self._must_apply and not self._tracks.count:
             raise CorpusError(
                 f"timed={remote.shown(self._timed)!r} has no timed file that is named like a clip "
                 f"of {name}, such as {stem(_clip_paths(table, np.arange(1))[0]) + '.srt'!r}"
             )
-        if self.takes_every_clip or not self._tracks.count:
+        if self._must_apply and (self.takes_every_clip or not self._tracks.count):
             warn_left_out(
                 name, self._files.without_clips(), "timed files that are named like no clip"
             )
@@ -284,7 +284,7 @@ def _local_folders(table: Table) -> set[str]:
         files = Strings(table.paths.data[bounds[0] : bounds[-1]], bounds - bounds[0])
         if stop - first < _FEWEST_FOR_ARROW:
             written = [file[: file.rfind("/") + 1] for file in files]
-            codes = np.arange(len(written))
+            codes = np.arange(len(written), dtype=np.int32)
         else:
             written, codes = files.parts(
                 files.bounds[:-1], files.last_of("/") + 1

@@ -1,4 +1,4 @@
-"""Timed transcripts in JSON: those of Whisper and WhisperX, and of YODAS v3."""
+"""Timed transcripts in JSON: those of Whisper and its kin, and of YODAS v3."""
 
 import json
 import math
@@ -19,48 +19,56 @@ from fastio.corpus.timed.labels import (
 
 Entry = Mapping[str, Any]
 
-MAY_BE_TIMED = re.compile(r'"(segments|transcript)"\s*:\s*\[\s*[{\]]')
+_TIME_KEYS = {
+    "segments": "start",  # Whisper and WhisperX
+    "transcription": "offsets",  # whisper.cpp
+    "chunks": "timestamp",  # The pipeline of transformers
+    "transcript": "start",  # YODAS v3
+}
+MAY_BE_TIMED = re.compile(rf'"({"|".join(_TIME_KEYS)})"\s*:\s*\[\s*[{{\]]')
 
 _NUMBERS = (int, float)
 _MAX_FIELD_CHARACTERS = 200
-"""Each of a recording's rows holds its fields, so a video's description is left out."""
+"""Each of a long recording's rows holds its fields, so a video's description is left out."""
 _OPEN_WORD_SECONDS = 2.0
 _OPEN_CUE_SECONDS = 30.0
 """The most that a word and a cue last where the file states no end."""
 
 
-def is_timed(document: Entry) -> bool:
-    for key in ("segments", "transcript"):
+def key_of(document: Entry) -> str | None:
+    """That of the timed entries, if it has any."""
+    for key, time in _TIME_KEYS.items():
         if isinstance(entries := document.get(key), list):
-            if not entries:
-                return key == "transcript" or not document.get("text")
-            return isinstance(entries[0], dict) and "start" in entries[0]
-    return False
+            if not entries and (key == "transcript" or not document.get("text")):
+                return key
+            if entries and isinstance(entries[0], dict) and time in entries[0]:
+                return key if entries[0].keys() & {"text", "words", "speaker"} else None
+    return None
 
 
-def short_fields(document: Entry) -> dict[str, Any]:
+def other_fields(document: Entry, *, is_long: bool) -> dict[str, Any]:
     """What else it says about the recording, whose length its header tells better."""
-    timed = ("segments", "word_segments", "transcript", "duration")
+    timed = (key_of(document), "word_segments", "transcript", "duration")
     return {
         key: value
         for key, value in document.items()
-        if key not in timed and (key == "text" or len(json.dumps(value)) <= _MAX_FIELD_CHARACTERS)
+        if key not in timed or (key == "transcript" and isinstance(value, str))
+        if not is_long or len(json.dumps(value, ensure_ascii=False)) <= _MAX_FIELD_CHARACTERS
     }
 
 
-def read(document: Entry, where: str) -> Labels:
-    """Of a document that `is_timed`."""
-    key = "segments" if isinstance(document.get("segments"), list) else "transcript"
+def read(document: Entry, key: str, where: str) -> Labels:
     entries = document[key]
     labels: Labels = {CUES: [], WORDS: [], SPEAKERS: []}
     has_words = False
     for number, entry in enumerate(entries):
+        following = entries[number + 1 : number + 2]
         try:
-            if key == "segments":
-                cue, words = _segment(entry)
+            if key == "transcript":
+                cue, words = _caption(entry, following)
             else:
-                cue, words = _caption(entry, entries[number + 1 : number + 2])
-        except (KeyError, TypeError, AttributeError) as error:
+                cue, words = _segment(entry if key == "segments" else _as_segment(entry, key))
+        except (KeyError, TypeError, ValueError, AttributeError) as error:
             problem = f"{error} is missing" if isinstance(error, KeyError) else f"{error}"
             raise unreadable(where, f"{key}[{number}]", problem) from None
         if cue[2]:
@@ -97,7 +105,18 @@ def _segment(entry: Entry) -> tuple[Label, list[Label]]:
         latest = span[1]
     start = min([start, *(word[0] for word in words)])
     end = max([end, *(word[1] for word in words)])
-    return (start, end, one_line(entry.get("text") or "")), words
+    text = entry.get("text") or " ".join(word for _, _, word in words)
+    return (start, end, one_line(text)), words
+
+
+def _as_segment(entry: Entry, key: str) -> Entry:
+    if key == "transcription":
+        start, end = (_time(entry["offsets"], side) / 1000 for side in ("from", "to"))
+    else:
+        start, end = entry["timestamp"]
+    if end is None:  # The audio ended before the model did.
+        end = start + _OPEN_CUE_SECONDS
+    return {"start": start, "end": end, "text": entry["text"]}
 
 
 def _word(word: Entry) -> str:
@@ -113,6 +132,8 @@ def _stated_span(word: Entry) -> tuple[float, float] | None:
 def _caption(entry: Entry, following: list[Entry]) -> tuple[Label, list[Label]]:
     """YODAS's, in milliseconds. A word has only a start, which counts from its cue's."""
     first, longest = _time(entry, "start"), _OPEN_WORD_SECONDS
+    if first % 1:
+        raise ValueError(f"'start' is {first}, but this form of JSON counts whole milliseconds")
     start = first / 1000
     said = [
         ((first + _time(word, "t")) / 1000, text)
