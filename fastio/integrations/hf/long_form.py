@@ -81,7 +81,7 @@ class LongForm:
         # They tell whose text a prompt is, however the rows are filtered, split or concatenated.
         checksums = [zlib.crc32(ids.tobytes()) for ids in timed]
         earlier_checksums = [checksums[each.row] if each else 0 for each in sources]
-        columns = (timed, earlier, seconds, checksums, earlier_checksums)
+        columns: list[Any] = [timed, earlier, seconds, checksums, earlier_checksums]
         for name, values in zip(COLUMNS, columns, strict=True):
             corpus = corpus.with_column(name, values)
         return corpus
