@@ -197,7 +197,7 @@ class MixPlanner:
 
     def _log_short_pass(self, world_size: int) -> None:
         name, steps = min(self.mixer.pass_steps(world_size).items(), key=lambda pair: pair[1])
-        if steps < _FEW_STEPS and self.settings.bucket:
+        if steps < _FEW_STEPS and self.settings.bucket and not self.settings.budget.packs:
             _logger.warning(
                 "the part %r of the Mix gives all its rows in about %.1f steps. Rows are sorted by "
                 "length only among so many steps, so batches have much padding; lower its share, "

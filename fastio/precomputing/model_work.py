@@ -4,6 +4,7 @@ import copy
 from collections.abc import Collection
 from contextlib import closing
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -42,7 +43,7 @@ class ModelWork:
         self._usual_store = 0
         if outputs := request.outputs:
             if outputs.reads is None:
-                outputs.reads = set(map(base_key, self._item(self.first_good_row())))
+                outputs.reads = set(map(base_key, self._item(self.first_good_row(usable[:0]))))
             self._usual_store = self._outputs.for_reads(outputs.reads)
         elif not request.has_outputs:
             raise SettingError(f"nothing is stored under key={request.key!r} yet, so pass fn")
@@ -72,8 +73,8 @@ class ModelWork:
     def stored_rows(self) -> Rows:
         return self._usable[~self.lacks(self._usable)]
 
-    def listed(self) -> tuple[OutputList, dict[str, int], set[str]]:
-        """For the catalogue; the kept arrays' time axes; and every key that the function gave."""
+    def output_names(self) -> tuple[list[str], dict[str, int]]:
+        """The keys that the function gives, and the time axes of those that are kept."""
         item = self._outputs.item(int(self.stored_rows()[0]))
         names = [key for key in item if base_key(key) == key or base_key(key) not in item]
         axes = {
@@ -81,7 +82,10 @@ class ModelWork:
             for name in names
             if name not in self._request.dropped
         }
-        return self._outputs.listed(list(axes), self._usual_store), axes, set(names)
+        return names, axes
+
+    def listed(self, names: list[str]) -> OutputList:
+        return self._outputs.listed(names, self._usual_store)
 
     def _batch(self, rows: list[int]) -> tuple[list[int], Batch]:
         source = self.dataset.clip_source
@@ -93,9 +97,9 @@ class ModelWork:
             raise error
         return SpeechItems(batch).data[0]
 
-    def first_good_row(self) -> int:
+    def first_good_row(self, preferred: Rows) -> int:
         causes = []
-        for row in self._usable.tolist():
+        for row in map(int, chain(preferred, self._usable)):
             if not (batch := self._batch([row])[1]).failures:
                 return row
             causes.append(batch.failures[0])
@@ -128,6 +132,8 @@ def keeping_the_rest(
         extras=rest(own.extras),
         tokens=None if "tokens" in gone else own.tokens,
     )
+    # The folder could not be opened with an output that is named like a key of every batch.
+    replace(outputs, extras={**outputs.extras, **dict.fromkeys(set(made) - set(dropped), -1)})
     twin = copy.copy(dataset)
     twin.clip_source = replace(
         source,

@@ -107,7 +107,6 @@ def precompute(
     describe_outputs(declared := dataset.clip_source.declared)  # It refuses what is never stored.
     if declared.tokens and declared.tokens.arrays:
         raise SettingError(_FOR_TRAINING)
-    describe_outputs(dataset.clip_source.declared)  # It refuses those that are never stored.
     listing = None
     if declared.lists_clips:
         if request:
@@ -132,8 +131,14 @@ def precompute(
     listed, axes, keys = None, dict[str, int](), cache.keys
     if request:
         usable = np.setdiff1d(np.arange(len(dataset)), list(unusable))
-        listed, axes, made = _run_model(run, ModelWork(dataset, cache, request, usable))
+        model = ModelWork(dataset, cache, request, usable)
+        run.begin(model)
+        made, axes = model.output_names()
         dataset = keeping_the_rest(dataset, cache, made, request.dropped)
+        if (float16 or store != "auto") and not dataset.clip_source.outputs.audio_keys:
+            raise SettingError("store and float16 are for audio and features, but none are kept")
+        run.complete(model)
+        listed = model.listed(list(axes))
     outputs = dataset.clip_source.outputs
     header = {**describe_outputs(outputs), "revision": REVISION, "float16": bool(float16)}
     header |= {"extra": [*header["extra"], *axes.items()], "stores": []}
@@ -166,16 +171,6 @@ def precompute(
         "size_bytes": run.size_bytes,
         "seconds": time.monotonic() - start,
     }
-
-
-def _run_model(run: Run, work: ModelWork) -> tuple[OutputList, dict[str, int], set[str]]:
-    run.complete(work)
-    # A shard without a good row must still learn the outputs' names, for the catalogue.
-    if not len(work.stored_rows()):
-        list(run.outcomes(work, np.array([work.first_good_row()])))
-        work.stores.finish_writing()
-        work.stores.refresh(force=True)
-    return work.listed()
 
 
 def _refuse_too_many(unusable: dict[int, str], row_count: int, max_fraction: float) -> None:

@@ -65,7 +65,8 @@ def _describe_keys(source: ClipSource) -> dict[str, Any]:
     """For each key that is computed from the audio, all that decides it apart from the clip."""
     outputs, cache, rounded = source.outputs, source.recipe.cache, rounded_keys(source)
     # A precomputed folder may hold the result of earlier transforms.
-    applied = cache.settings[0].get("transforms") if cache and cache.is_only_source else None
+    stores = cache.settings if cache and cache.is_only_source else ()
+    applied = stores[0].get("transforms") if stores else None
     transforms = [*(applied or ()), *describe_outputs(outputs).get("transforms", ())]
     described: dict[str, Any] = {key: describe_features(f) for key, f in outputs.features.items()}
     for key, rate in outputs.waveforms.items():

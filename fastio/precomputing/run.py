@@ -15,6 +15,7 @@ from fastio.dataset import SpeechDataset
 from fastio.dataset.row_cache import RowCache
 from fastio.errors import CacheError, FastioError
 from fastio.precomputing.filling import Outcomes, Work, fill_on_ray
+from fastio.precomputing.model_work import ModelWork
 from fastio.precomputing.request import Rows
 
 _SAMPLE_ROWS = 64
@@ -37,6 +38,16 @@ class Run:
     size_bytes: int = 0
     _judged: int = 0
 
+    def begin(self, model: ModelWork) -> None:
+        """Has one row stored, which shows the outputs' names before the long part starts."""
+        self.missing = self.rows[model.lacks(self.rows)]
+        if not len(model.stored_rows()):
+            try:
+                list(self._outcomes(model, np.array([model.first_good_row(self.rows)])))
+            finally:
+                model.stores.finish_writing()
+            model.stores.refresh(force=True)
+
     def complete(self, work: Work) -> None:
         """Stores what the rows lack, but for those that have been skipped."""
         rows = np.setdiff1d(self.rows, list(self.skipped))
@@ -51,7 +62,7 @@ class Run:
                 sample = missing[:: max(len(missing) // _SAMPLE_ROWS, _SMALLEST_SAMPLE_STEP)]
                 self._follow(work.fill(sample, self.jobs or usable_cores()), 0, shown=False)
                 self._check_space(work, sample, rest := np.setdiff1d(missing, sample))
-            self._follow(self.outcomes(work, rest), len(rest), shown=self.is_shown)
+            self._follow(self._outcomes(work, rest), len(rest), shown=self.is_shown)
         finally:
             work.dataset.release_buffers()
             work.stores.finish_writing()
@@ -59,7 +70,7 @@ class Run:
         self._require_done(work, rows)
         self.size_bytes += work.size_bytes(rows)
 
-    def outcomes(self, work: Work, rows: Rows) -> Outcomes:
+    def _outcomes(self, work: Work, rows: Rows) -> Outcomes:
         if self.ray and len(rows):
             yield from fill_on_ray(work, rows, self.jobs or 1, self.ray)
         elif len(rows):

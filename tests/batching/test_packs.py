@@ -120,6 +120,14 @@ def test_librispeech_fills_97_percent(make, split, budget, data):
     assert fill(make(lengths, max_batch_tokens=budget, **options), lengths, budget) > 0.97
 
 
+def test_ranks_share_only_the_blocks_at_their_ends():
+    ranks = [windowed(spread(9000), max_batch_tokens=2048, rank=n, world_size=3) for n in range(3)]
+    for epoch in range(4):
+        blocks = [{row // 16 for row in rows_of(each.plan(epoch))} for each in ranks]
+        assert sum(map(len, blocks)) <= len(set().union(*blocks)) + 2
+    assert all(set(batch) <= set(batch.windows[0].rows()) for batch in ranks[1].plan(0))
+
+
 def test_without_buckets_the_order_is_kept():
     sampler = whole([3, 4, 5, 1, 2, 8], max_batch_length=8, shuffle=False, bucket=False)
     assert list(sampler) == [[0, 1], [2, 3, 4], [5]]

@@ -92,6 +92,8 @@ def test_the_outputs_follow_their_rows(clips, tmp_path):
     first, second = fastio.Corpus(tmp_path / "a"), fastio.Corpus(tmp_path / "b")
     assert_has_codes(fastio.SpeechDataset(first.filter(np.arange(7) % 2 == 1)), expected[1:7:2])
     assert_has_codes(fastio.SpeechDataset(first + second, audio=False, extra="codes"), expected)
+    again = fastio.cached(fastio.SpeechDataset(first), tmp_path / "again", key="rows")
+    assert_has_codes(again, expected[:7])
     both = ConcatDataset([fastio.SpeechDataset(first), fastio.SpeechDataset(second)])
     [batch] = fastio.Loader(both, 12)
     assert batch["codes_lens"].tolist() == [each.shape[1] for each in expected]
@@ -194,6 +196,8 @@ def test_a_damaged_entry_is_reported_and_repaired(clips, tmp_path):
         ({"fn": Codec(levels=50)}, "change key"),
         ({"drop": ["text"]}, "drop names 'text'"),
         ({"reads": ["wave"], "key": "other"}, "reads names 'wave'"),
+        ({"float16": True}, "none are kept"),
+        ({"fn": lambda batch: {"text": batch["audio_lens"]}, "key": "other"}, "rename one"),
         ({"augment": fastio.augment.Gain()}, "never stored"),
         ({"features": "nemo", "audio": True, "energy": True, "drop": "features"}, "drop it too"),
     ],
@@ -203,6 +207,12 @@ def test_refusals_leave_the_folder_whole(clips, tmp_path, options, message):
     with pytest.raises(SettingError, match=message):
         encode(clips, tmp_path / "out", **options)
     assert_has_codes(fastio.SpeechDataset(tmp_path / "out"), all_codes(clips))
+
+
+def test_a_wrong_drop_is_refused_before_the_long_part(clips, tmp_path):
+    with pytest.raises(SettingError, match="drop names 'wave'"):
+        encode(clips, tmp_path / "out", fn=(codec := Codec()), drop="wave")
+    assert codec.rows <= 2
 
 
 def write_fixture(scratch):

@@ -9,6 +9,7 @@ from torch.utils.data import ConcatDataset, DataLoader, Subset
 from transformers import DataCollatorWithFlattening, Qwen2Config, Qwen2ForCausalLM
 
 import fastio
+from fastio.diagnose.recording.batches import count_rows
 from fastio.errors import SettingError
 from fastio.loader import windowed
 from tests.loading.helpers import assert_same_batches, dataset_of, rows_of
@@ -51,6 +52,10 @@ def test_without_a_plan_batches_are_only_flattened():
     assert_same_batches(fastio.Loader(rows, 7, pack=True), DataLoader(rows, 7, collate_fn=flatten))
     bare, named = [[4, 5, 6], [7]], [{"input_ids": [4, 5, 6]}, {"input_ids": [7]}]
     assert_same_batches(fastio.Loader(bare, 2, pack=True), [flatten(named)])
+
+
+def test_a_monitor_counts_the_rows_of_a_pack():
+    assert sum(map(count_rows, packed(sequences()))) == len(LENGTHS)
 
 
 def test_a_collate_fn_does_its_own_packing():

@@ -64,6 +64,8 @@ Padded = WithLengths | WithMask
 def count_rows(batch: Any, depth: int = 3) -> int | None:
     if (shape := getattr(batch, "shape", None)) is not None:
         return int(shape[0]) if isinstance(shape, tuple) and shape else None
+    if isinstance(batch, Mapping) and (bounds := batch.get("cu_seq_lens_q")) is not None:
+        return len(batch["ids"]) if "ids" in batch else len(bounds) - 1  # A pack is one tensor row.
     members = list(batch.values()) if isinstance(batch, Mapping) else batch
     if not isinstance(members, list | tuple) or not members or not depth:
         return None
