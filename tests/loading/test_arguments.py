@@ -231,6 +231,7 @@ LOADER_ARGUMENTS = {
     "max_batch_length": (9, LENGTHS),
     "max_batch_tokens": (90, {}),
     "max_batch_cost": (100, {}),
+    "pack": (True, {}),
     "bucket": (True, TWO),
     "weights": ([1] + [0] * 7, {"shuffle": True}),
     "balance": ("speaker", {"shuffle": True}),
