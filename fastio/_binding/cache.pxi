@@ -83,6 +83,43 @@ def file_states(paths):
     return [(each.size_bytes, each.modified_ns, each.changed_ns) for each in states]
 
 
+def hash_files(list prefixes not None, roots, const uint8_t[::1] data, const int64_t[::1] bounds):
+    """uint64 `[files, 2]`: a hash of each path, and one of its file's state, or 0 if it is missing.
+
+    File `i` is `prefixes[roots[i]] + data[bounds[i] : bounds[i + 1]]`.
+    """
+    cdef vector[string] starts = prefixes
+    cdef const int64_t[::1] numbers = np.ascontiguousarray(roots, np.int64)
+    cdef Py_ssize_t row, count = numbers.shape[0], place
+    for row in range(count):
+        if not (0 <= numbers[row] < len(prefixes) and row + 1 < bounds.shape[0]):
+            raise IndexError(row)
+        if not 0 <= bounds[row] <= bounds[row + 1] <= data.shape[0]:
+            raise IndexError(row)
+    result = np.zeros((count, 2), np.uint64)
+    cdef uint64_t[:, ::1] hashes = result
+    cdef string path
+    cdef FileState state
+    with nogil:
+        for row in range(count):
+            path = starts[numbers[row]]
+            for place in range(bounds[row], bounds[row + 1]):
+                path.push_back(data[place])
+            for place in range(<Py_ssize_t>path.size()):
+                hashes[row, 0] = mixed(hashes[row, 0], <uint8_t>path[place])
+            state = file_state(path.c_str())
+            if state.size_bytes >= 0:
+                hashes[row, 1] = mixed(
+                    mixed(mixed(1, state.size_bytes), state.modified_ns), state.changed_ns
+                )
+    return result
+
+
+cdef inline uint64_t mixed(uint64_t so_far, uint64_t word) noexcept nogil:
+    cdef uint64_t product = (so_far ^ word) * 0x9E3779B97F4A7C15ULL
+    return product ^ product >> 29
+
+
 cdef SourceKey to_key(numbers) except *:
     cdef SourceKey key
     key.name[0], key.name[1], key.stamp = numbers[:3]

@@ -5,11 +5,8 @@ A manifest's durations are rounded, so the native job opens each clip as it woul
 
 import os
 from collections.abc import Sequence
-from functools import partial, reduce
+from functools import partial
 from importlib.metadata import version
-from itertools import chain, pairwise
-from operator import add
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +15,6 @@ from fastio import _core
 from fastio._util.progress import progress_bar
 from fastio._util.threads import ordered_map
 from fastio.audio import decoders
-from fastio.corpus.table.strings import Strings
 from fastio.corpus.table.table import PLAYBACK, Table
 from fastio.dataset.clip_source import ClipSource
 from fastio.features.torch_batch import frame_counts
@@ -26,7 +22,6 @@ from fastio.pipeline import Clips, Outputs
 from fastio.pipeline.host import Host, known_resamplers
 from fastio.storage.fetched import name_of, versions_of_sources
 from fastio.storage.memo import Memo, row_keys
-from fastio.text.cache import hash_keys
 
 Counts = NDArray[np.int64]
 Words = NDArray[np.uint64]
@@ -36,7 +31,7 @@ UNREADABLE = -1
 # The time goes in waiting for storage, so this is not tied to the number of cores.
 _THREADS = 8
 _TASK_CLIPS = 32
-_TASK_FILES = 512
+_TASK_FILES = 2048
 _STEP_CLIPS = 1 << 18
 _SPAN_COLUMNS = ("offset", "duration", "channel", "start_byte", "size_bytes", *PLAYBACK)
 _ODD = np.uint64(0x9E3779B97F4A7C15)
@@ -113,12 +108,15 @@ def _own_keys(table: Table, rows: Counts) -> Words:
     is_file = np.array([root.fetcher is None for root in table.roots])[roots]
     if is_file.any():  # The usual case, which needs no `Part` for each.
         prefixes = [os.fsencode(root.prefix) for root in table.roots]
-        names = split_bytes(table.paths.take(rows[is_file]))
-        files = list(map(add, map(prefixes.__getitem__, roots[is_file].tolist()), names))
-        tasks = [files[at : at + _TASK_FILES] for at in range(0, len(files), _TASK_FILES)]
-        states = np.concatenate([*ordered_map(_file_states, tasks, _THREADS, "versions")])
-        keys[is_file, 0] = hash_keys(files).view("<u8")[::2]
-        keys[is_file, 1] = reduce(_mixed, states.view("u8").T) * (states[:, 0] >= 0)
+        paths, numbers = table.paths.take(rows[is_file]), roots[is_file]
+        data, bounds = paths.data, paths.bounds
+
+        def hashes(first: int) -> Words:
+            own = numbers[first : first + _TASK_FILES]
+            return _core.hash_files(prefixes, own, data, bounds[first:])
+
+        tasks = range(0, len(numbers), _TASK_FILES)
+        keys[is_file] = np.concatenate([*ordered_map(hashes, tasks, _THREADS, "versions")])
     if others := rows[~is_file].tolist():
         sources = [parts[0].source for parts in table.pick_parts(others)]
         named = zip(map(name_of, sources), versions_of_sources(sources), strict=True)
@@ -127,15 +125,6 @@ def _own_keys(table: Table, rows: Counts) -> Words:
         numbers = np.nan_to_num(table.values(name, rows), nan=-1).astype(np.float64)
         keys[:, 0] = _mixed(keys[:, 0], numbers.view(np.uint64))
     return keys
-
-
-def _file_states(paths: list[Any]) -> Counts:
-    return np.fromiter(chain.from_iterable(_core.file_states(paths)), np.int64).reshape(-1, 3)
-
-
-def split_bytes(strings: Strings) -> list[bytes]:
-    data = bytes(strings.data)
-    return [data[start:end] for start, end in pairwise(strings.bounds.tolist())]
 
 
 def _mixed(hashes: Words, words: Words) -> Words:

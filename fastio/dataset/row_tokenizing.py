@@ -66,7 +66,7 @@ def tokenize_rows(tokenizer: RowTokenizer, source: ClipSource, *, skips: bool) -
         pad_values=tuple(pads),
         longest=_first_sizes(words, bounds).clip(0),
         outputs=source.outputs,
-        lens_hashes=job.own.lens_hashes(),
+        lens_checksums=job.own.lens_checksums(),
         function=tokenizer.function if job.varies else None,
     )
 

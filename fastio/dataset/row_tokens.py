@@ -11,7 +11,13 @@ import torch
 from fastio import _core
 from fastio.dataset.clip_source import ClipSource
 from fastio.dataset.frame_counts import lens_of
-from fastio.dataset.row_values import columns_of, name_row, of_reference, visible_tracks
+from fastio.dataset.row_values import (
+    columns_of,
+    lens_checksum,
+    name_row,
+    of_reference,
+    visible_tracks,
+)
 from fastio.dataset.tokens import Rows, Tokens
 from fastio.errors import CorpusError, FastioError, TextError
 from fastio.pipeline import Batch, Clips, Outputs, Padding
@@ -35,7 +41,7 @@ class RowTokens(Tokens):
     """The most tokens that each row's first array has in any epoch."""
     outputs: Outputs
     """Those whose lens the function is given."""
-    lens_hashes: Rows
+    lens_checksums: Rows
     """Of the lens that it was given for each record."""
     function: Callable[[Row], Any] | None
     """Kept only if it runs for each draw. The records then hold no ids."""
@@ -58,7 +64,7 @@ class RowTokens(Tokens):
 
     def select(self, rows: Rows) -> "RowTokens":
         chosen = super().select(rows)
-        return replace(chosen, longest=self.longest[rows], lens_hashes=self.lens_hashes[rows])
+        return replace(chosen, longest=self.longest[rows], lens_checksums=self.lens_checksums[rows])
 
 
 def call(function: Callable[[Row], Any], row: Row) -> dict[str, Any]:
@@ -97,8 +103,7 @@ def add_row_tokens(
         tokens: Any = source.tokens
         own = _lens_of_row(lens, place, source)
         if tokens.function is None:
-            lens_hash = hash(tuple(tuple(v) if isinstance(v, list) else v for v in own.values()))
-            if not record or lens_hash != tokens.lens_hashes.item(row):
+            if not record or lens_checksum(own) != tokens.lens_checksums.item(row):
                 failures[position] = TextError(
                     f"{name_row(source.corpus, row)}: it now has {own}, which is not what the "
                     "tokenizer was given; its audio has changed, so make the dataset again"

@@ -12,9 +12,10 @@ import numpy as np
 from fastio.corpus import Corpus
 from fastio.corpus.table.arrays import array_version
 from fastio.corpus.table.extras import Extra, Kind
+from fastio.corpus.table.strings import Strings
 from fastio.corpus.table.table import Table
 from fastio.dataset.clip_source import ClipSource
-from fastio.dataset.frame_counts import UNREADABLE, Counts, split_bytes
+from fastio.dataset.frame_counts import UNREADABLE, Counts
 from fastio.pipeline.outputs import REFERENCE
 from fastio.text.cache import Keys, hash_keys
 from fastio.text.row_tokenizer import Row
@@ -66,9 +67,7 @@ class RowValues:
     """A reference that is cropped, or a file of its own, has only its lens."""
 
     def __getitem__(self, row: int) -> Row:
-        lens = dict(zip(self.clip_lens, self._lens[row], strict=True))
-        if self.corpus.table.clip_lists is not None:
-            lens = {key: list(each) for key, each in lens.items()}
+        lens = self._lens_of(row)
         return columns_of(self.corpus, row, self.tracks) | lens if self.has_columns else lens
 
     @property
@@ -86,8 +85,12 @@ class RowValues:
             return ~is_bad
         return np.diff(np.append(0, np.cumsum(is_bad))[np.asarray(lists.bounds)]) == 0
 
-    def lens_hashes(self) -> Counts:
-        return np.fromiter(map(hash, self._lens), np.int64, len(self.corpus))
+    def lens_checksums(self) -> Counts:
+        """The `lens_checksum` of each row."""
+        if self.corpus.table.clip_lists is None:
+            return sum(self.clip_lens.values(), np.zeros(len(self.corpus), np.int64))
+        rows = map(self._lens_of, range(len(self.corpus)))
+        return np.fromiter(map(lens_checksum, rows), np.int64, len(self.corpus))
 
     @cached_property
     def digests(self) -> Keys:
@@ -95,22 +98,39 @@ class RowValues:
         steps = []
         for start in range(0, len(self.corpus), _STEP_ROWS):
             rows = np.arange(start, min(start + _STEP_ROWS, len(self.corpus)))
-            lens = [b"%a" % (each,) for each in self._lens[start : start + _STEP_ROWS]]
             columns = _column_bytes(self.corpus.table, rows) if self.has_columns else []
             for track in self.tracks if self.has_columns else ():
                 found = (self.corpus[row].intervals(track) for row in rows.tolist())
                 columns.append([json.dumps(intervals).encode() for intervals in found])
-            steps.append(hash_keys(map(b"".join, zip(*columns, lens, strict=True))))
+            steps.append(
+                hash_keys(map(b"".join, zip(*columns, self._lens_bytes(rows), strict=True)))
+            )
         return np.concatenate(steps)
 
-    @cached_property
-    def _lens(self) -> Sequence[tuple[Any, ...]]:
-        """For each row, a number for each key, or a tuple of its clips'."""
-        columns: list[Any] = [lens.tolist() for lens in self.clip_lens.values()]
-        if (lists := self.corpus.table.clip_lists) is not None:
-            spans = list(pairwise(np.asarray(lists.bounds).tolist()))
-            columns = [[tuple(lens[first:end]) for first, end in spans] for lens in columns]
-        return list(zip(*columns, strict=True)) if columns else [()] * len(self.corpus)
+    def _lens_of(self, row: int) -> Row:
+        if (lists := self.corpus.table.clip_lists) is None:
+            return {key: lens.item(row) for key, lens in self.clip_lens.items()}
+        return {
+            key: list(map(lens.item, lists.of_row(row))) for key, lens in self.clip_lens.items()
+        }
+
+    def _lens_bytes(self, rows: Counts) -> list[bytes]:
+        if not self.clip_lens:
+            return [b""] * len(rows)
+        if self.corpus.table.clip_lists is not None:
+            return [json.dumps([*self._lens_of(row).values()]).encode() for row in rows.tolist()]
+        return _row_bytes([lens[rows] for lens in self.clip_lens.values()])
+
+
+def lens_checksum(lens: Row) -> int:
+    """It changes with the length of any clip, as all of a clip's lens move the same way."""
+    return sum(each if isinstance(each, int) else hash(tuple(each)) >> 8 for each in lens.values())
+
+
+def _row_bytes(columns: Sequence[Any]) -> list[bytes]:
+    matrix = np.stack(columns, axis=1).astype("<f8", order="C")
+    rows: list[bytes] = matrix.view(f"V{8 * len(columns)}").ravel().tolist()
+    return rows
 
 
 def _column_bytes(table: Table, rows: Counts) -> list[list[bytes]]:
@@ -122,20 +142,24 @@ def _column_bytes(table: Table, rows: Counts) -> list[list[bytes]]:
     paths = [path and prefix + path for prefix, path in zip(prefixes, paths, strict=True)]
     names = map("\0".join, zip(ids, paths, *labels, strict=True))
     texts = table.texts.take(rows)
-    columns = [[name.encode(errors="surrogatepass") for name in names], split_bytes(texts)]
+    columns = [[name.encode(errors="surrogatepass") for name in names], _split(texts)]
     extras = [extra.take(rows) for extra in table.extras.values()]
     columns += [_cells(extra, table, numbers) for extra in extras]
     facts = [np.fromiter(map(len, column), np.int64, len(rows)) for column in columns]
     facts += [np.asarray(extra.kinds) for extra in extras]
     facts += [np.nan_to_num(table.values("duration", rows), nan=-1)]
     facts += [np.full(len(rows), bool(table.speakers))]
-    matrix = np.stack(facts, axis=1).astype("<f8", order="C")
-    return [matrix.view(f"V{8 * len(facts)}").ravel().tolist(), *columns]
+    return [_row_bytes(facts), *columns]
+
+
+def _split(strings: Strings) -> list[bytes]:
+    data = bytes(strings.data)
+    return [data[start:end] for start, end in pairwise(strings.bounds.tolist())]
 
 
 def _cells(extra: Extra, table: Table, rows: list[int]) -> list[bytes]:
     """A cell that names a file changes with that file."""
-    cells = split_bytes(extra.cells)
+    cells = _split(extra.cells)
     for place in np.flatnonzero(np.asarray(extra.kinds) == Kind.TEXT).tolist():
         if cells[place].endswith(b".npy"):
             root = table.roots[table.pick("root", [rows[place]])[0]]
