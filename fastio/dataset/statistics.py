@@ -86,6 +86,7 @@ def _whole_outputs(source: ClipSource, keys: list[str]) -> Outputs:
         extras={key: axis for key, axis in own.extras.items() if key in keys},
         chain=own.chain.fixed_part(),
         lists_clips=own.lists_clips,
+        fills_cache=own.loads_audio,
     )
 
 
