@@ -127,6 +127,9 @@ _Key: TypeAlias = tuple[int, int, int] | list[int]
 
 def crc32c(data: bytes, previous: int = 0) -> int: ...
 def file_states(paths: list[str]) -> list[tuple[int, int, int]]: ...
+def hash_files(
+    prefixes: list[bytes], roots: NDArray[Any], data: bytes | bytearray, bounds: NDArray[np.int64]
+) -> NDArray[np.uint64]: ...
 
 @disjoint_base
 class Arena:
