@@ -1,7 +1,6 @@
 """Collects a source's tracks while it is read, and gives them to the finished table."""
 
 import os
-from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -14,12 +13,13 @@ from fastio.corpus.interpret import roles
 from fastio.corpus.notices import warn, warn_left_out
 from fastio.corpus.parse.chunks import Options
 from fastio.corpus.store.durations import measure_durations
-from fastio.corpus.table.strings import Indices, Strings
+from fastio.corpus.table.strings import Indices
 from fastio.corpus.table.table import Table
 from fastio.corpus.table.tracks import CUES, GrowingTracks, Timed
 from fastio.corpus.timed import documents
 from fastio.corpus.timed.cue_rows import with_cue_rows
 from fastio.corpus.timed.documents import MAX_WHOLE_SECONDS, Document
+from fastio.corpus.timed.naming import clip_paths, distinct, local_folders, recording_names
 from fastio.corpus.timed.pairing import TimedFile, TimedFiles
 from fastio.errors import CorpusError, SettingError
 from fastio.storage import paths, patterns, remote, view
@@ -32,14 +32,18 @@ _NONE_FOUND = -2
 _PADDING_SECONDS = 0.001
 _END_SLACK_SECONDS = 0.1
 _ONLY_TEXT = (".srt", ".vtt", ".json", ".txt", ".ctm")
-_STEP_ROWS = 1 << 16
-_FEWEST_FOR_ARROW = 1 << 14
 
 T = TypeVar("T", TimedFile, Document)
 
 
 class Recordings:
-    """`timed` is the caller's folder, file or pattern, if the timed files lie apart."""
+    """The timed text of one reading.
+
+    Args:
+        timed: The caller's folder, file or pattern, if the timed files lie apart.
+        channel: That of the rows that name none.
+        must_apply: Whether to report timed files that fit no row.
+    """
 
     def __init__(self, timed: str | None, channel: int | None, *, must_apply: bool) -> None:
         self._must_apply = must_apply
@@ -130,7 +134,7 @@ class Recordings:
                 raise SettingError(f"the rows of {name} list their clips, so timed cannot apply")
             return table
         if self._timed is None and (table.column("recording") != _NONE_FOUND).any():
-            for folder in _local_folders(table) - self._files.folders:
+            for folder in local_folders(table) - self._files.folders:
                 if os.access(folder or "/", os.R_OK) and os.path.isdir(folder or "/"):
                     self._files.add(folder, list_folder(paths.path_of(folder or "/"))[0])
         table = self._with_files(table, options)
@@ -140,7 +144,7 @@ class Recordings:
         if self._timed is not None and self._must_apply and not self._tracks.count:
             raise CorpusError(
                 f"timed={remote.shown(self._timed)!r} has no timed file that is named like a clip "
-                f"of {name}, such as {stem(_clip_paths(table, np.arange(1))[0]) + '.srt'!r}"
+                f"of {name}, such as {stem(clip_paths(table, np.arange(1))[0]) + '.srt'!r}"
             )
         if self._must_apply and (self.takes_every_clip or not self._tracks.count):
             warn_left_out(
@@ -177,7 +181,7 @@ class Recordings:
     def _paired(self, table: Table, rows: Indices, options: Options) -> NDArray[np.int32]:
         """Each row's recording, once `rows` have been given their files."""
         recordings = table.column("recording").copy()
-        clips = _clip_paths(table, rows)
+        clips = clip_paths(table, rows)
         paired = self._files.pair(list(dict.fromkeys(clips)))
         known: dict[tuple[str, int], int] = {}
         for row, clip, channel in zip(
@@ -233,64 +237,3 @@ def wanted(files: Sequence[T], options: Options) -> list[T]:
 
 def _has_ending(ending: str, chosen: str) -> bool:
     return ending.lower() == chosen.lower()
-
-
-def recording_names(table: Table, rows: Indices) -> list[str]:
-    """A whole clip's id; for a span of a file, that file's name and channel."""
-    some = rows.tolist()
-    files, offsets = table.paths.pick(some), table.pick("offset", some)
-    names = table.pick_ids(some, files, offsets)
-    sizes, channels = table.pick("size_bytes", some), table.pick("channel", some)
-    for place, (file, offset) in enumerate(zip(files, offsets, strict=True)):
-        if offset >= 0 and sizes[place] < 0:
-            names[place] = stem(file) + f"#ch{channels[place]}" * (channels[place] > 0)
-    return names
-
-
-def distinct(names: list[str]) -> list[str]:
-    """The second `a` becomes `a~2`."""
-    counts: Counter[str] = Counter()
-    for place, name in enumerate(names):
-        counts[name] += 1
-        if counts[name] > 1:
-            names[place] = f"{name}~{counts[name]}"
-    return names
-
-
-def _clip_paths(table: Table, rows: Indices) -> list[str]:
-    """A clip in a shard or a table is known by its id."""
-    some = rows.tolist()
-    files = table.paths.pick(some)
-    ids = table.pick_ids(some, files, table.pick("offset", some))
-    roots = [table.roots[root] for root in table.pick("root", some)]
-    is_inside = [size >= 0 for size in table.pick("size_bytes", some)]
-    return [
-        f"{root.prefix}{file}/{name}.wav"
-        if inside or not isinstance(root.fetcher, remote.RemoteFiles | None)
-        else root.prefix + file
-        for root, file, name, inside in zip(roots, files, ids, is_inside, strict=True)
-    ]
-
-
-def _local_folders(table: Table) -> set[str]:
-    """Those that hold the rows' audio files, without a Python string for each row."""
-    folders = _local_folders(table.parts.clips) if table.parts else set()
-    is_local = np.array([root.fetcher is None for root in table.roots])
-    if table.provenance.audio_is_missing or not is_local.any():
-        return folders
-    for first in range(0, len(table), _STEP_ROWS):
-        stop = min(first + _STEP_ROWS, len(table))
-        bounds = table.paths.bounds[first : stop + 1]
-        files = Strings(table.paths.data[bounds[0] : bounds[-1]], bounds - bounds[0])
-        if stop - first < _FEWEST_FOR_ARROW:
-            written = [file[: file.rfind("/") + 1] for file in files]
-            codes = np.arange(len(written), dtype=np.int32)
-        else:
-            written, codes = files.parts(
-                files.bounds[:-1], files.last_of("/") + 1
-            ).encode_as_dictionary()
-        pairs = np.unique(table.column("root")[first:stop].astype(np.int64) * len(written) + codes)
-        for root, code in (divmod(pair, len(written)) for pair in pairs.tolist()):
-            if is_local[root]:
-                folders.add((table.roots[root].prefix + written[code]).rstrip("/"))
-    return folders

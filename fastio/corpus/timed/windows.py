@@ -21,7 +21,7 @@ from fastio.corpus.timed import cutting
 from fastio.corpus.timed.cue_rows import with_spans, with_speakers
 from fastio.corpus.timed.cutting import Stretches, Windows
 from fastio.corpus.timed.gathering import Found, Mask, gathered, has_track
-from fastio.corpus.timed.recordings import distinct, recording_names
+from fastio.corpus.timed.naming import distinct, recording_names
 from fastio.errors import SettingError
 from fastio.limits import Limits
 from fastio.storage.remote import RemoteFiles
