@@ -40,6 +40,12 @@ def write_files(folder):
     clip("musan/noise/hum.wav", 1)
     clip("talk.flac", 66, 8000)
 
+    (folder / "alignments").mkdir()
+    listing("alignments/all.ctm", (f"{n} 1 0.1 0.3 hello" for n in numbers))
+    for name in ("lecture", "interview"):
+        clip(f"talks/{name}.flac", 40, 8000)
+        cues = (f"00:00:{start:02},000 --> 00:00:{start + 8:02},000" for start in range(0, 40, 10))
+        listing(f"talks/{name}.srt", (f"{n}\n{cue}\n{TEXT}\n" for n, cue in enumerate(cues, 1)))
     listing("LJSpeech-1.1/metadata.csv", (f"{n}|{TEXT}|{TEXT}" for n in numbers))
     shutil.copytree(folder / "LJSpeech-1.1", folder / "SOURCE")
     (folder / "aligned").mkdir()
