@@ -90,7 +90,7 @@ def reference_outputs(reference: Reference, own: Outputs) -> Outputs:
         chain=own.chain.fixed_part(),
         segment=crop,
         tokens=own.tokens if is_whole_row and own.tokens and not own.tokens.arrays else None,
-        extras=own.extras if is_whole_row and not reference.crop else {},
+        extras=own.extras if is_whole_row and not (reference.crop and own.audio_keys) else {},
         resampler=own.resampler,
         has_text=is_whole_row,
     )
