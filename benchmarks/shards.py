@@ -12,16 +12,14 @@ a process of its own, gives them as S3 and over HTTP. `--scratch` keeps what was
 
 import argparse
 import json
-import os
 import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
 from sharded import corpora, peers
-from sharded.serving import serving
+from sharded.serving import scratch_folder, serving
 
 BATCH_SECONDS = 300
 RANKS = 8
@@ -178,10 +176,7 @@ def main():
     parser.add_argument("--rows", type=int, default=3_000_000)
     parser.add_argument("--scratch", type=Path)
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as temporary:
-        scratch = (options.scratch or Path(temporary)).absolute()
-        (scratch / "bucket").mkdir(parents=True, exist_ok=True)
-        os.environ["FASTIO_CACHE_DIR"] = str(scratch / "cache")
+    with scratch_folder(options.scratch) as scratch:
         parts[options.part](scratch, options)
 
 

@@ -14,16 +14,14 @@ minutes, and repeat a few encoded ones. `--scratch` keeps what was generated.
 import argparse
 import itertools
 import json
-import os
 import socket
 import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
-from sharded.serving import serving
+from sharded.serving import scratch_folder, serving
 
 from tests.storage import recordings
 
@@ -185,10 +183,7 @@ def main():
     parser.add_argument("--hours", type=float, default=200)
     parser.add_argument("--scratch", type=Path)
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as temporary:
-        scratch = (options.scratch or Path(temporary)).absolute()
-        (scratch / "bucket").mkdir(parents=True, exist_ok=True)
-        os.environ["FASTIO_CACHE_DIR"] = str(scratch / "cache")
+    with scratch_folder(options.scratch) as scratch:
         parts[options.part](scratch, options)
 
 

@@ -4,11 +4,22 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 
 from tests.storage.object_server import ObjectServer, settings_for
+
+
+@contextmanager
+def scratch_folder(chosen):
+    """The chosen one or else a temporary one, with a bucket to serve and fastio's cache folder."""
+    with tempfile.TemporaryDirectory() as temporary:
+        scratch = (chosen or Path(temporary)).absolute()
+        (scratch / "bucket").mkdir(parents=True, exist_ok=True)
+        os.environ["FASTIO_CACHE_DIR"] = str(scratch / "cache")
+        yield scratch
 
 
 @contextmanager

@@ -11,7 +11,7 @@ import io
 import math
 import threading
 from collections import OrderedDict
-from collections.abc import Collection, Hashable
+from collections.abc import Collection
 from contextlib import nullcontext, suppress
 from functools import partial
 from typing import BinaryIO, NamedTuple
@@ -108,7 +108,7 @@ class Recordings:
     def __init__(self, blocks: Blocks, limits: Limits) -> None:
         self._blocks, self._limits = blocks, limits
         self._lock = threading.Lock()
-        self._known: OrderedDict[Hashable, tuple[Recording, int]] = OrderedDict()
+        self._known: OrderedDict[Source, tuple[Recording, int]] = OrderedDict()
         self._known_bytes = 0
 
     def write_excerpt(self, source: Source, spans: Collection[Span], output: BinaryIO) -> Excerpt:
@@ -126,7 +126,7 @@ class Recordings:
 
     def _find(self, source: Source, *, but: "Recording | None" = None) -> "Recording":
         with self._lock:
-            recording, size_bytes = self._known.pop(source, (None, 0))
+            recording, size_bytes = self._known.pop(source, None) or (None, 0)
             if recording is None or recording is but:
                 recording = Recording(source, self._blocks, self._limits)
             self._known[source] = recording, (now := recording.memory_bytes)

@@ -131,11 +131,11 @@ class Windows:
                     rows_of_path[source.path].append(source)
         wholes = set(chain.from_iterable(rows_of_path.values())) if spans else set()
         excerpted: dict[Deferred, list[Span]] = {}
-        for source, own in spans.items():
-            if source in wholes or not (is_remote_recording(source) and needs_ranges(source, own)):
-                rows_of_path[source.path].append(source)
-            elif len(own) > 1 or source.size_bytes >= 0:  # Single files are fetched as they come.
-                excerpted[source] = sorted(own)
+        for audio, own in spans.items():
+            if audio in wholes or not (is_remote_recording(audio) and needs_ranges(audio, own)):
+                rows_of_path[audio.path].append(audio)
+            elif len(own) > 1 or audio.size_bytes >= 0:  # Single files are fetched as they come.
+                excerpted[audio] = sorted(own)
         found = self._excerpt_shares(excerpted, is_lazy) if excerpted else {}
         is_sparse = packed and _is_sparse(chain.from_iterable(rows_of_path.values()))
         for path, rows in rows_of_path.items():

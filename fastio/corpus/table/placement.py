@@ -87,7 +87,7 @@ def _span_bytes(table: Table, rows: Indices) -> NDArray[np.int64]:
     seconds = table.tracks.recording_seconds(table.values("recording", rows))
     is_span = (member_bytes > BLOCK_BYTES) & (table.values("offset", rows) >= 0) & (seconds > 0)
     shares = np.nan_to_num(table.values("duration", rows) / np.where(is_span, seconds, np.inf))
-    return np.ceil(np.minimum(shares, 1) * member_bytes).astype(np.int64)
+    return np.asarray(np.ceil(np.minimum(shares, 1) * member_bytes), np.int64)
 
 
 def _kind(root: Root) -> tuple[int, ...]:
