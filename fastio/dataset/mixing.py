@@ -13,6 +13,7 @@ from fastio.dataset.items import Item
 from fastio.dataset.timed import refuse_other_label_maps
 from fastio.errors import AudioError, SettingError
 from fastio.pipeline import Outputs
+from fastio.pipeline.outputs import CLIP_COUNTS
 
 _LABELS = ("speaker", "language")
 
@@ -108,7 +109,12 @@ def label_alike(
 
     `origins` has each item's source and row, and whether its labels are that row's.
     """
-    for key in _LABELS if all(isinstance(item, Item) for item in items) else ():
+    if not all(isinstance(item, Item) for item in items):
+        return
+    for item, (source, _, _) in zip(items, origins, strict=True):
+        if not source.declared.lists_clips and any(each.declared.lists_clips for each in sources):
+            item.setdefault(CLIP_COUNTS, 1)
+    for key in _LABELS:
         if not any(key in source.declared.labels for source in sources):
             continue
         is_in_batch = any(key in item for item in items)

@@ -355,8 +355,9 @@ def test_selecting_splitting_and_fingerprints():
     assert sorted(n for part in corpus.split(1) for n in part.clip_counts) == [0, 1, 2, 3]
     rows[0]["audios"][1] = name(1)
     assert Corpus.from_records(rows).fingerprint() != corpus.fingerprint()
-    with pytest.raises(SettingError, match=r"corpus\.clips"):
-        corpus.joined(30)
+    for change in (corpus.joined, corpus.windows):
+        with pytest.raises(SettingError, match=r"corpus\.clips"):
+            change(30)
 
 
 @pytest.mark.parametrize("is_mapped", [False, True])
@@ -384,3 +385,12 @@ def test_a_file_of_one_conversation(tmp_path):
 
 def test_a_row_without_clips_has_no_path():
     assert Corpus.from_records(rows_of("sharegpt"))[1].path == ""
+
+
+def test_a_long_stretch_of_rows_may_lack_the_column(tmp_path, monkeypatch):
+    monkeypatch.setattr("fastio.corpus.parse.chunks.CHUNK_ROWS", 2)
+    texts, heard = [{"instruction": "Add.", "output": "Two"}] * 4, [{"audios": [name(1)]}]
+    assert_holds(Corpus.from_records(texts + heard + texts), [[]] * 4 + [[1]] + [[]] * 4)
+    files = [write_lines(tmp_path / f"{n}.jsonl", rows) for n, rows in enumerate([heard, texts])]
+    with pytest.raises(CorpusError, match=r"1\.jsonl, line 1: no column names the audio"):
+        Corpus(files)

@@ -205,6 +205,16 @@ def test_subsets_and_concatenation_with_ordinary_rows(rows):
     assert_same_batches([stock], [batch_of(dataset, [5, 2, 0, 3])])
 
 
+def test_a_subclass_of_ordinary_rows_beside_lists(rows):
+    class Own(SpeechDataset):
+        def __getitem__(self, index):
+            return super().__getitem__(index)
+
+    dataset = ConcatDataset([Own(ordinary(rows[:1]).corpus), listing(rows[:2])])
+    counts = [batch_of(dataset, each)["clip_counts"].tolist() for each in ([0, 1], [3, 0, 2])]
+    assert counts == [[1, 1], [0, 1, 2]]
+
+
 def within(batch, *, seconds, tokens=None, key="audio", rate=RATE):
     fits = batch[key].shape[0] * batch[key].shape[-1] <= seconds * rate
     return fits and (tokens is None or batch["tokens"].numel() <= tokens)

@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -32,7 +33,7 @@ from fastio.corpus.interpret.cells import (
     read_numbers,
     read_strings,
 )
-from fastio.corpus.interpret.clip_lists import listed_clips
+from fastio.corpus.interpret.clip_lists import listed_clips, may_lack_lists, without_clips
 from fastio.corpus.interpret.finishing import noting_missing_audio, with_distinct_ids
 from fastio.corpus.interpret.listing_rows import GrowingLists
 from fastio.corpus.interpret.row_fields import drop_skipped_rows, unpack_audio_objects
@@ -102,6 +103,8 @@ class _Builder:
         self._count = self._clip_count = 0
         """They differ once a row lists its clips. The columns of audio are then the clips'."""
         self._lists = GrowingLists()
+        self._unlisted: dict[Path | None, CorpusError | None] = {}
+        """By file, the refusal of its rows without audio, unless other rows of it list clips."""
         self._paths = GrowingStrings()
         self._strings: dict[str, GrowingStrings] = defaultdict(GrowingStrings)
         self._numbers = {name: _GrowingNumbers(value) for name, value in ABSENT.items()}
@@ -126,6 +129,11 @@ class _Builder:
             return
         roles = column_roles.assign(chunk.columns, chunk.roles, self._options.columns)
         listed = listed_clips(chunk, roles, self._options)
+        if listed:
+            self._unlisted[chunk.file] = None
+        elif "path" not in roles and may_lack_lists(chunk, self._options):
+            self._unlisted.setdefault(chunk.file, _no_path_column(chunk))
+            listed = without_clips(chunk, roles)
         for role in {"offset", "end", "duration"} & set(roles) - set(self._options.columns):
             if holds_lists(chunk.columns[roles[role]]):  # Such as the durations of phones.
                 del roles[role]
@@ -304,6 +312,8 @@ class _Builder:
 
     def finish(self, name: str, numberings: Numberings) -> Table:
         count = self._count
+        for refusal in filter(None, self._unlisted.values()):
+            raise refusal
         if not count:
             marked = f" but {self._skipped_rows} marked to be skipped" if self._skipped_rows else ""
             raise CorpusError(f"{name} has no rows{marked}")

@@ -61,6 +61,20 @@ def listed_clips(chunk: Chunk, roles: dict[str, str], options: Options) -> Liste
     return _as_chunk(chunk, roles, lists)
 
 
+def may_lack_lists(chunk: Chunk, options: Options) -> bool:
+    """Whether rows that name no audio may be a stretch of text in a manifest of lists."""
+    is_stretch = chunk.typed and chunk.spans_may_be_origins
+    return (
+        is_stretch
+        and "path" not in options.columns
+        and not any(_names_audio(chunk, name) for name in chunk.columns)
+    )
+
+
+def without_clips(chunk: Chunk, roles: dict[str, str]) -> ListedClips:
+    return _as_chunk(chunk, roles, [[] for _ in range(len(chunk))])
+
+
 def named_in_rows(chunk: Chunk, options: Options) -> list[list[Clip] | None]:
     """The clips that each row's lists or messages name; None where it has neither list nor name."""
     chat_column, chats = _chats(chunk)
