@@ -5,6 +5,7 @@ import time
 from collections.abc import Generator
 from concurrent.futures import BrokenExecutor
 from contextlib import closing, nullcontext
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -21,9 +22,11 @@ from fastio.dataset.row_tokens import RowTokens, blame, call
 from fastio.dataset.row_values import RowValues, of_reference, visible_tracks
 from fastio.dataset.tokens import Rows
 from fastio.errors import CorpusError, SettingError, TextError
+from fastio.pipeline import Outputs
 from fastio.pipeline.batch import IGNORED_LABEL
 from fastio.storage import user_cache
 from fastio.text.cache import Found, Keys, TokenCache, hash_keys
+from fastio.text.foreign import TextArrays
 from fastio.text.row_records import VERSION, WORD, Layout, WrongArraysError
 from fastio.text.row_tokenizer import Row, RowTokenizer
 from fastio.text.tokens import offsets_of
@@ -39,6 +42,10 @@ Result = bytes | str
 
 def tokenize_rows(tokenizer: RowTokenizer, source: ClipSource, *, skips: bool) -> RowTokens:
     """Where lengths change by epoch, only those of each row's longest draw are kept."""
+    if isinstance(tokenizer, TextArrays):  # No file need be opened, and no draw changes them.
+        corpus = source.corpus.with_table(replace(source.corpus.table, extras={}))
+        declared = Outputs(source.declared.rates, lists_clips=source.declared.lists_clips)
+        source = ClipSource(corpus, declared, source.sources, source.limits)
     job, rows = _Job(tokenizer, source, skips), np.arange(len(source.corpus))
     references = source.reference_rows
     if isinstance(references, Groups):

@@ -95,13 +95,13 @@ def add_row_tokens(
 ) -> dict[int, FastioError]:
     """Completes a batch, or gives the errors of its rows by position. Each row has its source."""
     kept = [position for position in range(len(sources)) if position not in batch.failures]
-    lens = _lens_in(batch, sources[0], "")
-    reference_lens = _lens_in(batch, sources[0], REFERENCE) if clips.references else {}
+    lens = {source: _lens_in(batch, source, "") for source in dict.fromkeys(sources)}
+    reference_lens = {source: _lens_in(batch, source, REFERENCE) for source in lens}
     records, failures = [], dict[int, FastioError]()
     for place, position in enumerate(kept):
         source, row, record = sources[position], clips.rows[position], clips.tokens[position]
         tokens: Any = source.tokens
-        own = _lens_of_row(lens, place, source)
+        own = _lens_of_row(lens[source], place, source)
         if tokens.function is None:
             if not record or lens_checksum(own) != tokens.lens_checksums.item(row):
                 failures[position] = TextError(
@@ -116,7 +116,7 @@ def add_row_tokens(
             values |= _cut_columns(batch, place, source)
             if source.references and source.references.declared.has_text:
                 values |= of_reference(columns_of(source.corpus, reference, source.corpus.tracks))
-            values |= of_reference({key: each[place] for key, each in reference_lens.items()})
+            values |= of_reference(_lens_of_row(reference_lens[source], place, source))
             record = memoryview(tokens.layout.record(call(tokens.function, values))).cast("i")
         except (WrongArraysError, CorpusError) as error:
             failures[position] = TextError(blame(source, row, reference, error))
@@ -161,8 +161,8 @@ def _lens_in(batch: Batch, source: ClipSource, prefix: str) -> dict[str, list[An
     """By `KEY_lens`, the number of each row that was kept, or the list of its clips'."""
     tokens: Any = source.tokens
     outputs = tokens.outputs.reference if prefix else tokens.outputs
-    keys = sorted(outputs.audio_keys)
-    if WAVEFORM not in batch.values:
+    keys = sorted(outputs.audio_keys) if outputs else []
+    if WAVEFORM not in batch.values or not keys:
         return {f"{key}_lens": batch.per_row(f"{prefix}{key}_lens") for key in keys}
     # A device is yet to compute the features.
     samples = [np.array(each, np.int64)[..., None] for each in batch.per_row(f"{WAVEFORM}_lens")]

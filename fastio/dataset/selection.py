@@ -21,7 +21,7 @@ from fastio.dataset.stored_tokens import stored_tokens
 from fastio.dataset.tokens import Rows, Tokens, refuse_without_transcripts
 from fastio.errors import SettingError
 from fastio.text import RowTokenizer
-from fastio.text.foreign import SeveralArraysError, keeping_all_arrays
+from fastio.text.foreign import SeveralArraysError, TextArrays
 from fastio.text.identity import identity_of, identity_of_file
 from fastio.text.table import tokenize_corpus
 
@@ -94,7 +94,7 @@ class Selection:
             try:
                 self.tokens = _tokenize_texts(self.corpus, tokenizer, on_error)
             except SeveralArraysError:
-                tokenizer = keeping_all_arrays(tokenizer)
+                tokenizer = TextArrays(tokenizer)
         if isinstance(tokenizer, RowTokenizer):
             self.tokens = tokenize_rows(tokenizer, open_source(), skips=on_error == "skip")
         self._filter("max_tokens", "min_tokens_per_second", "max_tokens_per_second")

@@ -21,6 +21,8 @@ from fastio.errors import SettingError
 from fastio.pipeline.outputs import ShapeOptions
 
 _STEP_ROWS = 1 << 18
+_SECONDS_OF_A_TOKEN = 1e-7
+"""Planners sort by seconds. This orders rows that have none, and fills no budget."""
 
 
 @dataclass(eq=False)
@@ -173,6 +175,9 @@ class SpeechView:
         self, seconds: NDArray[Any], rows: Rows, with_tokens: bool, reference_seconds: float
     ) -> NDArray[np.float64]:
         seconds = self.rounded(seconds) + reference_seconds
+        if all(each.tokens and not each.declared.loads_audio for each in self.sources):
+            [counts] = self.gather(rows, _token_counts)
+            seconds = np.where(seconds > 0, seconds, counts * _SECONDS_OF_A_TOKEN)
         if not with_tokens:
             return seconds[None]
         [counts] = self.gather(rows, _token_counts)

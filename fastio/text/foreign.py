@@ -19,13 +19,15 @@ _IMPLIED_KEYS = {"input_ids", "attention_mask", "token_type_ids"}
 
 
 class SeveralArraysError(SettingError):
-    """A function returns more than ids, and so needs `keeping_all_arrays`."""
+    """A function returns more than ids, and so needs `TextArrays`."""
 
 
-def keeping_all_arrays(function: Callable[[str], Any]) -> RowTokenizer:
-    """Its `input_ids` are the batch's `tokens`, and its other arrays keep their names."""
-    pad_id = ForeignTokenizer(function).pad_id
-    return RowTokenizer(partial(_arrays_of_text, function), pad_values={"tokens": pad_id})
+class TextArrays(RowTokenizer):
+    """For a function of the text. Its `input_ids` are `tokens`, and the rest keep their names."""
+
+    def __init__(self, function: Callable[[str], Any]) -> None:
+        pad_values = {"tokens": ForeignTokenizer(function).pad_id}
+        super().__init__(partial(_arrays_of_text, function), pad_values=pad_values)
 
 
 def _arrays_of_text(function: Callable[[str], Any], row: Row) -> Any:
@@ -37,10 +39,10 @@ def _arrays_of_text(function: Callable[[str], Any], row: Row) -> Any:
 class ForeignTokenizer:
     """Gives the ids that `tokenizer` gives for one text, in batches where it takes them."""
 
-    def __init__(self, tokenizer: Any) -> None:
+    def __init__(self, tokenizer: Any, *, may_drop_arrays: bool = True) -> None:
         if hasattr(tokenizer, "feature_extractor") and hasattr(tokenizer, "tokenizer"):
             tokenizer = tokenizer.tokenizer  # Calling a processor would take the text for audio.
-        self._tokenizer = tokenizer
+        self._tokenizer, self._may_drop_arrays = tokenizer, may_drop_arrays
         self._is_transformers = hasattr(tokenizer, "special_tokens_map")
         self._is_tokenizers = hasattr(tokenizer, "encode_batch") and hasattr(tokenizer, "padding")
         if isinstance(tokenizer, RowTokenizer):
@@ -132,11 +134,8 @@ class ForeignTokenizer:
         ids = self._tokenizer(text)
         if isinstance(ids, Mapping):
             ids, others = ids["input_ids"], sorted(ids.keys() - _IMPLIED_KEYS)
-            if others and not self._is_transformers:
-                raise SeveralArraysError(
-                    f"the tokenizer returns {others} beside its ids, which only a SpeechDataset "
-                    "keeps; give it to that"
-                )
+            if others and not (self._may_drop_arrays or self._is_transformers):
+                raise SeveralArraysError(f"the tokenizer returns {others} beside its ids")
         if hasattr(ids, "tolist"):
             ids = ids.tolist()
         try:

@@ -30,7 +30,8 @@ def tokenize_corpus(
     Unknown symbols cause one `FastioWarning`.
     """
     check_choice("on_error", on_error, ["raise", "skip"])
-    encoder = tokenizer if isinstance(tokenizer, Tokenizer) else ForeignTokenizer(tokenizer)
+    is_own = isinstance(tokenizer, Tokenizer)
+    encoder = tokenizer if is_own else ForeignTokenizer(tokenizer, may_drop_arrays=False)
     tables = []
     with closing(_chunks(encoder, texts, languages)) as chunks:
         for start, table in chunks:

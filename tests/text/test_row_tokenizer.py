@@ -2,6 +2,7 @@ import json
 import os
 import pickle
 import shutil
+import tarfile
 from pathlib import Path
 
 import numpy as np
@@ -9,13 +10,16 @@ import pytest
 import soundfile
 import torch
 from torch.utils.data import ConcatDataset, DataLoader, Subset
+from typer.testing import CliRunner
 
 import fastio
 from fastio import augment
+from fastio.cli import app
 from fastio.corpus.table.tracks import Tracks
 from fastio.dataset import row_tokenizing
 from fastio.errors import AudioError, FastioWarning, SettingError, TextError
 from fastio.text import RowTokenizer
+from fastio.text.table import find_losses
 from tests.cache.helpers import precompute
 from tests.loading.helpers import assert_same_batches, dataset_of, write_clips
 
@@ -341,6 +345,10 @@ def test_a_text_tokenizer_keeps_the_labels_that_it_returns(records):
                                  tokenizer=tokenizer))  # fmt: skip
     assert batch["tokens"].tolist() == [[97, 98, 99], [100, 9, 9]]
     assert batch["labels"].tolist() == [[-100, 98, 99], [-100, -100, -100]]
+    options = {"features": "kaldi", "augment": augment.Speed(), "reference": fastio.Reference()}
+    item = dataset_of(records, tokenizer=tokenizer, **options)[0]
+    assert item["labels"].tolist() == tokenizer(item["text"])["labels"]
+    assert find_losses(tokenizer, ["abc"]) == {}
     plain = dataset_of(records, tokenizer=lambda text: {"input_ids": [1], "attention_mask": [1]})
     assert "attention_mask" not in plain[0]
 
@@ -454,6 +462,15 @@ def test_codec_tokens_need_no_audio(tmp_path):
     assert_codec_sequences(found, rows)
 
 
+@pytest.mark.parametrize("options", [{"batch_size": 16}, {"max_batch_tokens": 400}], ids=str)
+def test_rows_without_seconds_are_batched_by_their_tokens(options, monkeypatch):
+    monkeypatch.setattr("fastio.loader.windowed.MAX_ROWS_AT_ONCE", 1)
+    rows = [{"text": row["text"], "codes": row["codes"]} for row in codec_rows(600)]
+    dataset = of(rows, codec_sequence, features=None)
+    found = batches(dataset, **{"batch_size": None, "shuffle": True, **options})
+    assert dataset.token_counts.sum() > 0.8 * sum(b["input_ids"][:, 0].numel() for b in found)
+
+
 def test_codec_tokens_need_no_file_that_their_manifest_names():
     rows = [row | {"path": f"/nowhere/{row['id']}.wav"} for row in codec_rows()]
     with pytest.warns(FastioWarning, match="the audio is not at"):
@@ -509,6 +526,25 @@ def test_datasets_share_batches_if_their_arrays_agree(records):
     other = of(records, lambda row: {**sequence(row), "labels": [[1]]})
     with pytest.raises(SettingError, match="must have the same outputs"):
         batches(ConcatDataset([first, other]))
+
+
+def test_rows_of_a_shard_or_its_index_are_cached_by_their_arrays(records, tmp_path):
+    with tarfile.open(shard := tmp_path / "shard.tar", "w") as tar:
+        for number, record in enumerate(records):
+            np.save(array := tmp_path / "codes.npy", np.arange(number + 1))
+            tar.add(record["path"], f"{number}.wav")
+            tar.add(array, f"{number}.npy")
+            (text := tmp_path / "text.txt").write_text(record["text"])
+            tar.add(text, f"{number}.txt")
+    assert (
+        CliRunner().invoke(app, ["index", str(shard), "--out", str(tmp_path / "ix")]).exit_code == 0
+    )
+    function = Counting(lambda row: {**sequence(row), "codes": row["npy"]})
+    for source in (shard, shard, tmp_path / "ix"):
+        tokenizer = RowTokenizer(function, key="k")
+        [batch] = batches(fastio.SpeechDataset(source, features="kaldi", tokenizer=tokenizer), 12)
+        assert_sequences(batch)
+        assert batch["codes_lens"].tolist() == [*range(1, 13)] and len(function.ids) == 12
 
 
 def test_the_window_planner_keeps_the_budget(records, monkeypatch):
