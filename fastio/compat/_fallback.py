@@ -1,5 +1,6 @@
 """Passes what fastio does not do itself to the installed torchaudio."""
 
+import importlib
 import pkgutil
 from collections.abc import Callable
 from typing import Any
@@ -17,7 +18,7 @@ def from_torchaudio(name: str, what: str = "") -> Any:
     lacks = f"fastio.compat does not provide {what or name}"
     try:
         with late_import:
-            import torchaudio
+            torchaudio = importlib.import_module("torchaudio")
     except (ImportError, OSError, RuntimeError) as error:  # The last two: built for another torch.
         raise NotProvidedError(
             f"{lacks}, and torchaudio cannot be imported ({error}); run: pip install torchaudio"

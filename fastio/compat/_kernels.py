@@ -47,7 +47,7 @@ def kept_kernel(
     Values are compared, since torch's version counters miss writes through `.data`. A module thus
     holds nothing native, and one that is made anew for each clip finds its kernel here.
     """
-    arrays = list(map(array_of, tables))
+    arrays: list[Any] = list(map(array_of, tables))
     variants = _variants(settings, *[array.shape for array in arrays])
     for contents, kernel in tuple(variants):
         if all(map(bytes.startswith, contents, arrays)):  # A memcmp, with no copy.

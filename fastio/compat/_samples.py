@@ -20,7 +20,8 @@ def to_floats(samples: Tensor) -> NDArray[np.floating[Any]]:
         return samples.to(torch.promote_types(samples.dtype, torch.float32)).numpy(force=True)
     if samples.dtype not in _FULL_SCALE:
         raise SettingError(f"samples are floats, int32, int16 or uint8, got {samples.dtype}")
-    return samples.numpy(force=True) / _FULL_SCALE[samples.dtype] - (samples.dtype == torch.uint8)
+    scaled = np.asarray(samples.numpy(force=True), np.float64) / _FULL_SCALE[samples.dtype]
+    return scaled - 1 if samples.dtype == torch.uint8 else scaled
 
 
 def from_floats(samples: NDArray[np.floating[Any]], dtype: torch.dtype) -> Tensor:

@@ -11,6 +11,7 @@ from fastio.compat._files import ENCODINGS, Uri
 from fastio.compat._samples import to_floats
 from fastio.errors import SettingError
 
+_BLOCK_FRAMES = 1 << 14  # libvorbis copies what it is given at once to the stack.
 _MAX_CHANNELS = 1024  # libsndfile's.
 _CONTAINERS = {"SPH": "NIST", "AMB": "WAV", "AIF": "AIFF", "VORBIS": "OGG", "OPUS": "OGG"}
 _WAV_SUBTYPES = {
@@ -59,7 +60,10 @@ def save(
     if not (subtype and soundfile.check_format(container, subtype)):
         raise SettingError(f"{name} cannot be saved with {encoding=} and {bits_per_sample=}")
     level = None if compression is None else _compression_level(container, subtype, compression)
-    soundfile.write(uri, frames, int(sample_rate), subtype, None, container, True, level)
+    layout = int(sample_rate), frames.shape[1], subtype
+    with soundfile.SoundFile(uri, "w", *layout, format=container, compression_level=level) as file:
+        for first in range(0, len(frames), _BLOCK_FRAMES):
+            file.write(frames[first : first + _BLOCK_FRAMES])
 
 
 def _stated_subtype(container: str, encoding: str | None, bits: int | None) -> str | None:

@@ -113,7 +113,7 @@ def resample_with_filter(waveform: Tensor, sinc: Filter) -> Tensor:
     require_floats(waveform)
     # Half precision cannot hold the times.
     dtype = torch.promote_types(waveform.dtype, torch.float32)
-    return convolve(waveform, sinc.kernel(dtype).to(waveform.device), sinc.in_period)
+    return convolve(waveform, new_kernel(sinc, dtype).to(waveform.device), sinc.in_period)
 
 
 @lru_cache(maxsize=64)

@@ -108,7 +108,7 @@ def _speed(factor: Fraction, samples: Samples, rate: Fraction, _: int) -> tuple[
 def _norm(level: float, samples: Samples, rate: Fraction, _: int) -> tuple[Samples, Fraction]:
     peak = max(float(samples.max(initial=0)), -float(samples.min(initial=0)))
     # SoX works in 32-bit integers, where anything below half a step is silence.
-    samples *= level / peak if peak >= 2.0**-32 else 0
+    samples *= 0 if peak < 2.0**-32 else level / peak
     return samples if level < 1 else np.clip(samples, -1, 1, out=samples), rate
 
 

@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.jit import is_scripting  # type: ignore[attr-defined]
 
 from fastio import _core
 from fastio.compat._fallback import forwarding
@@ -65,7 +66,7 @@ class Resample(nn.Module):
             return waveform
         else:  # TorchScript leaves out only a branch.
             in_period = int(self.orig_freq) // self.gcd
-            if not torch.jit.is_scripting():
+            if not is_scripting():
                 result = resample_natively(waveform, self.kernel, in_period)
                 if result is not None:
                     return result
@@ -110,7 +111,7 @@ class Spectrogram(nn.Module):
         self.onesided = onesided
 
     def forward(self, waveform: Tensor) -> Tensor:
-        if not torch.jit.is_scripting():
+        if not is_scripting():
             values = _natively(waveform, self)
             if values is not None:
                 return values
@@ -213,7 +214,7 @@ class MelSpectrogram(nn.Module):
         self.normalized = normalized
 
     def forward(self, waveform: Tensor) -> Tensor:
-        if not torch.jit.is_scripting():
+        if not is_scripting():
             values = _natively(waveform, self.spectrogram, self.mel_scale)
             if values is not None:
                 return values
@@ -279,7 +280,7 @@ class MFCC(nn.Module):
         self.register_buffer("dct_mat", _on_default_device(basis))
 
     def forward(self, waveform: Tensor) -> Tensor:
-        if not torch.jit.is_scripting():
+        if not is_scripting():
             values = _mfcc_natively(waveform, self)
             if values is not None:
                 return values
@@ -335,7 +336,8 @@ def _natively(
         return None
 
     def build() -> _core.FrontEnd | None:
-        sizes = dict(zip(("n_mels", "n_mfcc"), (each.shape[1] for each in matrices), strict=False))
+        columns = (each.shape[1] for each in matrices)
+        sizes: dict[str, Any] = dict(zip(("n_mels", "n_mfcc"), columns, strict=False))
         try:
             settings = {**spectrogram_settings(spectrogram), "win_length": spectrogram.win_length}
             features = Features(**settings, **sizes, **log, time_major=True)

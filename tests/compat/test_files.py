@@ -98,6 +98,11 @@ def test_save_picks_the_encoding(format, options, expected):
     assert (found.frames, found.channels, found.samplerate) == (9001, 2, 16000)
 
 
+def test_a_long_vorbis_file_does_not_overflow_the_stack(tmp_path):
+    compat.save(tmp_path / "a.ogg", torch.zeros(1, 3_000_000), 48000)
+    assert soundfile.info(tmp_path / "a.ogg").frames == 3_000_000
+
+
 def test_loud_samples_are_clipped_and_not_wrapped(tmp_path):
     compat.save(tmp_path / "a.flac", torch.tensor([[2.0, -2.0, 0.5]]), 8000)
     assert compat.load(tmp_path / "a.flac")[0].tolist() == [[32767 / 32768, -1, 0.5]]

@@ -58,6 +58,11 @@ def test_norm(given, effect, expected):
     assert torch.equal(waveform, torch.tensor(given))
 
 
+def test_norm_does_not_turn_a_nan_into_silence():
+    samples, _ = apply_effects_tensor(torch.tensor([[0.5, torch.nan]]), 8000, [["norm"]])
+    assert samples.isnan().all()
+
+
 def test_a_files_integers_stay_integers(tmp_path):
     soundfile.write(tmp_path / "a.wav", torch.tensor([100, -25, 0]).short(), 8000)
     samples, rate = sox_effects.apply_effects_file(tmp_path / "a.wav", [["norm"]], normalize=False)
