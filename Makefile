@@ -56,8 +56,9 @@ test-package: $(if $(WHEEL),wheel)
 
 # Real trainers and downloaded models, and the oldest supported releases in an environment of
 # their own. Coqui's own loader needs FFmpeg's shared libraries.
-test-peers: $(VENV)/built-for-tests $(VENV)/oldest/built
-	$(BIN)/pytest tests/peers --ignore tests/peers/nemo
+test-peers: $(VENV)/built-for-tests $(VENV)/oldest/built $(VENV)/torchaudio/built
+	$(BIN)/pytest tests/peers --ignore tests/peers/nemo --ignore tests/peers/torchaudio
+	$(VENV)/torchaudio/bin/pytest tests/peers/torchaudio
 	$(VENV)/oldest/bin/pytest tests/distributed/test_jobs.py \
 		tests/integrations/test_lightning.py tests/integrations/test_patches.py \
 		tests/integrations/test_transformers.py
@@ -66,6 +67,14 @@ $(VENV)/oldest/built: $(VENV)/built-for-tests
 	$(PYTHON) -m venv $(VENV)/oldest
 	$(VENV)/oldest/bin/pip install --editable . pytest \
 		accelerate==1.3.0 lightning==2.4.0 transformers==4.52.1
+	touch $@
+
+# The last torchaudio with SoX, which it finds as libsox.so: apt install libsox-dev
+$(VENV)/torchaudio/built: $(VENV)/built-for-tests
+	$(PYTHON) -m venv $(VENV)/torchaudio
+	$(VENV)/torchaudio/bin/pip install --editable '.[av]' pytest torch==2.8.0 torchaudio==2.8.0 \
+		datasets librosa pypinyin pytorch-lightning rjieba x-transformers
+	$(VENV)/torchaudio/bin/pip install --no-deps encodec==0.1.1 f5-tts==1.1.22 vocos==0.1.0
 	touch $@
 
 $(VENV)/nemo/built: $(VENV)/built-for-tests

@@ -12,6 +12,8 @@ from tests.docs.pages import text_of
 MODELS = {
     "fastio.Loader": DataLoader,
     "fastio.compat.load": torchaudio.load,
+    "fastio.compat.info": torchaudio.load,  # Later releases have no info; load has its arguments.
+    "fastio.compat.save": torchaudio.save,
     "fastio.compat.MelSpectrogram": torchaudio.transforms.MelSpectrogram,
     "fastio.compat.Spectrogram": torchaudio.transforms.Spectrogram,
 }
