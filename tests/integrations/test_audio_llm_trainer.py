@@ -68,6 +68,43 @@ def test_a_run_learns_within_its_budget_and_goes_on_from_a_checkpoint(name, chat
     torch.testing.assert_close(rest.model.state_dict(), whole.model.state_dict())
 
 
+@pytest.mark.parametrize("name", NAMES)
+def test_accumulated_batches_have_the_loss_of_one(name, chats, tmp_path):
+    dataset = dataset_of(name, chats[:1] * 2)
+    steps = {"max_steps": 1, "save_strategy": "no"}
+    losses = [
+        trainer_of(
+            name,
+            tmp_path,
+            dataset,
+            {"batch_size": 2 // count},
+            gradient_accumulation_steps=count,
+            **steps,
+        )
+        .train()
+        .training_loss
+        for count in (1, 2)
+    ]
+    assert losses[1] == pytest.approx(losses[0], rel=1e-4)
+
+
+@pytest.mark.parametrize("name", ["qwen3_asr"])
+def test_a_mix_trains_and_goes_on_from_a_checkpoint(name, chats, tmp_path):
+    parts = {"few": dataset_of(name, chats[:2]), "many": dataset_of(name, chats[1:] * 3)}
+
+    def trained(step=None):
+        mix, options = fastio.Mix(parts, {"few": 1, "many": 2}), {"batch_size": 2, "steps": 3}
+        trainer = trainer_of(name, tmp_path, mix, options, max_steps=9, save_steps=1)
+        trainer.train(step and str(tmp_path / f"checkpoint-{step}"))
+        assert trainer.evaluate(parts["few"])["eval_loss"] > 0
+        return trainer.seen
+
+    whole = trained()
+    assert len(whole) == 9
+    for step in (2, 3, 7):
+        assert trained(step) == whole[step:]
+
+
 @pytest.mark.parametrize("name", ["granite_speech"])
 def test_the_best_checkpoint_is_loaded_at_the_end(name, chats, tmp_path):
     dataset = dataset_of(name, chats)
@@ -139,7 +176,7 @@ def test_generation_sees_the_prompt_and_not_the_answer(name, chats, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["qwen3_asr"])
-@pytest.mark.parametrize("pack", [False])
+@pytest.mark.parametrize("pack", [False, True])
 def test_the_largest_batch_is_found_in_tokens(name, chats, tmp_path, pack):
     def run_out_of_memory(module, inputs, keywords):
         if keywords["input_ids"].numel() > 300:

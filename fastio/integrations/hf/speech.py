@@ -24,6 +24,7 @@ from fastio.integrations.hf.chat_inputs import ChatInputs
 from fastio.integrations.hf.long_form import COLUMNS, DrawnLabels, LongForm
 from fastio.integrations.hf.whisper import WhisperLabels, is_whisper
 from fastio.limits import DEFAULT_LIMITS
+from fastio.loader.mix import Mix
 
 IGNORED_LABEL = -100
 # Their models learn a plain transcript.
@@ -126,13 +127,17 @@ def collator(model: Any, dataset: Any, *, is_training: bool = True) -> Callable[
     """A Loader's `collate_fn` whose batches are the model's arguments, for a loop of your own.
 
     Args:
-        dataset: From `speech_dataset`, or a `Subset` or `ConcatDataset` of such.
+        dataset: From `speech_dataset`, or a `Subset`, `ConcatDataset` or `Mix` of such.
         is_training: Whether labels get the dataset's timestamps and prompts.
     """
-    if (speech := SpeechView.of(dataset)) is None:
+    if (speech := speech_of(dataset)) is None:
         raise SettingError(f"collator needs a speech dataset, got {type(dataset).__name__}")
     drawn = drawn_labels(model, speech) if is_training else None
     return Finisher(drawn or collate, None, model_inputs(model, speech, frozenset()))
+
+
+def speech_of(dataset: Any) -> SpeechView | None:
+    return SpeechView.of(dataset.as_dataset() if isinstance(dataset, Mix) else dataset)
 
 
 def model_inputs(

@@ -11,7 +11,6 @@ from torch.utils.data import IterableDataset
 
 from fastio.dataset import collate
 from fastio.dataset.collation import Finisher
-from fastio.dataset.speech_view import SpeechView
 from fastio.diagnose.recording import monitor
 from fastio.errors import SettingError
 from fastio.integrations._accelerate import (
@@ -25,10 +24,18 @@ from fastio.integrations.hf.budget import find_trainer_budget
 from fastio.integrations.hf.chat_inputs import ChatInputs
 from fastio.integrations.hf.checkpoints import reading_saved_names
 from fastio.integrations.hf.evaluation import Evaluation, WholeBatches, predict_answers
-from fastio.integrations.hf.speech import IGNORED_LABEL, OwnCollator, drawn_labels, model_inputs
+from fastio.integrations.hf.speech import (
+    IGNORED_LABEL,
+    OwnCollator,
+    drawn_labels,
+    model_inputs,
+    speech_of,
+)
 from fastio.loader import Loader
 
-_ORDER_OPTIONS = ORDER_OPTIONS | {"pack", "uneven"}
+_ORDER_OPTIONS = ORDER_OPTIONS | {"pack", "steps", "uneven"}
+# They ignore `num_items_in_batch`, so the Trainer itself must average over accumulated batches.
+_MEAN_LOSS_MODELS = ("granite_speech", "qwen2_audio")
 
 
 class TrainerMixin:
@@ -129,7 +136,7 @@ class TrainerMixin:
             }
         if not has_budget(chosen):
             options["batch_size"] = batch_size
-        options |= self._worker_options(is_speech=SpeechView.of(dataset) is not None)
+        options |= self._worker_options(is_speech=speech_of(dataset) is not None)
         options["seed"] = self.args.seed if self.args.data_seed is None else self.args.data_seed
         return {**options, **chosen}
 
@@ -146,7 +153,7 @@ class TrainerMixin:
 
     def _with_drawn_labels(self, options: dict[str, Any]) -> dict[str, Any]:
         """For a Whisper dataset with timestamps or prompts, which only training gets."""
-        speech = SpeechView.of(options["dataset"])
+        speech = speech_of(options["dataset"])
         drawn = speech and drawn_labels(self.accelerator.unwrap_model(self.model), speech)
         if not drawn:
             return options
@@ -233,7 +240,7 @@ class TrainerMixin:
     ) -> dict[str, Any]:
         trainer: Any = self
         model = self.accelerator.unwrap_model(self.model)
-        if speech := SpeechView.of(dataset):
+        if speech := speech_of(dataset):
             if self._has_own_collator:
                 collator = OwnCollator(self.data_collator, getattr(model, "main_input_name", ""))
                 return {"dataset": dataset, "collate_fn": collator}
@@ -246,6 +253,8 @@ class TrainerMixin:
                         "teaches it to copy its input; unset label_smoothing_factor"
                     )
                 self._chat_inputs = inputs
+                if model.config.model_type.startswith(_MEAN_LOSS_MODELS):
+                    trainer.model_accepts_loss_kwargs = False
             return {"dataset": dataset, "transform": inputs}
 
         config, collate_fn = getattr(model, "config", None), self.data_collator
