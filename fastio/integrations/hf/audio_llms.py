@@ -65,7 +65,9 @@ class AudioLLM:
         pad_id = (
             tokenizer.eos_token_id if tokenizer.pad_token_id is None else tokenizer.pad_token_id
         )
-        self.template, self.inputs = self._parts(audio_id, pad_id, side == "left")
+        self.template, self.inputs = self._parts(
+            audio_id=audio_id, pad_id=pad_id, pads_left=side == "left"
+        )
 
     def __call__(self, row: Mapping[str, Any]) -> dict[str, Any]:
         frames = np.atleast_1d(np.array(row.get("features_lens", ()), np.int64))
@@ -103,7 +105,7 @@ class AudioLLM:
         encoded: Encoded = self.template.encode([question, Turn("assistant", (text,), True)])
         return encoded
 
-    def _parts(self, *common: Any) -> tuple[Any, ChatInputs]:
+    def _parts(self, **common: Any) -> tuple[Any, ChatInputs]:
         """The template, and what arranges a batch. `common` are the fields of `ChatInputs`."""
         raise NotImplementedError
 
@@ -114,8 +116,8 @@ class AudioLLM:
 class Qwen2Audio(AudioLLM):
     usual_instruction = "Transcribe the speech."
 
-    def _parts(self, *common: Any) -> tuple[Any, ChatInputs]:
-        inputs = MaskedInputs(*common, "feature_attention_mask")
+    def _parts(self, **common: Any) -> tuple[Any, ChatInputs]:
+        inputs = MaskedInputs(mask_name="feature_attention_mask", **common)
         return JinjaTemplate(self.processor, takes_parts=True), inputs
 
     def _audio_tokens(self, frames: Any) -> Any:
@@ -125,10 +127,10 @@ class Qwen2Audio(AudioLLM):
 class Qwen3Asr(AudioLLM):
     takes_language = True
 
-    def _parts(self, *common: Any) -> tuple[Any, ChatInputs]:
+    def _parts(self, **common: Any) -> tuple[Any, ChatInputs]:
         if self.processor.feature_extractor.n_window != 50:
             raise SettingError("Qwen3-ASR's processor counts tokens for n_window=50 only")
-        inputs = MaskedInputs(*common, "input_features_mask")
+        inputs = MaskedInputs(mask_name="input_features_mask", **common)
         return JinjaTemplate(self.processor, takes_parts=True), inputs
 
     def _audio_tokens(self, frames: Any) -> Any:
@@ -149,10 +151,10 @@ class Qwen3Asr(AudioLLM):
 class GraniteSpeech(AudioLLM):
     usual_instruction = "can you transcribe the speech into a written format?"
 
-    def _parts(self, *common: Any) -> tuple[Any, ChatInputs]:
+    def _parts(self, **common: Any) -> tuple[Any, ChatInputs]:
         window = self.processor.audio_processor.projector_window_size
         queries = window // self.processor.audio_processor.projector_downsample_rate
-        inputs = GraniteInputs(*common, window, queries)
+        inputs = GraniteInputs(window_frames=window, window_tokens=queries, **common)
         return JinjaTemplate(self.processor, takes_parts=False), inputs
 
     def _audio_tokens(self, frames: Any) -> Any:
@@ -163,8 +165,10 @@ class GraniteSpeech(AudioLLM):
 class Voxtral(AudioLLM):
     takes_language = True
 
-    def _parts(self, *common: Any) -> tuple[Any, ChatInputs]:
-        inputs = VoxtralInputs(*common, self.processor.feature_extractor.nb_max_frames)
+    def _parts(self, **common: Any) -> tuple[Any, ChatInputs]:
+        inputs = VoxtralInputs(
+            chunk_frames=self.processor.feature_extractor.nb_max_frames, **common
+        )
         return MistralTemplate(self.processor), inputs
 
     def _audio_tokens(self, frames: Any) -> Any:

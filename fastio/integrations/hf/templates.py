@@ -157,7 +157,7 @@ class MistralTemplate:
 
     def _collapsed(self, tokens: list[int]) -> NDArray[np.int64]:
         ids = np.array(tokens, np.int64)
-        return ids[(ids != self._audio_id) | (np.roll(ids, 1) != self._audio_id)]
+        return ids.compress((ids != self._audio_id) | (np.roll(ids, 1) != self._audio_id))
 
     @cached_property
     def _stand_in(self) -> str:
