@@ -45,6 +45,7 @@ class TrainingRows:
     """The rows that may be references or substitutes. No other may, lest it cross a split."""
 
     is_known: bool = True
+    """If not, only a request from a plan of just so many rows can vouch for them."""
     rows: Rows | None = None
     """None for all."""
     groups: dict[int, Groups] = field(default_factory=dict)
@@ -81,8 +82,6 @@ class BatchBuilder:
     part_names: Callable[[list[int]], list[str]] | None = None
     """For a Mix: from rows to their values of the batch's `source`."""
     allocator: Allocator | None = None
-    is_loading: bool = True
-    """False if the program only looks at `dataset[i]`."""
     serves_other_loaders: bool = False
     """Whether its loader may have another sampler than the one that `training` is of."""
     may_be_empty: bool = False
@@ -100,7 +99,7 @@ class BatchBuilder:
         self._draws_references = any(each.draws_references for each in self.sources)
         self._borrows_texts = any(part.borrows_texts for part in self.parts)
         self._block_parts = [n for n, each in enumerate(self.sources) if each.fetches_blocks]
-        self._has_whole_corpora = sizes == [len(each.corpus) for each in self.sources]
+        self._has_whole_corpora = has_whole_corpora(self.row_map, self.sources)
         self._pipeline: Pipeline | None = None
         self._copies: list[int] | None = None
         if self._is_random and (numbers is not None or len(distinct) < len(sizes)):
@@ -115,15 +114,14 @@ class BatchBuilder:
             raise _unknown_training_rows("a reference")
         if self._block_parts:
             self._expect_windows(request)
-        good_items = self._own_items if self.makes_own_items else self._built_items
-        items = good_items(request)
+        items = self._good_items(request)
         items.held_out_values = held_out = self._held_out_reader(request)
         if items.facts.rows or self.may_be_empty:
             return items
         spares = self._spare_rows(request)
         for attempt in range(1, min(_SUBSTITUTE_TRIES, len(spares)) + 1):
             row = int(spares[(request[0] + attempt * _GOLDEN_STEP) % len(spares)])
-            if substitute := good_items(request.of_rows([row], is_substitute=True)):
+            if substitute := self._good_items(request.of_rows([row], is_substitute=True)):
                 substitute.facts.skipped_rows = items.facts.skipped_rows
                 substitute.facts.substitutes, substitute.held_out_values = 1, held_out
                 return substitute
@@ -144,6 +142,7 @@ class BatchBuilder:
         by_part = {part: {0: row}}
         keys = self.random_keys(by_part, request)
         if items := self._run(self.sources[part].pipeline, by_part, keys, request):
+            self._name_parts(items, request)  # The subclass may copy it to a dict of its own.
             return items.data[0]
         raise RowSkipped
 
@@ -208,6 +207,28 @@ class BatchBuilder:
         for source in self.sources:
             source.release_buffers()
 
+    def _good_items(self, request: Request) -> SpeechItems | OwnItems:
+        items: SpeechItems | OwnItems
+        if self.makes_own_items:
+            items, good_rows = self._own_items(request)
+        else:
+            items = self._built_items(request)
+            good_rows = [row for at, row in enumerate(request) if at not in items.batch.failures]
+        self._name_parts(items, good_rows)
+        return items
+
+    def _name_parts(self, items: SpeechItems | OwnItems, rows: list[int]) -> None:
+        """Adds a Mix's `source`."""
+        if not (self.part_names and rows):
+            return
+        names = self.part_names(rows)
+        if isinstance(items, SpeechItems):
+            items.batch.values["source"] = names
+            return
+        for item, name in zip(items, names, strict=True):
+            if isinstance(item, Item):
+                item["source"] = name
+
     def _built_items(self, request: Request) -> SpeechItems:
         if self._pipeline is None:
             # The dataset's own pipeline has buffers that outlast a Loader.
@@ -238,9 +259,6 @@ class BatchBuilder:
         for part, rows in by_part.items():
             failures = {rows[at]: batch.failures[at] for at in sorted(batch.failures) if at in rows}
             self.sources[part].report_failures(len(rows), failures, request.is_substitute)
-        if self.part_names and batch.values:
-            good_rows = [row for at, row in enumerate(request) if at not in batch.failures]
-            batch.values["source"] = self.part_names(good_rows)
         return SpeechItems(batch)
 
     def _batch(self, pipeline: Pipeline, by_part: RowsByPart, clips: Clips) -> Batch:
@@ -276,17 +294,16 @@ class BatchBuilder:
         clips = pieces[0] if len(pieces) == 1 else Clips.concatenate(pieces, order)
         return clips._replace(members=[places[at][1] for at in order])
 
-    def _own_items(self, request: Request) -> SpeechItems | OwnItems:
-        """Each row from its part's `__getitem__`."""
+    def _own_items(self, request: Request) -> tuple[SpeechItems | OwnItems, list[int]]:
+        """Each row from its part's `__getitem__`, and the rows that were not skipped."""
         by_part = self._rows_by_part(request)
         if len(self.parts) == 1 and (batch := self.parts[0].stored_batch([*by_part[0].values()])):
-            if self.part_names:
-                batch.values["source"] = self.part_names(request)
-            return SpeechItems(batch._replace(random_keys=self.random_keys(by_part, request)))
+            keys = self.random_keys(by_part, request)
+            return SpeechItems(batch._replace(random_keys=keys)), request
         places = sorted(
             (at, part, row) for part, rows in by_part.items() for at, row in rows.items()
         )
-        items, kept = [], []
+        items, good_rows, kept = [], [], []
         for position, part, row in places:
             own = request.of_rows(
                 [request[position]], repeats=request.repeats and [request.repeats[position]]
@@ -294,8 +311,7 @@ class BatchBuilder:
             token = current_draw.set(ItemDraw(self, part, own))
             try:
                 items.append(self.parts[part][row])
-                if self.part_names and isinstance(items[-1], Item):
-                    [items[-1]["source"]] = self.part_names(own)
+                good_rows.append(request[position])
                 kept.append((self.sources[part], row, self.parts[part].keeps_labels))
             except RowSkipped:
                 pass
@@ -303,7 +319,8 @@ class BatchBuilder:
                 current_draw.reset(token)
         if len(self.parts) > 1:
             label_alike(items, kept, self.sources)
-        return OwnItems(items, BatchFacts(len(items), skipped_rows=len(request) - len(items)))
+        facts = BatchFacts(len(items), skipped_rows=len(request) - len(items))
+        return OwnItems(items, facts), good_rows
 
     def _rows_by_part(self, request: Request) -> RowsByPart:
         rows, numbers = checked_rows(request, self.row_count), self.row_map.numbers
@@ -347,8 +364,7 @@ class BatchBuilder:
         rows = self.training.rows
         is_whole_plan = request.drawable_rows == (self.row_count if rows is None else len(rows))
         is_known = self.training.is_known and not self.serves_other_loaders
-        # A subclass of another length leaves out rows, or renumbers them, in a way of its own.
-        return (is_known or is_whole_plan) and (self._has_whole_corpora or not self.is_loading)
+        return is_known or (is_whole_plan and self._has_whole_corpora)
 
     def twin(self, **changes: Any) -> "BatchBuilder":
         """For the same rows and sources. Unlike `replace`, it makes no pass over the rows."""
@@ -376,6 +392,11 @@ class BatchBuilder:
         numbers = rows() if self.row_map.numbers is None else self.row_map.numbers[rows()]
         first, stop = self._first_numbers[part : part + 2]
         return numbers[(numbers >= first) & (numbers < stop)] - first
+
+
+def has_whole_corpora(row_map: RowMap, sources: Sequence[ClipSource]) -> bool:
+    """A subclass of another length leaves out rows, or renumbers them, in a way of its own."""
+    return row_map.leaf_sizes == [len(source.corpus) for source in sources]
 
 
 def checked_rows(indices: Sequence[int], count: int) -> list[int]:

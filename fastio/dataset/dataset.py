@@ -353,9 +353,7 @@ class SpeechDataset(Dataset[Item]):
             check_concatenations(self.clip_source)
         training = TrainingRows(is_known=not is_loading)
         row_map = RowMap([len(self)], None, None)
-        return BatchBuilder(
-            [self], [self.clip_source], row_map, training, makes_own_items, is_loading=is_loading
-        )
+        return BatchBuilder([self], [self.clip_source], row_map, training, makes_own_items)
 
 
 class _CarriedTokenizer:

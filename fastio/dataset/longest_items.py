@@ -63,7 +63,6 @@ class _Items:
             RowMap([len(part)], None, None),
             TrainingRows(groups=groups),
             part.makes_own_items,
-            is_loading=False,
         )
         self._known: dict[tuple[int, int], Lengths | None] = {}
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch.utils.data import Subset
 
-from fastio.dataset.build import BatchBuilder, TrainingRows
+from fastio.dataset.build import BatchBuilder, TrainingRows, has_whole_corpora
 from fastio.dataset.clip_source import ClipSource
 from fastio.dataset.dataset import SpeechDataset
 from fastio.dataset.groups import Groups
@@ -69,9 +69,15 @@ class SpeechView:
         shape = self.shape if self.shape.given() else None
         own_items = self.makes_own_items
         names = self.dataset.part_names if isinstance(self.dataset, MixedRows) else None
+        training = TrainingRows(is_known=has_whole_corpora(self.row_map, self.sources))
         return BatchBuilder(
-            self.parts, self.sources, self.row_map, TrainingRows(), own_items, shape, names
+            self.parts, self.sources, self.row_map, training, own_items, shape, names
         )
+
+    @cached_property
+    def builder_for_other_loaders(self) -> BatchBuilder:
+        """Their sampler may be another than the one that `train_on` was told of."""
+        return self.builder.twin(training=TrainingRows(is_known=False))
 
     def of_rows(self, rows: NDArray[Any]) -> "SpeechView":
         numbers = (
@@ -93,11 +99,12 @@ class SpeechView:
 
     def train_on(self, rows: Rows | None, *, is_known: bool = True) -> None:
         """Keeps references and substitutes among these rows; by default, all of this view's."""
-        groups, training = self.builder.groups_within(rows), self.builder.training
+        groups, own = self.builder.groups_within(rows), self.builder.training
         for part, each in groups.items():
             each.refuse_lone_rows(self.sources[part].corpus)
-        training.rows, training.groups, training.held_out_values = rows, groups, {}
-        training.is_known = is_known
+        for training in (own, self.builder_for_other_loaders.training):
+            training.rows, training.groups, training.held_out_values = rows, groups, {}
+        own.is_known = is_known and has_whole_corpora(self.row_map, self.sources)
 
     def lengths(self, *, with_tokens: bool) -> NDArray[np.float64]:
         """Seconds `[N]`, or seconds and tokens `[N, 2]`, as padded, so that budgets hold."""
