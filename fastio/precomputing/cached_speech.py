@@ -16,9 +16,10 @@ from fastio.corpus.table.clip_lists import refuse_clip_lists
 from fastio.dataset import SpeechDataset
 from fastio.dataset.build import checked_rows, current_draw
 from fastio.dataset.clip_source import ClipSource
+from fastio.dataset.groups import Groups
 from fastio.dataset.items import Item
 from fastio.dataset.mixing import joint_outputs
-from fastio.dataset.references import Groups, crop_keys
+from fastio.dataset.references import crop_keys
 from fastio.dataset.speech_view import SpeechView
 from fastio.dataset.wrappers import fold
 from fastio.errors import CacheError, SettingError
