@@ -422,5 +422,5 @@ def _for_stock_loaders(speech: SpeechView) -> Any:
     dataset = speech.dataset
     if dataset is not speech.parts[0] or speech.shape.given() or "__getitems__" in vars(dataset):
         dataset = copy.copy(dataset)
-        dataset.__getitems__ = speech.builder.twin(serves_other_loaders=True).fetch
+        dataset.__getitems__ = speech.builder_for_other_loaders.fetch
     return dataset
