@@ -82,8 +82,6 @@ class BatchBuilder:
     part_names: Callable[[list[int]], list[str]] | None = None
     """For a Mix: from rows to their values of the batch's `source`."""
     allocator: Allocator | None = None
-    serves_other_loaders: bool = False
-    """Whether its loader may have another sampler than the one that `training` is of."""
     may_be_empty: bool = False
     """Whether a batch of nothing but bad rows is left empty, rather than given a substitute."""
 
@@ -363,8 +361,7 @@ class BatchBuilder:
             return True
         rows = self.training.rows
         is_whole_plan = request.drawable_rows == (self.row_count if rows is None else len(rows))
-        is_known = self.training.is_known and not self.serves_other_loaders
-        return is_known or (is_whole_plan and self._has_whole_corpora)
+        return self.training.is_known or (is_whole_plan and self._has_whole_corpora)
 
     def twin(self, **changes: Any) -> "BatchBuilder":
         """For the same rows and sources. Unlike `replace`, it makes no pass over the rows."""

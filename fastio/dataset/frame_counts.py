@@ -4,7 +4,7 @@ A manifest's durations are rounded, so the native job opens each clip as it woul
 """
 
 import os
-from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
 
@@ -18,7 +18,7 @@ from fastio.audio import decoders
 from fastio.corpus.table.table import PLAYBACK, Table
 from fastio.dataset.clip_source import ClipSource
 from fastio.features.torch_batch import frame_counts
-from fastio.pipeline import Clips, Outputs
+from fastio.pipeline import Outputs
 from fastio.pipeline.host import Host, known_resamplers
 from fastio.storage.fetched import name_of, versions_of_sources
 from fastio.storage.memo import Memo, row_keys
@@ -73,6 +73,8 @@ def _sample_counts(source: ClipSource) -> Counts:
     settings = [table.roots[0].folder, ways, outputs.has_chosen_rate, cut, version("fastio")]
     memo = Memo.of("sample-counts-v1", repr(settings))
     fields = [(str(rate), "<i8") for rate in outputs.rates]
+    declared = replace(outputs, tokens=None, extras={}, timed={}, reference=None)
+    bare = replace(source, declared=declared, tokens=None, references=None).of_clips()
     decoders.configure()
     with (
         progress_bar("Counting frames", len(table)) as advance,
@@ -81,7 +83,7 @@ def _sample_counts(source: ClipSource) -> Counts:
         clips = np.flatnonzero(~is_known)
         advance(len(table) - len(clips))
         tasks = [clips[at : at + _TASK_CLIPS].tolist() for at in range(0, len(clips), _TASK_CLIPS)]
-        results = ordered_map(partial(_measure, source), tasks, _THREADS, "frames")
+        results = ordered_map(partial(_measure, bare), tasks, _THREADS, "frames")
         for counts, task in zip(results, tasks, strict=True):
             for (name, _), at_rate in zip(fields, counts, strict=True):
                 found[name][task] = at_rate
@@ -132,12 +134,10 @@ def _mixed(hashes: Words, words: Words) -> Words:
     return np.asarray(product ^ product >> np.uint64(29))
 
 
-def _measure(source: ClipSource, numbers: Sequence[int]) -> Counts:
+def _measure(source: ClipSource, numbers: list[int]) -> Counts:
     """`[rates, clips]`."""
-    recipe, count, cache = source.recipe, len(numbers), source.cache
-    keys = cache.keys_of(numbers) if cache else [None] * count
-    parts = source.corpus.clips.table.pick_parts(numbers)
-    host = Host(Clips([recipe] * count, parts, keys, [], [], [*numbers], *[[]] * 6), None)
+    recipe, count = source.recipe, len(numbers)
+    host = Host(source.clips(numbers, [0] * count), None)
     natives = [recipe.native] * count
     job = _core.BatchJob([], natives, count, host, [*known_resamplers], _core.RowQueue(0))
     host.find_audio(job, range(count))

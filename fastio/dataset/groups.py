@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Real
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -47,9 +48,9 @@ class Groups:
 
     def select(self, rows: Numbers) -> "Groups":
         """For a dataset of only these rows."""
-        columns = self.own_group, self.drawn_group, self.is_member, self.needs_reference
-        own, drawn, is_member, needs = (column[rows] for column in columns)
-        return Groups(own, drawn, is_member, needs, self.allows_self)
+        own, drawn = self.own_group[rows], self.drawn_group[rows]
+        is_member, needs_reference = self.is_member[rows], self.needs_reference[rows]
+        return Groups(own, drawn, is_member, needs_reference, self.allows_self)
 
     def halved(self, corpus: Corpus) -> "Groups":
         """Each row of a large group draws from its shorter or its longer half, by the row's id.
@@ -110,7 +111,7 @@ class Groups:
     def longest_picks(
         self,
         measure: Callable[[Numbers, Numbers], NDArray[np.number]],
-        seconds: NDArray[np.float64],
+        seconds: NDArray[Any],
     ) -> Numbers:
         """For each row, the reference that makes it longest; the row itself if it has none.
 

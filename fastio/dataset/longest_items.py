@@ -73,7 +73,7 @@ class _Items:
         """None for a row that will be skipped."""
         if not isinstance(groups, Groups) or not len(rows):
             return [self._lengths(row, row) for row in rows.tolist()]
-        seconds, picks, widths = self._part.corpus.durations, [], {1}
+        seconds, picks, widths = self._part.corpus.durations, list[list[int]](), {1}
 
         def column(rows: Rows, references: Rows) -> Lengths:
             found = list(map(self._lengths, rows.tolist(), references.tolist()))

@@ -97,8 +97,8 @@ class _Job:
         self._cache = None
         if self._key:
             names = [each and each.names for each in (self.own, self._references)]
-            cut = is_cut and [outputs.extra_hops, outputs.extras, outputs.segment]
-            draws = self.varies and [outputs.chain.longest_stretch, cut or None]
+            cut = (outputs.extra_hops, outputs.extras, outputs.segment) if is_cut else None
+            draws = self.varies and [outputs.chain.longest_stretch, cut]
             settings = json.dumps(["rows", VERSION, self._key, names, draws])
             self._cache = TokenCache(user_cache_folder() / "tokens", settings)
 
@@ -117,8 +117,8 @@ class _Job:
         if self._cache:
             keys = self.own.digests[rows]
             if self._references:
-                pairs = np.stack([keys, self._references.digests[references]], axis=1)
-                keys = hash_keys(pairs.view(f"V{2 * keys.itemsize}").ravel().tolist())
+                both = np.stack([keys, self._references.digests[references]], axis=1)
+                keys = hash_keys(both.view(f"V{2 * keys.itemsize}").ravel().tolist())
             found += self._read(self._cache, keys, is_missing)
         if is_missing.any():
             with self._cache.locked() if self._cache else nullcontext():
