@@ -6,6 +6,7 @@ Run: python benchmarks/clip_lists.py
 import json
 import tempfile
 import time
+import timeit
 from collections.abc import Callable
 from pathlib import Path
 
@@ -21,12 +22,8 @@ ROUNDS, CLIPS, CLIPS_IN_A_BATCH, MANIFEST_CLIPS = 7, 256, 32, 100_000
 
 def compare(name: str, count: int, *sides: Callable[[], object]) -> None:
     """By the least CPU time of alternating rounds."""
-    seconds = np.zeros((ROUNDS, 2))
-    for row in seconds:
-        for side, work in enumerate(sides):
-            start = time.process_time()
-            work()
-            row[side] = time.process_time() - start
+    timers = [timeit.Timer(work, "gc.enable()", time.process_time) for work in sides]
+    seconds = np.array([[timer.timeit(1) for timer in timers] for _ in range(ROUNDS)])
     listed, plain = seconds.min(0) * 1e6 / count
     print(f"{name}: {listed:.1f} us a clip against {plain:.1f}, {listed / plain:.2f} of the time")
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Container
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
@@ -17,11 +17,17 @@ _COARSE_SHIFT = 3
 """Rows within about a tenth of each other keep their random order, so batches differ by epoch."""
 
 
+def longest_clips(lengths: Floats) -> Floats:
+    return np.asarray(lengths[2] if len(lengths) == 4 else lengths[0] / np.maximum(lengths[1], 1))
+
+
 @dataclass(frozen=True, kw_only=True)
 class ClipBudget(Budget):
-    """Its lengths have four columns: a row's clips x its longest clip, those two, and its tokens.
+    """Its lengths have three columns: a row's clips x its longest clip, its clips, and its tokens.
 
-    So the first and last mean what they do for any budget, in a batch of rows that are alike.
+    So the first and last mean what they do for any budget, in a batch of rows that are alike. A
+    weighted plan takes each column's maximum over several rows, and so has the longest clip too,
+    before the tokens.
     """
 
     has_sums: ClassVar[bool] = True
@@ -32,7 +38,8 @@ class ClipBudget(Budget):
 
     def group(self, lengths: Floats, rows: Ints, *, may_reorder: bool) -> tuple[Ints, Ints]:
         if may_reorder and len(rows):
-            sizes = np.take(lengths[2:] if self._counts_tokens else lengths[2:3], rows, axis=1)
+            own = np.take(lengths, rows, axis=1)
+            sizes = np.stack([longest_clips(own), own[-1]])[: 1 + self._counts_tokens]
             levels = level_of(sizes, total(sizes[0]) / (total(sizes[-1]) or 1)) >> _COARSE_SHIFT
             rows = rows[np.argsort(-levels, kind="stable")]
         return rows, self.cut(np.take(lengths, rows, axis=1))
@@ -55,8 +62,8 @@ class ClipBudget(Budget):
         sizes = []
         rows, clips, longest, most_tokens, all_tokens = 0, 0.0, 0.0, 0.0, 0.0
         for first in range(0, lengths.shape[1], _ROWS_PER_CHUNK):
-            _, counts, seconds, tokens = lengths[:, first : first + _ROWS_PER_CHUNK]
-            counts = np.maximum(counts, fewest)
+            chunk = lengths[:, first : first + _ROWS_PER_CHUNK]
+            counts, seconds, tokens = np.maximum(chunk[1], fewest), longest_clips(chunk), chunk[-1]
             columns = (each.tolist() for each in (counts, seconds * (counts > 0), tokens))
             for place, (count, length, own) in enumerate(zip(*columns, strict=True), first):
                 rows, clips, all_tokens = rows + 1, clips + count, all_tokens + own
@@ -85,6 +92,6 @@ class _ClipPackBudget(ClipBudget):
         """Packs by the tokens, and cuts those packs that hold too much audio."""
         if not may_reorder:
             return rows, self.cut(np.take(lengths, rows, axis=1))
-        by_tokens = PackBudget(**vars(self) | {"max_batch_length": None})
+        by_tokens = replace(PackBudget(**vars(self)), max_batch_length=None)
         rows, sizes = by_tokens.group(lengths, rows, may_reorder=True)
         return rows, self._cut(np.take(lengths, rows, axis=1), set(np.cumsum(sizes).tolist()))

@@ -140,7 +140,10 @@ class ClipSource:
         clips = self.corpus.clips
         seconds = clips.durations_of(np.arange(0, len(clips), 1 + len(clips) // _MEASURED_CLIPS))
         known = seconds[seconds > 0]
-        return float(np.median(known)) if len(known) else _SECONDS_WITHOUT_CLIPS
+        # Coarse, so that repairing one file seldom changes a saved plan.
+        return (
+            2 ** float(np.log2(np.median(known)).round()) if len(known) else _SECONDS_WITHOUT_CLIPS
+        )
 
     def clip_counts(self, rows: Rows | None = None) -> Rows:
         """How many clips each row, or each of `rows`, has."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastio.batching.clip_budget import ClipBudget
+from fastio.batching.clip_budget import ClipBudget, longest_clips
 from fastio.batching.ordering import Floats, Ints
 from fastio.batching.planner import WholePlanner
 from fastio.batching.sampler import warn_of_long_rows
@@ -39,8 +39,9 @@ def with_clip_columns(speech: SpeechView, rows: Ints, lengths: Floats) -> Floats
         return source.clip_counts(own), source.longest_clip_seconds(own)
 
     counts, longest = speech.gather(rows, read)
-    longest = speech.rounded(longest)
-    return np.stack([np.maximum(counts, 1) * longest, counts, longest, lengths[-1]])
+    # A saved state keeps only the first length of a bad row, so no other may follow its files.
+    tokens = lengths[1] if len(lengths) > 1 else np.zeros(len(rows))
+    return np.stack([np.maximum(counts, 1) * speech.rounded(longest), counts, tokens])
 
 
 def clip_planner(
@@ -52,6 +53,8 @@ def clip_planner(
     warn_of_long_rows(
         columns[[0, -1]] if lengths.ndim > 1 else columns[:1], checked, settings.budget
     )
+    if checked is not None:
+        columns = np.insert(columns, 2, longest_clips(columns), axis=0)
     return WholePlanner(columns, checked, settings)
 
 

@@ -152,9 +152,9 @@ class Pipeline:
         for first in range(0, len(host.recipes), count) if kept else ():
             samples = job.sample_counts([first + row for row in kept] if first else kept)
             longest = max(samples) + -max(samples) % self._samples_multiple
-            seconds = longest / rate
-            seconds += -seconds % self._chunk_seconds if self._chunk_seconds else 0
-            facts.padded_seconds += len(kept) * max(seconds, self._fixed_seconds)
+            width = longest / rate
+            width += -width % self._chunk_seconds if self._chunk_seconds else 0
+            facts.padded_seconds += len(kept) * max(width, self._fixed_seconds)
             if not first:
                 facts.audio_seconds = sum(samples) / rate
         if with_cache := [row for row in kept if host.recipes[row].cache]:
@@ -205,7 +205,7 @@ class Pipeline:
         ids, lengths = _core.pad_tokens(_take(clips.tokens, kept), tokens.pad_id, multiple)
         batch.paddings[prefix + "tokens"] = Padding(value=tokens.pad_id)
         _add(batch, prefix + "tokens", torch.from_numpy(ids), lengths, lengths)
-        return ids.shape[1]
+        return int(ids.shape[1])
 
     @staticmethod
     def _add_extras(

@@ -301,6 +301,20 @@ def test_resuming(rows, kind, monkeypatch):
     assert_same_batches([*done, *resumed], expected)
 
 
+def test_resuming_after_a_bad_clip_was_repaired(rows, tmp_path):
+    rows = [*rows, {"audios": [rows[0]["audios"][0], str(tmp_path / "late.wav")], "id": "late"}]
+
+    def loader():
+        return Loader(listing(rows, on_error="skip"), max_batch_seconds=9, shuffle=True, seed=1)
+
+    plan, first = list(loader().batch_sampler), loader()
+    batches = iter(first)
+    next(batches)
+    soundfile.write(tmp_path / "late.wav", np.zeros(3 * RATE), RATE)
+    (resumed := loader()).load_state_dict(first.state_dict())
+    assert rows_of(resumed) == plan[1:]
+
+
 def test_a_mix_of_lists_ordinary_rows_and_text(rows):
     texts = listing([rows[1]] * 30, sample_rate=RATE, audio=True)
     parts = {

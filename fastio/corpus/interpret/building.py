@@ -341,7 +341,8 @@ class _Builder:
         """Just the columns of the audio."""
         count = self._clip_count
         finished = {name: column.finish(count) for name, column in self._numbers.items()}
-        paths, roots = self._paths.finish(count), (Root("", ""),)
+        paths = self._paths.finish(count)
+        roots: tuple[Root, ...] = (Root("", ""),)
         if count:
             found = self._finder.locate(paths, list(self._origins), finished["root"])
             paths, roots, finished["root"] = found

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -74,7 +74,8 @@ class GrowingLists:
                 places[rows] = roots[piece.root]
         bounds, has_clips = np.append(0, np.cumsum(counts)), counts > 0
         firsts = bounds[:-1][has_clips]
-        numbers = {"root": places, "start_byte": starts, "offset": np.full(row_count, np.nan)}
+        numbers: dict[str, NDArray[Any]] = {"root": places, "start_byte": starts}
+        numbers["offset"] = np.full(row_count, np.nan)
         for name, values in numbers.items():
             values[has_clips] = clips.values(name, firsts)
         numbers["size_bytes"] = reduce_by_row(np.add, clips.column("size_bytes"), counts)

@@ -22,7 +22,7 @@ def clip_numbers(lists: Parts, rows: Indices) -> Indices:
     """The places in `lists.clips` of these rows' clips, in row order."""
     counts = clip_counts(lists, rows)
     shifts = lists.bounds.take(rows) - (np.cumsum(counts) - counts)
-    return np.repeat(shifts, counts) + np.arange(counts.sum())
+    return np.asarray(np.repeat(shifts, counts) + np.arange(counts.sum()))
 
 
 def reduce_by_row(function: np.ufunc, values: NDArray[Any], counts: Indices) -> NDArray[Any]:
