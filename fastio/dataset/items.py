@@ -2,7 +2,7 @@
 
 from collections import UserList
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from itertools import accumulate, pairwise, starmap
+from itertools import accumulate, pairwise, repeat, starmap
 from typing import Any, NamedTuple
 
 import torch
@@ -100,9 +100,10 @@ class SpeechItems(UserList[Item]):
     @property
     def data(self) -> list[Item]:
         if self._items is None:
-            counts = self.batch.clip_counts or [0] * self.facts.rows
-            clips = starmap(range, pairwise(accumulate(counts, initial=0)))
-            self._items = list(starmap(self._item, enumerate(clips)))
+            clips: Iterable[range] = repeat(range(0))
+            if counts := self.batch.clip_counts:
+                clips = starmap(range, pairwise(accumulate(counts, initial=0)))
+            self._items = list(map(self._item, range(self.facts.rows), clips))
         return self._items
 
     @data.setter
@@ -138,12 +139,12 @@ class SpeechItems(UserList[Item]):
             elif key in paddings:
                 # A copy, since a view would keep the whole batch alive and be pickled with it.
                 item[key] = _row_of(values, position, paddings[key].axis, extents[key])
-            elif isinstance(values, torch.Tensor):
-                item[key] = (
-                    values[position].clone() if values.ndim > 1 else values.numpy().item(position)
-                )
-            else:
+            elif isinstance(values, list) or not isinstance(values, torch.Tensor):
                 item[key] = values[position]
+            elif values.ndim > 1:
+                item[key] = values[position].clone()
+            else:
+                item[key] = values.item() if self.facts.rows == 1 else values.numpy().item(position)
         item.fill_starts = {key: starts[position] for key, starts in self.batch.fill_starts.items()}
         item.set_paddings(paddings, extents)
         return item

@@ -4,7 +4,7 @@ Tensors are made with `torch.from_numpy` throughout: most of torch's functions r
 getting it back from a busy training loop takes up to 5 ms each time.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -88,7 +88,7 @@ class Pipeline:
                 pairs = enumerate(clips.lists()[1])
                 counts = [count for row, count in pairs if row not in batch.failures]
                 batch = batch._replace(clip_counts=counts)
-        if kept := [row for row in range(len(clips.rows)) if row not in batch.failures]:
+        if kept := _good_rows(len(clips.rows), batch.failures):
             self._add_columns(batch, clips, kept)
             if self.outputs.extras:
                 fill_starts = self._add_extras(batch, "", self.outputs, clips, kept, job)
@@ -121,7 +121,7 @@ class Pipeline:
             raise _too_large(job, host, wanted) from None
 
         failures = host.failures | _native_failures(job, host)
-        kept = [position for position in range(count) if position not in failures]
+        kept = _good_rows(count, failures)
         facts = self._facts(job, host, kept, count)
         keys = _take(clips.random_keys, kept)
         batch = Batch({}, dict(self._paddings), {}, keys, failures, facts, host.bad_references)
@@ -230,6 +230,10 @@ class Pipeline:
                 if extents != lengths:
                     fill_starts[name] = [*lengths]
         return fill_starts
+
+
+def _good_rows(count: int, failures: Mapping[int, FastioError]) -> list[int]:
+    return [row for row in range(count) if row not in failures] if failures else [*range(count)]
 
 
 def _without_audio(clips: Clips) -> Batch:
