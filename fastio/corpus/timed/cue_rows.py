@@ -78,11 +78,13 @@ def with_spans(
     if not numbers["lacks_text"].any():
         del numbers["lacks_text"]
     rest = table.without_numbers(*new, "lacks_text", "id_folders", "id_suffixes")
-    rest = replace(rest, texts=Strings.blank(len(table)), ids=None).take(rows[order])
+    # The paths stand in for the texts, so that no text is copied only to be replaced.
+    rest = replace(rest, texts=rest.paths, ids=None).take(rows[order])
+    texts = gathered(table.texts, kept) + spans.labels if len(kept) else spans.labels
     return order, replace(
         rest,
         ids=Strings.of([ids[place] for place in order.data]),
-        texts=gathered(gathered(table.texts, kept) + spans.labels, order),
+        texts=texts if (np.diff(order) == 1).all() else gathered(texts, order),
         numbers={**rest.numbers, **numbers},
     )
 
