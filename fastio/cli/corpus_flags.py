@@ -119,7 +119,7 @@ def corpus_options(
         "allow_commands": allow_commands,
         "limits": _limits(_pairs("--limit", limit)) if limit else None,
     }
-    given = {name: value for name, value in options.items() if value}
+    given: dict[str, Any] = {name: value for name, value in options.items() if value}
     given |= {"timed": False} if no_timed else {}
     return given if channel is None else given | {"channel": channel}
 

@@ -65,19 +65,20 @@ def with_spans(
     for place in np.flatnonzero(is_twin).tolist():
         ids[len(kept) + place + 1] += f"+{durations[place + 1]:.3f}"
     new: dict[str, Any] = {"offset": spans.starts, "duration": durations, "seconds": durations}
+    new |= {"lacks_text": lacks_text, "is_cut": True}
     numbers = {
         name: np.append(
             before := table.values(name, kept),
             np.broadcast_to(values, len(spans)).astype(before.dtype),
         )[order]
-        for name, values in (new | {"lacks_text": lacks_text, "is_cut": True}).items()
+        for name, values in new.items()
     }
     # An index's column has every row's seconds, and may have come from it.
     if not np.isnan(numbers["duration"]).any():
         del numbers["seconds"]
     if not numbers["lacks_text"].any():
         del numbers["lacks_text"]
-    rest = table.without_numbers(*new, "lacks_text", "id_folders", "id_suffixes")
+    rest = table.without_numbers(*new, "id_folders", "id_suffixes")
     # The paths stand in for the texts, so that no text is copied only to be replaced.
     rest = replace(rest, texts=rest.paths, ids=None).take(rows[order])
     texts = gathered(table.texts, kept) + spans.labels if len(kept) else spans.labels

@@ -25,6 +25,7 @@ _MARKUP = re.compile(
 )
 _BREAK = re.compile(r"<br\s*/?>|\\N")
 _ENTITY = re.compile(r"&#?\w+;")
+_TIMES_CHARACTERS = 80
 _FILLER_SECONDS = 0.0105
 
 
@@ -62,7 +63,7 @@ def _cues(lines: list[str], where: str) -> Iterator[_Cue]:
             is_comment = False
         elif is_comment or ((not place or not lines[place - 1]) and _is_comment(lines, place)):
             is_comment, lines[place] = True, ""
-        elif _MEANT_AS_TIMES.match(line):
+        elif _MEANT_AS_TIMES.match(line[:_TIMES_CHARACTERS]):
             expected = "expected times such as '00:01:02,500 --> 00:01:04,000'"
             raise unreadable(where, place + 1, f"{expected}, got {line[:60]!r}")
     first = timings[0][0] if timings else len(lines)
