@@ -3,6 +3,7 @@
 import functools
 import inspect
 import pickle
+import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal
@@ -268,11 +269,11 @@ class SpeechDataset(Dataset[Item]):
 
     def __copy__(self) -> "SpeechDataset":
         twin = object.__new__(type(self))
-        vars(twin).update(vars(self))
+        vars(twin).update(vars(self), _last_builder=None)
         return twin
 
     def __getstate__(self) -> dict[str, Any]:
-        state = dict(vars(self))
+        state = dict(vars(self), _last_builder=None)
         if "tokenizer" in state:
             state["_carried_tokenizer"] = _CarriedTokenizer(state.pop("tokenizer"))
         return state
@@ -351,9 +352,18 @@ class SpeechDataset(Dataset[Item]):
         is_loading = is_under_a_loader()
         if is_loading:
             check_concatenations(self.clip_source)
+        kept: BatchBuilder | None = vars(self).get("_last_builder")
+        if kept and kept.training.is_known != is_loading and kept.sources[0] is self.clip_source:
+            return kept
         training = TrainingRows(is_known=not is_loading)
         row_map = RowMap([len(self)], None, None)
-        return BatchBuilder([self], [self.clip_source], row_map, training, makes_own_items)
+        if self.makes_own_items:
+            return BatchBuilder([self], [self.clip_source], row_map, training, makes_own_items)
+        # Making one is a tenth of `dataset[i]`. A cycle would keep a dropped dataset's threads.
+        self._last_builder = BatchBuilder(
+            [weakref.proxy(self)], [self.clip_source], row_map, training
+        )
+        return self._last_builder
 
 
 class _CarriedTokenizer:
