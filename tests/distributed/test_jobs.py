@@ -150,6 +150,10 @@ def test_evaluate_gives_the_same_metrics_as_on_one_rank(seen):
     assert all(rank == alone for rank in seen("transformers.evaluate"))
 
 
+def test_a_seq2seq_trainer_predicts_before_it_has_trained(seen):
+    assert set(seen("transformers.seq2seq_before_training")) == {11}
+
+
 def test_a_monitored_loader_is_sharded(seen):
     planned, stock = zip(*seen("accelerate.monitored"), strict=True)
     assert flat(planned) == ALL_ROWS

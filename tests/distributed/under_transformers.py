@@ -4,7 +4,14 @@ import hashlib
 
 import numpy as np
 import torch
-from transformers import Trainer, TrainingArguments, Wav2Vec2Config, Wav2Vec2ForCTC
+from transformers import (
+    Seq2SeqTrainer,
+    Seq2SeqTrainingArguments,
+    Trainer,
+    TrainingArguments,
+    Wav2Vec2Config,
+    Wav2Vec2ForCTC,
+)
 
 import fastio
 from fastio.integrations.hf import TrainerMixin
@@ -102,6 +109,15 @@ def run_evaluate(job):
     trainer.args.per_device_eval_batch_size = 1
     metrics = trainer.evaluate(damaged)
     return [*seen, [metrics[f"eval_{name}"] for name in ("rows", "bytes", "loss")]]
+
+
+def run_seq2seq_before_training(job):
+    """The ranks' last batches differ in size."""
+
+    class Predictor(TrainerMixin, Seq2SeqTrainer): ...
+
+    args = Seq2SeqTrainingArguments(str(job.folder / "seq2seq"), use_cpu=True, report_to="none")
+    return len(Predictor(tiny_model(), args).predict(speech(job, 11)).predictions)
 
 
 def run_tensor_parallel(job):

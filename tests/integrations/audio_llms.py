@@ -125,7 +125,7 @@ def tiny_model(name):
         },
     }[name]
     config = transformers.AutoConfig.for_model(
-        name, text_config=text, audio_token_id=audio_id, **parts
+        name, text_config=text, audio_token_id=audio_id, tie_word_embeddings=False, **parts
     )
     with torch.random.fork_rng():
         torch.manual_seed(0)

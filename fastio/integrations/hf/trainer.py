@@ -170,7 +170,10 @@ class TrainerMixin:
         batches = getattr(dataloader, "batch_sampler", None)
         if not isinstance(batches, WholeBatches):
             return loop(dataloader, *args, **kwargs)
+        is_plain = self.gather_function == self.accelerator.gather
         allow_unequal_gathers(self.accelerator)
+        if is_plain:  # A Seq2SeqTrainer has just taken the one that needs equal sizes.
+            self.gather_function = self.accelerator.gather
         usual = self.gather_function, self.args.average_tokens_across_devices
         self._evaluation = evaluation = Evaluation(dataloader, self.gather_function)
         # Averaging would make a batch's loss depend on the other ranks' batches, repeats included.
