@@ -27,7 +27,7 @@ def outline(parameters):
     return [(each.name, each.kind, each.default) for each in parameters]
 
 
-@pytest.mark.parametrize("entry", entries(), ids=lambda entry: entry.name)
+@pytest.mark.parametrize("entry", list(entries()), ids=lambda entry: entry.name)
 def test_the_signature_is_the_real_one(entry):
     if entry.arguments is None:
         assert not inspect.isroutine(entry.value)
