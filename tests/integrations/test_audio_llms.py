@@ -189,7 +189,8 @@ def test_shaped_batches_of_bfloat16_reach_the_model(name, clips):
     dataset = dataset_of(name, chats_for(name, clips)[5:9])
     shapes = {"feature_dtype": torch.bfloat16, "pad_to_tokens": 64}
     shapes |= {} if name == "qwen2_audio" else {"pad_to_seconds": 7}
-    [plain], [shaped] = (batches_of(name, dataset, batch_size=4, **each) for each in ({}, shapes))
+    usual = {"pad_to_seconds": 7} if name == "granite_speech" else {}  # It hears the padding.
+    [plain], [shaped] = (batches_of(name, dataset, batch_size=4, **way) for way in (usual, shapes))
     assert shaped["input_features"].dtype == torch.bfloat16
     assert shaped["input_ids"].shape[1] % 64 == 0
     loss = loss_of(tiny_model(name).bfloat16(), **shaped)
