@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import threading
 import time
 from contextlib import suppress
 from functools import cache
@@ -52,28 +53,31 @@ class OwnUsage:
 
 
 class WorkerUsage:
-    """How much of the time a loader's processes were on a CPU or queued for one."""
+    """How much of the time a loader's processes or threads were on a CPU or queued for one."""
 
-    def __init__(self, workers: int) -> None:
-        self._workers = workers
-        self._seconds, self._time = _children_busy_seconds(), time.perf_counter()
+    def __init__(self, workers: int, *, are_threads: bool) -> None:
+        self._workers, self._are_threads = workers, are_threads
+        self._seconds, self._time = self._busy_seconds(), time.perf_counter()
 
     def share_since_last(self) -> float | None:
         before, elapsed = self._seconds, time.perf_counter() - self._time
-        self._seconds, self._time = _children_busy_seconds(), time.perf_counter()
+        self._seconds, self._time = self._busy_seconds(), time.perf_counter()
         if not self._seconds:
             return None
-        busy = sum(seconds - before.get(child, 0) for child, seconds in self._seconds.items())
+        busy = sum(seconds - before.get(task, 0) for task, seconds in self._seconds.items())
         return min(busy / (self._workers * elapsed), 1.0)
 
-
-def _children_busy_seconds() -> dict[int | None, float]:
-    seconds = {}
-    for child in multiprocessing.active_children():
-        with suppress(OSError), open(f"/proc/{child.pid}/schedstat", "rb", buffering=0) as file:
-            if nanoseconds := sum(map(int, file.read(128).split()[:2])):
-                seconds[child.pid] = nanoseconds * 1e-9
-    return seconds
+    def _busy_seconds(self) -> dict[int | None, float]:
+        if self._are_threads:  # A Loader's pool names them so.
+            tasks = [t.native_id for t in threading.enumerate() if t.name.startswith("fastio_")]
+        else:
+            tasks = [child.pid for child in multiprocessing.active_children()]
+        seconds = {}
+        for task in tasks:
+            with suppress(OSError), open(f"/proc/{task}/schedstat", "rb", buffering=0) as file:
+                if nanoseconds := sum(map(int, file.read(128).split()[:2])):
+                    seconds[task] = nanoseconds * 1e-9
+        return seconds
 
 
 class Memory(NamedTuple):

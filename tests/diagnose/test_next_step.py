@@ -77,3 +77,12 @@ def test_only_speech_is_said_to_be_read_across_epochs(dataset_with, advice, thre
     loader = fastio.Loader(dataset_with(COMPAT), num_workers=1, lengths=[1] * 9, threads=threads)
     text = advice(loader, RESTARTING)
     assert "over a SpeechDataset" in text and ("persistent_workers" in text) != threads
+
+
+@pytest.mark.parametrize(("share", "may_be_the_gil"), [(0.25, True), (0.05, False)])
+def test_threads_that_fill_one_core_may_wait_for_the_gil(
+    dataset_with, advice, share, may_be_the_gil
+):
+    loader = fastio.Loader(dataset_with(COMPAT), num_workers=4, threads=True)
+    text = advice(loader, [steps(9, 0.3, busy=0, workers_busy=share)])
+    assert ("SpeechDataset(MANIFEST" in text) == may_be_the_gil

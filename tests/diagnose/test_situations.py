@@ -98,6 +98,13 @@ def test_storage_and_decoding_are_told_apart_in_a_stock_loader(log, workers, del
 
 
 @needs_proc
+@pytest.mark.parametrize(("delay", "kind"), [(time.sleep, "storage"), (spin, "decoding")])
+def test_storage_and_decoding_are_told_apart_on_threads(log, delay, kind):
+    loader = Loader(Delayed(10, 0.15, delay), num_workers=1, threads=True)
+    assert train(loader, 0.005, log=log).kinds == [kind]
+
+
+@needs_proc
 def test_a_fastio_loader_on_slow_storage(log, tmp_path):
     speech_corpus(tmp_path, [0.2] * 32)
     library, source = tmp_path / "slow_open.so", Path(__file__).with_name("slow_open.cpp")

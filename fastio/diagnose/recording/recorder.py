@@ -63,7 +63,8 @@ class EpochRecorder:
         # Other kinds of loader may do their work on threads of their own.
         self._usage = OwnUsage(all_threads=not described["is_dataloader"])
         workers = min(described["workers"] or 0, described["epoch_steps"] or 1 << 30)
-        self._workers = WorkerUsage(workers) if workers else None
+        are_threads = described["uses_threads"]
+        self._workers = WorkerUsage(workers, are_threads=are_threads) if workers else None
         self._device = getattr(loader, "device", None)
         self._writer: LogWriter | None = None
         self._timeline: gpu.Timeline[_Step] | None = None

@@ -39,6 +39,8 @@ def cause_of(run: Run, waits: Floats) -> Cause:
     evidence = f"Meanwhile {who} needed a CPU for {busy:.0%} of the time"
     if busy >= _BUSY:
         return Cause("decoding", f"{evidence}.")
+    if run.header.get("uses_threads") and busy * workers >= _BUSY:  # Together they fill a core.
+        return Cause("starved", f"{evidence}, and spent the rest on storage or on Python's GIL.")
     if busy <= _BLOCKED and (workers or run.header.get("is_dataloader")):
         return Cause("storage", f"{evidence}, and spent the rest blocked, as in reading.")
     if busy <= _BLOCKED:
@@ -103,7 +105,8 @@ def advice_for(cause: Cause, run: Run) -> str:
     if cause.kind == "starved":
         if times_its_building(run):
             return "Time your transform and collate_fn; move heavy work in them to the GPU."
-        return "Run it on a local copy of the data: if the wait goes, it was storage."
+        local = "Run it on a local copy of the data: if the wait goes, it was storage."
+        return f"{local} If it stays: {next_step(run)}" if run.header.get("uses_threads") else local
     more = _more_workers(run)
     if cause.stage == "augment":
         return f"{more}Use fewer transforms, or give the costly ones a lower p."
