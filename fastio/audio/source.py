@@ -24,7 +24,7 @@ def source_of(
 ) -> AudioSource:
     """From a path, a file's bytes, or an open file, which is read from where it stands."""
     if isinstance(file, str | os.PathLike):
-        return AudioSource(os.fsdecode(file))
+        return AudioSource(str(os.fsdecode(file)))  # Cython refuses subclasses, such as NumPy's.
     if isinstance(file, bytes) and len(file) < _MAX_PATH_BYTES and os.path.lexists(file):
         return AudioSource(os.fsdecode(file))
     if isinstance(file, bytes | bytearray | memoryview):

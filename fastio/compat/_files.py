@@ -85,7 +85,7 @@ def load(
         with open_clip(source, DEFAULT_LIMITS) as clip:
             encoding = _UNKNOWN if normalize else _encoding(source, clip)
             samples = _read(source, clip, int(frame_offset), int(num_frames), encoding)
-            return samples if channels_first else samples.T, clip.sample_rate
+            return samples if channels_first else samples.T.contiguous(), clip.sample_rate
     except AudioError as error:
         raise _unreadable(error) from error.__cause__
 

@@ -36,7 +36,7 @@ def is_native(*tensors: Tensor) -> bool:
 
 def array_of(tensor: Tensor) -> NDArray[np.float32]:
     """Of one that `is_native`, in C order."""
-    return np.ascontiguousarray((tensor.detach() if tensor.requires_grad else tensor).numpy())
+    return np.ascontiguousarray(tensor.numpy(force=True))
 
 
 def kept_kernel(

@@ -63,7 +63,7 @@ def apply_effects_tensor(
     if tensor.dtype == torch.int32:  # Float32 cannot hold the largest.
         samples = samples.astype(np.float64)
     result = from_floats(samples, tensor.dtype).to(tensor.device)
-    return result if channels_first else result.T, int(rate)
+    return result if channels_first else result.T.contiguous(), int(rate)
 
 
 def apply_effects_file(

@@ -20,6 +20,7 @@ from fastio.compat._kernels import array_of, is_native, kept_kernel
 from fastio.compat._sinc import Filter, convolve, new_kernel, require_floats, resample_natively
 from fastio.errors import SettingError
 from fastio.features import Features, tables
+from fastio.features.edited_transforms import has_own_steps
 from fastio.features.importing import mel_scale_settings, spectrogram_settings
 from fastio.features.native import build_front_end, compute_with
 
@@ -303,16 +304,21 @@ def _on_default_device(table: Tensor) -> Tensor:
     return table.to(torch.empty(0).device)
 
 
+def _is_plain(child: nn.Module, kind: type) -> bool:
+    """Whether one kernel can stand in for it and its neighbours."""
+    return type(child) is kind and not has_own_steps(child)
+
+
 def _mfcc_natively(waveform: Tensor, mfcc: MFCC) -> Tensor | None:
     mel, to_db = mfcc.MelSpectrogram, mfcc.amplitude_to_DB
-    if type(mel) is not MelSpectrogram or type(to_db) is not AmplitudeToDB:
+    if not (_is_plain(mel, MelSpectrogram) and _is_plain(to_db, AmplitudeToDB)):
         return None
     log: dict[str, Any] = {"log": "ln", "log_add": mfcc.log_offset}
     if not mfcc.log_mels:
         # The kernel takes each channel's own peak, and its decibels follow the power.
         has_channels = waveform.shape[-2:-1] not in ((), (1,))
-        is_plain = to_db.multiplier * (mel.spectrogram.power or 0) == 20 and not to_db.db_multiplier
-        if has_channels or not is_plain:
+        is_usual = to_db.multiplier * (mel.spectrogram.power or 0) == 20 and not to_db.db_multiplier
+        if has_channels or not is_usual:
             return None
         log = {"log": "db", "log_floor": to_db.amin, "top_db": to_db.top_db}
     return _natively(waveform, mel.spectrogram, mel.mel_scale, mfcc.dct_mat, **log)
@@ -328,8 +334,8 @@ def _natively(
     """All these steps in one kernel. None if they are torch's to do."""
     matrices = []
     if mel_scale is not None:
-        if type(spectrogram) is not Spectrogram or type(mel_scale) is not MelScale:
-            return None  # A child has been replaced.
+        if not (_is_plain(spectrogram, Spectrogram) and _is_plain(mel_scale, MelScale)):
+            return None
         matrices = [mel_scale.fb] if dct_mat is None else [mel_scale.fb, dct_mat]
     buffers = [spectrogram.window, *matrices]
     if not is_native(waveform, *buffers):
@@ -346,7 +352,9 @@ def _natively(
         return build_front_end([features], [array_of(each).T for each in matrices])
 
     front_end = kept_kernel((_spectrum_options(spectrogram), *log.items()), buffers, build)
-    if front_end is None:
+    # torch refuses short input, which is often `[samples, channels]` by mistake.
+    shortest = spectrogram.n_fft // 2 + 1 if spectrogram.center else spectrogram.n_fft
+    if front_end is None or not waveform.dim() or waveform.shape[-1] < shortest:
         return None
     # torchaudio's results lie frame by frame too, which a `.view` after a transpose relies on.
     return compute_with(front_end, spectrogram._padded(waveform)).mT

@@ -124,3 +124,13 @@ def test_a_refused_save_writes_nothing(name, samples, options, word, tmp_path):
     with pytest.raises(SettingError, match=word):
         compat.save(tmp_path / name, samples, 16000, **options)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_path_from_a_numpy_array_and_frames_that_can_be_viewed(tmp_path):
+    path = np.array([str(tmp_path / "a.wav")])[0]
+    compat.save(path, WAVEFORM, 8000)
+    assert compat.info(path).num_channels == 2
+    frames, _ = compat.load(path, channels_first=False)
+    assert torch.equal(frames.view(-1), WAVEFORM.T.flatten())
+    same, _ = compat.sox_effects.apply_effects_tensor(frames, 8000, [], channels_first=False)
+    assert torch.equal(same.view(-1), frames.view(-1))

@@ -60,6 +60,7 @@ def test_the_rare_options_are_torchaudios_own(options):
         (WAVEFORM, {"high_freq": 9000}, SettingError, "high_freq"),
         (WAVEFORM, {"frame_shift": 0}, SettingError, "hop_length"),
         (WAVEFORM[:, :399], {}, AudioError, "399"),
+        (WAVEFORM[:, :399], {"snip_edges": False}, AudioError, "399"),
         (WAVEFORM[:, :399], {"dither": 1}, AudioError, "399"),
     ],
 )

@@ -235,3 +235,38 @@ def test_integers_are_not_resampled():
         compat.transforms.Resample(2, 1)(WAVEFORM.short())
     with pytest.raises(SettingError, match="32768"):
         compat.functional.resample(WAVEFORM.short(), 2, 1)
+
+
+@pytest.mark.parametrize("name", ["Spectrogram", "MelSpectrogram", "MFCC"])
+@pytest.mark.parametrize("waveform", [WAVEFORM.T, WAVEFORM[:, :200]], ids=["transposed", "short"])
+def test_what_is_too_short_for_torchaudio_is_too_short_here(name, waveform):
+    for library in (torchaudio, compat):
+        with pytest.raises(RuntimeError, match="Padding size"):
+            getattr(library.transforms, name)()(waveform)
+    theirs, ours = (getattr(each.transforms, name)() for each in (torchaudio, compat))
+    assert_same(ours(WAVEFORM[0, :201]), theirs(WAVEFORM[0, :201]))
+
+
+@pytest.mark.parametrize(
+    "child", ["amplitude_to_DB", "MelSpectrogram", "MelSpectrogram.spectrogram"]
+)
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda child: child.register_forward_hook(lambda _, given, result: 9 * result),
+        lambda child: child.register_forward_pre_hook(lambda _, given: 9 * given[0]),
+        lambda child: setattr(child, "forward", lambda x: 9 * type(child).forward(child, x)),
+    ],
+)
+def test_a_childs_hooks_run(child, change):
+    theirs, ours = torchaudio.transforms.MFCC(), compat.transforms.MFCC()
+    for module in (theirs, ours):
+        change(module.get_submodule(child))
+    assert_same(ours(WAVEFORM[0]), theirs(WAVEFORM[0]))
+
+
+def test_a_lazily_negated_view():
+    waveform = torch.complex(WAVEFORM, WAVEFORM).conj().imag
+    assert_same(
+        compat.functional.resample(waveform, 3, 2), -compat.functional.resample(WAVEFORM, 3, 2)
+    )

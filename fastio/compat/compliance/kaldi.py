@@ -12,7 +12,7 @@ from torch import Tensor
 from fastio.compat._fallback import forwarding, from_torchaudio
 from fastio.compat._kernels import is_native
 from fastio.compat._sinc import require_floats
-from fastio.errors import SettingError
+from fastio.errors import AudioError, SettingError
 from fastio.features import Features
 from fastio.features.torch_module import FeaturesModule
 
@@ -107,6 +107,11 @@ def _compute(name: str, waveform: Tensor, **arguments: Any) -> Tensor:
         return waveform.new_empty(0)
 
     framing, *outputs = _modules(name, *arguments.items())
+    if len(signal) < (framing.features.win_length or 0):
+        raise AudioError(
+            f"{name} takes [channels, samples] of at least one frame, which is "
+            f"{framing.features.win_length} samples; got {list(waveform.shape)}"
+        )
     if options.dither:
         # Overlapping frames get noise of their own, so they are laid end to end.
         frames = framing.frames(signal, len(signal))
