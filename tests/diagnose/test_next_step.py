@@ -1,6 +1,7 @@
 """A verdict names the next step of docs/switching.md."""
 
 import importlib
+import re
 import sys
 
 import pytest
@@ -45,7 +46,7 @@ def advice(tmp_path):
 @pytest.mark.parametrize(
     ("line", "kind", "options", "advised", "not_advised"),
     [
-        ("import torchaudio", DataLoader, {}, f'{COMPAT}", and replace "DataLoader("', "Speech"),
+        ("import torchaudio", DataLoader, {}, f'{COMPAT}", and replace DataLoader', "Speech"),
         ("import torchaudio.compliance.kaldi as kaldi", DataLoader, {}, "two lines", "Speech"),
         ("from torchaudio.transforms import Resample", fastio.Loader, {}, COMPAT, "DataLoader"),
         (COMPAT, DataLoader, {}, "threads=True", COMPAT),
@@ -62,7 +63,7 @@ def test_slow_decoding(dataset_with, advice, line, kind, options, advised, not_a
 def test_speech_in_a_stock_loader_needs_only_the_loader(advice, tmp_path):
     dataset = fastio.SpeechDataset(fastio.Corpus.from_records(write_clips(tmp_path, 2)))
     text = advice(DataLoader(Subset(dataset, [0])), BUSY)
-    assert '"fastio.Loader("' in text and "SpeechDataset" not in text
+    assert "Loader as DataLoader" in text and "SpeechDataset" not in text
 
 
 @pytest.mark.parametrize(
@@ -86,3 +87,10 @@ def test_threads_that_fill_one_core_may_wait_for_the_gil(
     loader = fastio.Loader(dataset_with(COMPAT), num_workers=4, threads=True)
     text = advice(loader, [steps(9, 0.3, busy=0, workers_busy=share)])
     assert ("SpeechDataset(MANIFEST" in text) == may_be_the_gil
+
+
+def test_the_two_lines_work_as_they_are_printed(dataset_with, advice):
+    text = advice(DataLoader(dataset_with("import torchaudio")), BUSY)
+    names = {}
+    exec("\n".join(re.findall(r'with "(.*?)"', text)), names)
+    assert names["DataLoader"] is fastio.Loader and names["torchaudio"] is fastio.compat

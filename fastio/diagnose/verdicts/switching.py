@@ -3,9 +3,12 @@
 from fastio.diagnose.runs import Run
 
 _IMPORT = 'replace "import torchaudio" with "from fastio import compat as torchaudio"'
-_LOADER = 'replace "DataLoader(" with "fastio.Loader("'
+_LOADER = 'replace DataLoader\'s import with "from fastio import Loader as DataLoader"'
 _SPEECH_DATASET = "dataset = fastio.SpeechDataset(MANIFEST, features=FEATURES)"
-_FEATURES = "FEATURES is a preset's name or fastio.Features.from_torchaudio(your transform)"
+_FEATURES = (
+    "FEATURES is a preset's name or fastio.Features.from_torchaudio(your transform), with "
+    'log="ln" and your log_floor= if the Dataset takes a logarithm'
+)
 
 
 def is_speech(run: Run) -> bool:
