@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from fastio.errors import SettingError
 from fastio.features.cmvn import read_cmvn
+from fastio.features.edited_transforms import require_described_tables, require_known_steps
 from fastio.features.extractors import transformers_settings
 from fastio.features.framing import Framing, stack_stride
 from fastio.features.importing import torchaudio_settings
@@ -150,10 +151,14 @@ class Features:
         A `Sequential` of a spectrogram and `AmplitudeToDB` also works. A plain `Spectrogram` does
         not know its audio's rate, so it needs `sample_rate=`.
         """
+        require_known_steps(transform)
         settings = torchaudio_settings(transform)
         if "n_mels" not in settings and not overrides.keys() & {"sample_rate", "sr"}:
             raise SettingError("a Spectrogram has no sample rate; pass sample_rate=")
-        return cls(**{**settings, "resampler": "torchaudio"}).replace(**overrides)
+        stated = cls(**{**settings, "resampler": "torchaudio"})
+        features = stated.replace(**overrides)
+        require_described_tables(transform, stated, features)
+        return features
 
     @classmethod
     def from_transformers(cls, extractor: Any, **overrides: Any) -> Features:
