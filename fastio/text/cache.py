@@ -19,12 +19,15 @@ import time
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
+from functools import partial
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fastio import _core
 from fastio._util.atomic import locked, replacing
 from fastio.errors import FastioWarning
 
@@ -34,6 +37,9 @@ _HEADER = struct.Struct("<8sII")
 _KEY_BYTES = 16
 _BODY_START = _HEADER.size + 32
 _MAX_SEGMENTS = 8
+_MAX_MERGED_BYTES = 32 << 20
+"""Larger segments are never merged, as merging is done in memory."""
+_READ_BYTES = 4 << 20
 _ABANDONED_AFTER_SECONDS = 3600
 
 Keys = NDArray[np.bytes_]
@@ -44,20 +50,34 @@ class Found(NamedTuple):
     """The key at `places[i]` has the value `content[starts[i] : ends[i]]`."""
 
     places: NDArray[np.int64]
-    content: bytes
+    content: bytearray
     starts: NDArray[np.int64]
     ends: NDArray[np.int64]
 
 
 class _Segment(NamedTuple):
+    """Its values stay on disk, since most of them may be of other corpora."""
+
+    path: Path
     keys: Keys
     bounds: NDArray[np.int64]
-    """Value `i` is `content[bounds[i] : bounds[i + 1]]`."""
-    content: bytes
+    """Value `i` is the file's bytes from `bounds[i]` to `bounds[i + 1]`."""
 
-    def values(self, places: NDArray[np.intp]) -> list[bytes]:
-        spans = zip(self.bounds[places].tolist(), self.bounds[places + 1].tolist(), strict=True)
-        return [self.content[start:end] for start, end in spans]
+    def read(self, places: NDArray[np.intp]) -> tuple[bytearray, NDArray[np.int64]]:
+        """The values at these rising places, end to end, and their bounds."""
+        starts, ends, content = self.bounds[places], self.bounds[places + 1], bytearray()
+        cuts = np.flatnonzero(np.diff(starts // _READ_BYTES)) + 1
+        with open(self.path, "rb") as file:
+            for firsts, lasts in zip(np.split(starts, cuts), np.split(ends, cuts), strict=True):
+                first = file.seek(firsts[0])
+                if len(data := file.read(lasts[-1] - first)) < lasts[-1] - first:
+                    raise OSError(f"{self.path} has been cut off")
+                content += _core.gather_spans(data, firsts - first, lasts - first)[0]
+        return content, np.append(0, np.cumsum(ends - starts))
+
+    def values(self) -> list[bytes]:
+        content = self.path.read_bytes()
+        return [content[start:end] for start, end in pairwise(self.bounds.tolist())]
 
 
 class TokenCache:
@@ -85,14 +105,18 @@ class TokenCache:
         """From each segment that has any of them."""
         self._read_new_segments()
         rows = np.argsort(_first_words(keys))  # In order, they are read from memory much faster.
-        keys, found = keys[rows], []
+        wanted, found = keys[rows], []
         for segment in self._segments.values():
-            nearest = np.searchsorted(_first_words(segment.keys), _first_words(keys))
+            nearest = np.searchsorted(_first_words(segment.keys), _first_words(wanted))
             places = np.minimum(nearest, len(segment.keys) - 1)
-            if (hits := segment.keys[places] == keys).any():
-                starts, ends = segment.bounds[places[hits]], segment.bounds[places[hits] + 1]
-                found.append(Found(rows[hits], segment.content, starts, ends))
-                rows, keys = rows[~hits], keys[~hits]
+            if (hits := segment.keys[places] == wanted).any():
+                try:
+                    content, bounds = segment.read(places[hits])
+                except OSError:  # Another process has merged it into a new one.
+                    del self._segments[segment.path]
+                    return self.find(keys)
+                found.append(Found(rows[hits], content, bounds[:-1], bounds[1:]))
+                rows, wanted = rows[~hits], wanted[~hits]
         return found
 
     def add(self, entries: Mapping[str, str]) -> None:
@@ -103,7 +127,7 @@ class TokenCache:
             return
         try:
             self._write(keys, values)
-            if len(self._segments) > _MAX_SEGMENTS:
+            with suppress(FileNotFoundError):  # Another process has merged them.
                 self._merge_small_segments()
             self._remove_abandoned_files()
         except OSError as error:
@@ -119,7 +143,7 @@ class TokenCache:
         for path in sorted(paths):
             self._seen.add(path)
             try:
-                if segment := _parse(path.read_bytes()):
+                if segment := _opened(path):
                     self._segments[path] = segment
             except FileNotFoundError:
                 vanished = True
@@ -135,34 +159,36 @@ class TokenCache:
     def _write(self, keys: Keys, values: Sequence[bytes]) -> Path:
         keys, order = np.unique(keys, return_index=True)
         values = [values[place] for place in order.tolist()]
-        ends = np.cumsum([len(value) for value in values], dtype="<u8")
+        ends = np.cumsum([len(value) for value in values], dtype="<i8")
         header = _HEADER.pack(_MAGIC, _VERSION, len(keys))
         body = b"".join([keys.tobytes(), ends.tobytes(), *values])
-        checksum = _checksum(header, body)
-        content = header + checksum + body
+        checksum = _checksum([header, body])
         # Named by content, so that ranks with the same corpus leave one file between them.
         path = self._folder / f"{checksum.hex()[:32]}.tokens"
         self._folder.mkdir(parents=True, exist_ok=True)
         with replacing(path) as file:
-            file.write(content)
+            file.writelines([header, checksum, body])
         self._seen.add(path)
-        self._segments[path] = _view(content, len(keys))
+        self._segments[path] = _segment(path, keys, ends)
         return path
 
     def _merge_small_segments(self) -> None:
         """Leaves large segments alone where it can, so that an edit does not rewrite the corpus."""
-        paths = sorted(self._segments, key=lambda path: len(self._segments[path].keys))
+        paths = [p for p, each in self._segments.items() if each.bounds[-1] <= _MAX_MERGED_BYTES]
+        if len(paths) <= _MAX_SEGMENTS:
+            return
+        paths.sort(key=lambda path: len(self._segments[path].keys))
         sizes = [len(self._segments[path].keys) for path in paths]
         count = len(paths) - _MAX_SEGMENTS // 2
         while count < len(paths) and sizes[count] <= sum(sizes[:count]):
             count += 1
-        parts = [self._segments[path] for path in paths[:count]]
+        parts = [self._segments.pop(path) for path in paths[:count]]
+        self._seen.difference_update(paths[:count])  # If this fails, they are opened again.
         merged = self._write(
             np.concatenate([part.keys for part in parts]),
-            [value for part in parts for value in part.values(np.arange(len(part.keys)))],
+            [value for part in parts for value in part.values()],
         )
         for path in set(paths[:count]) - {merged}:
-            del self._segments[path]
             path.unlink(missing_ok=True)
 
     def _remove_abandoned_files(self) -> None:
@@ -182,28 +208,30 @@ def _first_words(keys: Keys) -> NDArray[np.uint64]:
     return keys.view(">u8")[::2].astype(np.uint64)
 
 
-def _checksum(header: bytes, body: bytes | memoryview) -> bytes:
-    digest = hashlib.sha256(header)
-    digest.update(body)
+def _checksum(pieces: Iterable[bytes]) -> bytes:
+    digest = hashlib.sha256()
+    for piece in pieces:
+        digest.update(piece)
     return digest.digest()
 
 
-def _parse(content: bytes) -> _Segment | None:
+def _opened(path: Path) -> _Segment | None:
     """None for a sound segment of a later release, which may share the folder."""
-    if len(content) < _BODY_START:
-        raise ValueError("cut off")
-    magic, version, count = _HEADER.unpack_from(content)
-    checksum = _checksum(content[: _HEADER.size], memoryview(content)[_BODY_START:])
-    if magic != _MAGIC or checksum != content[_HEADER.size : _BODY_START]:
-        raise ValueError("damaged or cut off")
-    return _view(content, count) if version == _VERSION and count else None
+    with open(path, "rb") as file:
+        header, stated = file.read(_HEADER.size), file.read(_BODY_START - _HEADER.size)
+        body = iter(partial(file.read, _READ_BYTES), b"")
+        if not header.startswith(_MAGIC) or _checksum(chain([header], body)) != stated:
+            raise ValueError("damaged or cut off")
+        _, version, count = _HEADER.unpack(header)
+        if version != _VERSION or not count:
+            return None
+        file.seek(_BODY_START)
+        keys = np.frombuffer(file.read(count * _KEY_BYTES), f"S{_KEY_BYTES}")
+        return _segment(path, keys, np.frombuffer(file.read(count * 8), "<i8"))
 
 
-def _view(content: bytes, count: int) -> _Segment:
-    keys = np.frombuffer(content, f"S{_KEY_BYTES}", count, _BODY_START)
-    ends = np.frombuffer(content, "<i8", count, _BODY_START + keys.nbytes)
-    values_start = _BODY_START + keys.nbytes + ends.nbytes
-    return _Segment(keys, values_start + np.concatenate([[0], ends]), content)
+def _segment(path: Path, keys: Keys, ends: NDArray[np.int64]) -> _Segment:
+    return _Segment(path, keys, _BODY_START + keys.nbytes + ends.nbytes + np.append(0, ends))
 
 
 def _warn(message: str) -> None:

@@ -4,6 +4,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import tracemalloc
 from pathlib import Path
 
 import pytest
@@ -185,6 +186,27 @@ def test_keys_that_hash_to_trailing_zero_bytes_are_found(tmp_path):
     keys = [str(number) for number in range(5000)]
     TokenCache(tmp_path, "").add({key: key for key in keys[::2]})
     assert TokenCache(tmp_path, "").get(keys) == {row: str(row) for row in range(0, 5000, 2)}
+
+
+def test_other_entries_values_stay_on_disk(tmp_path):
+    TokenCache(tmp_path, "").add({str(number): f"{number:10000}" for number in range(3000)})
+    tracemalloc.start()
+    try:
+        found = TokenCache(tmp_path, "").get(["7", "2999", "7"])
+        assert tracemalloc.get_traced_memory()[1] < 15e6
+    finally:
+        tracemalloc.stop()
+    assert [int(found[place]) for place in range(3)] == [7, 2999, 7]
+
+
+def test_entries_are_found_after_another_process_has_merged_their_file(tmp_path):
+    (cache := TokenCache(tmp_path, "")).add({"a": "1"})
+    (path,) = segments(tmp_path)
+    other = TokenCache(tmp_path, "")
+    for key in "bcdefghijklmnopqrstuvwxyz":
+        other.get([key])
+        other.add({key: key})
+    assert not path.exists() and cache.get(["a", "z"]) == {0: "1", 1: "z"}
 
 
 def test_a_later_releases_file_is_left_alone(tmp_path):
