@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastio import _core
+from fastio._util.atomic import locked
 from fastio._util.progress import progress_bar
 from fastio._util.threads import ordered_map
 from fastio.audio import decoders
@@ -76,9 +77,11 @@ def _sample_counts(source: ClipSource) -> Counts:
     declared = replace(outputs, tokens=None, extras={}, timed={}, reference=None)
     bare = replace(source, declared=declared, tokens=None, references=None).of_clips()
     decoders.configure()
+    keys = _memo_keys(table)
     with (
         progress_bar("Counting frames", len(table)) as advance,
-        memo.rows(_memo_keys(table), fields) as (found, is_known),
+        locked(memo.path.with_suffix(".counting")),  # One rank opens the clips for all.
+        memo.rows(keys, fields) as (found, is_known),
     ):
         clips = np.flatnonzero(~is_known)
         advance(len(table) - len(clips))

@@ -35,22 +35,35 @@ class Groups:
     """Whether it may be a reference."""
     needs_reference: Mask
     allows_self: bool
+    is_halved: bool = False
+    """If so, the halves of a group are numbered `2 * n` and `2 * n + 1`."""
 
     def within(self, rows: Numbers) -> "Groups":
-        """The same groups without any other row, so that none leaks across a split."""
+        """The same groups without any other row, so that none leaks across a split.
+
+        A row whose half has nothing left for it is moved to draw from the other half.
+        """
         is_inside = np.zeros(len(self.own_group), bool)
         is_inside[rows] = True
-        return replace(
+        inside = replace(
             self,
             is_member=self.is_member & is_inside,
             needs_reference=self.needs_reference & is_inside,
         )
+        if not self.is_halved:
+            return inside
+        swapped = replace(inside, drawn_group=self.drawn_group ^ 1)
+        is_moved = inside.needs_reference & (inside._others() < 1) & (swapped._choices() > 0)
+        return replace(inside, drawn_group=self.drawn_group ^ is_moved)
+
+    def is_of_other_half(self, row: int, reference: int) -> bool:
+        return self.is_halved and self.own_group.item(reference) != self.drawn_group.item(row)
 
     def select(self, rows: Numbers) -> "Groups":
         """For a dataset of only these rows."""
         own, drawn = self.own_group[rows], self.drawn_group[rows]
         is_member, needs_reference = self.is_member[rows], self.needs_reference[rows]
-        return Groups(own, drawn, is_member, needs_reference, self.allows_self)
+        return Groups(own, drawn, is_member, needs_reference, self.allows_self, self.is_halved)
 
     def halved(self, corpus: Corpus) -> "Groups":
         """Each row of a large group draws from its shorter or its longer half, by the row's id.
@@ -64,15 +77,19 @@ class Groups:
         is_long[by_length] = 2 * ranks >= sizes[own[by_length]]
         sides = np.array([zlib.crc32(name.encode(errors="replace")) & 1 for name in corpus.ids])
         is_split = sizes[own] >= _FEWEST_TO_HALVE
-        return replace(
-            self, own_group=2 * own + is_split * is_long, drawn_group=2 * own + is_split * sides
-        )
+        halves, drawn = 2 * own + is_split * is_long, 2 * own + is_split * sides
+        return replace(self, own_group=halves, drawn_group=drawn, is_halved=True)
 
     def lone_rows(self) -> Numbers:
         """Those that have nothing to draw."""
-        is_excluded = self._is_in_drawn_group & (not self.allows_self)
-        choices = np.diff(self._bounds)[self.drawn_group] - is_excluded
-        return np.flatnonzero(self.needs_reference & (choices < 1))
+        return np.flatnonzero(self.needs_reference & (self._choices() < 1))
+
+    def _others(self) -> Numbers:
+        """How many other rows each can draw."""
+        return np.asarray(np.diff(self._bounds)[self.drawn_group] - self._is_in_drawn_group)
+
+    def _choices(self) -> Numbers:
+        return np.asarray(self._others() + (self._is_in_drawn_group & self.allows_self))
 
     def refuse_lone_rows(self, corpus: Corpus) -> None:
         if len(rows := self.lone_rows()):
@@ -112,8 +129,10 @@ class Groups:
         self,
         measure: Callable[[Numbers, Numbers], NDArray[np.number]],
         seconds: NDArray[Any],
-    ) -> Numbers:
+    ) -> tuple[Numbers, Numbers]:
         """For each row, the reference that makes it longest; the row itself if it has none.
+
+        The second array has those of the other half, or the same again where there is none.
 
         `measure` gives the lengths of rows with these references, and -1 where it cannot. It is
         tried on each member with one short row of its group, as more text can outweigh more audio.
@@ -128,11 +147,16 @@ class Groups:
             is_open[is_open] = self.needs_reference[by_seconds[places[is_open]]]
             if is_open.any():
                 lengths[is_open] = measure(by_seconds[places[is_open]], members[is_open])
-        rows, ends = np.arange(len(seconds)), self._bounds[self.drawn_group + 1]
+        rows = np.arange(len(seconds))
         ranked = np.append(members[np.lexsort([seconds[members], lengths, groups])], 0)
-        skips_itself = (ranked[ends - 1] == rows) & (not self.allows_self)
-        places = ends - 1 - skips_itself
-        return np.where(places >= self._bounds[self.drawn_group], ranked[places.clip(0)], rows)
+
+        def picks(drawn: Numbers, otherwise: Numbers) -> Numbers:
+            ends = self._bounds[drawn + 1]
+            places = ends - 1 - ((ranked[ends - 1] == rows) & (not self.allows_self))
+            return np.where(places >= self._bounds[drawn], ranked[places.clip(0)], otherwise)
+
+        usual = picks(self.drawn_group, rows)
+        return usual, picks(self.drawn_group ^ self.is_halved, usual)
 
     @cached_property
     def _is_in_drawn_group(self) -> Mask:
@@ -141,7 +165,7 @@ class Groups:
     @cached_property
     def _bounds(self) -> Numbers:
         """Of each group in `members`."""
-        count = max(self.own_group.max(initial=0), self.drawn_group.max(initial=0)) + 1
+        count = max(self.own_group.max(initial=0), self.drawn_group.max(initial=0)) + 2
         return np.append(0, np.cumsum(np.bincount(self.own_group[self.members], minlength=count)))
 
 

@@ -81,7 +81,7 @@ class _Items:
             return np.array([_BAD_ROW if each is None else each.item(len(picks)) for each in found])
 
         while len(picks) < max(widths):  # Source and target may each have another longest.
-            picks.append(groups.longest_picks(column, seconds)[rows].tolist())
+            picks.append(groups.longest_picks(column, seconds)[0][rows].tolist())
         tried = (
             [self._lengths(row, each[n]) for each in picks] for n, row in enumerate(rows.tolist())
         )

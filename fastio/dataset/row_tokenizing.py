@@ -4,8 +4,9 @@ import json
 import time
 from collections.abc import Generator
 from concurrent.futures import BrokenExecutor
-from contextlib import closing, nullcontext
+from contextlib import closing, nullcontext, suppress
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -19,11 +20,18 @@ from fastio.dataset.clip_source import ClipSource
 from fastio.dataset.frame_counts import longest_lens
 from fastio.dataset.groups import Groups
 from fastio.dataset.row_tokens import RowTokens, blame, call
-from fastio.dataset.row_values import RowValues, of_reference, visible_tracks
+from fastio.dataset.row_values import (
+    LensNeeded,
+    RowValues,
+    RowWithoutLens,
+    of_reference,
+    visible_tracks,
+)
 from fastio.dataset.tokens import Rows
 from fastio.errors import CorpusError, SettingError, TextError
 from fastio.pipeline import Outputs
 from fastio.pipeline.batch import IGNORED_LABEL
+from fastio.pipeline.outputs import REFERENCE
 from fastio.storage import user_cache
 from fastio.text.cache import Found, Keys, TokenCache, hash_keys
 from fastio.text.foreign import TextArrays
@@ -35,6 +43,8 @@ _SECONDS_BEFORE_FORKING = 0.5
 """A small corpus needs no processes, and those of a large one share what the function loads."""
 _MAX_TASK_ROWS = 1024
 _SECONDS_BETWEEN_WRITES = 30.0
+_READS_LENS = hash_keys([b"reads lens"])
+"""The cache has this once the function has been seen to read a `KEY_lens`."""
 
 Result = bytes | str
 """A record, or why there is none."""
@@ -46,12 +56,26 @@ def tokenize_rows(tokenizer: RowTokenizer, source: ClipSource, *, skips: bool) -
         corpus = source.corpus.with_table(replace(source.corpus.table, extras={}))
         declared = Outputs(source.declared.rates, lists_clips=source.declared.lists_clips)
         source = ClipSource(corpus, declared, source.sources, source.limits)
-    job, rows = _Job(tokenizer, source, skips), np.arange(len(source.corpus))
-    references = source.reference_rows
+    # A G2P reads only the text, and so needs no clip opened.
+    job = _Job(tokenizer, source, skips, counts_frames=not source.declared.audio_keys)
+    if not (job.cache and job.cache.find(_READS_LENS)):
+        with suppress(LensNeeded):
+            return _tokenized(job, tokenizer, source)
+        if job.cache:
+            job.cache.store(_READS_LENS, [b""])
+    return _tokenized(job.counting_frames, tokenizer, source)
+
+
+def _tokenized(job: "_Job", tokenizer: RowTokenizer, source: ClipSource) -> RowTokens:
+    rows, references, others = np.arange(len(source.corpus)), source.reference_rows, None
     if isinstance(references, Groups):
         seconds = next(iter(job.own.clip_lens.values()), np.zeros(len(rows)))
-        references = references.longest_picks(job.token_counts, seconds)
-    words, bounds, errors = job.records(rows, rows if references is None else references)
+        references, others = references.longest_picks(job.token_counts, seconds)
+    words, starts, stops, errors = job.records(rows, rows if references is None else references)
+    longest = with_other_half = _first_sizes(words, starts, stops).clip(0)
+    if others is not None and len(split := np.flatnonzero(others != references)):
+        with_other_half = longest.copy()
+        with_other_half[split] = job.token_counts(split, others[split]).clip(0)
     source.release_buffers()
     if job.layout is None:
         if not errors:  # No clip can be read, and loading one tells why.
@@ -64,49 +88,68 @@ def tokenize_rows(tokenizer: RowTokenizer, source: ClipSource, *, skips: bool) -
     pads = [tokenizer.pad_values.get(name, IGNORED_LABEL * (name == "labels")) for name in names]
     return RowTokens(
         ids=words,
-        starts=bounds[:-1],
-        stops=bounds[1:],
+        starts=starts,
+        stops=stops,
         pad_id=pads[0],
         errors=errors,
         identity=None,
         layout=job.layout,
         pad_values=tuple(pads),
-        longest=_first_sizes(words, bounds).clip(0),
-        outputs=source.outputs,
+        longest=longest,
+        longest_with_other_half=with_other_half,
+        outputs=source.outputs
+        if job.varies or job.own.clip_lens
+        else Outputs(source.declared.rates),
         lens_checksums=job.own.lens_checksums(),
         function=tokenizer.function if job.varies else None,
     )
 
 
 class _Job:
-    def __init__(self, tokenizer: RowTokenizer, source: ClipSource, skips: bool) -> None:
-        self._function, self._key = tokenizer.function, tokenizer.key
+    """Without `counts_frames`, it raises LensNeeded once the function reads a `KEY_lens`."""
+
+    def __init__(
+        self, tokenizer: RowTokenizer, source: ClipSource, skips: bool, *, counts_frames: bool
+    ) -> None:
+        self._tokenizer, self._key = tokenizer, tokenizer.key
         self._source, self._skips = source, skips
         outputs, references = source.declared, source.references
         tracks = visible_tracks(source)
         is_cut = outputs.segment and (outputs.extra_hops or tracks)
-        self.varies = bool(outputs.chain.changes_speed or references or is_cut)
+        # A key says that the same values give the same result.
+        sees_speed = outputs.chain.changes_speed and (counts_frames or tracks or not self._key)
+        self.varies = bool(sees_speed or references or is_cut)
         self.layout: Layout | None = None
-        self.own = RowValues(source.corpus, longest_lens(source), tracks)
+        self._unknown_lens = [
+            f"{prefix}{key}_lens"
+            for prefix, each in (("", source), (REFERENCE, references))
+            if each and not counts_frames
+            for key in sorted(each.declared.audio_keys)
+        ]
+        self.own = RowValues(source.corpus, longest_lens(source) if counts_frames else {}, tracks)
         self._references = references and RowValues(
             references.corpus,
-            longest_lens(references),
+            longest_lens(references) if counts_frames else {},
             references.corpus.tracks,
             references.declared.has_text,
         )
-        self._cache = None
+        self.cache = None
         if self._key:
             names = [each and each.names for each in (self.own, self._references)]
             cut = (outputs.extra_hops, outputs.extras, outputs.segment) if is_cut else None
             draws = self.varies and [outputs.chain.longest_stretch, cut]
-            settings = json.dumps(["rows", VERSION, self._key, names, draws])
-            self._cache = TokenCache(user_cache_folder() / "tokens", settings)
+            settings = json.dumps(["rows", VERSION, self._key, names, draws, *self._unknown_lens])
+            self.cache = TokenCache(user_cache_folder() / "tokens", settings)
+
+    @cached_property
+    def counting_frames(self) -> "_Job":
+        return _Job(self._tokenizer, self._source, self._skips, counts_frames=True)
 
     def token_counts(self, rows: Rows, references: Rows) -> Rows:
-        return _first_sizes(*self.records(rows, references)[:2])
+        return _first_sizes(*self.records(rows, references)[:3])
 
-    def records(self, rows: Rows, references: Rows) -> tuple[Any, Rows, dict[int, str]]:
-        """The words, bounds and errors of these rows with their references.
+    def records(self, rows: Rows, references: Rows) -> tuple[Any, Rows, Rows, dict[int, str]]:
+        """The words, starts, stops and errors of these rows with their references.
 
         A bad clip has neither a record nor an error, and reports itself when it is loaded.
         """
@@ -114,20 +157,20 @@ class _Job:
         if self._references:
             is_missing &= self._references.is_readable[references]
         found, errors = list[Found](), dict[int, str]()
-        if self._cache:
+        if self.cache:
             keys = self.own.digests[rows]
             if self._references:
                 both = np.stack([keys, self._references.digests[references]], axis=1)
                 keys = hash_keys(both.view(f"V{2 * keys.itemsize}").ravel().tolist())
-            found += self._read(self._cache, keys, is_missing)
+            found += self._read(self.cache, keys, is_missing)
         if is_missing.any():
-            with self._cache.locked() if self._cache else nullcontext():
-                if self._cache and keys is not None:  # Another rank may have had the lock.
-                    found += self._read(self._cache, keys, is_missing)
+            with self.cache.locked() if self.cache else nullcontext():
+                if self.cache and keys is not None:  # Another rank may have had the lock.
+                    found += self._read(self.cache, keys, is_missing)
                 places = np.flatnonzero(is_missing)
                 pairs = np.stack([rows[places], references[places]], axis=1)
                 found += self._compute(places, pairs, keys, errors)
-        return *_in_order(found, len(rows)), errors
+        return *_joined(found, len(rows)), errors
 
     def _read(self, cache: TokenCache, keys: Keys, is_missing: Any) -> list[Found]:
         wanted = np.flatnonzero(is_missing)
@@ -137,7 +180,7 @@ class _Job:
             marks = _core.gather_spans(content, starts, starts + WORD.itemsize)[0]
             for mark in np.unique(np.frombuffer(marks, WORD)):
                 [(_, listed, [start], [end])] = cache.find(_layout_key(mark.tobytes()))
-                layout = Layout.from_json(listed[start:end])
+                layout = Layout.from_json(bytes(listed[start:end]))
                 self.layout = self.layout or layout
                 if layout != self.layout:
                     raise SettingError(
@@ -178,12 +221,12 @@ class _Job:
 
     def _stored(self, records: dict[int, bytes], keys: Keys | None) -> Found:
         places, values = np.array([*records], np.int64), [*records.values()]
-        if self._cache and keys is not None and self.layout and values:
+        if self.cache and keys is not None and self.layout and values:
             all_keys = np.concatenate([keys[places], _layout_key(self.layout.mark)])
-            self._cache.store(all_keys, [*values, self.layout.to_json()])
+            self.cache.store(all_keys, [*values, self.layout.to_json()])
             user_cache.sweep_now_and_then()
         bounds = offsets_of(list(map(len, values)))
-        return Found(places, b"".join(values), bounds[:-1], bounds[1:])
+        return Found(places, bytearray().join(values), bounds[:-1], bounds[1:])
 
     def _results(self, pairs: Rows) -> Generator[Result, None, None]:
         done, forks_at = 0, time.monotonic() + _SECONDS_BEFORE_FORKING
@@ -202,14 +245,27 @@ class _Job:
 
     def _result(self, row: int, reference: int) -> Result:
         try:
-            values = self._at_their_longest(self.own[row])
-            if self._references:
-                values |= of_reference(self._references[reference])
-            arrays = call(self._function, values)
+            arrays = self._call(row, reference)
             self.layout = self.layout or Layout.of(arrays)
             return self.layout.record(arrays, only_sizes=self.varies)
         except (WrongArraysError, CorpusError) as error:
             return blame(self._source, row, reference, error)
+
+    def _call(self, row: int, reference: int) -> dict[str, Any]:
+        values = self._values(row, reference)
+        if not self._unknown_lens:
+            return call(self._tokenizer.function, values)
+        watched = RowWithoutLens(values, self._unknown_lens)
+        try:
+            return call(self._tokenizer.function, watched)
+        finally:
+            watched.true_values = lambda: self.counting_frames._values(row, reference)
+            if watched.needs_lens:
+                raise LensNeeded
+
+    def _values(self, row: int, reference: int) -> Row:
+        values = self._at_their_longest(self.own[row])
+        return values | of_reference(self._references[reference]) if self._references else values
 
     def _at_their_longest(self, values: Row) -> Row:
         """With as many frames as a segment has, and times at the slowest speed."""
@@ -228,18 +284,27 @@ def _layout_key(mark: bytes) -> Keys:
     return hash_keys([b"layout" + mark])
 
 
-def _in_order(found: list[Found], count: int) -> tuple[Any, Rows]:
-    """The words of the records at so many places, and their bounds."""
-    (starts, ends), first = np.zeros((2, count), np.int64), 0
-    for each in found:
-        starts[each.places], ends[each.places] = first + each.starts, first + each.ends
-        first += len(each.content)
-    content, bounds = _core.gather_spans(b"".join(each.content for each in found), starts, ends)
-    return np.frombuffer(content, np.int32), bounds // WORD.itemsize
+def _joined(found: list[Found], count: int) -> tuple[Any, Rows, Rows]:
+    """The words of the records at so many places, and their starts and stops.
+
+    It empties `found` as it goes, so that no record is in memory twice for long.
+    """
+    (starts, ends), content = np.zeros((2, count), np.int64), bytearray()
+    while found:
+        each = found.pop()
+        starts[each.places], ends[each.places] = (
+            len(content) + each.starts,
+            len(content) + each.ends,
+        )
+        if content:
+            content += each.content
+        else:
+            content = each.content
+    return np.frombuffer(content, np.int32), starts // WORD.itemsize, ends // WORD.itemsize
 
 
-def _first_sizes(words: Any, bounds: Rows) -> Rows:
+def _first_sizes(words: Any, starts: Rows, stops: Rows) -> Rows:
     """-1 where there is no record."""
-    sizes, has_record = np.full(len(bounds) - 1, -1), np.diff(bounds) > 0
-    sizes[has_record] = words[bounds[:-1][has_record] + 1]
+    sizes, has_record = np.full(len(starts), -1), stops > starts
+    sizes[has_record] = words[starts[has_record] + 1]
     return sizes

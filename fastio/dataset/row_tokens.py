@@ -11,6 +11,7 @@ import torch
 from fastio import _core
 from fastio.dataset.clip_source import ClipSource
 from fastio.dataset.frame_counts import lens_of
+from fastio.dataset.groups import Groups
 from fastio.dataset.row_values import (
     columns_of,
     lens_checksum,
@@ -39,6 +40,8 @@ class RowTokens(Tokens):
     pad_values: tuple[int, ...]
     longest: Rows
     """The most tokens that each row's first array has in any epoch."""
+    longest_with_other_half: Rows
+    """The same for a row that `Groups.within` has moved."""
     outputs: Outputs
     """Those whose lens the function is given."""
     lens_checksums: Rows
@@ -63,8 +66,12 @@ class RowTokens(Tokens):
         return self.longest.take(rows)
 
     def select(self, rows: Rows) -> "RowTokens":
-        chosen = super().select(rows)
-        return replace(chosen, longest=self.longest[rows], lens_checksums=self.lens_checksums[rows])
+        return replace(
+            super().select(rows),
+            longest=self.longest[rows],
+            longest_with_other_half=self.longest_with_other_half[rows],
+            lens_checksums=self.lens_checksums[rows],
+        )
 
 
 def call(function: Callable[[Row], Any], row: Row) -> dict[str, Any]:
@@ -121,7 +128,10 @@ def add_row_tokens(
         except (WrongArraysError, CorpusError) as error:
             failures[position] = TextError(blame(source, row, reference, error))
             continue
-        if record[1] > (longest := tokens.longest.item(row)):
+        groups = source.reference_rows
+        is_moved = isinstance(groups, Groups) and groups.is_of_other_half(row, reference)
+        longest = (tokens.longest_with_other_half if is_moved else tokens.longest).item(row)
+        if record[1] > longest:
             cause = WrongArraysError(
                 f"gave {record[1]} tokens, but the plan allows for the {longest} that it gave for "
                 "the row's longest audio and reference. Its length must not vary at random, nor "

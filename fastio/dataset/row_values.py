@@ -1,7 +1,7 @@
 """What a `RowTokenizer`'s function is given, and a digest of that for the token cache."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -55,6 +55,49 @@ def of_reference(values: Row) -> Row:
 def name_row(corpus: Corpus, row: int) -> str:
     found = corpus[row]
     return f"{found.path if corpus.table.paths[row] else 'a row'} (id {found.id})"
+
+
+class LensNeeded(BaseException):
+    """The function has read a `KEY_lens` that is not known yet."""
+
+
+class RowWithoutLens(Row):
+    """Tells whether a function reads a `KEY_lens`. If none does, no clip need be opened."""
+
+    def __init__(self, values: Row, lens_keys: Sequence[str]) -> None:
+        super().__init__(values | dict.fromkeys(lens_keys))
+        self._lens_keys, self.needs_lens = lens_keys, False
+        self.true_values: Callable[[], Row] | None = None
+        """Set after the call, for a program that has kept the row to look at it."""
+
+    def __iter__(self) -> Iterator[str]:
+        return super().__iter__()  # With this, copies and `**row` use `__getitem__`.
+
+    @staticmethod
+    def _watched(method: Any, *, reads_all: bool) -> Any:
+        def watching(row: "RowWithoutLens", *arguments: Any) -> Any:
+            if reads_all or arguments[0] in row._lens_keys:
+                if row.true_values is None:
+                    row.needs_lens = True  # The function may catch even this.
+                    raise LensNeeded
+                values = row.true_values()
+                row.update({key: values[key] for key in row._lens_keys if key in row})
+            return method(row, *arguments)
+
+        return watching
+
+    __getitem__ = _watched(dict.__getitem__, reads_all=False)
+    get = _watched(dict.get, reads_all=False)
+    pop = _watched(dict.pop, reads_all=False)
+    setdefault = _watched(dict.setdefault, reads_all=False)
+    items = _watched(dict.items, reads_all=True)
+    values = _watched(dict.values, reads_all=True)
+    popitem = _watched(dict.popitem, reads_all=True)
+    __eq__ = _watched(dict.__eq__, reads_all=True)
+    __repr__ = _watched(dict.__repr__, reads_all=True)
+
+    def __reduce__(self) -> Any:
+        return dict, (dict(self),)
 
 
 @dataclass(frozen=True)

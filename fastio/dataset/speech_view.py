@@ -15,6 +15,7 @@ from fastio.dataset.clip_source import ClipSource
 from fastio.dataset.dataset import SpeechDataset
 from fastio.dataset.groups import Groups
 from fastio.dataset.mixing import joint_outputs, numbered_together
+from fastio.dataset.row_tokens import RowTokens
 from fastio.dataset.tokens import Rows
 from fastio.dataset.wrappers import MixedRows, RowMap, leaves_of
 from fastio.errors import SettingError
@@ -97,11 +98,19 @@ class SpeechView:
             return True
         return any(each.skip_log or each.draws_references for each in self.sources)
 
-    def train_on(self, rows: Rows | None, *, is_known: bool = True) -> None:
+    def train_on(
+        self, rows: Rows | None, *, is_known: bool = True, has_token_budget: bool = False
+    ) -> None:
         """Keeps references and substitutes among these rows; by default, all of this view's."""
         groups, own = self.builder.groups_within(rows), self.builder.training
         for part, each in groups.items():
             each.refuse_lone_rows(self.sources[part].corpus)
+            planned = self._groups[part].drawn_group if has_token_budget else each.drawn_group
+            if (each.needs_reference & (each.drawn_group != planned)).any():
+                raise SettingError(
+                    "weights of 0 leave some rows none of the prompts that the token budget "
+                    "allows for; leave those rows out with a Subset instead"
+                )
         for training in (own, self.builder_for_other_loaders.training):
             training.rows, training.groups, training.held_out_values = rows, groups, {}
         own.is_known = is_known and has_whole_corpora(self.row_map, self.sources)
@@ -183,13 +192,30 @@ class SpeechView:
     ) -> NDArray[np.float64]:
         seconds = self.rounded(seconds) + reference_seconds
         if all(each.tokens and not each.declared.loads_audio for each in self.sources):
-            [counts] = self.gather(rows, _token_counts)
+            [counts] = self.gather(rows, self._token_counts)
             seconds = np.where(seconds > 0, seconds, counts * _SECONDS_OF_A_TOKEN)
         if not with_tokens:
             return seconds[None]
-        [counts] = self.gather(rows, _token_counts)
+        [counts] = self.gather(rows, self._token_counts)
         counts = _rounded_up(counts, self.shape.pad_to_tokens)
         return np.stack([seconds, counts + (self.whole or self).reference_tokens])
+
+    def _token_counts(self, source: ClipSource, rows: Rows) -> tuple[Rows]:
+        if (tokens := source.tokens) is None:
+            raise SettingError("a budget on tokens needs a dataset with a tokenizer")
+        counts, usual, whole = tokens.counts_of(rows), source.reference_rows, self.whole or self
+        if isinstance(tokens, RowTokens) and isinstance(usual, Groups) and usual.is_halved:
+            part = next(n for n, each in enumerate(whole.sources) if each.reference_rows is usual)
+            is_moved = whole._groups[part].drawn_group[rows] != usual.drawn_group[rows]
+            counts = np.where(is_moved, tokens.longest_with_other_half[rows], counts)
+        return (counts,)
+
+    @cached_property
+    def _groups(self) -> dict[int, Groups]:
+        """By part, those that references are drawn from if all of this view is in training."""
+        own = {n: source.reference_rows for n, source in enumerate(self.sources)}
+        drawn = {n: groups for n, groups in own.items() if isinstance(groups, Groups)}
+        return drawn and drawn | self.builder.groups_within(None)
 
     @cached_property
     def reference_seconds(self) -> float:
@@ -212,12 +238,9 @@ class SpeechView:
 
     def _reference_rows(self) -> Iterator[tuple[SpeechDataset, Any, Rows | slice]]:
         """Each part that has references, with its source and the rows that can be one."""
-        if not any(source.references for source in self.sources):
-            return
-        within = self.builder.groups_within(None)
         for source, number in {each: n for n, each in enumerate(self.sources)}.items():
-            if (groups := within.get(number, source.reference_rows)) is not None:
-                rows = groups.members if isinstance(groups, Groups) else slice(None)
+            if source.references:
+                rows = groups.members if (groups := self._groups.get(number)) else slice(None)
                 yield self.parts[number], source, rows
 
     def rounded(self, seconds: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -226,12 +249,6 @@ class SpeechView:
             return seconds
         rate = self.parts[0].sample_rate
         return _rounded_up(seconds, self.shape.samples_multiple(rate) / rate)
-
-
-def _token_counts(source: ClipSource, rows: Rows) -> tuple[Rows]:
-    if source.tokens is None:
-        raise SettingError("a budget on tokens needs a dataset with a tokenizer")
-    return (source.tokens.counts_of(rows),)
 
 
 def _rounded_up(lengths: NDArray[Any], step: float | None) -> NDArray[Any]:

@@ -63,7 +63,9 @@ class Order:
         given = None if rows is None or len(rows) == count else rows
         if not is_first and np.array_equal(given, training.rows):  # type: ignore[arg-type]
             return False
-        speech.train_on(given, is_known=rows is not None)
+        budget = self.planner and self.planner.settings.budget
+        has_token_budget = bool(budget and (budget.max_batch_tokens or budget.max_batch_cost))
+        speech.train_on(given, is_known=rows is not None, has_token_budget=has_token_budget)
         return True
 
 

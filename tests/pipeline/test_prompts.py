@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import scipy.stats
 import torch
-from torch.utils.data import ConcatDataset, Subset
+from torch.utils.data import ConcatDataset, Subset, SubsetRandomSampler
 
 import fastio
 from fastio import Reference, RowTokenizer, augment
@@ -185,6 +185,25 @@ def test_a_large_groups_rows_each_draw_from_one_half_and_all_are_drawn_alike():
         assert batch["tokens"].numel() <= 1500
         assert_prompted(batch, rows)
     assert len(table) == 4 and scipy.stats.chisquare(list(table.values())).pvalue > 0.01
+
+
+@pytest.mark.parametrize("allow_self", [False, True])
+def test_a_small_subset_of_a_large_group_draws_from_either_half_within_its_budget(allow_self):
+    rows, reference = codec_rows(60, 1), Reference(crop=False, allow_self=allow_self)
+    dataset = dataset_of(rows, tokenizer=RowTokenizer(prompted), reference=reference)
+    by_length = np.argsort(dataset.corpus.durations).tolist()
+    for chosen in (by_length[:6], by_length[-6:], by_length[::59]):
+        subset = Subset(dataset, chosen)
+        found = epochs(subset, 9, max_batch_tokens=700)
+        found += epochs(fastio.Mix({"a": subset}), max_batch_tokens=700, steps=30)
+        assert max(batch["tokens"].numel() for batch in found) <= 700
+        found += epochs(dataset, batch_size=2, shuffle=False, sampler=SubsetRandomSampler(chosen))
+        assert all(row != other and other in chosen for row, other in pairs_of(found))
+        for batch in found:
+            assert_prompted(batch, rows)
+    weights = np.isin(np.arange(60), by_length[-6:])
+    with pytest.raises(SettingError, match="with a Subset instead"):
+        epochs(dataset, max_batch_tokens=700, weights=weights * 1.0)
 
 
 def test_a_prompt_that_comes_out_longer_than_planned_is_drawn_again():

@@ -1,3 +1,5 @@
+import contextlib
+import copy
 import json
 import os
 import pickle
@@ -51,8 +53,9 @@ class Counting:
         self.function, self.ids = function, []
 
     def __call__(self, row):
+        result = self.function(row)
         self.ids.append(row["id"])
-        return self.function(row)
+        return result
 
 
 def of(records, function=sequence, key=None, **options):
@@ -375,6 +378,57 @@ def test_a_key_computes_only_rows_that_have_changed(records, tmp_path):
     assert computed(rows, key=None) == names
 
 
+@pytest.mark.parametrize("key", [None, "k"])
+@pytest.mark.parametrize(
+    "options", [{}, {"augment": augment.Speed()}, {"reference": fastio.Reference()}], ids=str
+)
+def test_a_function_that_reads_no_lens_has_no_clip_opened(records, monkeypatch, key, options):
+    monkeypatch.setattr(row_tokenizing, "longest_lens", None)
+    function = Counting(lambda row: [*row["text"].encode(), "features_lens" in row])
+    [batch] = batches(of(records, function, key, **options), 12)
+    for text, ids, count in zip(batch["text"], batch["tokens"], batch["tokens_lens"], strict=True):
+        assert ids[:count].tolist() == [*text.encode(), 1]
+    if key and "augment" in options:
+        assert len(function.ids) == len(records)
+
+
+def reading_despite_errors(row):
+    with contextlib.suppress(BaseException):
+        return row["features_lens"]
+    return 0
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda row: row.get("features_lens", 0),
+        lambda row: row.pop("features_lens"),
+        lambda row: dict(row)["features_lens"],
+        lambda row: row.copy()["features_lens"],
+        lambda row: ({} | row)["features_lens"],
+        lambda row: (row | {})["features_lens"],
+        lambda row: (lambda features_lens, **rest: features_lens)(**row),
+        lambda row: [*row.values()][-1],
+        lambda row: int("{features_lens}".format_map(row)),
+        lambda row: json.loads(json.dumps(row))["features_lens"],
+        lambda row: pickle.loads(pickle.dumps(row))["features_lens"],
+        lambda row: copy.deepcopy(row)["features_lens"],
+        reading_despite_errors,
+    ],
+)
+def test_every_way_of_reading_the_lens_gets_them(records, read):
+    assert_saw_true_lens(of(records[:2], lambda row: {"saw_features": [read(row)]}))
+
+
+def test_lens_that_only_a_late_row_reads_are_counted_then(records, forks_at_once):
+    def function(row):
+        return [row["features_lens"] if row["path"] == records[9]["path"] else 0]
+
+    for each in (function, lambda row: 1 / 0):
+        [batch] = batches(of(records, each, "k"), 12)
+        assert batch["tokens"][:, 0].tolist() == [0] * 9 + [batch["features_lens"][9], 0, 0]
+
+
 def test_a_function_that_returns_other_keys_under_its_old_key_is_refused(records):
     of(records[:6], key="k")
     with pytest.raises(TextError, match="but for other rows 'input_ids'"):
@@ -386,7 +440,7 @@ def test_a_function_that_returns_other_keys_under_its_old_key_is_refused(records
 
 def test_a_damaged_cache_is_computed_again(records, tmp_path):
     expected = batches(of(records, key="k"))
-    [segment] = (tmp_path / "user-cache").glob("tokens/*/*.tokens")
+    segment = max((tmp_path / "user-cache").glob("tokens/*/*.tokens"), key=os.path.getsize)
     segment.write_bytes(segment.read_bytes()[:-3])
     with pytest.warns(FastioWarning, match="damaged"):
         assert_same_batches(batches(of(records, key="k")), expected)
