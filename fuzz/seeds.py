@@ -13,6 +13,7 @@ from tests.audio.ogg_writer import repaged
 from tests.audio.signals import ID3V1_TAG, encoded, encoded_by_ffmpeg, id3v2_tag, remuxed, voice
 from tests.audio.sphere_writer import sphere_with_shorten
 from tests.audio.track_writer import matroska, mp4, track_of
+from tests.storage import recordings
 
 
 def wav_seeds():
@@ -116,6 +117,11 @@ def ffmpeg_seeds():
     for kind in kinds:
         yield encoded_by_ffmpeg(voice(12_000, 2), *kind.split(), rate=16000)
     yield sphere_with_shorten((voice(3000) * 2**12).astype(np.int16))
+
+
+def long_seeds():
+    """For tests/native: shorter files are read whole, and have too few cues for a grid."""
+    return (recordings.recording(kind, 45.0) for kind in recordings.KINDS if kind != "mp2")
 
 
 if __name__ == "__main__":

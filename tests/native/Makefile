@@ -22,7 +22,7 @@ run: $(TESTS)
 FORMATS := $(OUT)/tests/native/formats
 formats: $(FORMATS)
 	rm -rf $(OUT)/clips
-	$(PYTHON) -m fuzz.seeds $(OUT)/clips wav pcm flac mp3 ogg mp4 matroska adts ffmpeg
+	$(PYTHON) -m fuzz.seeds $(OUT)/clips wav pcm flac mp3 ogg mp4 matroska adts ffmpeg long
 	$< $(OUT)/clips "$$($(PYTHON) -c \
 		'from fastio.audio.decoders import ffmpeg_candidates; print(next(ffmpeg_candidates()))')"
 
