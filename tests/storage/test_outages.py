@@ -303,8 +303,9 @@ def test_a_full_tmpdir_is_named_and_is_no_bad_row(store, spilled_bytes, monkeypa
 
     def on_a_full_disk(**options):
         descriptor, path = real(**options)
-        os.close(descriptor)
-        return os.open("/dev/full", os.O_WRONLY), path
+        os.unlink(path)
+        os.symlink("/dev/full", path)
+        return descriptor, path
 
     blocks.own_folder()
     monkeypatch.setattr(tempfile, "mkstemp", on_a_full_disk)
