@@ -162,7 +162,7 @@ def test_a_corpus_folder_with_alignments_in_a_folder_of_their_own(tmp_path):
 
 
 def test_embedded_audio_goes_by_its_id(tmp_path):
-    rows = [{"audio": {"bytes": encoded(SECONDS), "path": "a.wav"}, "text": "x"}]
+    rows = [{"audio": {"bytes": encoded(SECONDS), "path": "a.wav"}}]
     pq.write_table(pa.Table.from_pylist(rows), path := tmp_path / "m.parquet")
     corpus = Corpus(path, timed=folder_of(tmp_path / "subs", {"a.srt": timed.srt()}))
     windows = corpus.windows(15)

@@ -57,20 +57,27 @@ def transcripts(draw, name):
     max_seconds=st.sampled_from([2, 3.3, 10, 30]),
     at=st.sampled_from(["pauses", "grid"]),
     is_listed=st.booleans(),
+    is_edited=st.booleans(),
     step_seconds=st.sampled_from([1, 10_000]),
 )
 def test_each_word_is_in_one_window_whose_audio_is_that_slice(
-    talks, first, second, max_seconds, at, is_listed, step_seconds
+    talks, first, second, max_seconds, at, is_listed, is_edited, step_seconds
 ):
     for name, segments in {"a": first, "b": second}.items():
         write(talks / f"{name}.json", json.dumps({"segments": segments}))
-    rows = [{"path": str(talks / name), "text": "x"} for name in ("a.wav", "b.flac")]
+    rows = [{"path": str(talks / name)} for name in ("a.wav", "b.flac")]
     with pytest.MonkeyPatch.context() as patch, warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*share some audio")
         patch.setattr(windowing, "_STEP_SECONDS", step_seconds)
         corpus = Corpus.from_records(rows) if is_listed else Corpus(talks)
+        if is_edited:
+            whole = ["".join(cue["text"] for cue in each).strip() for each in (first, second)]
+            corpus = corpus.with_column(
+                "text", map(str.upper, whole if is_listed else corpus.texts)
+            )
         windows = corpus.windows(max_seconds, at=at)
     words = {w["word"].strip(): w for segment in first + second for w in segment["words"]}
+    words = {name.upper() if is_edited else name: word for name, word in words.items()}
     assert sorted(" ".join(windows.texts).split()) == sorted(words)
     assert len(set(windows.ids)) == len(windows)
     dataset = fastio.SpeechDataset(windows, sample_rate=RATE)
@@ -80,7 +87,7 @@ def test_each_word_is_in_one_window_whose_audio_is_that_slice(
         start, end = row.offset - 2e-3, row.offset + row.duration + 2e-3
         for name in row.text.split():
             a, b = words[name]["start"], words[name]["end"]
-            assert name[0] == row.id[0]
+            assert name[0].lower() == row.id[0]
             assert start <= a <= b <= end if at == "pauses" else start <= (a + b) / 2 <= end
         expected = recordings[row.id[0]][round(row.offset * RATE) :][: round(row.duration * RATE)]
         np.testing.assert_array_equal(dataset[number]["audio"].numpy().ravel(), expected)

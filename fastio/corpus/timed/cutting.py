@@ -4,26 +4,30 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fastio.corpus.table.strings import Indices
+from fastio.corpus.table.strings import Indices, Strings
 from fastio.corpus.table.tracks import CUES, WORDS, Seconds, Tracks
 from fastio.corpus.timed.gathering import (
+    TICKS_PER_SECOND,
+    TOUCHING_TICKS,
     Found,
     Mask,
+    gathered,
     has_track,
     inside,
     joined_labels,
     overlapping,
     ranges,
+    runs_of,
+    ticks,
 )
+from fastio.corpus.timed.spelling import respelled
 
-_TICKS_PER_SECOND = 1_000_000
-_STRETCH_SHIFT = 42
-_TOUCHING_TICKS = 1000
-"""Labels that overlap by no more were only rounded."""
 _FULL_PAUSE_TICKS = 500_000
 """A pause of this length is as good a place to cut as the end of a cue."""
 _SHORTEST_SECONDS = 0.02
 _SHORTEST_TAIL_SECONDS = 0.1
+_LONGEST_WORD_SECONDS, _LONGEST_WORD_BYTES = 1.0, 24
+"""A longer label among words, if it has a space or so many bytes, is a phrase without times."""
 
 
 @dataclass(frozen=True)
@@ -48,32 +52,24 @@ class Windows:
     """How many end where someone else is still speaking."""
 
 
-def ticks(groups: Indices, seconds: Seconds) -> Indices:
-    """Times on one line, on which the groups follow one another far apart."""
-    on_line: Indices = (groups << _STRETCH_SHIFT) + np.rint(seconds * _TICKS_PER_SECOND).astype(
-        np.int64
-    )
-    return on_line
-
-
 def at_pauses(stretches: Stretches, max_seconds: float) -> Windows:
-    room = round(max_seconds * _TICKS_PER_SECOND)
+    room = round(max_seconds * TICKS_PER_SECOND)
     units = _Units.of(stretches)
     for track in (CUES, WORDS):
         units = units.finer(stretches, track, room)
     units = units.without_repeats()
     found = units.found
-    starts, reach = ticks(found.spans, found.starts), units.reach()
+    starts, reach = ticks(found.spans, found.starts), runs_of(found)[1]
     gaps = starts[1:] - reach[:-1]
     is_between_rows = ~units.is_word[1:] | ~units.is_word[:-1]
-    scores = np.where(is_between_rows & (gaps >= -_TOUCHING_TICKS), _FULL_PAUSE_TICKS, gaps)
+    scores = np.where(is_between_rows & (gaps >= -TOUCHING_TICKS), _FULL_PAUSE_TICKS, gaps)
     scores = np.concatenate([[0], np.minimum(scores, _FULL_PAUSE_TICKS), [_FULL_PAUSE_TICKS]])
     bounds = _cuts(starts, reach, scores, room)
     firsts = bounds[:-1]
     ends = np.maximum.reduceat(found.ends, firsts)
     opens = found.starts[firsts]
     ends = np.where(
-        abs(ends - opens - max_seconds) < 2 / _TICKS_PER_SECOND, opens + max_seconds, ends
+        abs(ends - opens - max_seconds) < 2 / TICKS_PER_SECOND, opens + max_seconds, ends
     )
     # A word may have no length, but a row must.
     opens = np.where(ends > opens, opens, np.maximum(opens - _SHORTEST_SECONDS, 0))
@@ -84,7 +80,7 @@ def at_pauses(stretches: Stretches, max_seconds: float) -> Windows:
         Found(first_rows, opens, ends, texts, np.zeros(len(firsts), bool)),
         np.maximum.reduceat(units.last_rows, firsts),
         np.logical_or.reduceat(units.lacks_text, firsts),
-        int((scores[bounds] < -_TOUCHING_TICKS).sum()),
+        int((scores[bounds] < -TOUCHING_TICKS).sum()),
     )
 
 
@@ -98,7 +94,7 @@ def _cuts(starts: Indices, reach: Indices, scores: Indices, room: int) -> Indice
             # The longest pause in the second half; an earlier one only to get clear of an overlap.
             for earliest in ((first + stop) // 2 + 1, first + 1):
                 best = stop - int(scores[stop : earliest - 1 : -1].argmax())
-                if rated[best] >= -_TOUCHING_TICKS:
+                if rated[best] >= -TOUCHING_TICKS:
                     stop = best
                     break
         bounds.append(stop)
@@ -120,10 +116,6 @@ class _Units:
         rows = np.arange(len(stretches.rows))
         return cls(stretches.rows, rows, rows, stretches.lacks_text, np.zeros(len(rows), bool))
 
-    def reach(self) -> Indices:
-        """The latest end so far."""
-        return np.maximum.accumulate(ticks(self.found.spans, self.found.ends))
-
     def take(self, rows: Indices) -> "_Units":
         return _Units(
             self.found.take(rows),
@@ -136,8 +128,7 @@ class _Units:
     def finer(self, stretches: Stretches, track: str, room: int) -> "_Units":
         """With a track's intervals in place of each run of overlapping units that is too long."""
         found = self.found
-        starts, reach = ticks(found.spans, found.starts), self.reach()
-        firsts = np.flatnonzero(np.append(True, starts[1:] >= reach[:-1] - _TOUCHING_TICKS))
+        starts, (firsts, reach) = ticks(found.spans, found.starts), runs_of(found)
         stops = np.append(firsts[1:], len(found))
         if not len(long := np.flatnonzero(reach[stops - 1] - starts[firsts] > room)):
             return self
@@ -150,6 +141,9 @@ class _Units:
             (counts > 0) & (present == 1) & self._is_wider(new, opens, closes)
         )
         new = new.take(np.flatnonzero(is_finer[new.spans]))
+        if len(finer := np.flatnonzero(is_finer)):
+            places, said = ranges(firsts[long[finer]], stops[long[finer]])
+            new = respelled(replace(found.take(said), spans=finer[places]), new)
         runs = long[new.spans]
         starts_inside, ends_inside = (
             np.maximum(new.starts, opens[new.spans]),
@@ -171,7 +165,7 @@ class _Units:
     def _is_wider(new: Found, opens: Seconds, closes: Seconds) -> Mask:
         """Whether each span is longer than the intervals that were found in it."""
         seconds = np.bincount(new.spans, new.ends - new.starts, len(opens))
-        return seconds < closes - opens - _TOUCHING_TICKS / _TICKS_PER_SECOND
+        return seconds < closes - opens - TOUCHING_TICKS / TICKS_PER_SECOND
 
     def without_repeats(self) -> "_Units":
         """A row that the corpus has twice is still said once."""
@@ -185,7 +179,7 @@ class _Units:
 
 
 def on_grid(stretches: Stretches, max_seconds: float, hop_seconds: float) -> Windows:
-    rows, tracks = stretches.rows, stretches.tracks
+    rows = stretches.rows
     firsts = np.flatnonzero(np.diff(rows.spans, prepend=-1))
     opens, closes = _whole(stretches, rows.starts[firsts], np.maximum.reduceat(rows.ends, firsts))
     # The last window is the first that reaches the end.
@@ -193,29 +187,61 @@ def on_grid(stretches: Stretches, max_seconds: float, hop_seconds: float) -> Win
     owners, numbers = ranges(np.zeros(len(firsts), np.int64), counts.astype(np.int64))
     starts: Seconds = (opens[owners] + numbers * hop_seconds).round(9)
     ends = np.minimum(starts + max_seconds, closes[owners])
-    recordings = stretches.recordings[owners]
-
-    has_words = has_track(tracks, WORDS, recordings)
-    by_cues = np.where(has_words, -1, recordings)
-    cues = overlapping(tracks, CUES, by_cues, starts, ends)
-    slack = _TOUCHING_TICKS / _TICKS_PER_SECOND
-    is_cut = (cues.starts < starts[cues.spans] - slack) | (np.diff(cues.labels.bounds) == 0)
-    is_cut |= np.minimum(cues.ends, closes[owners[cues.spans]]) > ends[cues.spans] + slack
-    lacks_text = ~has_words & ~has_track(tracks, CUES, by_cues)
-    lacks_text[cues.spans[is_cut]] = True
-    said = inside(tracks, WORDS, recordings, starts, ends)
-    if len(cues):
-        said += inside(tracks, CUES, np.where(lacks_text, -1, by_cues), starts, ends)
-        said = said.take(np.argsort(said.spans, kind="stable"))
-    texts = joined_labels(
-        said.labels, said.is_attached, np.searchsorted(said.spans, np.arange(len(starts) + 1))
-    )
-
+    texts, lacks_text = _texts_on_grid(stretches, opens, closes, owners, starts, ends)
     is_scrap = (numbers > 0) & (ends - starts < min(_SHORTEST_TAIL_SECONDS, max_seconds / 2))
     kept = np.flatnonzero((ends > starts) & ~(is_scrap & (np.diff(texts.bounds) == 0)))
     spans = Found(firsts[owners], starts, ends, texts, np.zeros(len(starts), bool))
     last_rows = np.append(firsts[1:], len(rows))[owners] - 1
     return Windows(spans.take(kept), last_rows[kept], lacks_text[kept])
+
+
+def _texts_on_grid(
+    stretches: Stretches,
+    opens: Seconds,
+    closes: Seconds,
+    owners: Indices,
+    starts: Seconds,
+    ends: Seconds,
+) -> tuple[Strings, Mask]:
+    """What each window says, and whether that is unknown. `owners` are their stretches."""
+    tracks, recordings = stretches.tracks, stretches.recordings
+    has_words = has_track(tracks, WORDS, recordings)
+    by_cues = np.where(has_words, -1, recordings)
+    said = overlapping(tracks, WORDS, recordings, opens, closes)
+    if len(cues := overlapping(tracks, CUES, by_cues, opens, closes)):
+        said += cues
+        said = said.take(np.argsort(said.spans, kind="stable"))
+    said = respelled(stretches.rows, said)
+    first_ticks, end_ticks = ticks(owners, starts), ticks(owners, ends)
+
+    sizes = np.diff(said.labels.bounds)
+    spaces = np.flatnonzero(np.frombuffer(said.labels.data, np.uint8) == ord(" "))
+    is_phrase = sizes > _LONGEST_WORD_BYTES
+    is_phrase[np.searchsorted(said.labels.bounds, spaces, "right") - 1] = True
+    is_phrase &= said.ends - said.starts > _LONGEST_WORD_SECONDS
+    is_phrase |= ~has_words[said.spans]
+    lacks_text = ~(has_words | has_track(tracks, CUES, by_cues))[owners]
+    for chosen, before, after in (
+        (is_phrase, first_ticks - TOUCHING_TICKS, first_ticks + TOUCHING_TICKS),
+        (is_phrase, end_ticks - TOUCHING_TICKS, end_ticks + TOUCHING_TICKS),
+        (sizes == 0, end_ticks, first_ticks),
+    ):
+        spans = said.spans[chosen]
+        heard_until = ticks(spans, np.minimum(said.ends[chosen], closes[spans]))
+        earlier = np.searchsorted(ticks(spans, said.starts[chosen]), before)
+        lacks_text |= np.append(-1, np.maximum.accumulate(heard_until))[earlier] > after
+
+    # A cue that outlasts the audio is heard in what there is of it.
+    said_ends = np.where(is_phrase, np.minimum(said.ends, closes[said.spans]), said.ends)
+    middles = ticks(said.spans, (said.starts + said_ends) / 2)
+    order = np.argsort(middles, kind="stable")
+    low, high = (np.searchsorted(middles, at, sorter=order) for at in (first_ticks, end_ticks))
+    windows, places = ranges(low, np.where(lacks_text, low, high))
+    # Each window's, in the order of their starts again.
+    places = np.sort(windows * len(said) + order[places], kind="stable") % max(len(said), 1)
+    bounds = np.searchsorted(windows, np.arange(len(starts) + 1))
+    texts = joined_labels(gathered(said.labels, places), said.is_attached[places], bounds)
+    return texts, lacks_text
 
 
 def _whole(stretches: Stretches, opens: Seconds, closes: Seconds) -> tuple[Seconds, Seconds]:

@@ -14,6 +14,11 @@ from fastio.corpus.table.tracks import SLACK_SECONDS, Seconds, Track, Tracks
 
 Mask = NDArray[np.bool_]
 
+TICKS_PER_SECOND = 1_000_000
+_STRETCH_SHIFT = 42
+TOUCHING_TICKS = 1000
+"""Labels that overlap by no more were only rounded."""
+
 
 @dataclass(frozen=True)
 class Found:
@@ -41,6 +46,21 @@ class Found:
             self.labels + other.labels,
             np.append(self.is_attached, other.is_attached),
         )
+
+
+def ticks(groups: Indices, seconds: Seconds) -> Indices:
+    """Times on one line, on which the groups follow one another far apart."""
+    on_line: Indices = (groups << _STRETCH_SHIFT) + np.rint(seconds * TICKS_PER_SECOND).astype(
+        np.int64
+    )
+    return on_line
+
+
+def runs_of(found: Found) -> tuple[Indices, Indices]:
+    """The first of each run of intervals that overlap, and the ticks of the latest end so far."""
+    reach = np.maximum.accumulate(ticks(found.spans, found.ends))
+    is_clear = ticks(found.spans, found.starts)[1:] >= reach[:-1] - TOUCHING_TICKS
+    return np.flatnonzero(np.append(True, is_clear)), reach
 
 
 def has_track(tracks: Tracks, name: str, recordings: Indices) -> Mask:

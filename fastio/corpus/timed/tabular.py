@@ -23,6 +23,7 @@ _RTTM_TYPES = {
     *("SEGMENT", "NOSCORE", "NO_RT_METADATA", "LEXEME", "NON-LEX", "NON-SPEECH", "FILLER", "EDIT"),
     *("IP", "SU", "CB", "A/P", "SPEAKER", "SPKR-INFO"),
 }
+_KALDI_GAP = "<eps>"
 _FIELD = re.compile(r"[^ \t]+")
 
 
@@ -33,7 +34,9 @@ def read_ctm(text: str, where: str, name: str) -> dict[str, Channels]:
     for line, fields in _lines(text):
         if len(fields) < 5 or not (span := _span(*fields[2:4])):
             raise _unexpected(where, line, "RECORDING CHANNEL START DURATION WORD", fields)
-        found[fields[0]][fields[1]][track].append((*span, fields[4]))
+        labels = found[fields[0]][fields[1]][track]
+        if fields[4] != _KALDI_GAP:
+            labels.append((*span, fields[4]))
     return found
 
 

@@ -20,7 +20,7 @@ from fastio.corpus.table.tracks import CUES, WORDS, GrowingTracks, Seconds
 from fastio.corpus.timed import cutting
 from fastio.corpus.timed.cue_rows import with_spans, with_speakers
 from fastio.corpus.timed.cutting import Stretches, Windows
-from fastio.corpus.timed.gathering import Found, Mask, gathered, has_track
+from fastio.corpus.timed.gathering import Found, Mask, gathered, has_track, inside, ticks
 from fastio.corpus.timed.naming import distinct, recording_names
 from fastio.errors import SettingError
 from fastio.limits import Limits
@@ -33,6 +33,7 @@ _UNKNOWN_GAP_SECONDS = 1.0
 """The longest gap between a manifest's segments that is taken for a pause."""
 _TOUCHING_SECONDS = 0.001
 _SHORTEST_SECONDS = 0.01
+_OTHER_TEXT = "If a manifest's texts are not what its timed files say, pass columns={'text': None}"
 
 
 def windows(
@@ -187,17 +188,22 @@ def _stretches(
     ends = np.round(starts + seconds[rows], 9)
     lacks_text = table.values("lacks_text", rows) > 0
     is_first = np.diff(recordings, prepend=-1) != 0
-    on_line = cutting.ticks(np.cumsum(is_first), ends)
+    on_line = ticks(np.cumsum(is_first), ends)
     latest = np.maximum.accumulate(
         np.where(on_line == np.maximum.accumulate(on_line), np.arange(len(rows)), 0)
     )
     after = np.flatnonzero(~is_first[1:] & (starts[1:] > ends[latest[:-1]] + _TOUCHING_SECONDS)) + 1
     own, opens, closes = recordings[after], ends[latest[after - 1]], starts[after]
-    has_words = has_track(tracks, WORDS, own)
-    has_all_cues = has_track(tracks, CUES, own) & ~np.isnan(tracks.recording_seconds(own))
-    is_first[after] |= ~(has_words | has_all_cues) & (closes - opens > max_gap_seconds)
-    for track, chosen in ((WORDS, own), (CUES, np.where(has_words, -1, own))):
-        is_first[after] |= cutting.is_spoken(tracks, track, chosen, opens, closes)
+    # The aligner of a manifest's segments has not heard what lies between them.
+    has_words, has_cues = (has_track(tracks, track, own) for track in (WORDS, CUES))
+    is_whole = ~np.isnan(tracks.recording_seconds(own))
+    is_known = has_words & has_cues | (has_words | has_cues) & is_whole
+    is_first[after] |= ~is_known & (closes - opens > max_gap_seconds)
+    is_first[after] |= cutting.is_spoken(tracks, WORDS, own, opens, closes)
+    # A cue that has words may only be pausing here.
+    cues = inside(tracks, CUES, own, opens, closes)
+    is_worded = cutting.is_spoken(tracks, WORDS, own[cues.spans], cues.starts, cues.ends)
+    is_first[after[cues.spans[~is_worded & (cues.ends > cues.starts)]]] = True
     if at == "pauses":  # Speech without text would spoil a window's transcript.
         is_first[1:] |= lacks_text[1:] != lacks_text[:-1]
         if table.languages:
@@ -239,7 +245,7 @@ def _report(table: Table, rows: Indices, found: Windows, max_seconds: float, at:
         warn(
             f"{is_long.sum()} windows are longer than {max_seconds:g} s, such as that of "
             f"{first_of(is_long)}, since nothing gives the times of the words in them; "
-            f"SpeechDataset(max_duration={max_seconds:g}) leaves them out"
+            f"SpeechDataset(max_duration={max_seconds:g}) leaves them out. {_OTHER_TEXT}"
         )
     if found.overlap_cuts:
         warn(
@@ -251,7 +257,7 @@ def _report(table: Table, rows: Indices, found: Windows, max_seconds: float, at:
         warn(
             f"{is_lost.sum()} of {len(spans)} windows have no transcript, such as that of "
             f"{first_of(is_lost)}, since they cut a text whose words have no times; at='pauses' "
-            "cuts between cues"
+            f"cuts between cues. {_OTHER_TEXT}"
         )
 
 
