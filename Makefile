@@ -103,8 +103,10 @@ $(VENV)/built: pyproject.toml $(NATIVE) | $(BIN)/python
 	$(BIN)/pip install --no-compile --editable .
 	touch $@
 
+# mistral-common holds NumPy back without need, and the tests should meet the one that users get.
 $(VENV)/built-for-tests: pyproject.toml $(NATIVE) | $(BIN)/python
 	$(BIN)/pip install --no-compile --editable '.[test]'
+	$(BIN)/pip install --no-compile --no-warn-conflicts --upgrade numba numpy
 	touch $@ $(VENV)/built
 
 $(VENV)/built-for-docs: pyproject.toml | $(BIN)/python
