@@ -60,6 +60,7 @@ def mel_scale_settings(mel: Any) -> Settings:
 def _decibel_settings(to_db: Any, power: float) -> Settings:
     if to_db.multiplier != 20 / power:
         raise SettingError(f"AmplitudeToDB has stype={to_db.stype!r}, but its input has {power=}")
+    require(to_db, db_multiplier=(0,))
     return {"log": "db", "log_floor": to_db.amin, "top_db": to_db.top_db}
 
 
@@ -85,7 +86,7 @@ def torchaudio_settings(transform: Any) -> Settings:
         require(transform, norm=("ortho",))
         settings = {**torchaudio_settings(transform.MelSpectrogram), "n_mfcc": transform.n_mfcc}
         if transform.log_mels:
-            return {**settings, "log": "ln", "log_add": 1e-6}
+            return {**settings, "log": "ln", "log_add": getattr(transform, "log_offset", 1e-6)}
         return {
             **settings,
             **_decibel_settings(transform.amplitude_to_DB, settings.get("power", 2)),
