@@ -19,8 +19,8 @@ from fastio.storage.remote_view import RemoteView
 
 Kind = Literal["file", "folder", "other", "absent"]
 Answers = Mapping[str, Mapping[str, Any]]
-"""As JSON: `kinds` by path, `folders` with their time and digest, `patterns` with a digest, and
-the remote `trees` that were listed at once."""
+"""As JSON: `kinds` by path, `folders` with their time and digest, `patterns` with a digest, the
+remote `trees` that were listed at once, and `searches` of folders with their time and endings."""
 
 # A training run leaves these beside its corpus, and no reader takes rows from them.
 _IGNORED_SUFFIXES = (".log", ".out", ".err", ".ckpt", ".pth", ".py", ".sh", ".md", ".lock")
@@ -50,6 +50,17 @@ class View:
             self.answers["folders"].setdefault(folder, answer)
         return files, folders
 
+    def search_folder(self, folder: str, endings: str) -> list[str]:
+        """A local folder's files if any has one of these lower-case endings, and otherwise none.
+
+        Other files may then come and go unnoticed. The endings have spaces between them.
+        """
+        modified_ns = _settled_time_ns(folder)
+        if _has_ending(folder, endings):
+            return self.list_folder(folder)[0]
+        self.answers.setdefault("searches", {}).setdefault(folder, [modified_ns, endings])
+        return []
+
     def glob(self, pattern: str) -> list[str]:
         found = self.remote.glob(pattern) if is_url(pattern) else glob.glob(pattern, recursive=True)
         self.answers["patterns"].setdefault(pattern, _digest(sorted(found)))
@@ -68,6 +79,10 @@ class View:
                 listed = _or_none(self.list_folder, folder)
                 if listed is None or _listing_digest(*listed) != digest:
                     return folder
+        for folder, (modified_ns, endings) in answers.get("searches", {}).items():
+            is_same = modified_ns and modified_ns == _settled_time_ns(folder)
+            if not is_same and _has_ending(folder, endings):
+                return folder
         self.remote.learn(filter(is_url, answers["kinds"]))
         return next((n for n, kind in answers["kinds"].items() if self.kind(n) != kind), None)
 
@@ -118,6 +133,12 @@ def _local_listing(folder: str) -> tuple[list[str], list[str]]:
     return files, folders
 
 
+def _has_ending(folder: str, endings: str) -> bool:
+    """False if it cannot be listed."""
+    listing = "/".join([*(_or_none(os.listdir, folder) or ()), ""]).lower()
+    return any(f"{ending}/" in listing for ending in endings.split())
+
+
 def _is_shown(name: str) -> bool:
     return bool(name) and not name.startswith(".") and name != "__MACOSX"
 
@@ -142,5 +163,5 @@ def _digest(names: Iterable[str]) -> str:
 def _or_none(ask: Callable[[str], Any], name: str) -> Any:
     try:
         return ask(name)
-    except OSError:
+    except (OSError, ValueError):  # A manifest's path may hold a NUL.
         return None

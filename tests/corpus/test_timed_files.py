@@ -153,6 +153,15 @@ def test_one_timed_file_among_many_plain_ones(tmp_path):
     assert len(Corpus(tmp_path)) == 39 + len(CUES)
 
 
+@pytest.mark.parametrize("ending", ["json", "info.json"])
+def test_one_timed_file_among_a_manifests_plain_ones(tmp_path, ending):
+    files = {f"{n}.wav": None for n in range(40)} | {f"{n}.{ending}": "{}" for n in range(40)}
+    folder = folder_of(tmp_path / "audio", files | {"22.json": timed.whisper()}, 0.01)
+    manifest = write_lines(tmp_path / "m.jsonl", [{"path": f"audio/{n}.wav"} for n in range(40)])
+    corpus = Corpus(manifest, timed=folder if ending == "json" else None)
+    assert timed.track(corpus, "cues", 22) == CUES
+
+
 def test_a_corpus_folder_with_alignments_in_a_folder_of_their_own(tmp_path):
     files = {"metadata.csv": "a|One two.\n", "wavs/a.wav": None}
     corpus = Corpus(

@@ -93,6 +93,14 @@ def test_a_changed_timed_file_makes_the_index_stale(tmp_path, reads, source):
     assert said() == ["a", "b", "New"]
 
 
+def test_other_files_beside_a_manifests_audio_leave_the_index_current(tmp_path, reads):
+    folder_of(tmp_path / "audio", {"a.wav": None}, 1)
+    manifest = write_lines(tmp_path / "lists/m.jsonl", [{"path": "../audio/a.wav", "text": "x"}])
+    fastio.Corpus(manifest)
+    write(tmp_path / "audio/a.npy", "")
+    assert not fastio.Corpus(manifest).tracks and len(reads) == 1
+
+
 def test_a_first_timed_file_beside_a_manifests_audio_is_seen(tmp_path):
     folder_of(tmp_path / "set", {"a.wav": None}, 1)
     manifest = write_lines(tmp_path / "m.jsonl", [{"path": "set/a.wav", "text": "x"}])

@@ -60,7 +60,7 @@ class TimedFiles:
         self.folders: set[str] = set()
         self._listings: dict[str, dict[str, str]] = defaultdict(dict)
         """By suffix and folder, the names that wait to be indexed, each ended by a slash."""
-        self._timed_suffixes = set(SUFFIXES) - set(DOUBTFUL_SUFFIXES)
+        self._timed_suffixes = set(SUFFIXES) - set(DOUBTFUL_SUFFIXES if may_be_beside else ())
         self._by_key: dict[str, list[TimedFile]] = defaultdict(list)
         self._parts = cache(lambda folder: tuple(real_path(folder or "/").split("/")))
 
@@ -72,16 +72,14 @@ class TimedFiles:
                 self._listings[suffix.lower()][folder] = listing
 
     def has_any(self, may_be_clip: Callable[[str], bool], options: Options) -> bool:
-        """To be called before `pair`. A few JSON and text files show what all of them are."""
+        """To be called before `pair`.
+
+        Unless the caller named them as timed, a few JSON and text files show what the rest are.
+        """
         for suffix, listings in list(self._listings.items()):
             if suffix not in self._timed_suffixes:
-                paths = (
-                    f"{at}/{n}"
-                    for at in spread([*listings])
-                    for n in spread(_named(listings[at], suffix))
-                )
                 namesakes = (
-                    path for path in spread([*paths]) if any(map(may_be_clip, _keys(path)))
+                    path for path in _sample(listings, suffix) if any(map(may_be_clip, _keys(path)))
                 )
                 if not any(_looks_timed(path, suffix, options) for path in namesakes):
                     continue
@@ -190,6 +188,15 @@ def _keys(path: str) -> list[str]:
 
 def _named(listing: str, suffix: str) -> list[str]:
     return [name for name in listing.split("/") if name.lower().endswith(suffix)]
+
+
+def _sample(listings: dict[str, str], suffix: str) -> list[str]:
+    """A few paths of each kind, since `a.json` may be timed where `a.info.json` is not."""
+    by_dots: dict[int, list[str]] = defaultdict(list)
+    for folder in spread([*listings]):
+        for name in _named(listings[folder], suffix):
+            by_dots[min(name.count("."), 4)].append(f"{folder}/{name}")
+    return [path for paths in by_dots.values() for path in spread(paths)]
 
 
 def _looks_timed(path: str, suffix: str, options: Options) -> bool:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from fastio.corpus.discover.files import list_folder, stem, walk
+from fastio.corpus.discover.files import stem, walk
 from fastio.corpus.interpret import roles
 from fastio.corpus.notices import warn, warn_left_out
 from fastio.corpus.parse.chunks import Options
@@ -134,9 +134,10 @@ class Recordings:
                 raise SettingError(f"the rows of {name} list their clips, so timed cannot apply")
             return table
         if self._timed is None and (table.column("recording") != _NONE_FOUND).any():
+            search, endings = view.current().search_folder, " ".join(documents.SUFFIXES)
             for folder in local_folders(table) - self._files.folders:
-                if os.access(folder or "/", os.R_OK) and os.path.isdir(folder or "/"):
-                    self._files.add(folder, list_folder(paths.path_of(folder or "/"))[0])
+                if files := search(folder or "/", endings):
+                    self._files.add(folder, files)
         table = self._with_files(table, options)
         if table.parts:
             clips = self._with_files(table.parts.clips, options)
