@@ -18,6 +18,7 @@ from fastio.dataset.row_values import (
     name_row,
     of_reference,
     visible_tracks,
+    widened,
 )
 from fastio.dataset.tokens import Rows, Tokens
 from fastio.errors import CorpusError, FastioError, TextError
@@ -194,5 +195,6 @@ def _cut_columns(batch: Batch, place: int, source: ClipSource) -> Row:
         found[track] = list(batch.values[track][place])
     for name in outputs.extra_hops:
         frames = range(batch.extents[name][place])
-        found[name] = batch.values[name].numpy()[place].take(frames, batch.paddings[name].axis)
+        cell = batch.values[name].numpy()[place].take(frames, batch.paddings[name].axis)
+        found[name] = widened(cell)
     return found

@@ -40,12 +40,18 @@ def columns_of(corpus: Corpus, row: int, tracks: Sequence[str]) -> Row:
         **{track: corpus[row].intervals(track) for track in tracks},
         "path": table.path(row) if table.paths[row] else None,
         "duration": seconds if seconds >= 0 else None,
-        **{column: corpus.extra_values(column, rows)[0] for column in table.extras},
+        **{column: widened(corpus.extra_values(column, rows)[0]) for column in table.extras},
         "id": name,
         "text": table.texts[row],
         "speaker": table.speakers.name(row) if table.speakers else None,
         "language": table.languages.name(row) if table.languages else None,
     }
+
+
+def widened(value: Any) -> Any:
+    """Codes are stored in 16 bits, which would wrap when a vocabulary's size is added."""
+    is_narrow = isinstance(value, np.ndarray) and value.dtype.kind in "iu" and value.itemsize < 8
+    return value.astype(np.int64) if is_narrow else value
 
 
 def of_reference(values: Row) -> Row:

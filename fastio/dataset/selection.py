@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from fastio.cache.layout import TOKENIZER
 from fastio.corpus import Corpus
+from fastio.corpus.interpret.conversations import COLUMNS
 from fastio.corpus.store.catalogue import precomputed_rows
 from fastio.dataset.clip_lists import bounded_seconds
 from fastio.dataset.clip_source import ClipSource
@@ -105,8 +106,11 @@ class Selection:
     def _drop_rows_without_text(self) -> None:
         """Without tokens, such a row would teach a model that its speech is silence."""
         has_text = self.corpus.table.column("lacks_text") == 0
-        needs_no_text = self.corpus.table.clip_lists is not None or not has_text.any()
-        if not (needs_no_text and isinstance(self._tokenizer, RowTokenizer)):
+        # Rows of codec tokens list no clips, but need their text as much as any.
+        is_dialogue = self.corpus.table.clip_lists is not None and (
+            len(self.corpus.clips) or not {*self.corpus.extra_columns}.isdisjoint(COLUMNS)
+        )
+        if not (isinstance(self._tokenizer, RowTokenizer) and (is_dialogue or not has_text.any())):
             refuse_without_transcripts(bool(has_text.any()))
             self._drop(np.flatnonzero(~has_text), "no_transcript")
 

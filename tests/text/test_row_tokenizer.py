@@ -525,6 +525,21 @@ def test_rows_without_seconds_are_batched_by_their_tokens(options, monkeypatch):
     assert dataset.token_counts.sum() > 0.8 * sum(b["input_ids"][:, 0].numel() for b in found)
 
 
+def test_codec_tokens_without_a_transcript_are_left_out():
+    rows = codec_rows()
+    del rows[3]["text"]
+    dataset = of(rows, codec_sequence, features=None)
+    assert dataset.filtered_rows == {"no_transcript": 1} and "u3" not in dataset.corpus.ids
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int16, np.uint16])
+def test_an_offset_does_not_wrap_narrow_codes(dtype):
+    top = int(np.iinfo(dtype).max)
+    rows = [{"text": "a", "codes": np.array([1, 100], dtype)}]
+    dataset = of(rows, lambda row: top + row["codes"], features=None)
+    assert dataset[0]["tokens"].tolist() == [top + 1, top + 100]
+
+
 def test_codec_tokens_need_no_file_that_their_manifest_names():
     rows = [row | {"path": f"/nowhere/{row['id']}.wav"} for row in codec_rows()]
     with pytest.warns(FastioWarning, match="the audio is not at"):

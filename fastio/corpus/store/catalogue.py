@@ -95,6 +95,10 @@ class Catalogue:
             )
         return Contents(audio, stored)
 
+    @property
+    def keeps_audio(self) -> bool:
+        return layout.store_name(self._audio_settings(self._fullest_rate)) in self.header["stores"]
+
     def fetch(self, path: str, position: int) -> AudioSource:
         """The row's waveform as a WAV, for readers other than a dataset of this folder alone."""
         rate = self._fullest_rate
