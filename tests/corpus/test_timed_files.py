@@ -273,3 +273,38 @@ def test_a_held_out_list_may_have_timed_files_of_its_own(tmp_path):
     write_lines(tmp_path / "dev.jsonl", [{"path": "b.wav", "text": "x", "speaker": "ann"}])
     corpus = Corpus(tmp_path / "dev.jsonl", timed=tmp_path / "subs")
     assert (corpus.tracks, corpus.speaker_map) == (("cues",), {"zoe": 0, "ann": 1})
+
+
+@pytest.mark.parametrize("length", ["end", "duration"])
+@pytest.mark.parametrize("is_packed", [False, True])
+def test_a_bare_list_of_segments(tmp_path, length, is_packed):
+    cues = [{"text": t, "start": a, length: b - a * (length != "end")} for a, b, t in CUES]
+    files = {"a.json": json.dumps(cues), "a.wav": encoded(SECONDS)}
+    source = write_tar(tmp_path / "s.tar", files) if is_packed else folder_of(tmp_path, files)
+    assert spans(Corpus(source)) == CUES
+
+
+@pytest.mark.parametrize("has_segments", [False, True])
+def test_the_words_that_openais_api_lists_apart(tmp_path, has_segments):
+    words = [{"word": word.strip(".,!"), "start": a, "end": b} for a, b, word in WORDS]
+    segments = [{"start": a, "end": b, "text": f" {text}"} for a, b, text in CUES]
+    answer = {"task": "transcribe", "text": " ".join(text for _, _, text in CUES), "words": words}
+    answer["segments"] = segments if has_segments else None
+    corpus = Corpus(folder_of(tmp_path, {"a.wav": None, "a.json": json.dumps(answer)}))
+    assert spans(corpus.windows(1.5)) == WORDS
+
+
+@pytest.mark.parametrize("named", ["recordings", "segments", "whole recordings"])
+def test_the_ctm_and_rttm_of_a_kaldi_folder(tmp_path, named):
+    folder_of(tmp_path, {"a.wav": None, "b.wav": None})
+    lists = {"wav.scp": f"r0 {tmp_path}/b.wav\nr1 {tmp_path}/a.wav\n", "ctm": timed.ctm("r1")}
+    lists["rttm"] = timed.rttm("r1", [(0, 10, "ann"), (15, 35, "bob")])
+    if named != "whole recordings":
+        lists["segments"] = "u0 r0 0 1\nu1 r1 1 7\nu2 r1 20 33\n"
+    if named == "segments":
+        lists["ctm"] = timed.ctm("u2", [(a - 20, b - 20, w) for a, b, w in WORDS[4:]])
+        lists["ctm"] += timed.ctm("u1", [(a - 1, b - 1, w) for a, b, w in WORDS[:4]])
+    corpus = Corpus(folder_of(tmp_path / "data", lists))
+    assert timed.track(corpus, "words", 1) == WORDS and not corpus[0].intervals("words")
+    assert timed.track(corpus, "speakers", 1) == [(0, 10, "ann"), (15, 35, "bob")]
+    assert not Corpus(tmp_path / "data", timed=False).tracks

@@ -10,6 +10,7 @@ import numpy as np
 
 from fastio.corpus.discover.files import is_audio_name, list_folder
 from fastio.corpus.formats.format import Format, one_by_one
+from fastio.corpus.formats.kaldi_times import recordings_of
 from fastio.corpus.interpret.cells import are_audio_names, parse_number
 from fastio.corpus.interpret.commands import Command, Shell, checked_command
 from fastio.corpus.interpret.roles import recognise
@@ -17,6 +18,7 @@ from fastio.corpus.parse.chunks import Cells, Chunk, Options, as_list, take
 from fastio.corpus.parse.keyed_lists import KeyedList, read_keyed_list, split_words, take_or_null
 from fastio.corpus.parse.text import read_head
 from fastio.corpus.table.strings import Strings
+from fastio.corpus.timed.recordings import COLUMN
 from fastio.errors import CorpusError
 
 _LIST_OF_COLUMN = {"text": "text", "speaker": "utt2spk", "language": "utt2lang"}
@@ -76,6 +78,7 @@ def read(path: Path, options: Options) -> Iterator[Chunk]:
     for start, end in pairwise(sorted({*cuts, len(whole)})):
         chunk = whole.take(np.arange(start, end))
         chunk.roles = recognise(chunk.columns) | {"start_byte": "start_byte"}
+        chunk.roles |= {"recording": COLUMN} if COLUMN in chunk.columns else {}
         chunk.fetcher = Shell(Path.cwd()) if is_command[start] else None
         if "channel" not in options.columns:  # Kaldi never mixes channels.
             chunk.add("first_channel", [1] * len(chunk))
@@ -104,6 +107,10 @@ def _rows(script: Path, options: Options) -> Chunk:
             row = int(listing.rows_of(found.keys).argmin())
             name = found.keys[row].as_py()
             raise CorpusError(f"{found.place(row)}: {listing.path.name} lacks {name!r}")
+    if numbers := recordings_of(
+        script, listing if "segments" in paths else None, recordings, options
+    ):
+        columns[COLUMN] = numbers
     return Chunk({"id": listing.keys, **columns}, listing.place, script.parent)
 
 

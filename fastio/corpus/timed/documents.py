@@ -41,7 +41,7 @@ class Document:
 def looks_timed(text: str, suffix: str) -> bool:
     """For the `DOUBTFUL_SUFFIXES`, by a quick look."""
     if suffix == ".json":
-        return bool(transcripts.MAY_BE_TIMED.search(text))
+        return bool(transcripts.MAY_BE_TIMED.search(text) or transcripts.BARE_LIST.match(text))
     start = tabular.AUDACITY_START.match(text)
     # TIMIT's transcripts start with two counts of samples.
     return start is not None and not (start[2].isdigit() and len(start[2]) > 3)
@@ -53,8 +53,8 @@ def parse(text: str, where: str, ending: str) -> Document | None:
     if document.suffix in DOUBTFUL_SUFFIXES and not looks_timed(text, document.suffix):
         return None
     if document.suffix == ".json":
-        content = _parse_json(text, where)
-        if not (key := isinstance(content, dict) and transcripts.key_of(content)):
+        content = transcripts.as_document(_parse_json(text, where))
+        if not (key := transcripts.key_of(content)):
             return None
         labels = transcripts.read(content, key, where)
         is_long = any(end > MAX_WHOLE_SECONDS for _, end, _ in labels[CUES])

@@ -12,7 +12,7 @@ from itertools import accumulate, pairwise
 import numpy as np
 
 from fastio.corpus.table.strings import Strings
-from fastio.corpus.timed.gathering import Found, Mask, joined_labels, runs_of, ticks
+from fastio.corpus.timed.gathering import Found, Mask, gathered, joined_labels, runs_of, ticks
 
 _Piece = tuple[float, float, str, bool]
 """A start, an end, a text, and whether that follows the one before without a space."""
@@ -62,11 +62,12 @@ def respelled(rows: Found, timed: Found) -> Found:
 
 
 def _differ(some: Strings, others: Strings) -> Mask:
-    if some.data == others.data:
-        is_other: Mask = np.diff(some.bounds) != np.diff(others.bounds)
-        if not is_other.any():
-            return is_other
-    return np.array([some.raw(n) != others.raw(n) for n in range(len(some))], bool)
+    is_other: Mask = np.diff(some.bounds) != np.diff(others.bounds)
+    alike = np.flatnonzero(~is_other)
+    some, others = gathered(some, alike), gathered(others, alike)
+    places = np.flatnonzero(np.frombuffer(some.data, "u1") != np.frombuffer(others.data, "u1"))
+    is_other[alike[np.searchsorted(some.bounds, places, "right") - 1]] = True
+    return is_other
 
 
 def _pieces(found: Found, first: int, stop: int) -> list[_Piece]:

@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from bisect import bisect_right
 from collections.abc import Mapping
 from itertools import pairwise
 from typing import Any
@@ -25,7 +26,10 @@ _TIME_KEYS = {
     "chunks": "timestamp",  # The pipeline of transformers
     "transcript": "start",  # YODAS v3
 }
-MAY_BE_TIMED = re.compile(rf'"({"|".join(_TIME_KEYS)})"\s*:\s*\[\s*[{{\]]')
+MAY_BE_TIMED = re.compile(
+    rf'"({"|".join(_TIME_KEYS)})"\s*:\s*\[\s*[{{\]]|"task"\s*:\s*"transcribe"'
+)
+BARE_LIST = re.compile(r'\s*\[\s*\{[^{}]*"start"\s*:\s*\d')
 
 _NUMBERS = (int, float)
 _MAX_FIELD_CHARACTERS = 200
@@ -33,6 +37,20 @@ _MAX_FIELD_CHARACTERS = 200
 _OPEN_WORD_SECONDS = 2.0
 _OPEN_CUE_SECONDS = 30.0
 """The most that a word and a cue last where the file states no end."""
+
+
+def as_document(content: Any) -> Entry:
+    """With Whisper's `segments` for a bare list of them, or for the words of OpenAI's API."""
+    if isinstance(content, list):
+        return {"segments": content}
+    if not isinstance(content, dict):
+        return {}
+    match content:
+        case {"task": "transcribe", "words": [{"start": start}, *_]} if not content.get("segments"):
+            # A segment grows to hold its words.
+            whole = {"start": start, "end": start, "text": content.get("text")}
+            return content | {"segments": [whole]}
+    return content
 
 
 def key_of(document: Entry) -> str | None:
@@ -61,6 +79,8 @@ def read(document: Entry, key: str, where: str) -> Labels:
     entries = document[key]
     labels: Labels = {CUES: [], WORDS: [], SPEAKERS: []}
     has_words = False
+    if key == "segments" and "task" in document:
+        entries = _with_words(entries, document.get("words") or [], where)
     for number, entry in enumerate(entries):
         following = entries[number + 1 : number + 2]
         try:
@@ -81,6 +101,18 @@ def read(document: Entry, key: str, where: str) -> Labels:
     return {name: found for name, found in labels.items() if kept[name]}
 
 
+def _with_words(segments: list[Entry], words: list[Entry], where: str) -> list[Entry]:
+    """OpenAI's API lists the words apart."""
+    try:
+        starts = [_time(segment, "start") for segment in segments[1:]] if words else []
+        own: list[list[Entry]] = [[] for _ in segments]
+        for word in words:
+            own[bisect_right(starts, (_time(word, "start") + _time(word, "end")) / 2)].append(word)
+        return [{"words": said, **segment} for segment, said in zip(segments, own, strict=True)]
+    except (KeyError, TypeError):
+        raise unreadable(where, "words", "each word and segment needs a start and an end") from None
+
+
 def _time(entry: Entry, key: str) -> float:
     if type(value := entry[key]) not in _NUMBERS or not -1e12 < value < 1e12:
         raise TypeError(f"{key!r} is {value!r:.60}, not a time")
@@ -91,7 +123,8 @@ def _time(entry: Entry, key: str) -> float:
 def _segment(entry: Entry) -> tuple[Label, list[Label]]:
     """Whisper's, in seconds. A word that WhisperX could not align fills the gap where it lies."""
     start = _time(entry, "start")
-    end = max(start, _time(entry, "end"))
+    has_duration = "end" not in entry and "duration" in entry
+    end = start + _time(entry, "duration") if has_duration else max(start, _time(entry, "end"))
     said = [word for word in entry.get("words") or () if _word(word)]
     spans = [_stated_span(word) for word in said]
     words: list[Label] = []
