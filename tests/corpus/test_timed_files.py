@@ -11,7 +11,7 @@ import pytest
 from fastio import Corpus
 from fastio.errors import CorpusError, FastioWarning, SettingError
 from tests.corpus import timed_helpers as timed
-from tests.corpus.helpers import RATE, encoded, heard, samples, write_lines, write_tar
+from tests.corpus.helpers import RATE, encoded, heard, samples, write, write_lines, write_tar
 from tests.corpus.timed_helpers import CUES, SECONDS, WORDS, folder_of, spans, track
 
 TEXT = " ".join(text for _, _, text in CUES)
@@ -282,6 +282,14 @@ def test_a_bare_list_of_segments(tmp_path, length, is_packed):
     files = {"a.json": json.dumps(cues), "a.wav": encoded(SECONDS)}
     source = write_tar(tmp_path / "s.tar", files) if is_packed else folder_of(tmp_path, files)
     assert spans(Corpus(source)) == CUES
+
+
+def test_a_list_of_segments_is_refused_for_bad_times_unless_it_is_a_manifest(tmp_path):
+    cue = {"start": "1.5", "end": "3", "text": "One"}
+    with pytest.raises(CorpusError, match=r"'start' is '1\.5', not a time"):
+        Corpus(folder_of(tmp_path, {"a.wav": None, "a.json": json.dumps([cue])}))
+    manifest = write(tmp_path / "a.json", json.dumps([cue | {"path": "a.wav"}]))
+    assert spans(Corpus(manifest)) == [(1.5, 3, "One")]
 
 
 @pytest.mark.parametrize("has_segments", [False, True])

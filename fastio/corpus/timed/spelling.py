@@ -42,7 +42,9 @@ def respelled(rows: Found, timed: Found) -> Found:
     heard = joined_labels(within.labels, within.is_attached, bounds)
     said = joined_labels(rows.labels, rows.is_attached, np.append(firsts, len(rows)))
     has_text = np.logical_and.reduceat(np.diff(rows.labels.bounds) > 0, firsts)
-    is_kept, spans, pieces = np.ones(len(timed), bool), [], []
+    is_kept = np.ones(len(timed), bool)
+    spans: list[int] = []
+    pieces: list[_Piece] = []
     for run in np.flatnonzero(has_text & _differ(said, heard)).tolist():
         # The words of rows that overlap come in another order.
         if stops[run] - firsts[run] > 1 and {*said[run].split()} == {*heard[run].split()}:

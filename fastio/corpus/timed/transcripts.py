@@ -29,7 +29,10 @@ _TIME_KEYS = {
 MAY_BE_TIMED = re.compile(
     rf'"({"|".join(_TIME_KEYS)})"\s*:\s*\[\s*[{{\]]|"task"\s*:\s*"transcribe"'
 )
-BARE_LIST = re.compile(r'\s*\[\s*\{[^{}]*"start"\s*:\s*\d')
+BARE_LIST = re.compile(
+    r'[^{]{0,200}\[\s*\{(?![^{}]*"\w*(audio|file|path|wav)\w*"\s*:)[^{}]*"start"'
+)
+"""One whose entries name their audio is a manifest."""
 
 _NUMBERS = (int, float)
 _MAX_FIELD_CHARACTERS = 200
