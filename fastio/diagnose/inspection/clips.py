@@ -18,8 +18,9 @@ from fastio.audio.probe import probe
 from fastio.audio.resample import resample
 from fastio.audio.source import AudioSource
 from fastio.corpus import Corpus
+from fastio.corpus.store.catalogue import precomputed_rows
 from fastio.diagnose.inspection.statistics import FeatureStatistics, Moments
-from fastio.errors import FastioError, StorageError
+from fastio.errors import FastioError, SettingError, StorageError
 from fastio.limits import Limits
 from fastio.storage.sources import Deferred, fetch_span
 
@@ -66,6 +67,13 @@ def measure_clips(
     corpus: Corpus, limits: Limits, threads: int, statistics: FeatureStatistics | None = None
 ) -> Clips:
     """`statistics` gains the features of every readable row."""
+    if (precomputed := precomputed_rows(corpus.table)) and not precomputed[0].keeps_audio:
+        if statistics:
+            raise SettingError("this folder keeps no audio to take features of; inspect its source")
+        measures = np.zeros(len(corpus), MEASURES)
+        measures[:] = 0, precomputed[0].sample_rate, 1, math.nan, math.nan
+        measures["seconds"] = corpus.durations
+        return Clips(measures, {})
     measurer = _Measurer(corpus, limits, statistics)
     rows = range(len(corpus))
     tasks = [rows[start : start + _ROWS_PER_TASK] for start in rows[::_ROWS_PER_TASK]]
