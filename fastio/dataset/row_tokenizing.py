@@ -19,14 +19,9 @@ from fastio.corpus.table.tracks import Interval
 from fastio.dataset.clip_source import ClipSource
 from fastio.dataset.frame_counts import longest_lens
 from fastio.dataset.groups import Groups
+from fastio.dataset.lazy_row import Unloaded, as_given
 from fastio.dataset.row_tokens import RowTokens, blame, call
-from fastio.dataset.row_values import (
-    LensNeeded,
-    RowValues,
-    RowWithoutLens,
-    of_reference,
-    visible_tracks,
-)
+from fastio.dataset.row_values import RowValues, of_reference, visible_tracks
 from fastio.dataset.tokens import Rows
 from fastio.errors import CorpusError, SettingError, TextError
 from fastio.pipeline import Outputs
@@ -50,6 +45,10 @@ Result = bytes | str
 """A record, or why there is none."""
 
 
+class _LensNeeded(BaseException):
+    """The function has read a `KEY_lens` that is not known yet."""
+
+
 def tokenize_rows(tokenizer: RowTokenizer, source: ClipSource, *, skips: bool) -> RowTokens:
     """Where lengths change by epoch, only those of each row's longest draw are kept."""
     if isinstance(tokenizer, TextArrays):  # No file need be opened, and no draw changes them.
@@ -59,7 +58,7 @@ def tokenize_rows(tokenizer: RowTokenizer, source: ClipSource, *, skips: bool) -
     # A G2P reads only the text, and so needs no clip opened.
     job = _Job(tokenizer, source, skips, counts_frames=not source.declared.audio_keys)
     if not (job.cache and job.cache.find(_READS_LENS)):
-        with suppress(LensNeeded):
+        with suppress(_LensNeeded):
             return _tokenized(job, tokenizer, source)
         if job.cache:
             job.cache.store(_READS_LENS, [b""])
@@ -106,7 +105,7 @@ def _tokenized(job: "_Job", tokenizer: RowTokenizer, source: ClipSource) -> RowT
 
 
 class _Job:
-    """Without `counts_frames`, it raises LensNeeded once the function reads a `KEY_lens`."""
+    """Without `counts_frames`, it raises _LensNeeded once the function reads a `KEY_lens`."""
 
     def __init__(
         self, tokenizer: RowTokenizer, source: ClipSource, skips: bool, *, counts_frames: bool
@@ -120,6 +119,7 @@ class _Job:
         sees_speed = outputs.chain.changes_speed and (counts_frames or tracks or not self._key)
         self.varies = bool(sees_speed or references or is_cut)
         self.layout: Layout | None = None
+        self._is_calling = self._needs_lens = False
         self._unknown_lens = [
             f"{prefix}{key}_lens"
             for prefix, each in (("", source), (REFERENCE, references))
@@ -253,15 +253,20 @@ class _Job:
 
     def _call(self, row: int, reference: int) -> dict[str, Any]:
         values = self._values(row, reference)
-        if not self._unknown_lens:
-            return call(self._tokenizer.function, values)
-        watched = RowWithoutLens(values, self._unknown_lens)
+        values |= {key: Unloaded(self._lens, key, row, reference) for key in self._unknown_lens}
+        self._is_calling = True
         try:
-            return call(self._tokenizer.function, watched)
+            return call(self._tokenizer.function, values)
         finally:
-            watched.true_values = lambda: self.counting_frames._values(row, reference)
-            if watched.needs_lens:
-                raise LensNeeded
+            self._is_calling = False
+            if self._needs_lens:  # The function may have caught even that.
+                raise _LensNeeded
+
+    def _lens(self, key: str, row: int, reference: int) -> Any:
+        if self._is_calling:
+            self._needs_lens = True
+            raise _LensNeeded
+        return self.counting_frames._values(row, reference)[key]  # The program has kept the row.
 
     def _values(self, row: int, reference: int) -> Row:
         values = self._at_their_longest(self.own[row])
@@ -274,7 +279,8 @@ class _Job:
             spans = values[track]
             values[track] = [Interval(a * stretch, b * stretch, label) for a, b, label in spans]
         for name, hop in outputs.extra_hops.items():
-            if outputs.segment and isinstance(cell := values.get(name), np.ndarray) and cell.size:
+            cell = as_given(values).get(name)
+            if outputs.segment and isinstance(cell, np.ndarray) and cell.size:
                 frames = range(outputs.segment.samples // hop)
                 values[name] = cell.take(frames, outputs.extras[name], mode="wrap")
         return values

@@ -12,6 +12,7 @@ from fastio import _core
 from fastio.dataset.clip_source import ClipSource
 from fastio.dataset.frame_counts import lens_of
 from fastio.dataset.groups import Groups
+from fastio.dataset.lazy_row import as_given
 from fastio.dataset.row_values import (
     columns_of,
     lens_checksum,
@@ -21,7 +22,7 @@ from fastio.dataset.row_values import (
     widened,
 )
 from fastio.dataset.tokens import Rows, Tokens
-from fastio.errors import CorpusError, FastioError, TextError
+from fastio.errors import CorpusError, FastioError, StorageError, TextError
 from fastio.pipeline import Batch, Clips, Outputs, Padding
 from fastio.pipeline.outputs import REFERENCE, WAVEFORM, TokenFormat
 from fastio.pipeline.pipeline import integer_tensor
@@ -79,8 +80,10 @@ def call(function: Callable[[Row], Any], row: Row) -> dict[str, Any]:
     """The function's arrays. Its own errors become a WrongArraysError."""
     keys = list(row)
     try:
-        result = function(row)
-    except (ImportError, MemoryError):  # No fault of this row, so it must not be skipped.
+        result = function(as_given(row))
+    except (ImportError, MemoryError, StorageError):  # No fault of this row, so never skipped.
+        raise
+    except CorpusError:  # From one of its arrays, and not the function's own.
         raise
     except Exception as error:
         place = traceback.extract_tb(error.__traceback__)[-1]

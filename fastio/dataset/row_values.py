@@ -1,7 +1,7 @@
 """What a `RowTokenizer`'s function is given, and a digest of that for the token cache."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -16,6 +16,7 @@ from fastio.corpus.table.strings import Strings
 from fastio.corpus.table.table import Table
 from fastio.dataset.clip_source import ClipSource
 from fastio.dataset.frame_counts import UNREADABLE, Counts
+from fastio.dataset.lazy_row import Unloaded
 from fastio.pipeline.outputs import REFERENCE
 from fastio.text.cache import Keys, hash_keys
 from fastio.text.row_tokenizer import Row
@@ -32,7 +33,7 @@ def visible_tracks(source: ClipSource) -> list[str]:
 
 
 def columns_of(corpus: Corpus, row: int, tracks: Sequence[str]) -> Row:
-    """Raises a CorpusError if a stored array cannot be read."""
+    """Raises a CorpusError if a stored array cannot be read. One in a file is `Unloaded`."""
     table, rows = corpus.table, [row]
     [seconds] = table.pick("duration", rows)
     [name] = table.pick_ids(rows, table.paths.pick(rows), table.pick("offset", rows))
@@ -40,12 +41,23 @@ def columns_of(corpus: Corpus, row: int, tracks: Sequence[str]) -> Row:
         **{track: corpus[row].intervals(track) for track in tracks},
         "path": table.path(row) if table.paths[row] else None,
         "duration": seconds if seconds >= 0 else None,
-        **{column: widened(corpus.extra_values(column, rows)[0]) for column in table.extras},
+        **{column: _cell(corpus, column, rows) for column in table.extras},
         "id": name,
         "text": table.texts[row],
         "speaker": table.speakers.name(row) if table.speakers else None,
         "language": table.languages.name(row) if table.languages else None,
     }
+
+
+def _cell(corpus: Corpus, column: str, rows: list[int]) -> Any:
+    is_text = corpus.table.extras[column].kinds[rows[0]] == Kind.TEXT.value
+    if is_text and corpus.names_array_files(column, rows):
+        return Unloaded(_loaded_cell, corpus, column, rows)
+    return _loaded_cell(corpus, column, rows)
+
+
+def _loaded_cell(corpus: Corpus, column: str, rows: list[int]) -> Any:
+    return widened(corpus.extra_values(column, rows)[0])
 
 
 def widened(value: Any) -> Any:
@@ -61,49 +73,6 @@ def of_reference(values: Row) -> Row:
 def name_row(corpus: Corpus, row: int) -> str:
     found = corpus[row]
     return f"{found.path if corpus.table.paths[row] else 'a row'} (id {found.id})"
-
-
-class LensNeeded(BaseException):
-    """The function has read a `KEY_lens` that is not known yet."""
-
-
-class RowWithoutLens(Row):
-    """Tells whether a function reads a `KEY_lens`. If none does, no clip need be opened."""
-
-    def __init__(self, values: Row, lens_keys: Sequence[str]) -> None:
-        super().__init__(values | dict.fromkeys(lens_keys))
-        self._lens_keys, self.needs_lens = lens_keys, False
-        self.true_values: Callable[[], Row] | None = None
-        """Set after the call, for a program that has kept the row to look at it."""
-
-    def __iter__(self) -> Iterator[str]:
-        return super().__iter__()  # With this, copies and `**row` use `__getitem__`.
-
-    @staticmethod
-    def _watched(method: Any, *, reads_all: bool) -> Any:
-        def watching(row: "RowWithoutLens", *arguments: Any) -> Any:
-            if reads_all or arguments[0] in row._lens_keys:
-                if row.true_values is None:
-                    row.needs_lens = True  # The function may catch even this.
-                    raise LensNeeded
-                values = row.true_values()
-                row.update({key: values[key] for key in row._lens_keys if key in row})
-            return method(row, *arguments)
-
-        return watching
-
-    __getitem__ = _watched(dict.__getitem__, reads_all=False)
-    get = _watched(dict.get, reads_all=False)
-    pop = _watched(dict.pop, reads_all=False)
-    setdefault = _watched(dict.setdefault, reads_all=False)
-    items = _watched(dict.items, reads_all=True)
-    values = _watched(dict.values, reads_all=True)
-    popitem = _watched(dict.popitem, reads_all=True)
-    __eq__ = _watched(dict.__eq__, reads_all=True)
-    __repr__ = _watched(dict.__repr__, reads_all=True)
-
-    def __reduce__(self) -> Any:
-        return dict, (dict(self),)
 
 
 @dataclass(frozen=True)

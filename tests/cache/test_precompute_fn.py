@@ -11,6 +11,7 @@ from torch.utils.data import ConcatDataset
 
 import fastio
 from fastio.cache import upkeep
+from fastio.diagnose.inspection.summary import inspect_corpus
 from fastio.errors import CacheError, CorpusError, FastioWarning, SettingError
 from tests.cache.helpers import manifest_of
 from tests.loading.helpers import write_clips
@@ -227,3 +228,14 @@ def test_a_folder_of_version_1_opens():
     assert dataset.corpus.durations.tolist() == [0.01, 0.02, 0.03]
     assert dataset[2]["codes"].tolist() == [[0, 15, 31], [0, 15, 31]]
     assert (1024 * dataset[0]["voice"]).tolist() == [0, 1, 2]
+
+
+def test_inspect_finds_no_fault_in_audio_that_was_dropped(clips, tmp_path):
+    encode(clips, tmp_path / "codes")
+    options = {"batch_size": 4, "max_batch_seconds": None, "limits": fastio.Limits(), "threads": 1}
+    found = inspect_corpus(corpus := fastio.Corpus(tmp_path / "codes"), **options)
+    assert found["readable_rows"] == 12 and not found["fault_counts"]["unreadable"]
+    seconds = sum(soundfile.info(clip["path"]).duration for clip in clips)
+    assert found["hours"] * 3600 == pytest.approx(seconds)
+    with pytest.raises(SettingError, match="keeps no audio"):
+        inspect_corpus(corpus, features="kaldi", **options)

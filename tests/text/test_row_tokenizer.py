@@ -392,6 +392,14 @@ def test_a_function_that_reads_no_lens_has_no_clip_opened(records, monkeypatch, 
         assert len(function.ids) == len(records)
 
 
+@pytest.mark.parametrize("options", [{}, {"reference": fastio.Reference(crop=False)}], ids=str)
+def test_an_array_file_is_opened_only_if_the_function_reads_it(records, tmp_path, options):
+    rows = [record | {"voice": str(tmp_path / "lost.npy")} for record in records]
+    assert rows_of(batches(of(rows, key="k", **options))) == [*range(12)]
+    with pytest.raises(TextError, match=r"\(id .*lost\.npy"):
+        of(rows, lambda row: row["voice"], **options)
+
+
 def reading_despite_errors(row):
     with contextlib.suppress(BaseException):
         return row["features_lens"]

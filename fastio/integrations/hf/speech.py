@@ -25,8 +25,8 @@ from fastio.integrations.hf.long_form import COLUMNS, DrawnLabels, LongForm
 from fastio.integrations.hf.whisper import WhisperLabels, is_whisper
 from fastio.limits import DEFAULT_LIMITS
 from fastio.loader.mix import Mix
+from fastio.pipeline.batch import IGNORED_LABEL
 
-IGNORED_LABEL = -100
 # Their models learn a plain transcript.
 _RECOGNISERS = {
     f"{name}FeatureExtractor" for name in ("Parakeet", "SeamlessM4T", "Wav2Vec2", "Whisper")

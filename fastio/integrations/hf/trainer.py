@@ -25,13 +25,13 @@ from fastio.integrations.hf.chat_inputs import ChatInputs
 from fastio.integrations.hf.checkpoints import reading_saved_names
 from fastio.integrations.hf.evaluation import Evaluation, WholeBatches, predict_answers
 from fastio.integrations.hf.speech import (
-    IGNORED_LABEL,
     OwnCollator,
     drawn_labels,
     model_inputs,
     speech_of,
 )
 from fastio.loader import Loader
+from fastio.pipeline.batch import IGNORED_LABEL
 
 _ORDER_OPTIONS = ORDER_OPTIONS | {"pack", "steps", "uneven"}
 # They ignore `num_items_in_batch`, so the Trainer itself must average over accumulated batches.
