@@ -5,8 +5,8 @@ import pytest
 
 from fastio import Corpus, Limits
 from fastio._util import progress as _progress
-from fastio.audio import probe
 from fastio.errors import FastioWarning
+from fastio.storage import durations
 from tests.corpus.helpers import write, write_clip
 
 pytestmark = pytest.mark.usefixtures("cache")
@@ -24,13 +24,13 @@ def folder(tmp_path):
 @pytest.fixture
 def opened(monkeypatch):
     """The names of the files whose headers get read."""
-    names, real = [], probe.probe
+    names, real = [], durations.probe
 
     def counting(source, **options):
         names.append(os.path.basename(source.path))
         return real(source, **options)
 
-    monkeypatch.setattr(probe, "probe", counting)
+    monkeypatch.setattr(durations, "probe", counting)
     return names
 
 

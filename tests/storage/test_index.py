@@ -251,7 +251,7 @@ def test_a_later_version_is_refused(manifest, tmp_path, monkeypatch):
 def test_ray_scans_the_shards(tmp_path):
     (folder := tmp_path / "set").mkdir()
     rows = layouts.emilia(folder)[1]
-    run_on_ray(["index", folder, "--out", tmp_path / "index"], tmp_path)
+    run_on_ray(["-m", "fastio", "index", folder, "--out", tmp_path / "index"], tmp_path)
     assert_rows(tmp_path / "index", rows)
 
 
