@@ -8,8 +8,7 @@ import numpy as np
 from fastio.corpus.table.strings import Indices
 from fastio.corpus.table.table import Table
 from fastio.corpus.table.tracks import CUES, WORDS, Seconds, Tracks
-from fastio.corpus.timed.cutting import ticks
-from fastio.corpus.timed.gathering import Found, Mask, overlapping
+from fastio.corpus.timed.gathering import Found, Mask, overlapping, ticks
 from fastio.diagnose.inspection.faults import Fault
 
 _OVERLAP_SECONDS = 0.001
