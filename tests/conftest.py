@@ -5,6 +5,9 @@ from pathlib import Path
 import pytest
 
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+if worker := os.environ.get("PYTEST_XDIST_WORKER"):
+    # Two processes that compile librosa's kernels at once leave a cache that crashes its reader.
+    os.environ["NUMBA_CACHE_DIR"] = str(Path(__file__).parents[1] / "build" / "numba" / worker)
 
 DATA = Path(os.environ.get("FASTIO_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
 

@@ -1,4 +1,4 @@
-// One kind of result, by clip. docs/cache-format.md specifies what a store keeps on disk.
+// One kind of result, by clip. fastio/cache/FORMAT.md specifies what a store keeps on disk.
 #pragma once
 
 #include <cstdint>

@@ -1,4 +1,4 @@
-"""Reads the payload of an item without torch. docs/cache-format.md specifies it."""
+"""Reads the payload of an item without torch. FORMAT.md specifies it."""
 
 import json
 import struct

@@ -1,4 +1,4 @@
-"""The files of a cache folder. docs/cache-format.md specifies them."""
+"""The files of a cache folder. FORMAT.md specifies them."""
 
 import hashlib
 import json

@@ -1,4 +1,4 @@
-"""The part of a catalogue that lists a model's outputs. docs/cache-format.md specifies it."""
+"""The part of a catalogue that lists a model's outputs. FORMAT.md specifies it."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

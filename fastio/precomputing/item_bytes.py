@@ -1,4 +1,4 @@
-"""A dataset's item to bytes and back, without pickle. docs/cache-format.md specifies them."""
+"""A dataset's item to bytes and back, without pickle. cache/FORMAT.md specifies them."""
 
 import json
 import math

@@ -39,7 +39,7 @@ def manifest_of(records, folder):
 
 
 def entries_of(folder, skip_damaged=False):
-    """(store, name, stamp, length, encoding, payload), read as docs/cache-format.md says."""
+    """(store, name, stamp, length, encoding, payload), read as cache/FORMAT.md says."""
     entries = []
     for path in folder.glob("*/*.index"):
         index = path.read_bytes()[8:]

@@ -1,4 +1,4 @@
-"""The index's container: arrays, a checksum for each page of them, and JSON. See docs/shards.md."""
+"""The index's container: arrays, a checksum for each page of them, and JSON. See FORMAT.md."""
 
 import fcntl
 import itertools

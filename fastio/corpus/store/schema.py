@@ -1,4 +1,4 @@
-"""A `Table` to the arrays and JSON of an index file, and back. docs/shards.md specifies them.
+"""A `Table` to the arrays and JSON of an index file, and back. FORMAT.md specifies them.
 
 The names in quotes are the stored format, and stay when a class or a field is renamed. A new key
 must be optional, since earlier indexes lack it.
