@@ -121,3 +121,47 @@ def test_kaldis_mark_for_silence_is_no_word(tmp_path):
     words = [(0, 1, "<eps>"), (1, 2, "one"), (2, 34, "<eps>"), (34, 35, "two")]
     corpus = Corpus(folder_of(tmp_path, {"a.wav": None, "a.ctm": timed.ctm("a", words)}))
     assert corpus.texts == ["one two"] and spans(corpus.windows(30)) == words[1::2]
+
+
+UNSPACED_CUES = [(1, 3, "你好，世界。"), (4, 6, "再见 朋友"), (7, 9, "“はい”"), (33, 35, "OK 好")]
+UNSPACED_WORDS = [(1, 2, "你好，"), (2, 3, "世界。"), (4, 5, "再见"), (5, 6, "朋友")]
+UNSPACED_WORDS += [(7, 9, "“はい”"), (33, 34, "OK"), (34, 35, "好")]
+UNSPACED_FILES = {
+    "cues": {"a.srt": timed.srt(UNSPACED_CUES)},
+    "words": {"a.json": timed.whisper(UNSPACED_CUES, UNSPACED_WORDS)},
+    "aligned": {"a.srt": timed.srt(UNSPACED_CUES), "a.ctm": timed.ctm("a", UNSPACED_WORDS)},
+}
+
+
+@pytest.mark.parametrize("at", ["pauses", "grid"])
+@pytest.mark.parametrize("files", UNSPACED_FILES)
+def test_chinese_and_japanese_cues_gain_no_space_and_lose_none(tmp_path, files, at):
+    folder = folder_of(tmp_path / "set", {"a.wav": None} | UNSPACED_FILES[files])
+    first, path = "你好，世界。再见 朋友“はい”", {"path": "set/a.wav"}
+    lists = [
+        [path | {"offset": a, "duration": b - a, "text": text} for a, b, text in UNSPACED_CUES],
+        [path | {"text": f"{first} OK 好"}],
+    ]
+    assert said(Corpus(folder).windows(36, at=at)) == [f"{first} OK 好"]
+    for rows in lists:
+        assert said(Corpus(write_lines(tmp_path / "m.jsonl", rows)).windows(18, at=at))[0] == first
+    if files != "aligned":
+        bare = Corpus(write_lines(tmp_path / "m.jsonl", [path]))
+        assert said(bare.windows(18, at=at)) == [first, "OK 好"]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "text"),
+    [
+        ("今日は", "晴れ", "今日は晴れ"),
+        ("<i>你好，</i>", "<i>𠮷田</i>", "你好，𠮷田"),
+        ("他说……", "再见<br>朋友", "他说……再见朋友"),
+        ("你好", "Hello", "你好 Hello"),
+        ("안녕", "하세요", "안녕 하세요"),
+        ("Well…", "“Yes”", "Well… “Yes”"),
+    ],
+)
+def test_the_lines_of_a_cue_and_the_cues_of_a_short_clip(tmp_path, first, second, text):
+    files = {"a.wav": None, "a.srt": timed.srt([(0, 2, f"{first}\n{second}")])}
+    files |= {"b.wav": None, "b.vtt": timed.vtt([(0, 1, first), (1, 2, second)])}
+    assert Corpus(folder_of(tmp_path, files, 2)).texts == [text, text]

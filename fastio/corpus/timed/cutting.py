@@ -19,6 +19,7 @@ from fastio.corpus.timed.gathering import (
     ranges,
     runs_of,
     ticks,
+    with_seams,
 )
 from fastio.corpus.timed.spelling import respelled
 
@@ -141,6 +142,7 @@ class _Units:
             (counts > 0) & (present == 1) & self._is_wider(new, opens, closes)
         )
         new = new.take(np.flatnonzero(is_finer[new.spans]))
+        new = with_seams(new) if track == CUES else new
         if len(finer := np.flatnonzero(is_finer)):
             places, said = ranges(firsts[long[finer]], stops[long[finer]])
             new = respelled(replace(found.take(said), spans=finer[places]), new)
@@ -209,7 +211,7 @@ def _texts_on_grid(
     by_cues = np.where(has_words, -1, recordings)
     said = overlapping(tracks, WORDS, recordings, opens, closes)
     if len(cues := overlapping(tracks, CUES, by_cues, opens, closes)):
-        said += cues
+        said += with_seams(cues)
         said = said.take(np.argsort(said.spans, kind="stable"))
     said = respelled(stretches.rows, said)
     first_ticks, end_ticks = ticks(owners, starts), ticks(owners, ends)

@@ -8,7 +8,7 @@ from typing import Any
 
 from fastio.corpus.table.tracks import ATTACHED, CUES, LOCAL, SPEAKERS, WORDS
 from fastio.corpus.timed import subtitles, tabular, textgrid, transcripts
-from fastio.corpus.timed.labels import Label, Labels, one_line, speaker_label, unreadable
+from fastio.corpus.timed.labels import Label, Labels, joined, one_line, speaker_label, unreadable
 from fastio.errors import CorpusError
 
 SUFFIXES = (".textgrid", ".ctm", ".rttm", ".json", ".vtt", ".srt", ".txt")
@@ -142,5 +142,5 @@ def text_of(tracks: Labels) -> str | None:
     """All that is said; None if no track tells."""
     if (labels := tracks.get(CUES, tracks.get(WORDS))) is None:
         return None
-    in_order = sorted(labels, key=lambda label: label[0])
-    return " ".join([text for _, _, text in in_order if text]).replace(f" {ATTACHED}", "")
+    texts = [text for _, _, text in sorted(labels, key=lambda label: label[0]) if text]
+    return joined(texts) if CUES in tracks else " ".join(texts).replace(f" {ATTACHED}", "")

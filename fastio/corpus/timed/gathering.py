@@ -1,7 +1,7 @@
 """Looks up the intervals of many spans at once, without a Python object for any."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from operator import add
 from typing import Any
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from fastio.corpus.table.strings import Indices, Strings
 from fastio.corpus.table.tracks import SLACK_SECONDS, Seconds, Track, Tracks
+from fastio.corpus.timed.labels import adjoins
 
 Mask = NDArray[np.bool_]
 
@@ -18,6 +19,8 @@ TICKS_PER_SECOND = 1_000_000
 _STRETCH_SHIFT = 42
 TOUCHING_TICKS = 1000
 """Labels that overlap by no more were only rounded."""
+_FIRST_UNSPACED_BYTE = 0xE2
+"""In UTF-8, no text that `adjoins` another starts with a lower one."""
 
 
 @dataclass(frozen=True)
@@ -142,6 +145,17 @@ def gathered(strings: Strings, rows: Indices) -> Strings:
     """`take`, as ordinary strings also where those of an index are many."""
     copy = getattr(strings, "copy", None)
     return copy(rows) if copy else strings.parts(strings.bounds[rows], strings.bounds[rows + 1])
+
+
+def with_seams(found: Found) -> Found:
+    """Cues or rows, with those attached that follow the one before without a space."""
+    labels, is_attached = found.labels, found.is_attached.copy()
+    said = np.flatnonzero(np.diff(labels.bounds) > 0)
+    may_adjoin = np.frombuffer(labels.data, "u1")[labels.bounds[said[1:]]] >= _FIRST_UNSPACED_BYTE
+    may_adjoin &= np.diff(found.spans[said]) == 0
+    earlier, later = said[:-1][may_adjoin].tolist(), said[1:][may_adjoin].tolist()
+    is_attached[later] = list(map(adjoins, labels.pick(earlier), labels.pick(later)))
+    return replace(found, is_attached=is_attached)
 
 
 def joined_labels(labels: Strings, is_attached: Mask, bounds: Indices) -> Strings:

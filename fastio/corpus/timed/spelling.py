@@ -6,6 +6,7 @@ An aligner drops case, punctuation and whatever it failed on, and the caller may
 import re
 from bisect import bisect_left
 from collections.abc import Iterator
+from dataclasses import replace
 from difflib import Match, SequenceMatcher
 from itertools import accumulate, pairwise
 
@@ -38,6 +39,9 @@ def respelled(rows: Found, timed: Found) -> Found:
     is_within = (runs >= 0) & (middles <= reach[stops - 1][runs])
     order = np.flatnonzero(is_within)[np.argsort(runs[is_within], kind="stable")]
     bounds = np.searchsorted(runs[order], np.arange(len(firsts) + 1))
+    is_attached = timed.is_attached.copy()
+    is_attached[order[bounds[:-1][rows.is_attached[firsts] & (np.diff(bounds) > 0)]]] = True
+    timed = replace(timed, is_attached=is_attached)
     within = timed if np.array_equal(order, np.arange(len(timed))) else timed.take(order)
     heard = joined_labels(within.labels, within.is_attached, bounds)
     said = joined_labels(rows.labels, rows.is_attached, np.append(firsts, len(rows)))
@@ -56,9 +60,9 @@ def respelled(rows: Found, timed: Found) -> Found:
         spans += [rows.spans[firsts[run]]] * (len(pieces) - len(spans))
     if not pieces:
         return timed
-    starts, ends, texts, is_attached = zip(*pieces, strict=True)
+    starts, ends, texts, follow = zip(*pieces, strict=True)
     both = timed.take(np.flatnonzero(is_kept)) + Found(
-        np.array(spans), np.array(starts), np.array(ends), Strings.of(texts), np.array(is_attached)
+        np.array(spans), np.array(starts), np.array(ends), Strings.of(texts), np.array(follow)
     )
     return both.take(np.argsort(ticks(both.spans, both.starts), kind="stable"))
 

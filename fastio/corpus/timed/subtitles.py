@@ -10,7 +10,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from fastio.corpus.table.tracks import CUES, LOCAL, SPEAKERS, WORDS
-from fastio.corpus.timed.labels import Label, Labels, one_line, unreadable, words_of_cue
+from fastio.corpus.timed.labels import Label, Labels, one_line, unreadable, words_of_last_cue
 
 _TIME = r"(?:\d{1,6}:)?\d{1,6}:[0-5]?\d(?:[.,]\d+)?"
 _TIMES = re.compile(rf"({_TIME})\s*-->\s*({_TIME})(?:\s.*)?")
@@ -43,11 +43,11 @@ def read(text: str, where: str) -> Labels:
         cues = list(_unrolled(cues))
     labels: Labels = {CUES: [], WORDS: [], SPEAKERS: []}
     for start, end, lines in cues:
-        marked = " ".join(lines).strip()
+        marked = "\n".join(lines).strip()
         if said := _plain(marked):
-            labels[CUES].append(cue := (start, end, said))
+            labels[CUES].append((start, end, said))
             if has_moments:
-                labels[WORDS] += words_of_cue(cue, _words(start, end, marked))
+                labels[WORDS] += words_of_last_cue(labels[CUES], _words(start, end, marked))
             voices = dict.fromkeys(_plain(a or b) for a, b in _VOICE.findall(marked))
             labels[SPEAKERS] += [(start, end, LOCAL + voice) for voice in voices]
     return {name: found for name, found in labels.items() if found or name == CUES}
@@ -99,7 +99,7 @@ def _seconds(time: str) -> float:
 
 
 def _plain(marked: str) -> str:
-    text = _MARKUP.sub("", _BREAK.sub(" ", marked))
+    text = _MARKUP.sub("", _BREAK.sub("\n", marked))
     return one_line(_ENTITY.sub(lambda found: html.unescape(found[0]), text))
 
 

@@ -15,7 +15,7 @@ from fastio.corpus.timed.labels import (
     one_line,
     speaker_label,
     unreadable,
-    words_of_cue,
+    words_of_last_cue,
 )
 
 Entry = Mapping[str, Any]
@@ -96,7 +96,7 @@ def read(document: Entry, key: str, where: str) -> Labels:
             raise unreadable(where, f"{key}[{number}]", problem) from None
         if cue[2]:
             labels[CUES].append(cue)
-            labels[WORDS] += words_of_cue(cue, words)
+            labels[WORDS] += words_of_last_cue(labels[CUES], words)
             has_words = has_words or bool(words)
         if (speaker := entry.get("speaker")) is not None:
             labels[SPEAKERS].append((cue[0], cue[1], speaker_label(str(speaker))))

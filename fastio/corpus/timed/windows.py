@@ -20,7 +20,15 @@ from fastio.corpus.table.tracks import CUES, WORDS, GrowingTracks, Seconds
 from fastio.corpus.timed import cutting
 from fastio.corpus.timed.cue_rows import with_spans, with_speakers
 from fastio.corpus.timed.cutting import Stretches, Windows
-from fastio.corpus.timed.gathering import Found, Mask, gathered, has_track, inside, ticks
+from fastio.corpus.timed.gathering import (
+    Found,
+    Mask,
+    gathered,
+    has_track,
+    inside,
+    ticks,
+    with_seams,
+)
 from fastio.corpus.timed.naming import distinct, recording_names
 from fastio.errors import SettingError
 from fastio.limits import Limits
@@ -215,7 +223,7 @@ def _stretches(
         gathered(table.texts, rows),
         np.zeros(len(rows), bool),
     )
-    return Stretches(found, lacks_text, recordings[is_first], tracks)
+    return Stretches(with_seams(found), lacks_text, recordings[is_first], tracks)
 
 
 def _all_of(steps: Iterator[tuple[int, Windows]]) -> Windows:
