@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import time
 from unittest import mock
 
 import numpy as np
@@ -384,12 +385,25 @@ def test_settings_that_would_be_ignored_are_refused(clips):
         collator(tiny_model("voxtral"), speech_dataset(corpus, qwen))
 
 
-def test_a_templates_date_is_that_of_the_start(clips):
-    processor = new_processor("granite_speech")
-    processor.tokenizer.chat_template = "{{ strftime_now('%s') }}" + audio_llms.GRANITE_TEMPLATE
-    with mock.patch("time.strftime", return_value="noon"):
-        dataset = speech_dataset(transcribed(clips), processor, augment=[Speed()])
-    assert processor.tokenizer.decode(dataset[0]["input_ids"]).startswith("noon<|start_of_role|>")
+def test_a_template_with_the_date_resumes_on_another_day(clips):
+    processor, strftime = new_processor("granite_speech"), time.strftime
+    template = "{{ strftime_now('%B %d, %Y') }}" + audio_llms.GRANITE_TEMPLATE
+    processor.tokenizer.chat_template = template
+
+    def loader_in(month):
+        today = (2030, month, 1, 0, 0, 0, 0, 1, 0)
+        with mock.patch("time.strftime", lambda form, moment=today: strftime(form, moment)):
+            dataset = speech_dataset(transcribed(clips).select([0] * 4), processor)
+        return fastio.Loader(dataset, 2, max_batch_tokens=4000, seed=0)
+
+    first, later = loader_in(5), loader_in(9)
+    batches = iter(first)
+    next(batches)
+    later.load_state_dict(first.state_dict())
+    expected = [batch["input_ids"].tolist() for batch in batches]
+    assert expected and [batch["input_ids"].tolist() for batch in later] == expected
+    assert first.dataset.tokenizer.key == later.dataset.tokenizer.key
+    assert processor.tokenizer.decode(later.dataset[0]["input_ids"]).startswith("April 09, 2025<|")
 
 
 def test_a_control_token_in_a_text_is_refused_if_the_tokenizer_would_sanitize_it(clips):

@@ -4,9 +4,9 @@ import base64
 import io
 import json
 import re
-import time
 import wave
 from collections.abc import Sequence
+from datetime import datetime
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -17,6 +17,8 @@ from fastio.errors import SettingError
 from fastio.integrations.hf.turns import Turn
 
 _DATE = re.compile(r"""strftime_now\((["'])(.*?)\1\)""")
+_TODAY = datetime(2025, 4, 9)
+"""Granite's template writes the date. The real one would give a resumed run other ids."""
 
 
 class Encoded(NamedTuple):
@@ -34,9 +36,8 @@ class JinjaTemplate:
             raise SettingError(
                 f"this {type(processor).__name__} has no chat template; set its chat_template"
             )
-        # Granite's writes today's date, which must not change between a row's plan and its batch.
         template = template["default"] if isinstance(template, dict) else template
-        self._template = _DATE.sub(lambda call: json.dumps(time.strftime(call[2])), template)
+        self._template = _DATE.sub(lambda call: json.dumps(_TODAY.strftime(call[2])), template)
         self._last_prompt: tuple[Sequence[Turn] | None, str] = (None, "")
         self._audio_token = None if takes_parts else processor.audio_token
         self._special_ids = frozenset(tokenizer.all_special_ids) | {
