@@ -9,6 +9,7 @@ import hashlib
 import os
 import stat
 import time
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -20,10 +21,12 @@ from fastio.storage.remote_view import RemoteView
 Kind = Literal["file", "folder", "other", "absent"]
 Answers = Mapping[str, Mapping[str, Any]]
 """As JSON: `kinds` by path, `folders` with their time and digest, `patterns` with a digest, the
-remote `trees` that were listed at once, and `searches` of folders with their time and endings."""
+remote `trees` that were listed at once, and `searches` of folders with their time, endings and
+digest."""
 
 # A training run leaves these beside its corpus, and no reader takes rows from them.
 _IGNORED_SUFFIXES = (".log", ".out", ".err", ".ckpt", ".pth", ".py", ".sh", ".md", ".lock")
+_COMMON_SUFFIXES = (".json", ".txt")
 _SETTLED_NS = 2 * 10**9
 """A folder may change again within one tick of its clock, so a recent time proves nothing."""
 
@@ -34,6 +37,8 @@ class View:
     def __init__(self) -> None:
         self.remote = RemoteView()
         self.answers: dict[str, dict[str, Any]] = {"kinds": {}, "folders": {}, "patterns": {}}
+        self._found: dict[str, tuple[int, str, str]] = {}
+        """The time, endings and listing of each search that found something."""
 
     def kind(self, name: str) -> Kind:
         found: Kind = self.remote.kind(name) if is_url(name) else _local_kind(name)
@@ -57,9 +62,19 @@ class View:
         """
         modified_ns = _settled_time_ns(folder)
         if _has_ending(folder, endings):
-            return self.list_folder(folder)[0]
-        self.answers.setdefault("searches", {}).setdefault(folder, [modified_ns, endings])
+            files = self.list_folder(folder)[0]
+            self._found.setdefault(folder, (modified_ns, endings, "/".join(files)))
+            return files
+        answer = [modified_ns, endings, _digest([])]
+        self.answers.setdefault("searches", {}).setdefault(folder, answer)
         return []
+
+    def all_searches(self) -> dict[str, Any]:
+        """Also those that found something, for a caller that does not keep those `folders`."""
+        return self.answers.get("searches", {}) | {
+            folder: [modified_ns, endings, _search_digest(listing.split("/"), endings)]
+            for folder, (modified_ns, endings, listing) in self._found.items()
+        }
 
     def glob(self, pattern: str) -> list[str]:
         found = self.remote.glob(pattern) if is_url(pattern) else glob.glob(pattern, recursive=True)
@@ -79,10 +94,11 @@ class View:
                 listed = _or_none(self.list_folder, folder)
                 if listed is None or _listing_digest(*listed) != digest:
                     return folder
-        for folder, (modified_ns, endings) in answers.get("searches", {}).items():
-            is_same = modified_ns and modified_ns == _settled_time_ns(folder)
-            if not is_same and _has_ending(folder, endings):
-                return folder
+        for folder, (modified_ns, endings, digest) in answers.get("searches", {}).items():
+            if not (modified_ns and modified_ns == _settled_time_ns(folder)):
+                listed = _or_none(self.list_folder, folder) if _has_ending(folder, endings) else ()
+                if _search_digest(listed[0] if listed else [], endings) != digest:
+                    return folder
         self.remote.learn(filter(is_url, answers["kinds"]))
         return next((n for n, kind in answers["kinds"].items() if self.kind(n) != kind), None)
 
@@ -137,6 +153,19 @@ def _has_ending(folder: str, endings: str) -> bool:
     """False if it cannot be listed."""
     listing = "/".join([*(_or_none(os.listdir, folder) or ()), ""]).lower()
     return any(f"{ending}/" in listing for ending in endings.split())
+
+
+def _search_digest(files: list[str], endings: str) -> str:
+    """Of those with the endings. A JSON or text file counts only if it is named like another."""
+    suffixes = tuple(endings.split())
+    names = unicodedata.normalize("NFC", "/".join(files)).lower().split("/")
+    stems = {name.partition(".")[0] for name in names if not name.endswith(suffixes)}
+    return _digest(
+        name
+        for name in names
+        if name.endswith(suffixes)
+        and (name.partition(".")[0] in stems or not name.endswith(_COMMON_SUFFIXES))
+    )
 
 
 def _is_shown(name: str) -> bool:

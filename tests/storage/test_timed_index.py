@@ -122,6 +122,25 @@ def test_an_index_folder_notices_its_timed_files(tmp_path, changed):
         fastio.Corpus(tmp_path / "index")
 
 
+@pytest.mark.parametrize("before", [{}, {"b.txt": "Plain"}, {"b.srt": timed.srt()}])
+@pytest.mark.parametrize(
+    "added", [{"a.srt": timed.srt()}, {"a.json": timed.whisper()}, {"all.ctm": timed.ctm("a")}]
+)
+def test_an_index_folder_of_a_manifest_notices_added_timed_files(tmp_path, before, added):
+    folder = folder_of(tmp_path / "set", {"a.wav": None, "b.wav": None} | before, 2)
+    write(folder / "m.csv", "path,text\na.wav,One\nb.wav,Two\n")
+    command = ["index", str(folder / "m.csv"), "--out", str(tmp_path / "index")]
+    assert CliRunner().invoke(app, command).exit_code == 0
+    folder_of(folder, {"c.wav": None, "config.json": "{}", "notes.txt": "Notes"}, 1)
+    assert fastio.Corpus(tmp_path / "index").texts == ["One", "Two"]
+    folder_of(folder, added)
+    with pytest.raises(CorpusError, match=r"holds other files.*run `fastio index` again"):
+        fastio.Corpus(tmp_path / "index")
+    assert CliRunner().invoke(app, command).exit_code == 0
+    corpus = fastio.Corpus(tmp_path / "index")
+    assert corpus[0].intervals(corpus.tracks[0]) or corpus[0].intervals(corpus.tracks[-1])
+
+
 def test_a_folder_in_a_bucket(server, reads):
     folder = folder_of(server.root / "bucket/talks", FILES)
     expected = described(fastio.Corpus(folder))

@@ -68,7 +68,7 @@ def _listings(source: list[Any], inputs: Inputs, out: Path) -> Answers:
         for folder, found in answers["folders"].items()
         if is_below(folder, tops) and not is_below(folder, {str(out)})
     }
-    return {**answers, "kinds": {}, "searches": {}, "folders": folders}
+    return {**answers, "kinds": {}, "searches": inputs.view.all_searches(), "folders": folders}
 
 
 @contextmanager
