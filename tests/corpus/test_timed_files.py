@@ -316,3 +316,58 @@ def test_the_ctm_and_rttm_of_a_kaldi_folder(tmp_path, named):
     assert timed.track(corpus, "words", 1) == WORDS and not corpus[0].intervals("words")
     assert timed.track(corpus, "speakers", 1) == [(0, 10, "ann"), (15, 35, "bob")]
     assert not Corpus(tmp_path / "data", timed=False).tracks
+
+
+@pytest.mark.parametrize("place", ["folder", "manifest", "shard"])
+@pytest.mark.parametrize(
+    ("audio", "name"),
+    [
+        ("caf\u00e9.wav", "cafe\u0301.srt"),
+        ("cafe\u0301.wav", "caf\u00e9.en.srt"),
+        ("cafe\u0301.wav", "caf\u00e9.json"),
+        ("\u304b\u3099.wav", "\u304b\u3099.json"),
+        ("a.wav", "a.en.sdh.srt"),
+        ("a.wav", "a.en-GB.default.CC.srt"),
+    ],
+)
+def test_names_as_macos_and_media_players_write_them(tmp_path, place, audio, name):
+    content = timed.whisper() if name.endswith("json") else timed.srt()
+    files = {audio: encoded(SECONDS), name: content}
+    source = folder_of(tmp_path / "set", files)
+    if place == "manifest":
+        source = write_lines(tmp_path / "m.jsonl", [{"path": f"set/{audio}", "text": TEXT}])
+    elif place == "shard":
+        source = write_tar(tmp_path / "s.tar", files)
+    assert track(Corpus(source), "cues") == CUES
+
+
+def test_names_that_differ_only_in_their_accents_encoding_keep_their_own_files(tmp_path):
+    files = {"\u00e9.wav": None, "\u00e9.srt": timed.srt([(0, 1, "One")])}
+    files |= {"e\u0301.wav": None, "e\u0301.srt": timed.srt([(0, 1, "Two")])}
+    if len(list(folder_of(tmp_path, files, 1).iterdir())) == len(files):  # Not on macOS.
+        assert sorted(Corpus(tmp_path).texts) == ["One", "Two"]
+
+
+def test_a_shards_timed_members_may_lie_apart(tmp_path):
+    members = {"wavs/a.wav": encoded(SECONDS), "wavs/b.wav": encoded(SECONDS)}
+    members |= {"subs/a.srt": timed.srt(), "wavs/b.srt": timed.srt(OTHERS)}
+    members["all.ctm"] = timed.ctm("a") + timed.ctm("b", OTHERS)
+    corpus = Corpus(write_tar(tmp_path / "s.tar", members))
+    assert spans(corpus) == CUES + OTHERS
+    assert (track(corpus, "words"), track(corpus, "words", 3)) == (WORDS, OTHERS)
+    members |= {"old/b.srt": timed.srt(), "subs/c.srt": timed.srt(), "meta/a.json": "{}"}
+    with pytest.warns(FastioWarning, match="3 members that belong to no clip"):
+        assert spans(Corpus(write_tar(tmp_path / "t.tar", members))) == CUES + OTHERS
+    members = {"ann/1.wav": encoded(1), "bob/1.wav": encoded(1), "subs/1.srt": timed.srt()}
+    with pytest.raises(CorpusError, match=r"1\.srt may be of a clip in .*ann or in .*bob"):
+        Corpus(write_tar(tmp_path / "u.tar", members))
+
+
+@pytest.mark.parametrize("span", [{"duration": SECONDS}, {"offset": 29, "duration": 4}])
+def test_the_json_of_a_manifests_long_recording_is_always_read(tmp_path, span):
+    files = {f"{n}.wav": None for n in range(40)} | {f"{n}.json": "{}" for n in range(40)}
+    folder_of(tmp_path / "audio", files, 0.01)
+    folder_of(tmp_path / "audio", {"22.wav": None, "22.json": timed.whisper()})
+    rows = [{"path": f"audio/{n}.wav", "duration": 0.01} for n in range(40)]
+    rows[22] |= span
+    assert track(Corpus(write_lines(tmp_path / "m.jsonl", rows)), "cues", 22) == CUES

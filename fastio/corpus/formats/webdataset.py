@@ -19,6 +19,7 @@ from fastio.corpus.parse.text import decode
 from fastio.corpus.table.arrays import name_in_shard
 from fastio.corpus.timed import documents, recordings, transcripts
 from fastio.corpus.timed.documents import Document
+from fastio.corpus.timed.pairing import TimedFile, TimedFiles
 from fastio.errors import CorpusError
 from fastio.storage.fetched import Deferred
 from fastio.storage.shards import Shard
@@ -77,12 +78,20 @@ def _records(shard: Path, members: list[Member], options: Options) -> Iterator[R
             f"{shard} holds no {ending or 'audio'} files; if one of the endings "
             f"{list(endings)[:8]} is the audio's, pass columns={{'path': ENDING}}"
         )
-    samples = _samples(shard, members, is_clip)
+    samples, strays = _samples(shard, members, is_clip)
     paths = {clip: f"{shard}/{members[clip].name}" for clip in samples}
     outside = options.recordings.files_of([*paths.values()], options) if options.recordings else {}
+    apart = _timed_apart(shard, strays, [*paths.values()], options) if options.recordings else {}
+    for clip, fields in samples.items():
+        if clip_files := apart.get(paths[clip]):  # A clip's own member comes before a namesake.
+            clip_files[:] = [file for file in clip_files if file.ending not in fields]
+    used = {file.path for files in apart.values() for file in files}
+    unused = [member.name for member in strays if f"{shard}/{member.name}" not in used]
+    warn_left_out(shard, unused, "members that belong to no clip")
     for clip, fields in samples.items():
         if options.recordings:
-            files = recordings.wanted(outside.get(paths[clip], ()), options)
+            files = [*outside.get(paths[clip], ()), *apart.get(paths[clip], ())]
+            files = recordings.wanted(files, options)
             found = [*filter(None, (file.read(options) for file in files))]
             found += recordings.wanted(_take_timed(shard, members[clip], fields, options), options)
             row = options.recordings.row(found, options)
@@ -90,6 +99,26 @@ def _records(shard: Path, members: list[Member], options: Options) -> Iterator[R
             row, found = {}, []
         row = _with_yodas_fields(shard, row | _row(shard, fields, options), bool(found))
         yield f"{shard}, member {members[clip].name!r}", row | {_CLIP: members[clip]}
+
+
+def _timed_apart(
+    shard: Path, strays: list[Member], clips: list[str], options: Options
+) -> dict[str, list[TimedFile]]:
+    """Members such as `subs/a.srt`, or a CTM of many clips, go with clips as a folder's do."""
+    contents: dict[str, bytes] = {}
+    folders: dict[str, list[str]] = defaultdict(list)
+    for member in strays:
+        suffix = "." + member.name.rpartition(".")[2].lower()
+        if suffix not in documents.SUFFIXES or (text := member.content) is None:
+            continue
+        if suffix not in documents.DOUBTFUL_SUFFIXES or documents.looks_timed(text, suffix):
+            folder, _, name = (path := f"{shard}/{member.name}").rpartition("/")
+            contents[path] = text.encode("latin-1")
+            folders[folder].append(name)
+    files = TimedFiles(may_be_beside=False, reader=lambda at, _: decode(contents[at], at, options))
+    for folder, names in folders.items():
+        files.add(folder, names)
+    return files.pair(clips) if files.has_any(bool, options) else {}
 
 
 def _take_timed(
@@ -126,12 +155,13 @@ def _with_yodas_fields(shard: Path, row: dict[str, Any], is_timed: bool) -> dict
 
 def _samples(
     shard: Path, members: list[Member], is_clip: list[bool]
-) -> dict[int, dict[str, Member]]:
+) -> tuple[dict[int, dict[str, Member]], list[Member]]:
     """For the position of each clip, the other members that belong to it, by their endings.
 
     A key ends at the name's first dot, but people do put dots in the names of clips, and `tar`
     does not keep a sample's members together. So a member goes with the clip that shares most of
     its name, and only where that name comes again, with the one in its own run of members.
+    Also gives the members that have no such clip.
     """
     samples: dict[int, dict[str, Member]] = {n: {} for n in range(len(members)) if is_clip[n]}
     keys_of_clips = {key for clip in samples for key in _keys(members[clip].name)}
@@ -154,7 +184,7 @@ def _samples(
     for position, key in key_of_field.items():
         member = members[position]
         if not (clips := nearest[key] or further[key]):
-            strays.append(member.name)
+            strays.append(member)
             continue
         if len(clips) > 1 and len({_stem(members[clip]) for clip in clips[:2]}) == 1:
             clips = in_run.get((key, runs[position]), clips)
@@ -162,8 +192,7 @@ def _samples(
             raise _ambiguous(shard, member, [members[clip].name for clip in clips], key)
         if samples[clips[0]].setdefault(member.name[len(key) + 1 :], member) is not member:
             raise CorpusError(f"{shard} holds {member.name!r} twice for one clip; remove one")
-    warn_left_out(shard, strays, "members that belong to no clip")
-    return samples
+    return samples, strays
 
 
 def _runs(members: list[Member]) -> list[int]:

@@ -7,6 +7,7 @@ import numpy as np
 from fastio.corpus.discover.files import stem
 from fastio.corpus.table.strings import Indices, Strings
 from fastio.corpus.table.table import Table
+from fastio.corpus.timed.gathering import gathered
 from fastio.storage import remote
 
 _STEP_ROWS = 1 << 16
@@ -48,6 +49,14 @@ def clip_paths(table: Table, rows: Indices) -> list[str]:
         else root.prefix + file
         for root, file, name, inside in zip(roots, files, ids, is_inside, strict=True)
     ]
+
+
+def files_longer_than(table: Table, seconds: float) -> list[str]:
+    """As far as the rows state it, each path once."""
+    ends = np.nan_to_num(table.column("offset")) + np.nan_to_num(table.column("duration"))
+    if not len(rows := np.flatnonzero(ends > seconds)):
+        return []
+    return list(gathered(table.paths, rows).encode_as_dictionary()[0])
 
 
 def local_folders(table: Table) -> set[str]:

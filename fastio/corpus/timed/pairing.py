@@ -1,10 +1,12 @@
 """Finds the timed files that are named like each clip, beside it or in a folder of their own."""
 
 import re
+import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
+from itertools import chain
 
 from fastio.corpus.discover.files import is_audio_name, stem
 from fastio.corpus.discover.locating import spread
@@ -16,10 +18,16 @@ from fastio.errors import CorpusError
 from fastio.storage.paths import path_of, real_path
 
 Folder = tuple[str, ...]
+Reader = Callable[[str, Options], str]
+
+composed = partial(unicodedata.normalize, "NFC")
+"""macOS may write an accent in a name as a character of its own."""
 
 _ENDING = re.compile(rf"({'|'.join(map(re.escape, SUFFIXES))})/", re.I)
 _TAG = re.compile(r"[a-z]+([-_]\w+)*", re.I)
 """Such as the language in `talk.en-US.vtt`."""
+_FLAGS = ("sdh", "cc", "hi", "default")
+"""Media players take these after the language. `forced` marks a file with only some cues."""
 _SAME_PLACES: tuple[Callable[[Folder], Folder], ...] = (
     lambda folder: folder,
     lambda folder: folder[-3:],
@@ -31,6 +39,10 @@ _NEAR_PLACES: tuple[Callable[[Folder], Folder], ...] = (lambda folder: folder[:-
 """`ann/wavs/1.wav` goes with `ann/subs/1.srt`, and at last a file with its only namesake."""
 
 
+def _read_file(path: str, options: Options) -> str:
+    return read_document(path_of(path), options)
+
+
 @dataclass(eq=False)
 class TimedFile:
     """A file, or one recording of a CTM or RTTM file."""
@@ -39,6 +51,7 @@ class TimedFile:
     folder: Folder
     keys: list[str]
     """What its clip may be called, the likeliest first."""
+    reader: Reader
     is_beside_clip: bool = False
     document: Document | None = None
     """Of a CTM or RTTM file, which is read once for all its recordings."""
@@ -49,20 +62,20 @@ class TimedFile:
     def read(self, options: Options) -> Document | None:
         if self.document:
             return self.document
-        return documents.parse(read_document(path_of(self.path), options), self.path, self.ending)
+        return documents.parse(self.reader(self.path, options), self.path, self.ending)
 
 
 class TimedFiles:
     """Is told the folders' listings, and opens nothing until it is asked about clips."""
 
-    def __init__(self, *, may_be_beside: bool) -> None:
-        self._may_be_beside = may_be_beside
+    def __init__(self, *, may_be_beside: bool, reader: Reader = _read_file) -> None:
+        self._may_be_beside, self._reader = may_be_beside, reader
         self.folders: set[str] = set()
         self._listings: dict[str, dict[str, str]] = defaultdict(dict)
         """By suffix and folder, the names that wait to be indexed, each ended by a slash."""
         self._timed_suffixes = set(SUFFIXES) - set(DOUBTFUL_SUFFIXES if may_be_beside else ())
         self._by_key: dict[str, list[TimedFile]] = defaultdict(list)
-        self._parts = cache(lambda folder: tuple(real_path(folder or "/").split("/")))
+        self._parts = cache(lambda folder: tuple(composed(real_path(folder or "/")).split("/")))
 
     def add(self, folder: str, names: Iterable[str]) -> None:
         if (folder := folder.rstrip("/")) not in self.folders:
@@ -71,17 +84,24 @@ class TimedFiles:
             for suffix in set(_ENDING.findall(listing)):
                 self._listings[suffix.lower()][folder] = listing
 
-    def has_any(self, may_be_clip: Callable[[str], bool], options: Options) -> bool:
+    def has_any(
+        self,
+        may_be_clip: Callable[[str], bool],
+        options: Options,
+        long_clips: Callable[[], list[str]] = list,
+    ) -> bool:
         """To be called before `pair`.
 
-        Unless the caller named them as timed, a few JSON and text files show what the rest are.
+        Unless the caller named them as timed, a few JSON and text files show what the rest are,
+        along with all that are named like the `long_clips`.
         """
         for suffix, listings in list(self._listings.items()):
             if suffix not in self._timed_suffixes:
                 namesakes = (
                     path for path in _sample(listings, suffix) if any(map(may_be_clip, _keys(path)))
                 )
-                if not any(_looks_timed(path, suffix, options) for path in namesakes):
+                tried = chain(namesakes, _named_like(long_clips, listings, suffix))
+                if not any(_looks_timed(path, suffix, options) for path in tried):
                     continue
                 self._timed_suffixes.add(suffix)
             for folder, listing in self._listings.pop(suffix).items():
@@ -95,7 +115,7 @@ class TimedFiles:
             path = f"{folder}/{name}"
             found: list[tuple[list[str], Document | None]] = [(_keys(name), None)]
             if suffix in SHARED_SUFFIXES:
-                each = documents.parse_shared(read_document(path_of(path), options), path, name)
+                each = documents.parse_shared(self._reader(path, options), path, name)
                 own = _keys(name) if len(each) == 1 else []
                 found = [
                     ([*own, *clip_keys(at.rpartition("/")[2], has_ending=False)], d)
@@ -103,7 +123,9 @@ class TimedFiles:
                 ]
             for keys, document in found:
                 beside = [key for key in keys if key in clips][:1]
-                file = TimedFile(path, self._parts(folder), beside or keys, bool(beside), document)
+                file = TimedFile(
+                    path, self._parts(folder), beside or keys, self._reader, bool(beside), document
+                )
                 for key in dict.fromkeys(file.keys):
                     self._by_key[key].append(file)
 
@@ -121,13 +143,13 @@ class TimedFiles:
         for key, places in namesakes.items():
             files = [f for f in self._by_key[key] if next(filter(namesakes.get, f.keys)) == key]
             for file in files:
-                name = file.path.rpartition("/")[2]
+                name = composed(file.path.rpartition("/")[2])
                 file.ending = name.removeprefix(f"{key}.") if key in _keys(name) else name
             for file, owner in _owners(files, list(places), folder_names):
                 if file.owner not in (None, owner):
                     raise _ambiguous(file, [file.owner or (), owner])
                 file.owner = owner
-                for clip in places[owner]:
+                for clip in _spelled_like(file, places[owner]):
                     paired[clip].append(file)
         return paired
 
@@ -165,6 +187,12 @@ def _owners(
             return
 
 
+def _spelled_like(file: TimedFile, clips: list[str]) -> list[str]:
+    """Two clips' names may differ only in how their accents are encoded."""
+    name = file.path.rpartition("/")[2].partition(".")[0]
+    return [clip for clip in clips if stem(clip).partition(".")[0] == name] or clips
+
+
 def _ambiguous(file: TimedFile, folders: list[Folder]) -> CorpusError:
     first, second = ("/".join(folder) for folder in folders[:2])
     return CorpusError(
@@ -175,6 +203,7 @@ def _ambiguous(file: TimedFile, folders: list[Folder]) -> CorpusError:
 
 def clip_keys(name: str, *, has_ending: bool = True) -> list[str]:
     """`a.wav` is also `a`, and a converted `a.sph.wav` is `a.sph` and `a`."""
+    name = composed(name)
     keys = [name, stem(name)] if has_ending else [name]
     while is_audio_name(keys[-1]) and stem(keys[-1]) != keys[-1]:
         keys.append(stem(keys[-1]))
@@ -182,12 +211,27 @@ def clip_keys(name: str, *, has_ending: bool = True) -> list[str]:
 
 
 def _keys(path: str) -> list[str]:
-    bare, _, tag = (name := stem(path)).rpartition(".")
-    return [name, bare] if bare and _TAG.fullmatch(tag) else [name]
+    keys = [composed(stem(path))]
+    while True:
+        bare, _, tag = keys[-1].rpartition(".")
+        if not (bare and _TAG.fullmatch(tag)):
+            return keys
+        keys.append(bare)
+        if tag.lower() not in _FLAGS:
+            return keys
 
 
 def _named(listing: str, suffix: str) -> list[str]:
     return [name for name in listing.split("/") if name.lower().endswith(suffix)]
+
+
+def _named_like(
+    clips: Callable[[], list[str]], listings: dict[str, str], suffix: str
+) -> Iterator[str]:
+    if starts := {composed(stem(clip)).partition(".")[0] for clip in clips()}:
+        for folder, listing in listings.items():
+            names = _named(listing, suffix)
+            yield from (f"{folder}/{n}" for n in names if composed(n).partition(".")[0] in starts)
 
 
 def _sample(listings: dict[str, str], suffix: str) -> list[str]:

@@ -1,8 +1,10 @@
 """Collects a source's tracks while it is read, and gives them to the finished table."""
 
 import os
+import unicodedata
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -19,8 +21,14 @@ from fastio.corpus.table.tracks import CUES, GrowingTracks, Timed
 from fastio.corpus.timed import documents
 from fastio.corpus.timed.cue_rows import with_cue_rows
 from fastio.corpus.timed.documents import MAX_WHOLE_SECONDS, Document
-from fastio.corpus.timed.naming import clip_paths, distinct, local_folders, recording_names
-from fastio.corpus.timed.pairing import TimedFile, TimedFiles
+from fastio.corpus.timed.naming import (
+    clip_paths,
+    distinct,
+    files_longer_than,
+    local_folders,
+    recording_names,
+)
+from fastio.corpus.timed.pairing import TimedFile, TimedFiles, composed
 from fastio.errors import CorpusError, SettingError
 from fastio.storage import paths, patterns, remote, view
 
@@ -88,7 +96,7 @@ class Recordings:
 
     def files_of(self, clips: Sequence[str], options: Options) -> dict[str, list[TimedFile]]:
         """By the clips' whole paths."""
-        names = "/" + "/".join(clip.rpartition("/")[2] for clip in clips)
+        names = composed("/" + "/".join(clip.rpartition("/")[2] for clip in clips))
         has_any = self._files.has_any(lambda key: f"/{key}." in names, options)
         return self._files.pair(clips) if has_any else {}
 
@@ -170,10 +178,12 @@ class Recordings:
         )
 
         def may_be_clip(key: str) -> bool:
-            name, ids = os.fsencode(key), any(root.fetcher for root in table.roots) and table.ids
-            return name + b"." in table.paths.data or bool(ids and name in ids.data)
+            ids = any(root.fetcher for root in table.roots) and table.ids
+            names = map(os.fsencode, {key, unicodedata.normalize("NFD", key)})
+            return any(n + b"." in table.paths.data or (ids and n in ids.data) for n in names)
 
-        if len(rows) and self._files.has_any(may_be_clip, options):
+        long_clips = partial(files_longer_than, table, MAX_WHOLE_SECONDS)
+        if len(rows) and self._files.has_any(may_be_clip, options, long_clips):
             recordings = self._paired(table, rows, options)
         if recordings.max() < 0:
             return table.without_numbers("recording")
