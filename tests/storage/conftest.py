@@ -17,7 +17,8 @@ def wait_for_readers(earlier_threads):
     deadline = time.monotonic() + 5  # A failed test's traceback keeps its idle threads for good.
     while (threads := loader_threads() - earlier_threads) and time.monotonic() < deadline:
         gc.collect()  # The threads end when their Loader and dataset are dropped.
-        threads.pop().join(0.2)
+        if (thread := threads.pop()).is_alive():  # One that is only starting cannot be joined.
+            thread.join(0.2)
 
 
 @pytest.fixture
