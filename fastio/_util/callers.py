@@ -1,6 +1,6 @@
 """Who is calling. torch tells a dataset or a sampler nothing of the loader that uses it.
 
-This serves only to refuse a use whose result would be wrong.
+This serves only a use whose result would otherwise be wrong.
 """
 
 import sys

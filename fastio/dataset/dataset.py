@@ -24,7 +24,11 @@ from fastio.dataset.build import BatchBuilder, TrainingRows, checked_rows, curre
 from fastio.dataset.clip_lists import refuse_unfit_outputs
 from fastio.dataset.clip_source import ClipSource, open_sources
 from fastio.dataset.items import Item
-from fastio.dataset.other_loaders import check_concatenations, is_under_a_loader
+from fastio.dataset.other_loaders import (
+    check_concatenations,
+    is_beside_clip_lists,
+    is_under_a_loader,
+)
 from fastio.dataset.reference_source import with_references
 from fastio.dataset.references import Reference
 from fastio.dataset.row_cache import RowCache
@@ -37,7 +41,7 @@ from fastio.errors import SettingError
 from fastio.features.prosody import Energy, Pitch, start_compiling_pitch
 from fastio.limits import DEFAULT_LIMITS, Limits
 from fastio.pipeline import Batch, Outputs
-from fastio.pipeline.outputs import UNKNOWN_RATE
+from fastio.pipeline.outputs import CLIP_COUNTS, UNKNOWN_RATE
 from fastio.pipeline.segments import FrameExtrasArgument
 from fastio.pipeline.tracks import named_tracks
 
@@ -255,6 +259,8 @@ class SpeechDataset(Dataset[Item]):
             return draw.builder.item_of_part(draw.part, row, draw.request)
         request = draw.request.of_rows([index]) if draw else [index]
         item: Item = self._builder(makes_own_items=False).fetch(request)[0]
+        if is_beside_clip_lists():
+            item.setdefault(CLIP_COUNTS, 1)
         return item
 
     def __getitems__(self, indices: Sequence[int]) -> Sequence[Item]:

@@ -32,6 +32,14 @@ def is_under_a_loader() -> bool:
     return is_torchs or any(calls_from(__name__, "fetch_items"))
 
 
+def is_beside_clip_lists() -> bool:
+    """Whether a calling `ConcatDataset` that has been checked has rows that list their clips."""
+    calls = calls_from("torch.utils.data.dataset", "__getitem__") if _sources else ()
+    wrappers = (call.f_locals["self"] for call in calls)
+    known = (_sources.get(each, ()) for each in wrappers if isinstance(each, ConcatDataset))
+    return any(source.declared.lists_clips for sources in known for source in sources)
+
+
 def check_concatenations(source: ClipSource) -> None:
     """Refuses a calling `ConcatDataset` in which one number would have two meanings."""
     for call in calls_from("torch.utils.data.dataset", "__getitem__"):

@@ -201,8 +201,11 @@ def test_subsets_and_concatenation_with_ordinary_rows(rows):
         batch = batch_of(dataset, chosen)
         assert batch["clip_counts"].tolist() == counts
         assert_is_heard(batch, paths)
-    [stock] = DataLoader(dataset, batch_sampler=[[5, 2, 0, 3]], collate_fn=collate)
-    assert_same_batches([stock], [batch_of(dataset, [5, 2, 0, 3])])
+    batches = [[1, 0], [5, 2, 0, 3], [4]]
+    stock = DataLoader(dataset, batch_sampler=batches, collate_fn=collate)
+    assert_same_batches(list(stock), [batch_of(dataset, chosen) for chosen in batches])
+    [alone] = DataLoader(ConcatDataset([plain]), 2, collate_fn=collate)
+    assert "clip_counts" not in alone
 
 
 def test_a_subclass_of_ordinary_rows_beside_lists(rows):
