@@ -46,7 +46,7 @@ def claim(folder: Path, keys: Keys, samples: Sequence[str]) -> BinaryIO | None:
     path = folder / f"{_PREFIX}{corpus}-{_digest(keys.tobytes())}.npz"
     with suppress(CacheError, OSError):
         if not path.exists():
-            with upkeep.pruning(folder):  # Other ranks go on without waiting.
+            with upkeep.pruning(folder, waits=False):  # Other ranks go on.
                 write_arrays(path, {"version": _VERSION, "samples": samples}, {"keys": keys})
                 _drop(_State(path, keys, samples), corpus)
     with suppress(OSError), ExitStack() as on_failure:

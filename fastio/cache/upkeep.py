@@ -203,11 +203,12 @@ def prune(folder: Path, *, unused: bool = False, dry_run: bool = False) -> tuple
 
 
 @contextmanager
-def pruning(folder: Path, *, dry_run: bool = False) -> Iterator[None]:
+def pruning(folder: Path, *, dry_run: bool = False, waits: bool = True) -> Iterator[None]:
     """Lets one process at a time remove entries."""
     with open(folder / layout.MARKER, "rb" if dry_run else "r+b") as marker:
+        lock = fcntl.LOCK_SH if dry_run else fcntl.LOCK_EX
         try:
-            fcntl.flock(marker, (fcntl.LOCK_SH if dry_run else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+            fcntl.flock(marker, lock if waits else lock | fcntl.LOCK_NB)
         except BlockingIOError:
             raise CacheError(f"{folder} is being pruned already") from None
         except OSError:

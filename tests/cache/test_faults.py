@@ -8,6 +8,7 @@ import shutil
 import signal
 import time
 import warnings
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 
 import pytest
@@ -139,6 +140,15 @@ def test_two_writers_and_a_pruner(records, tmp_path, folder):
     upkeep.prune(folder)
     precompute(rows, tmp_path / "whole", **OUTPUTS)
     assert contents_of(folder) == contents_of(tmp_path / "whole")
+
+
+def test_pruning_waits_for_a_run_that_is_dropping_its_old_entries(records, folder):
+    precompute(records[:1], folder, **OUTPUTS)
+    with ThreadPoolExecutor() as pool:
+        with upkeep.pruning(folder, waits=False):
+            pruned = pool.submit(upkeep.prune, folder)
+            assert not wait([pruned], 0.2).done
+        assert pruned.result() == (0, 0)
 
 
 def damages(folder):
