@@ -28,7 +28,7 @@ def compare(name: str, ours: Callable[[], object], peer: Callable[[], object]) -
             work()
             row[side] = time.process_time() - start
     fastio_ms, peer_ms = seconds.min(0) * 1000
-    print(f"{name}: {fastio_ms:.1f} ms against {peer_ms:.1f} ms, {peer_ms / fastio_ms:.1f}x")
+    print(f"{name}: {fastio_ms:.2f} ms against {peer_ms:.2f} ms, {peer_ms / fastio_ms:.1f}x")
 
 
 def pad_with_numpy(arrays: list, dtype: type) -> torch.Tensor:

@@ -7,8 +7,6 @@ beforehand, so its time leaves out finding each window's phones, which fastio's 
 """
 
 import tempfile
-import time
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -16,6 +14,7 @@ import lhotse
 import numpy as np
 import soundfile
 import torch
+from items import compare
 from lhotse.dataset import OnTheFlyFeatures
 from torch.nn.utils.rnn import pad_sequence
 
@@ -23,21 +22,9 @@ import fastio
 from fastio.dataset.timed import row_pieces
 from fastio.pipeline.timed import timed_values
 
-ROUNDS, BATCH_SIZE, RATE = 7, 32, 16000
+BATCH_SIZE, RATE = 32, 16000
 NUMBERS = {f"p{number}": number for number in range(40)}
 STRATEGY = OnTheFlyFeatures(lhotse.Fbank())
-
-
-def compare(name: str, ours: Callable[[], object], peer: Callable[[], object]) -> None:
-    """By the least CPU time of alternating rounds."""
-    seconds = np.zeros((ROUNDS, 2))
-    for row in seconds:
-        for side, work in enumerate((ours, peer)):
-            start = time.process_time()
-            work()
-            row[side] = time.process_time() - start
-    fastio_ms, peer_ms = seconds.min(0) * 1000
-    print(f"{name}: {fastio_ms:.2f} ms against {peer_ms:.2f} ms, {peer_ms / fastio_ms:.1f}x")
 
 
 def write_recording(path: Path, seconds: int) -> lhotse.CutSet:
